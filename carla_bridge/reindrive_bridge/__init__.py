@@ -1,0 +1,1 @@
+"""The ZeroMQ protocol, its client, and the plugin for CARLA."""

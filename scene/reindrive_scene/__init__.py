@@ -1,0 +1,1 @@
+"""Geometry, driving logs, scenes and the conditions rendered from them."""

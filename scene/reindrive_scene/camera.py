@@ -1,0 +1,105 @@
+"""The camera model: a pinhole with Brown distortion, mounted on the ego."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array, Pose, checked_pose, pose
+
+MAX_IMAGE_SIDE = 8192
+MOUNT_FROM_OPTICAL: Pose = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], dtype=np.float64)
+"""Turns OpenCV's camera axes into x forward, y left, z up."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Camera:
+    """A camera in OpenCV's terms: x right, y down, z forward, and the first pixel's centre at (0, 0)."""
+
+    name: str
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    ego_from_camera: Pose
+    distortion: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0, 0.0)
+    """k1, k2, p1, p2, k3."""
+
+    def __post_init__(self) -> None:
+        label = f"camera {self.name!r}"
+        if not self.name or self.name.startswith(".") or any(c in "/\\" or not c.isprintable() for c in self.name):
+            raise InputError(f"{label}: the name becomes a folder's, so it needs no slash and no leading dot")
+        if not (1 <= self.width <= MAX_IMAGE_SIDE and 1 <= self.height <= MAX_IMAGE_SIDE):
+            raise InputError(f"{label}: each side must be 1 to {MAX_IMAGE_SIDE} pixels, got {self.width}x{self.height}")
+        if len(self.distortion) != 5:
+            raise InputError(f"{label}: expected 5 distortion terms (k1, k2, p1, p2, k3), got {len(self.distortion)}")
+        numbers = (self.fx, self.fy, self.cx, self.cy, *self.distortion)
+        if not all(map(math.isfinite, numbers)) or min(self.fx, self.fy) <= 0:
+            raise InputError(f"{label}: intrinsics must be finite and focal lengths positive, got {numbers}")
+        object.__setattr__(self, "ego_from_camera", checked_pose(self.ego_from_camera, f"{label}, ego_from_camera"))
+        object.__setattr__(self, "distortion", tuple(map(float, self.distortion)))
+
+    @classmethod
+    def pinhole(cls, name: str, width: int, height: int, *, fov: float, mount: Pose | None = None) -> "Camera":
+        """An ideal camera with horizontal field of view `fov`, looking along the x axis of `mount` (ego from mount)."""
+        if not 0 < fov < math.pi:
+            raise InputError(f"camera {name!r}: the field of view must be between 0 and pi radians, got {fov}")
+        focal = width / (2 * math.tan(fov / 2))
+        return cls(
+            name=name,
+            width=width,
+            height=height,
+            fx=focal,
+            fy=focal,
+            cx=(width - 1) / 2,
+            cy=(height - 1) / 2,
+            ego_from_camera=(pose(1.0, 0.0, 1.6) if mount is None else mount) @ MOUNT_FROM_OPTICAL,
+        )
+
+    @property
+    def matrix(self) -> Array:
+        return np.array([[self.fx, 0.0, self.cx], [0.0, self.fy, self.cy], [0.0, 0.0, 1.0]])
+
+    def stretched(self, width: int, height: int) -> "Camera":
+        """The same field of view on another pixel grid, as `cv2.resize` would give it."""
+        return self._scaled(width, height, width / self.width, height / self.height)
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The centre crop of this camera's view that fills the new size without changing the pixels' shape."""
+        scale = max(width / self.width, height / self.height)
+        return self._scaled(width, height, scale, scale)
+
+    def _scaled(self, width: int, height: int, across: float, down: float) -> "Camera":
+        cx = (self.cx - (self.width - 1) / 2) * across + (width - 1) / 2
+        cy = (self.cy - (self.height - 1) / 2) * down + (height - 1) / 2
+        return replace(self, width=width, height=height, fx=self.fx * across, fy=self.fy * down, cx=cx, cy=cy)
+
+    def project(self, points: Array) -> Array:
+        """(..., 2) pixels of (..., 3) points in the camera's frame; NaN behind it or where the lens folds back."""
+        depth = np.where(points[..., 2] > 1e-6, points[..., 2], np.nan)
+        a, b = points[..., 0] / depth, points[..., 1] / depth
+        k1, k2, p1, p2, k3 = self.distortion
+        s = a * a + b * b
+        s = np.where(s <= self.fold_limit, s, np.nan)
+        radial = 1 + s * (k1 + s * (k2 + s * k3))
+        u = self.fx * (a * radial + 2 * p1 * a * b + p2 * (s + 2 * a * a)) + self.cx
+        v = self.fy * (b * radial + p1 * (s + 2 * b * b) + 2 * p2 * a * b) + self.cy
+        return np.stack([u, v], axis=-1)
+
+    @property
+    def fold_limit(self) -> float:
+        """The squared radius at which the distortion polynomial turns back towards the image's centre."""
+        k1, k2, _, _, k3 = self.distortion
+        roots = np.roots([7 * k3, 5 * k2, 3 * k1, 1]) if k1 or k2 or k3 else ()
+        return min((float(root.real) for root in roots if abs(root.imag) < 1e-9 and root.real > 0), default=1e8)
+
+    def rays(self) -> Array:
+        """(height, width, 2) float32: each pixel looks along (x, y, 1) in the camera's frame."""
+        import cv2
+
+        size = (self.width, self.height)
+        distortion = np.array(self.distortion)
+        return cv2.initInverseRectificationMap(self.matrix, distortion, np.eye(3), np.eye(3), size, cv2.CV_32FC2)[0]

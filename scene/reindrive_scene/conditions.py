@@ -1,0 +1,63 @@
+"""What a generator is given: the scene seen from one camera in one world state."""
+
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+
+from reindrive_scene.camera import Camera
+from reindrive_scene.geometry import Array
+
+
+class Channel(StrEnum):
+    """The images that can be asked for. Each value names a field of `Conditions`."""
+
+    PSEUDO = "pseudo"
+    DEPTH = "depth"
+    INSTANCES = "instances"
+    CLASSES = "classes"
+    REPROJECTED = "reprojected"
+    UNKNOWN = "unknown"
+    EDITED = "edited"
+    REFERENCE = "reference"
+
+
+class PixelClass(IntEnum):
+    """Values of the class mask. Those of actors are named after their `Kind`."""
+
+    SKY = 0
+    GROUND = 1
+    STRUCTURE = 2
+    CAR = 3
+    VAN = 4
+    TRUCK = 5
+    BUS = 6
+    MOTORCYCLE = 7
+    CYCLIST = 8
+    PEDESTRIAN = 9
+    OBSTACLE = 10
+    EGO = 11
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conditions:
+    """Images of the camera's size. A channel that was not asked for is None."""
+
+    camera: Camera
+    time: float
+    actor_ids: tuple[str, ...] = ()
+    """The state's actors, in order: value i + 1 of `instances` is `actor_ids[i]`."""
+    pseudo: Array | None = None
+    """uint8 RGB: the point cloud. Black where it is empty, and on surfaces that were completed."""
+    depth: Array | None = None
+    """float32 metres along the camera's z axis; infinite for the sky."""
+    instances: Array | None = None
+    """uint16; 0 is no actor."""
+    classes: Array | None = None
+    """uint8 `PixelClass`."""
+    reprojected: Array | None = None
+    """uint8 RGB: the recorded images seen through `depth`, with actors and their shadows. Black where unknown."""
+    unknown: Array | None = None
+    """bool: what no camera saw, so `reprojected` has no colour for it."""
+    edited: Array | None = None
+    """bool: actors drawn from a model, because they were moved or inserted or are seen from a new side."""
+    reference: Array | None = None
+    """uint8 RGB: the nearest recorded image, cropped and scaled to this camera."""

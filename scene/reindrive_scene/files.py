@@ -1,0 +1,62 @@
+"""Atomic output that never replaces a user's files unasked."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reindrive_scene.errors import InputError
+
+
+def _sibling(path: Path, role: str) -> Path:
+    return path.with_name(f".{role}-{secrets.token_hex(4)}-{path.name[-100:]}")
+
+
+def check_folder_is_free(path: Path, *, marker: str, overwrite: bool = False) -> None:
+    """Refuse a folder with anything in it, unless `overwrite` is set and the file `marker` shows that we wrote it."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path}: is a file, and the output is a folder")
+    if not path.exists() or not any(path.iterdir()):
+        return
+    if not (path / marker).exists():
+        raise InputError(f"{path}: already holds other files (it has no {marker}). Choose a new or empty folder")
+    if not overwrite:
+        raise InputError(f"{path}: already exists. Choose another folder, or pass --overwrite")
+
+
+@contextmanager
+def new_folder(path: Path, *, marker: str, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` when the block ends, or vanishes if it fails."""
+    check_folder_is_free(path, marker=marker, overwrite=overwrite)
+    target = path.resolve()
+    partial = _sibling(target, "partial")
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        check_folder_is_free(path, marker=marker, overwrite=overwrite)
+        if target.exists() and any(target.iterdir()):
+            replaced = target.rename(_sibling(target, "replaced"))
+            partial.rename(target)
+            shutil.rmtree(replaced)
+        else:
+            partial.replace(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def new_file(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that becomes `path` when the block ends."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, and the output is a file")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path}: already exists. Choose another name, or pass --overwrite")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = _sibling(path, "partial")
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

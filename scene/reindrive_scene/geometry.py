@@ -1,0 +1,117 @@
+"""Rigid transforms and boxes. Metres and radians; x forward, y left, z up."""
+
+import itertools
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reindrive_scene.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+Pose: TypeAlias = NDArray[np.float64]
+"""A 4x4 rigid transform, named destination first: `world_from_ego`."""
+Size: TypeAlias = tuple[float, float, float]
+"""Length, width and height."""
+
+
+def pose(
+    x: float = 0.0, y: float = 0.0, z: float = 0.0, *, yaw: float = 0.0, pitch: float = 0.0, roll: float = 0.0
+) -> Pose:
+    """The transform with rotation Rz(yaw) Ry(pitch) Rx(roll). Positive pitch points the nose down."""
+    cy, sy = math.cos(yaw), math.sin(yaw)
+    cp, sp = math.cos(pitch), math.sin(pitch)
+    cr, sr = math.cos(roll), math.sin(roll)
+    return np.array(
+        [
+            [cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr, x],
+            [sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr, y],
+            [-sp, cp * sr, cp * cr, z],
+            [0.0, 0.0, 0.0, 1.0],
+        ]
+    )
+
+
+def angles_of(transform: Pose) -> tuple[float, float, float]:
+    """The yaw, pitch and roll that `pose` takes."""
+    pitch = math.atan2(-transform[2, 0], math.hypot(transform[0, 0], transform[1, 0]))
+    return math.atan2(transform[1, 0], transform[0, 0]), pitch, math.atan2(transform[2, 1], transform[2, 2])
+
+
+def checked_pose(matrix: ArrayLike, name: str) -> Pose:
+    """A user's 4x4 or 3x4 matrix as a pose, or an error saying why it is not one."""
+    given = np.array(matrix, dtype=np.float64)
+    if given.shape == (3, 4):
+        given = np.vstack([given, [0.0, 0.0, 0.0, 1.0]])
+    if given.shape != (4, 4):
+        raise InputError(f"{name}: expected a 4x4 or 3x4 matrix, got shape {given.shape}")
+    if not np.isfinite(given).all():
+        raise InputError(f"{name}: holds a number that is not finite")
+    rotation = given[:3, :3]
+    if np.abs(given[3] - (0, 0, 0, 1)).max() > 1e-6:
+        raise InputError(f"{name}: the last row must be 0 0 0 1, got {given[3]}. Is the matrix transposed?")
+    if np.abs(rotation @ rotation.T - np.eye(3)).max() > 1e-2 or np.linalg.det(rotation) < 0:
+        raise InputError(f"{name}: its upper 3x3 block is not a right-handed rotation")
+    return given
+
+
+def invert(transform: Pose) -> Pose:
+    """The inverse of one pose, or of each in a stack."""
+    return np.asarray(np.linalg.inv(transform), dtype=np.float64)
+
+
+def transform_points(transform: Pose, points: Array) -> Array:
+    """Apply a pose to (..., 3) points, in float64."""
+    return points @ transform[:3, :3].T + transform[:3, 3]
+
+
+def rotation_matrix(vector: Array) -> Array:
+    """The 3x3 rotation about `vector` by its length."""
+    angle = math.hypot(*vector)
+    if angle < 1e-12:
+        return np.eye(3)
+    x, y, z = vector / angle
+    cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+    return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
+
+
+def rotation_vector(rotation: Array) -> Array:
+    """The inverse of `rotation_matrix`."""
+    axis = np.array([rotation[2, 1] - rotation[1, 2], rotation[0, 2] - rotation[2, 0], rotation[1, 0] - rotation[0, 1]])
+    sine, cosine = math.hypot(*axis) / 2, (np.trace(rotation) - 1) / 2
+    if sine < 1e-7 and cosine < 0:  # Half a turn: the antisymmetric part has vanished.
+        axis = (rotation + np.eye(3))[np.argmax(np.diag(rotation))]
+        return axis / math.hypot(*axis) * math.pi
+    return axis / 2 if sine < 1e-7 else axis / (2 * sine) * math.atan2(sine, cosine)
+
+
+def blend_poses(first: Pose, second: Pose, share: float) -> Pose:
+    """The pose `share` of the way from `first` to `second`."""
+    blended = np.eye(4)
+    blended[:3, :3] = first[:3, :3] @ rotation_matrix(share * rotation_vector(first[:3, :3].T @ second[:3, :3]))
+    blended[:3, 3] = first[:3, 3] + share * (second[:3, 3] - first[:3, 3])
+    return blended
+
+
+def pose_at(times: Array, poses: Array, time: float) -> Pose:
+    """Interpolate a track of poses at increasing times, holding its ends."""
+    after = int(np.searchsorted(times, time))
+    if after == len(times):
+        return np.array(poses[-1])
+    if after == 0 or times[after] == time:
+        return np.array(poses[after])
+    return blend_poses(poses[after - 1], poses[after], (time - times[after - 1]) / (times[after] - times[after - 1]))
+
+
+_UNIT_CORNERS = np.array(list(itertools.product((-0.5, 0.5), (-0.5, 0.5), (0.0, 1.0))))
+
+
+def box_corners(frame_from_actor: Pose, size: Size) -> Array:
+    """The (8, 3) corners of a box standing on its origin. Bits 2, 1 and 0 of the index mean front, left and top."""
+    return transform_points(frame_from_actor, _UNIT_CORNERS * size)
+
+
+def footprint(frame_from_actor: Pose, size: Size) -> Array:
+    """The (4, 2) bottom corners of a box seen from above, anticlockwise."""
+    return box_corners(frame_from_actor, size)[[0, 4, 6, 2], :2]

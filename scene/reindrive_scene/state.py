@@ -1,0 +1,68 @@
+"""Where the ego and every actor are at one instant."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from reindrive_scene.geometry import Pose, Size
+
+
+class Kind(StrEnum):
+    CAR = "car"
+    VAN = "van"
+    TRUCK = "truck"
+    BUS = "bus"
+    MOTORCYCLE = "motorcycle"
+    CYCLIST = "cyclist"
+    PEDESTRIAN = "pedestrian"
+    OBSTACLE = "obstacle"
+
+    @property
+    def is_vehicle(self) -> bool:
+        return self in (Kind.CAR, Kind.VAN, Kind.TRUCK, Kind.BUS)
+
+    @property
+    def is_deformable(self) -> bool:
+        return self in (Kind.CYCLIST, Kind.PEDESTRIAN)
+
+
+USUAL_SIZE: dict[Kind, Size] = {
+    Kind.CAR: (4.5, 1.85, 1.5),
+    Kind.VAN: (5.2, 2.0, 2.1),
+    Kind.TRUCK: (8.0, 2.5, 3.3),
+    Kind.BUS: (12.0, 2.55, 3.2),
+    Kind.MOTORCYCLE: (2.1, 0.8, 1.55),
+    Kind.CYCLIST: (1.8, 0.6, 1.75),
+    Kind.PEDESTRIAN: (0.6, 0.6, 1.75),
+    Kind.OBSTACLE: (0.6, 0.6, 0.9),
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ActorState:
+    """One actor. Its origin is the centre of its box's bottom face.
+
+    An id that the scene recorded means that actor, with its recorded looks. Any other id is an inserted actor.
+    """
+
+    id: str
+    kind: Kind
+    world_from_actor: Pose
+    size: Size
+    speed: float = 0.0
+    """Along its x axis, in m/s."""
+    travelled: float = 0.0
+    """Metres moved so far, which sets the phase of legs and pedals."""
+    looks_like: str | None = None
+    """A recorded actor to copy. An inserted actor without one is given the best match."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WorldState:
+    """Everything that a sensor can see besides the street. A recorded actor that is left out is removed."""
+
+    time: float
+    """Seconds on the scene's clock, which starts at its first frame and may run past its last."""
+    world_from_ego: Pose
+    """The ego's origin is the centre of its box's bottom face, like any actor's."""
+    actors: tuple[ActorState, ...] = ()
+    ego_speed: float = 0.0

@@ -1,0 +1,1 @@
+"""A driving simulator that sees like a real camera."""

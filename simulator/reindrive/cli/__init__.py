@@ -1,0 +1,27 @@
+"""The `reindrive` command. Its modules import the library inside each command, which keeps `--help` quick."""
+
+import signal
+import sys
+
+import typer
+
+from reindrive_scene.errors import InputError
+
+app = typer.Typer(
+    help="A driving simulator that sees like a real camera.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    # A scheduler's SIGTERM then cleans up partial output, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
