@@ -1,1 +1,19 @@
-"""Readers of driving logs."""
+"""Readers of driving logs, and the types with which to bring in your own."""
+
+from reindrive_scene.logs.checks import checked_frames, checked_map, chosen_cameras
+from reindrive_scene.logs.formats import open_log
+from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
+
+__all__ = [
+    "Box",
+    "Image",
+    "Log",
+    "LogFrame",
+    "MapFeature",
+    "RollingShutter",
+    "Scan",
+    "checked_frames",
+    "checked_map",
+    "chosen_cameras",
+    "open_log",
+]

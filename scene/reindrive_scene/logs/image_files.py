@@ -1,0 +1,35 @@
+"""Check a picture against its camera without decoding it. OpenCV has no call that reads a header alone."""
+
+import struct
+
+from reindrive_scene.camera import Camera
+from reindrive_scene.errors import InputError
+
+_JPEG_FRAME_HEADERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+def check_image(data: bytes, camera: Camera, where: str) -> None:
+    """Refuse anything but a whole JPEG or PNG of the camera's size."""
+    if data.startswith(b"\x89PNG"):
+        size = struct.unpack_from(">II", data, 16) if data.rfind(b"IEND\xaeB`\x82") > 24 else None
+    elif data.startswith(b"\xff\xd8"):
+        size = _jpeg_size(data)
+    else:
+        raise InputError(f"{where}: is not a JPEG or PNG image")
+    if size is None:
+        raise InputError(f"{where}: the image is truncated or corrupt")
+    if size != (camera.width, camera.height):
+        raise InputError(
+            f"{where}: the image is {size[0]}x{size[1]}, "
+            f"but camera {camera.name!r} is calibrated for {camera.width}x{camera.height}"
+        )
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int] | None:
+    at, end = 2, data.rfind(b"\xff\xd9")
+    while at + 9 < end and data[at] == 0xFF:
+        marker, length, height, width = struct.unpack_from(">xBHxHH", data, at)
+        if marker in _JPEG_FRAME_HEADERS:
+            return width, height
+        at += 1 if marker == 0xFF else 2 + length
+    return None
