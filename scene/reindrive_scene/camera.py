@@ -1,5 +1,6 @@
 """The camera model: a pinhole with Brown distortion, mounted on the ego."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -92,14 +93,35 @@ class Camera:
     @property
     def fold_limit(self) -> float:
         """The squared radius at which the distortion polynomial turns back towards the image's centre."""
-        k1, k2, _, _, k3 = self.distortion
-        roots = np.roots([7 * k3, 5 * k2, 3 * k1, 1]) if k1 or k2 or k3 else ()
-        return min((float(root.real) for root in roots if abs(root.imag) < 1e-9 and root.real > 0), default=1e8)
+        return _fold_limit(self.distortion)
 
+    @property
+    def lens(self) -> tuple[float, ...]:
+        """Everything but the name and the mount, for comparing cameras."""
+        return (self.width, self.height, self.fx, self.fy, self.cx, self.cy, *self.distortion)
+
+    @property
     def rays(self) -> Array:
-        """(height, width, 2) float32: each pixel looks along (x, y, 1) in the camera's frame."""
-        import cv2
+        """(2, height, width) float32: each pixel looks along (x, y, 1) in the camera's frame. Do not change it."""
+        return _rays(self.lens)
 
-        size = (self.width, self.height)
-        distortion = np.array(self.distortion)
-        return cv2.initInverseRectificationMap(self.matrix, distortion, np.eye(3), np.eye(3), size, cv2.CV_32FC2)[0]
+
+@functools.lru_cache(64)
+def _fold_limit(distortion: tuple[float, ...]) -> float:
+    k1, k2, _, _, k3 = distortion
+    roots = np.roots([7 * k3, 5 * k2, 3 * k1, 1])
+    return min((float(root.real) for root in roots if abs(root.imag) < 1e-9 and root.real > 0), default=1e6)
+
+
+@functools.lru_cache(32)
+def _rays(lens: tuple[float, ...]) -> Array:
+    import cv2
+
+    width, height, fx, fy, cx, cy, *distortion = lens
+    if not any(distortion):
+        return np.array(np.meshgrid((np.arange(width) - cx) / fx, (np.arange(height) - cy) / fy), np.float32)
+    matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    same = np.eye(3)
+    return np.array(
+        cv2.initInverseRectificationMap(matrix, np.array(distortion), same, same, (width, height), cv2.CV_32FC1)
+    )

@@ -1,0 +1,80 @@
+"""A recorded drive, rebuilt so that it can be seen from anywhere."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from reindrive_scene.camera import Camera
+from reindrive_scene.cloud import Cloud
+from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.geometry import Array, Pose, Size, pose_at
+from reindrive_scene.ground import Ground
+from reindrive_scene.logs.log import MapFeature
+from reindrive_scene.state import WorldState
+from reindrive_scene.tracks import RecordedActor, distances_and_speeds
+from reindrive_scene.views import View
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scene:
+    """What was recorded. Its large arrays are memory-mapped from its folder."""
+
+    folder: Path
+    name: str
+    terms: str
+    """Credit and licence of the log's data."""
+    cameras: tuple[Camera, ...]
+    """The first is the main one."""
+    ego_size: Size
+    world_from_log: Pose
+    """Takes the log's world coordinates to the scene's. It is exact at the first frame; later poses are refined."""
+    frame_numbers: Array
+    times: Array
+    """Seconds from the first frame, at the main camera's exposures."""
+    world_from_ego: Array
+    actors: Mapping[str, RecordedActor]
+    ground: Ground
+    cloud: Cloud
+    views: Sequence[View]
+    map_features: Sequence[MapFeature]
+
+    @staticmethod
+    def open(folder: str | os.PathLike[str]) -> "Scene":
+        from reindrive_scene.storage import read_scene
+
+        return read_scene(Path(folder))
+
+    @property
+    def duration(self) -> float:
+        return float(self.times[-1])
+
+    @property
+    def length(self) -> float:
+        """Metres that the ego drove."""
+        return float(self._ego_motion[0][-1])
+
+    def camera(self, name: str) -> Camera:
+        for camera in self.cameras:
+            if camera.name == name:
+                return camera
+        known = suggestion(name, (camera.name for camera in self.cameras))
+        raise InputError(f"{self.name} has no camera {name!r}. {known}")
+
+    def state_at(self, time: float) -> WorldState:
+        """The recording at a time. Outside it, the nearest end is held."""
+        held = min(max(time, 0.0), self.duration)
+        actors = (actor for actor in self.actors.values() if actor.present[0] <= held <= actor.present[1])
+        return WorldState(
+            time=time,
+            world_from_ego=pose_at(self.times, self.world_from_ego, held),
+            actors=tuple(actor.state_at(held) for actor in actors),
+            ego_speed=float(np.interp(held, self.times, self._ego_motion[1])),
+        )
+
+    @cached_property
+    def _ego_motion(self) -> tuple[Array, Array]:
+        return distances_and_speeds(self.times, self.world_from_ego)

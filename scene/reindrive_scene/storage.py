@@ -1,0 +1,177 @@
+"""The scene folder. docs/scenes.md describes the format."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reindrive_scene.camera import Camera
+from reindrive_scene.cloud import Cloud
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array
+from reindrive_scene.ground import Ground
+from reindrive_scene.logs.log import MapFeature
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import Kind
+from reindrive_scene.tracks import ACTOR_POINT, RecordedActor
+from reindrive_scene.views import VIEW_RECORD, View
+
+FORMAT_VERSION = 1
+MANIFEST = "scene.json"
+IMAGES = "images.bin"
+_TRACK_POSE = np.dtype([("frame", "<i4"), ("time", "<f8"), ("pose", "<f8", (4, 4))])
+
+
+def is_scene(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def new_maps(folder: Path, camera_number: int, shape: tuple[int, int, int]) -> tuple[Array, Array]:
+    """Create the inverse depth and owner maps of one camera's views, to be filled in place."""
+    depth, owners = (
+        np.asarray(np.lib.format.open_memmap(folder / f"{name}-{camera_number}.npy", "w+", dtype, shape))
+        for name, dtype in (("inverse-depth", "<f2"), ("owners", "<u2"))
+    )
+    return depth, owners
+
+
+def write_scene(scene: Scene) -> None:
+    """Write all but the images and their maps, which the build puts into the folder as it goes."""
+    actors = list(scene.actors.values())
+    views, offset = [], 0
+    for view in scene.views:
+        placing = (view.frame, view.time, view.world_from_camera, view.shutter, view.gain)
+        views.append((scene.cameras.index(view.camera), *placing, offset, offset + len(view.encoded)))
+        offset += len(view.encoded)
+    poses = [row for actor in actors for row in zip(actor.frames, actor.times, actor.world_from_actor, strict=True)]
+    arrays = {
+        "ego": np.array(list(zip(scene.frame_numbers, scene.times, scene.world_from_ego, strict=True)), _TRACK_POSE),
+        "views": np.array(views, VIEW_RECORD),
+        "points": scene.cloud.points,
+        "chunks": scene.cloud.chunks,
+        "ground-heights": scene.ground.heights,
+        "ground-flags": scene.ground.flags,
+        "actor-poses": np.array(poses, _TRACK_POSE),
+        "actor-points": np.concatenate([np.zeros(0, ACTOR_POINT), *(actor.points for actor in actors)]),
+        "map-points": np.concatenate([np.zeros((0, 3)), *(feature.points for feature in scene.map_features)]),
+    }
+    for name, array in arrays.items():
+        np.save(scene.folder / f"{name}.npy", array)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "name": scene.name,
+        "terms": scene.terms,
+        "ego_size": scene.ego_size,
+        "world_from_log": scene.world_from_log,
+        "grid_from_world": scene.ground.grid_from_world,
+        "cameras": [asdict(camera) for camera in scene.cameras],
+        "actors": [
+            {name: getattr(actor, name) for name in ("id", "kind", "size", "parked", "present")}
+            | {"poses": len(actor.frames), "points": len(actor.points)}
+            for actor in actors
+        ],
+        "map": [{"id": each.id, "kind": each.kind, "points": len(each.points)} for each in scene.map_features],
+    }
+    (scene.folder / MANIFEST).write_text(json.dumps(manifest, indent=1, default=lambda value: value.tolist()))
+
+
+def read_scene(folder: Path) -> Scene:
+    if not is_scene(folder):
+        cause = f"it has no {MANIFEST}" if folder.exists() else "no such folder"
+        raise InputError(f"{folder}: not a scene ({cause}). Make one with `reindrive scene build`")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"{folder}: the scene has format {manifest['format_version']}, and this release reads format "
+                f"{FORMAT_VERSION}. Upgrade ReinDriveGen"
+            )
+        return _read(folder, manifest)
+    except (ValueError, KeyError, TypeError, IndexError) as error:
+        raise InputError(f"{folder / MANIFEST}: damaged ({error!r}). Build the scene again") from error
+
+
+def _read(folder: Path, manifest: dict[str, Any]) -> Scene:
+    def rows_of(name: str, entries: list[dict[str, Any]], count: str) -> list[Array]:
+        return np.split(_load(folder, name), np.cumsum([entry[count] for entry in entries], dtype=int))[:-1]
+
+    cameras = tuple(Camera(**entry) for entry in manifest["cameras"])
+    entries, features = manifest["actors"], manifest["map"]
+    tracks = zip(
+        entries, rows_of("actor-poses", entries, "poses"), rows_of("actor-points", entries, "points"), strict=True
+    )
+    ego = _load(folder, "ego")
+    return Scene(
+        folder=folder,
+        name=manifest["name"],
+        terms=manifest["terms"],
+        cameras=cameras,
+        ego_size=tuple(manifest["ego_size"]),
+        world_from_log=np.array(manifest["world_from_log"]),
+        frame_numbers=np.array(ego["frame"]),
+        times=np.array(ego["time"]),
+        world_from_ego=np.array(ego["pose"]),
+        actors={
+            entry["id"]: RecordedActor(
+                id=entry["id"],
+                number=number,
+                kind=Kind(entry["kind"]),
+                size=tuple(entry["size"]),
+                parked=entry["parked"],
+                present=tuple(entry["present"]),
+                frames=np.array(poses["frame"]),
+                times=np.array(poses["time"]),
+                world_from_actor=np.array(poses["pose"]),
+                points=points,
+            )
+            for number, (entry, poses, points) in enumerate(tracks, 1)
+        },
+        ground=Ground(
+            np.array(manifest["grid_from_world"]), _load(folder, "ground-heights"), _load(folder, "ground-flags")
+        ),
+        cloud=Cloud(_load(folder, "points"), np.array(_load(folder, "chunks"))),
+        views=_read_views(folder, cameras),
+        map_features=[
+            MapFeature(id=entry["id"], kind=entry["kind"], points=points)
+            for entry, points in zip(features, rows_of("map-points", features, "points"), strict=True)
+        ],
+    )
+
+
+def _read_views(folder: Path, cameras: tuple[Camera, ...]) -> list[View]:
+    records = np.array(_load(folder, "views"))
+    if (folder / IMAGES).stat().st_size != records["stop"][-1]:
+        raise InputError(f"{folder / IMAGES}: cut short or damaged. Copy or build the scene again")
+    images = np.asarray(np.memmap(folder / IMAGES, np.uint8, "r"))
+    maps, map_cameras = [], []
+    for number, camera in enumerate(cameras):
+        depths, owners = _load(folder, f"inverse-depth-{number}"), _load(folder, f"owners-{number}")
+        maps.append(zip(depths, owners, strict=True))
+        map_cameras.append(camera.stretched(depths.shape[2], depths.shape[1]))
+    views = []
+    for record in records:
+        inverse_depth, owners = next(maps[record["camera"]])
+        view = View(
+            camera=cameras[record["camera"]],
+            map_camera=map_cameras[record["camera"]],
+            frame=int(record["frame"]),
+            time=float(record["time"]),
+            world_from_camera=record["world_from_camera"],
+            shutter=record["shutter"],
+            gain=record["gain"],
+            encoded=images[record["start"] : record["stop"]],
+            inverse_depth=inverse_depth,
+            owners=owners,
+        )
+        views.append(view)
+    return views
+
+
+def _load(folder: Path, name: str) -> Array:
+    path = folder / f"{name}.npy"
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path}: missing or damaged ({error}). Copy or build the scene again") from error

@@ -1,0 +1,76 @@
+"""An actor as the log recorded it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from reindrive_scene.geometry import Array, Pose, Size, blend_poses, pose_at
+from reindrive_scene.state import ActorState, Kind
+
+DEFORMABLE_REACH = 2
+"""A pedestrian or cyclist is made of this many frames either side of the one shown (paper, 3.1.1)."""
+ACTOR_POINT = np.dtype([("xyz", "<f4", 3), ("rgb", "u1", 3), ("coloured", "?"), ("frame", "<i4")])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordedActor:
+    """A track, and the LiDAR points gathered along it."""
+
+    id: str
+    number: int
+    """Its place among the scene's actors, from 1."""
+    kind: Kind
+    size: Size
+    parked: bool
+    """It never moved, so it has one pose, and stands there for the whole scene."""
+    present: tuple[float, float]
+    """The first and last time at which the recording holds it."""
+    frames: Array
+    """The frames that have its box; `times` and `world_from_actor` go with them."""
+    times: Array
+    world_from_actor: Array
+    points: Array = field(default_factory=lambda: np.zeros(0, ACTOR_POINT))
+    """`ACTOR_POINT`s in the actor's own frame, sorted by frame."""
+
+    def pose_at(self, time: float) -> Pose:
+        """Cameras fire a little before and after the boxes' instant, so the track goes on just past its ends."""
+        if self.parked or len(self.times) == 1:
+            return np.array(self.world_from_actor[0])
+        if self.times[0] <= time <= self.times[-1]:
+            return pose_at(self.times, self.world_from_actor, time)
+        end, inner = (0, 1) if time < self.times[0] else (-1, -2)
+        share = min((time - self.times[inner]) / (self.times[end] - self.times[inner]), 2.0)
+        return blend_poses(self.world_from_actor[inner], self.world_from_actor[end], share)
+
+    def state_at(self, time: float) -> ActorState:
+        distances, speeds = self._motion
+        return ActorState(
+            id=self.id,
+            kind=self.kind,
+            world_from_actor=self.pose_at(time),
+            size=self.size,
+            speed=float(np.interp(time, self.times, speeds)),
+            travelled=float(np.interp(time, self.times, distances)),
+        )
+
+    def points_at(self, time: float) -> Array:
+        """All the points of a rigid actor, or those of the nearest frames for one that changes shape."""
+        if not self.kind.is_deformable:
+            return self.points
+        frame = self.frames[np.argmin(np.abs(self.times - time))]
+        start, stop = np.searchsorted(self.points["frame"], [frame - DEFORMABLE_REACH, frame + DEFORMABLE_REACH + 1])
+        return self.points[start:stop]
+
+    @cached_property
+    def _motion(self) -> tuple[Array, Array]:
+        return distances_and_speeds(self.times, self.world_from_actor)
+
+
+def distances_and_speeds(times: Array, poses: Array) -> tuple[Array, Array]:
+    """Metres travelled up to each pose of a track, and the speed along its x axis there."""
+    if len(times) < 2:
+        return np.zeros(1), np.zeros(1)
+    steps = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
+    velocities = np.gradient(poses[:, :3, 3], times, axis=0)
+    return np.concatenate([[0], np.cumsum(steps)]), np.sum(velocities * poses[:, :3, 0], axis=1)
