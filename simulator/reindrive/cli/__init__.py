@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from reindrive.cli import serve
 from reindrive_scene.errors import InputError
 
 app = typer.Typer(
@@ -14,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(serve.serve)
+app.command()(serve.keys)
 
 
 def main() -> None:

@@ -1,0 +1,131 @@
+"""The arguments of requests, checked and turned into the simulator's own types."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf
+
+from reindrive_scene.camera import Camera
+from reindrive_scene.conditions import Channel, Conditions
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array, Pose, checked_pose
+from reindrive_scene.state import ActorState, Kind, WorldState
+
+MAX_ACTORS = 5000
+MAX_COORDINATE = 1e7
+MAX_SIZE = 100.0
+MAX_MOUNT = 1000.0
+
+Buffer = InstanceOf[np.ndarray]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Number = Annotated[float, Field(ge=-1e12, le=1e12)]
+Row = tuple[Number, Number, Number, Number]
+Matrix = Annotated[tuple[Row, Row, Row, Row], AfterValidator(np.array)]
+Output = Literal["rgb", "bgra", "depth", "classes", "instances"]
+
+_LAYOUTS = {
+    Channel.PSEUDO: ("uint8", (3,)),
+    Channel.DEPTH: ("float32", ()),
+    Channel.INSTANCES: ("uint16", ()),
+    Channel.CLASSES: ("uint8", ()),
+    Channel.REPROJECTED: ("uint8", (3,)),
+    Channel.UNKNOWN: ("bool", ()),
+    Channel.EDITED: ("bool", ()),
+    Channel.REFERENCE: ("uint8", (3,)),
+}
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+def _pose(rows: object, name: str, reach: float) -> Pose:
+    pose = checked_pose(np.asarray(rows), name)
+    if np.abs(pose[:3, 3]).max() > reach:
+        raise InputError(f"{name}: is over {reach:g} m from its origin")
+    return pose
+
+
+class CameraMessage(Message):
+    name: Name
+    width: int
+    height: int
+    fx: Number
+    fy: Number
+    cx: Number
+    cy: Number
+    ego_from_camera: Matrix
+    distortion: tuple[Number, ...] = (0.0,) * 5
+
+    def camera(self) -> Camera:
+        mount = _pose(self.ego_from_camera, f"camera {self.name!r}, ego_from_camera", MAX_MOUNT)
+        return Camera(
+            **self.model_dump(include=set(CameraMessage.model_fields) - {"ego_from_camera"}), ego_from_camera=mount
+        )
+
+
+class ConditionsMessage(Message):
+    camera: CameraMessage
+    time: Number
+    actor_ids: tuple[str, ...] = ()
+    channels: dict[Channel, Buffer | None]
+
+    def conditions(self, needed: frozenset[Channel]) -> Conditions:
+        camera = self.camera.camera()
+        for channel in sorted(needed):
+            dtype, depth = _LAYOUTS[channel]
+            image, shape = self.channels.get(channel), (camera.height, camera.width, *depth)
+            if image is None or image.dtype != dtype or image.shape != shape:
+                got = "nothing" if image is None else f"{image.dtype} {image.shape}"
+                raise InputError(f"the generator needs the channel {channel.value!r} as {dtype} {shape}, got {got}")
+        images = {channel.value: self.channels[channel] for channel in needed}
+        return Conditions(camera=camera, time=self.time, actor_ids=self.actor_ids, **images)
+
+
+class StateMessage(Message):
+    """Actors are columns, so that a crowded street is checked in a few array operations."""
+
+    time: Number
+    world_from_ego: Matrix
+    ego_speed: Number = 0.0
+    ids: Annotated[list[Name], Field(max_length=MAX_ACTORS)] = []
+    kinds: list[Kind] = []
+    world_from_actors: Buffer = np.zeros((0, 4, 4))
+    sizes: Buffer = np.zeros((0, 3))
+    speeds: list[Number] = []
+    travelled: list[Number] = []
+
+    def state(self) -> WorldState:
+        count = len(self.ids)
+        if len(set(self.ids)) != count:
+            raise InputError("two actors have the same id")
+        for name, shape in (("world_from_actors", (count, 4, 4)), ("sizes", (count, 3))):
+            if getattr(self, name).shape != shape:
+                raise InputError(f"{name}: expected shape {shape}, got {getattr(self, name).shape}")
+        if not len(self.kinds) == len(self.speeds) == len(self.travelled) == count:
+            raise InputError(f"kinds, speeds and travelled must each have one entry for each of the {count} ids")
+        poses, sizes = self.world_from_actors.astype(np.float64), self.sizes.astype(np.float64)
+        for index in _suspect(poses):
+            _pose(poses[index], f"the pose of actor {self.ids[index]!r}", MAX_COORDINATE)
+        for index in np.flatnonzero(~((sizes > 0) & (sizes <= MAX_SIZE)).all(axis=1)):
+            raise InputError(f"actor {self.ids[index]!r}: each side must be 0 to {MAX_SIZE:g} m, got {sizes[index]}")
+        rows = zip(self.ids, self.kinds, poses, sizes.tolist(), self.speeds, self.travelled, strict=True)
+        return WorldState(
+            time=self.time,
+            world_from_ego=_pose(self.world_from_ego, "world_from_ego", MAX_COORDINATE),
+            ego_speed=self.ego_speed,
+            actors=tuple(
+                ActorState(id=id, kind=kind, world_from_actor=pose, size=tuple(size), speed=speed, travelled=travelled)
+                for id, kind, pose, size, speed, travelled in rows
+            ),
+        )
+
+
+def _suspect(poses: Array) -> Array:
+    """Which poses are not plainly rigid. Only these go through the slower check that explains itself."""
+    rotations = poses[:, :3, :3]
+    with np.errstate(all="ignore"):
+        rigid = np.abs(rotations @ rotations.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2)) < 1e-4
+        rigid &= (np.linalg.det(rotations) > 0) & (poses[:, 3] == (0, 0, 0, 1)).all(axis=1)
+        return np.flatnonzero(~(rigid & (np.abs(poses[:, :3, 3]) <= MAX_COORDINATE).all(axis=1)))
