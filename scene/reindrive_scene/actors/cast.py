@@ -1,0 +1,201 @@
+"""Draws actors, wherever they are, into a canvas."""
+
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import cKDTree
+
+from reindrive_scene.actors.casting import Casting, Role
+from reindrive_scene.actors.mesh import Mesh, Model
+from reindrive_scene.actors.raster import draw_mesh
+from reindrive_scene.actors.shadows import draw_shadow
+from reindrive_scene.canvas import Canvas
+from reindrive_scene.cloud import CLOUD_POINT, VOXEL, draw_points
+from reindrive_scene.geometry import Array, Pose, invert, transform_points
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.threads import in_bands
+
+WALKING_SPEED = 0.4
+"""Below this many m/s a pedestrian's stride shrinks to standing still."""
+_NO_COLOUR = np.zeros((0, 0, 3), np.uint8)
+_THREADED_PIXELS = 30_000
+
+
+class Cast:
+    """The actors of one renderer. Inserted vehicles may borrow their looks from the scene or from `donors`."""
+
+    def __init__(self, scene: Scene, donors: Sequence[Scene] = ()) -> None:
+        self._scene = scene
+        self._casting = Casting(scene, donors)
+        self._clouds: weakref.WeakKeyDictionary[Role, Array] = weakref.WeakKeyDictionary()
+
+    def copied(self, actor: ActorState) -> str | None:
+        """The id of the recorded actor whose looks this one has, or None for a built-in model."""
+        recorded = self._casting.role(actor).recorded
+        return recorded.id if recorded else None
+
+    def draw(
+        self,
+        canvas: Canvas,
+        actors: Sequence[tuple[int, ActorState]],
+        *,
+        gain: ArrayLike = 1.0,
+        as_recorded: bool = False,
+    ) -> None:
+        """Draw each actor with its instance number, filling its box.
+
+        `as_recorded` is for unedited actors behind their recorded images: a vehicle then stands just where it was
+        fitted inside its loose label, and less detail is spent on it.
+        """
+        light = self._casting.light
+        exposure = np.broadcast_to(np.asarray(gain, np.float32), 3)
+        lit = np.vstack([light.levels * exposure, exposure])
+        target = (canvas.inverse_depth, canvas.instances, _NO_COLOUR if canvas.rgb is None else canvas.rgb)
+        packed, camera_from_world = canvas.projector(), invert(canvas.world_from_camera)
+        for instance, actor, pixels_per_metre in _in_view(canvas, actors, margin=0.5):
+            role = self._casting.role(actor)
+            model = role.look.model
+            world_from_model, scale = _placed(role, actor, as_recorded)
+            detail = pixels_per_metre / (2.5 if as_recorded else 1) * (1 if actor.kind.is_vehicle else 0.6)
+            mesh = model.levels[min((detail < 24) + (detail < 7), len(model.levels) - 1)]
+            camera_from_model = camera_from_world @ world_from_model
+            placing = np.empty((5, 3), np.float32)
+            placing[:3], placing[3] = world_from_model[:3, :3], scale
+            placing[4] = -camera_from_model[:3, 3] @ camera_from_model[:3, :3]
+            camera_from_model[:3, :3] *= scale
+            packed[:12] = camera_from_model[:3].ravel()
+            pixels = pixels_per_metre**2 * actor.size[2] * (actor.size[0] + actor.size[1]) / 2
+            grid = 1 if canvas.rgb is None else 4 if pixels < 8000 and not as_recorded else 2
+            geometry = (*_posed(model, mesh, actor, scale[0]), mesh.triangles, mesh.uv, mesh.charts)
+            tints = role.look.tints * exposure if model.photographed else role.look.tints
+            look = (*model.texture, tints, lit, light.words, model.photographed)
+            draw_rows = partial(draw_mesh, packed, placing, geometry, look, grid, int(instance), target)
+            if pixels > _THREADED_PIXELS:
+                in_bands(draw_rows, canvas.camera.height)
+            else:
+                draw_rows(0, canvas.camera.height)
+
+    def draw_shadows(self, canvas: Canvas, actors: Sequence[ActorState]) -> None:
+        """Darken the ground that the canvas holds under each actor. Call it before `draw`."""
+        for _, actor, _ in _in_view(canvas, list(enumerate(actors)), margin=3.0):
+            draw_shadow(canvas, actor)
+
+    def draw_points(self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float) -> None:
+        """The paper's pseudo-image: recorded points in their colours, and completed surfaces in black."""
+        for instance, actor, pixels_per_metre in _in_view(canvas, actors, margin=0.5):
+            role = self._casting.role(actor)
+            recorded, unedited = role.recorded, self._is_unedited(actor, time)
+            # Recorded people can be shown only doing what they did, so edited ones are the jointed model's points.
+            if recorded and not role.entry and len(recorded.points) and (unedited or recorded.kind is Kind.OBSTACLE):
+                scaled = actor.world_from_actor * [*np.divide(actor.size, recorded.size), 1]
+                draw_points(canvas, recorded.points_at(time), scaled, instance)
+                continue
+            world_from_model, scale = _placed(role, actor, unedited)
+            side = max(VOXEL, 1.5 / pixels_per_metre)
+            share = min((VOXEL / side) ** 2 * 1.5, 1)
+            if role.entry:
+                cloud = self._completed(role)
+                points = cloud[: int(len(cloud) * share) + 50]
+            else:
+                points = self._sampled(role, actor, scale[0], share)
+            draw_points(canvas, points, world_from_model * [*scale, 1], instance, side * max(*scale, 1))
+
+    def _is_unedited(self, actor: ActorState, time: float) -> bool:
+        recorded = self._scene.actors.get(actor.id)
+        if recorded is None or actor.looks_like is not None or tuple(actor.size) != tuple(recorded.size):
+            return False
+        held = min(max(time, 0.0), self._scene.duration)
+        return bool(np.abs(recorded.pose_at(held) - actor.world_from_actor).max() < 0.02)
+
+    def _completed(self, role: Role) -> Array:
+        """A vehicle's own points and black ones where it has none, shuffled so that any prefix is even."""
+        if role not in self._clouds:
+            assert role.recorded and role.entry
+            model, own = role.look.model, role.recorded.points
+            xyz = transform_points(invert(role.entry.label_from_model), own["xyz"])
+            surface = _on_surface(model, model.levels[0].vertices[0], len(model.samples[0]))
+            if len(own):
+                surface = surface[np.isinf(cKDTree(xyz).query(surface, distance_upper_bound=2.5 * VOXEL)[0])]
+            cloud = np.zeros(len(own) + len(surface), CLOUD_POINT)
+            cloud["xyz"] = np.vstack([xyz, surface])
+            cloud["rgb"][: len(own)], cloud["coloured"][: len(own)] = own["rgb"], own["coloured"]
+            self._clouds[role] = cloud[np.random.default_rng(0).permutation(len(cloud))]
+        return self._clouds[role]
+
+    def _sampled(self, role: Role, actor: ActorState, scale: float, share: float) -> Array:
+        model, mesh = role.look.model, role.look.model.levels[0]
+        faces, weights = model.samples
+        if role not in self._clouds:
+            texels, table = model.texture
+            start, width, height = table[mesh.charts[faces], 1].T
+            u, v = np.clip(np.einsum("nc,nck->kn", weights, mesh.uv[faces]), 0, 0.9999)
+            words = texels[start + (v * height).astype(int) * width + (u * width).astype(int)]
+            colours = words.view(np.uint8).reshape(-1, 4)[:, :3] * role.look.tints[mesh.charts[faces]]
+            cloud = np.ones(len(faces), CLOUD_POINT)
+            cloud["xyz"] = _on_surface(model, mesh.vertices[-1], len(faces))
+            cloud["rgb"] = np.minimum(colours * self._casting.light.on(mesh.normals[-1][mesh.triangles[faces, 0]]), 255)
+            self._clouds[role] = cloud
+        points = self._clouds[role][: int(len(faces) * share) + 50]
+        if model.cycle:
+            points = points.copy()
+            points["xyz"] = _on_surface(model, _posed(model, mesh, actor, scale)[0], len(points))
+        return points
+
+
+def _on_surface(model: Model, vertices: Array, count: int) -> Array:
+    faces, weights = model.samples
+    return (weights[:count, None] @ vertices[model.levels[0].triangles[faces[:count]]])[:, 0]
+
+
+def _in_view(
+    canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, margin: float
+) -> Iterator[tuple[int, ActorState, float]]:
+    """The actors within `margin` metres of the view, far ones first, each with its size on screen."""
+    if not actors:
+        return
+    camera, eye = canvas.camera, canvas.world_from_camera
+    poses, sizes = (
+        np.array([actor.world_from_actor for _, actor in actors]),
+        np.array([actor.size for _, actor in actors]),
+    )
+    x, y, z = ((poses[:, :3, 3] + poses[:, :3, 2] * sizes[:, 2:] / 2 - eye[:3, 3]) @ eye[:3, :3]).T
+    radius = np.linalg.norm(sizes, axis=1) / 2
+    reach = radius + margin
+    keep = (z > -reach) & (sizes.min(axis=1) > 0)
+    for along, rays in ((x, camera.rays[0][:, [0, -1]]), (y, camera.rays[1][[0, -1]])):
+        low, high = float(rays.min()), float(rays.max())
+        keep &= (along - low * z > -reach * math.hypot(1, low)) & (along - high * z < reach * math.hypot(1, high))
+    pixels_per_metre = (camera.fx / np.maximum(z - radius / 2, 1)).tolist()
+    for index in np.flatnonzero(keep)[np.argsort(-z[keep], kind="stable")].tolist():
+        yield *actors[index], pixels_per_metre[index]
+
+
+def _placed(role: Role, actor: ActorState, as_recorded: bool) -> tuple[Pose, Array]:
+    """The rigid pose of a role's model, and its scale along each axis."""
+    if as_recorded and role.entry and role.recorded:
+        return actor.world_from_actor @ role.entry.label_from_model, np.divide(actor.size, role.recorded.size)
+    scale = np.divide(actor.size, role.look.model.size)
+    if role.recorded.kind is Kind.PEDESTRIAN if role.recorded else actor.kind is Kind.PEDESTRIAN:
+        # A pedestrian's box leaves room for the stride, so the body keeps its build.
+        scale[:2] = np.clip(scale[:2], 0.8 * scale[2], 1.08 * scale[2])
+    return actor.world_from_actor, scale
+
+
+def _posed(model: Model, mesh: Mesh, actor: ActorState, scale: float) -> tuple[Array, Array]:
+    """Vertices and normals."""
+    if not model.cycle:
+        return mesh.vertices[0], mesh.normals[0]
+    poses = len(mesh.vertices) - 1
+    phase = math.copysign(actor.travelled, actor.speed) / (model.cycle * scale) * poses
+    before, share = math.floor(phase) % poses, float(phase % 1)
+    moving = min(abs(float(actor.speed)) / WALKING_SPEED, 1) if actor.kind is Kind.PEDESTRIAN else 1
+    vertices, normals = (
+        moving * (1 - share) * array[before] + moving * share * array[(before + 1) % poses] + (1 - moving) * array[-1]
+        for array in (mesh.vertices, mesh.normals)
+    )
+    return vertices, normals
