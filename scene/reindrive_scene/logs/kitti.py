@@ -11,9 +11,10 @@ from lxml import etree
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.errors import InputError
-from reindrive_scene.geometry import Array, Pose, Size, checked_pose, invert, pose, rotation_matrix, transform_points
+from reindrive_scene.geometry import Array, Pose, Size, checked_pose, invert, pose, transform_points
 from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, Scan
+from reindrive_scene.logs.motion import pose_after
 from reindrive_scene.state import Kind
 
 EARTH_RADIUS = 6378137.0
@@ -42,11 +43,6 @@ class _Fix:
     world_from_ego: Pose
     velocity: Array
     angular_velocity: Array
-
-    def pose_after(self, seconds: float) -> Pose:
-        step = pose(*(self.velocity * seconds))
-        step[:3, :3] = rotation_matrix(self.angular_velocity * seconds)
-        return self.world_from_ego @ step
 
 
 @dataclass(frozen=True)
@@ -104,11 +100,12 @@ class KittiLog(Log):
         if number not in self._fix_times:
             raise InputError(f"{self._folder / 'oxts' / 'timestamps.txt'}: has no line for frame {number}")
         # The Velodyne triggers the cameras as it faces forward. Their own stamps say when the image arrived.
-        time = self._trigger_times.get(number, self._fix_times[number])
-        if abs(time - self._fix_times[number]) > 0.5:
+        fix_time = self._fix_times[number]
+        time = self._trigger_times.get(number, fix_time)
+        if abs(time - fix_time) > 0.5:
             raise InputError(
                 f"{self._folder}: the timestamps of oxts and velodyne_points are "
-                f"{abs(time - self._fix_times[number]):.1f} s apart at frame {number}, so they are not synced"
+                f"{abs(time - fix_time):.1f} s apart at frame {number}, so they are not synced"
             )
         fix = self._fix(number)
         images = {}
@@ -119,7 +116,7 @@ class KittiLog(Log):
         return LogFrame(
             number=number,
             time=time,
-            world_from_ego=fix.pose_after(time - self._fix_times[number]),
+            world_from_ego=pose_after(fix.world_from_ego, fix.velocity, fix.angular_velocity, time - fix_time),
             scans=[self._scan(number, fix)] if number in self._scans else [],
             images=images,
             boxes=[self._box(label, number, fix) for label in self._labels.get(number, ())],

@@ -22,10 +22,12 @@ WORKSPACE = 29 * PACKET
 
 _TINY, _EDGE, _NEAR = np.float32(1e-20), np.float32(1e-4), np.float32(1e-3)
 _ZERO, _ONE = np.float32(0), np.float32(1)
-_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Only `cast` is called from Python. Leaving out the others' wrappers shortens the first run.
+_inner = njit(no_cpython_wrapper=True, **_OPTIONS)
 
 
-@_kernel
+@_inner
 def _traverse(
     w: Array, stack: Array, boxes: Array, links: Array, root: int, parts: Array, planes: Array, any_hit: bool
 ) -> None:
@@ -82,7 +84,7 @@ def _traverse(
                         w[_DISTANCE + i], w[_TRIANGLE + i], w[_PART + i] = t * keep, np.float32(n), part
 
 
-@_kernel
+@_inner
 def _sample(
     texels: Array, layout: Array, texture: int, u: float, v: float, blur_u: float, blur_v: float
 ) -> tuple[float, float, float, float, float]:
@@ -107,7 +109,7 @@ def _sample(
     return red, green, blue, painted, gloss
 
 
-@_kernel
+@_inner
 def _shade(w: Array, parts: Array, planes: Array, looks: Array, texels: Array, layout: Array, spread: float) -> None:
     """Colour each hit, apart from shadows, and turn its ray into one towards the sun."""
     for i in range(PACKET):
@@ -170,7 +172,7 @@ def _shade(w: Array, parts: Array, planes: Array, looks: Array, texels: Array, l
         w[3 * PACKET + i], w[4 * PACKET + i], w[5 * PACKET + i] = SUN[0], SUN[1], SUN[2]
 
 
-@_kernel
+@njit(cache=True, **_OPTIONS)
 def cast(
     order: Array,
     directions: Array,

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import cv2
@@ -15,6 +16,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, angles_of, invert, pose, rotation_vector, transform_points
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
+from reindrive_scene.logs.waymo.segment import SYNTHETIC_PREFIX, SYNTHETIC_TERMS
 from reindrive_scene.state import WorldState
 from reindrive_scene.synthetic import rig
 from reindrive_scene.synthetic.road import CROSSING_LENGTH, LANE_WIDTH, Road
@@ -69,7 +71,7 @@ class Street(Log):
         origin: The pose in the log's world at which the ego starts.
     """
 
-    terms = "Synthetic data made by ReinDriveGen. Apache-2.0."
+    terms = SYNTHETIC_TERMS
     ego_size = rig.EGO_SIZE
 
     def __init__(
@@ -102,7 +104,7 @@ class Street(Log):
                 "a synthetic street needs at least one frame and one lane, a positive rate, a speed of 0 or more "
                 f"and a curvature of at most {MAX_CURVATURE}"
             )
-        self.name = f"street-{seed}"
+        self.name = f"{SYNTHETIC_PREFIX}{seed}"
         self.times = np.arange(frames) / rate
         self.speed = speed
         self.length = speed * float(self.times[-1])
@@ -118,6 +120,7 @@ class Street(Log):
         self._second_returns, self._bonnet, self._rolling_shutter = second_returns, bonnet, rolling_shutter
         self._drift = drift
         self._world = World(self.road, seed, self.world_from_street)
+        self._instant = lru_cache(maxsize=16)(self._staged)
 
     def pose_on_road(self, station: float, offset: float = 0.0) -> Pose:
         """Standing on the ground and facing along the street, `offset` metres left of the middle of the ego's lane."""
@@ -163,7 +166,7 @@ class Street(Log):
         return self.pose_on_road(station) @ pose(0.48 * error, 0.64 * error, 0.6 * error, yaw=0.005 * error)
 
     def boxes(self, number: int) -> list[Box]:
-        state = self.state_at(float(self.times[number]))
+        state, _ = self._instant(float(self.times[number]))
         unlabelled = {actor.id for actor in self.actors if not actor.labelled}
         ego_from_world = invert(state.world_from_ego)
         boxes = []
@@ -176,8 +179,7 @@ class Street(Log):
 
     def sweeps(self, number: int) -> list[Sweep]:
         """The ego moves during a sweep. Actors hold still in it, so that their points fit their boxes."""
-        state = self.state_at(float(self.times[number]))
-        stage = self._world.stage(state.actors)
+        state, stage = self._instant(float(self.times[number]))
         sweeps = []
         for lidar in self.lidars:
             on_roof = lidar is self.lidars[0]
@@ -199,9 +201,9 @@ class Street(Log):
     def image(self, number: int, camera: Camera) -> Image:
         time = float(self.times[number])
         delay, readout = (rig.trigger_delay(camera), rig.READOUT_SECONDS) if self._rolling_shutter else (0.0, 0.0)
-        state = self.state_at(time + delay)
+        state, stage = self._instant(time + delay)
         poses = self._ego_poses(state.time + ((np.arange(camera.width) + 0.5) / camera.width - 0.5) * readout)
-        rgb = self._view(camera, self._world.stage(state.actors), poses, ego_body=self._bonnet).rgb
+        rgb = self._view(camera, stage, poses, ego_body=self._bonnet).rgb
         bgr = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
         data = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
         if not self._rolling_shutter:
@@ -234,6 +236,10 @@ class Street(Log):
             for number, (kind, points) in enumerate(outlines, 1)
         ]
 
+    def _staged(self, time: float) -> tuple[WorldState, Stage]:
+        state = self.state_at(time)
+        return state, self._world.stage(state.actors)
+
     def _ego_poses(self, times: Array) -> Array:
         stations = self.speed * times
         heading = self.road.heading(stations)
@@ -246,6 +252,11 @@ class Street(Log):
     def _view(self, camera: Camera, stage: Stage, world_from_ego: Array, *, ego_body: bool) -> Truth:
         rays, mount = camera_directions(camera), camera.ego_from_camera
         return self._world.look(stage, rays, world_from_ego, mount, spread=1 / camera.fx, ego_body=ego_body)
+
+
+def demo_street() -> Street:
+    """70 m with three cameras, sized to be traced within seconds on two cores."""
+    return Street(frames=36, rate=5.0, image_size=(624, 416), cameras=("front", "front_left", "front_right"))
 
 
 def in_parallel(work: Callable[[int], _Result], numbers: Iterable[int]) -> Iterator[_Result]:

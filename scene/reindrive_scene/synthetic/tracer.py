@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import cv2
 import numpy as np
 
 from reindrive_scene.geometry import Array
 from reindrive_scene.synthetic import kernels
 from reindrive_scene.synthetic.meshes import Mesh, Part, face_normals, join, unit
 
+_VISIBLE_STEP = 16
 _SUBPIXELS = np.array([[-0.375, -0.125, 0], [0.125, -0.375, 0], [0.375, 0.125, 0], [-0.125, 0.375, 0]], np.float32)
 
 
@@ -139,7 +141,7 @@ class Stage:
         order, columns = _packets(*shape)
         distance, part, rgb, keys = self._cast(order, directions, columns, poses, spread)
         if spread:
-            edges = order[_edges(keys.reshape(shape)).ravel()[order]]
+            edges = order[_edges(keys.reshape(shape), rgb.reshape(*shape, 3)).ravel()[order]]
             if len(edges):
                 fine = (directions[edges, None] + _SUBPIXELS * np.float32(spread)).reshape(-1, 3)
                 in_turn = np.minimum(np.arange(len(fine) + -len(fine) % kernels.PACKET, dtype=np.int32), len(fine) - 1)
@@ -172,11 +174,13 @@ def _packets(height: int, width: int) -> tuple[Array, Array]:
     return padded.reshape(-1, side, padded.shape[1] // side, side).swapaxes(1, 2).ravel(), cells.ravel() % width
 
 
-def _edges(keys: Array) -> Array:
+def _edges(keys: Array, rgb: Array) -> Array:
+    """The pixels on either side of a visible change of key."""
     edges = np.zeros(keys.shape, bool)
-    down, across = keys[1:] != keys[:-1], keys[:, 1:] != keys[:, :-1]
-    edges[1:] |= down
-    edges[:-1] |= down
-    edges[:, 1:] |= across
-    edges[:, :-1] |= across
+    for before, after in ((np.s_[:-1], np.s_[1:]), (np.s_[:, :-1], np.s_[:, 1:])):
+        change = keys[before] != keys[after]
+        if change.size:
+            change &= cv2.cvtColor(cv2.absdiff(rgb[before], rgb[after]), cv2.COLOR_RGB2GRAY) > _VISIBLE_STEP
+        edges[before] |= change
+        edges[after] |= change
     return edges
