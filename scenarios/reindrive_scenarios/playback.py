@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 TIME_LIMIT = 600.0
 """Seconds after which a scenario that has not ended is stopped, unless the caller gives another limit."""
+MAX_STEP = 60.0
+HIDDEN_DEPTH = -10.0
+"""CARLA scenarios park waiting actors out of sight, below this height."""
 
 ParameterValue = bool | int | float | str
 
@@ -71,6 +74,13 @@ class Happening(NamedTuple):
     """Whether it changes how an entity moves, or adds or deletes one."""
 
 
+def check_step(dt: float, ego: EntityState | None) -> None:
+    if not 0 <= dt <= MAX_STEP:
+        raise InputError(f"a step must be from 0 to {MAX_STEP:g} seconds, not {dt}")
+    if ego is not None and not math.isfinite(ego.x + ego.y + ego.heading + ego.speed):
+        raise InputError(f"the ego's pose and speed must be finite, not {ego}")
+
+
 class Playback(ABC):
     """One run of a scenario. It starts at time 0, in the state after Init."""
 
@@ -93,8 +103,8 @@ class Playback(ABC):
 
     def run(self, *, step: float = 0.05, until: float = TIME_LIMIT) -> Iterator[tuple[float, dict[str, EntityState]]]:
         """Yield the time and the states, now and after every step, until the end or `until`; `done` tells which."""
-        if not 1e-4 <= step <= 10:
-            raise InputError(f"the step must be between 0.0001 and 10 seconds, not {step}")
+        if not 1e-4 <= step <= MAX_STEP:
+            raise InputError(f"the step must be between 0.0001 and {MAX_STEP:g} seconds, not {step}")
         if not 0 <= until < math.inf:
             raise InputError(f"the time limit must be a number of seconds, 0 or more, not {until}")
         yield self.time, self.states()

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reindrive.cli import serve
+from reindrive.cli import scenario_play, serve
 from reindrive_scene.errors import InputError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(serve.keys)
+scenario_app = typer.Typer(help="Play, check and export scenarios.", no_args_is_help=True)
+app.add_typer(scenario_app, name="scenario")
+scenario_app.command()(scenario_play.play)
 
 
 def main() -> None:

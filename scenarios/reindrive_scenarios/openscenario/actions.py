@@ -1,0 +1,220 @@
+"""What all actions share, and those that take no time."""
+
+import random
+from collections.abc import Callable
+from enum import IntFlag
+
+from reindrive_scenarios.openscenario.bodies import Body
+from reindrive_scenarios.openscenario.conditions import read_moment, read_phase
+from reindrive_scenarios.openscenario.entities import controller_name
+from reindrive_scenarios.openscenario.nodes import Node
+from reindrive_scenarios.openscenario.positions import read_position, read_route, route_through, waypoint
+from reindrive_scenarios.openscenario.reading import Reading
+from reindrive_scenarios.openscenario.signals import spelling
+from reindrive_scenarios.openscenario.world import Owner, World
+
+
+class Control(IntFlag):
+    """What an action takes charge of. An entity has one action at a time in charge of each."""
+
+    NONE = 0
+    LONGITUDINAL = 1
+    LATERAL = 2
+
+
+class Action:
+    """Made from its element when the file is read. Each run starts a copy, so only `start` and `step` may set state."""
+
+    controls = Control.NONE
+    moves = False
+    """It changes how an entity moves, or whether it exists."""
+    propels = False
+    """It can set a standing entity in motion."""
+    body: Body
+    owner: Owner | None = None
+    order = -1
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        """Read and check the element."""
+
+    def start(self, world: World) -> None:
+        """Take effect."""
+
+    def step(self, world: World, dt: float) -> bool:
+        """Act from `world.time` for `dt`, which may be zero. True once the action has ended."""
+        return True
+
+    def interrupt(self) -> None:
+        """Leave the entity in a state in which it can carry on."""
+
+
+class Looks(Action):
+    """Lights, animations and the like, which move nothing."""
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        reading.ignored[node.tag] = None
+        self._duration = node.number("transitionTime", 0.0) + node.number("animationDuration", 0.0)
+
+    def start(self, world: World) -> None:
+        self._end = world.time + self._duration - 1e-6
+
+    def step(self, world: World, dt: float) -> bool:
+        return world.time + dt > self._end
+
+
+class CustomCommand(Action):
+    def __init__(self, reading: Reading, node: Node) -> None:
+        reading.notes[f"The custom command {node.element.get('type', '')!r} is not run."] = None
+
+
+class SetEnvironment(Action):
+    """Only the time of day matters, to conditions. The environment's catalog is not needed otherwise."""
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        reading.ignored[node.tag] = None
+        self._clock = None
+        if reading.tests_time_of_day:
+            time = reading.catalogs.inline_or_entry(node, "Environment").find("TimeOfDay")
+            self._clock = time and (read_moment(time), float(time.flag("animation", False)))
+
+    def start(self, world: World) -> None:
+        if self._clock:
+            moment, rate = self._clock
+            world.clock = (moment - rate * world.time, rate)
+
+
+class Teleport(Action):
+    controls = Control.LATERAL
+    moves = True
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._position = read_position(reading, node.need("Position"))
+
+    def start(self, world: World) -> None:
+        self.body.teleport(self._position(world, self.body))
+        self.controls = Control.NONE
+        world.tow()
+
+
+class Delete(Action):
+    controls = Control.LONGITUDINAL | Control.LATERAL
+    moves = True
+
+    def start(self, world: World) -> None:
+        self.body.present, self.body.speed = False, 0.0
+
+
+class SetVisibility(Action):
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._visible = node.flag("graphics", True)
+
+    def start(self, world: World) -> None:
+        self.body.visible = self._visible
+
+
+class AssignController(Action):
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self.controller = controller_name(node)
+
+    def start(self, world: World) -> None:
+        if self.controller == "vehicle_longitudinal_control":  # ScenarioRunner's way to cross a road.
+            self.body.ignores_lanes = True
+
+
+class OverrideController(Action):
+    def __init__(self, reading: Reading, node: Node) -> None:
+        for control in node.all():
+            if control.flag("active", False):
+                raise control.fault(f"in an {node.tag} is not supported: pedals and wheels need a vehicle model")
+
+
+class AssignRoute(Action):
+    moves = True
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._route = read_route(reading, node)
+
+    def start(self, world: World) -> None:
+        self.body.route, places = self._route(world, self.body)
+        self.body.route_progress, self.body.goals = 0, [(place.x, place.y) for place in places]
+
+
+class AcquirePosition(Action):
+    moves = True
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._node, self._position = node, read_position(reading, node.need("Position"))
+
+    def start(self, world: World) -> None:
+        body = self.body
+        goal = self._position(world, body)
+        body.route_progress, body.goals = 0, [(goal.x, goal.y)]
+        if not body.ignores_lanes and body.point is not None:
+            body.route = route_through(self._node, [body, waypoint(goal, world.network)], ["shortest"] * 2)
+
+
+class RandomRoute(Action):
+    moves = True
+
+    def start(self, world: World) -> None:
+        self.body.route, self.body.dice = None, random.Random(world.dice.random())
+
+
+class ConnectTrailer(Action):
+    moves = True
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._node, self._trailer = node, reading.entity(node, "trailerRef")
+
+    def start(self, world: World) -> None:
+        tractor, towed = self.body.entity.name, self._trailer
+        if world.couplings[tractor].hitch is None or world.couplings[towed].coupler is None:
+            raise self._node.fault(f"needs a TrailerHitch on {tractor} and a TrailerCoupler on {towed}")
+        world.trailers = {front: back for front, back in world.trailers.items() if back != towed}
+        world.trailers[tractor] = towed
+
+
+class DisconnectTrailer(Action):
+    moves = True
+
+    def start(self, world: World) -> None:
+        world.trailers.pop(self.body.entity.name, None)
+
+
+class SetValue(Action):
+    """Sets, adds to or multiplies a parameter or a variable."""
+
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._key = reading.value_key(node, node.tag.removesuffix("Action").lower())
+        kind, change = reading.value_types[self._key], node.one_of(("SetAction", "ModifyAction"))
+        self._apply: Callable
+        if change.tag == "SetAction":
+            value = change.typed("value", change.value("value"), kind)
+            self._apply = lambda _old: value
+            return
+        rule = change.need("Rule").one_of(("AddValue", "MultiplyByValue"))
+        if kind in ("string", "dateTime", "boolean"):
+            raise rule.fault(f"needs a number, but {self._key[1]} is a {kind}")
+        factor, term = (1.0, rule.number("value")) if rule.tag == "AddValue" else (rule.number("value"), 0.0)
+        convert = float if kind == "double" else int
+        self._apply = lambda old: convert(min(max(old * factor + term, -1e15), 1e15))
+
+    def start(self, world: World) -> None:
+        world.values[self._key] = self._apply(world.values[self._key])
+
+
+class SetSignal(Action):
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._name, self._state = node.text("name"), spelling(node.text("state"))
+        reading.signals_set.add(self._name)
+
+    def start(self, world: World) -> None:
+        world.signals.states[self._name] = self._state
+
+
+class SetSignalPhase(Action):
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._name, self._phase = read_phase(reading, node)
+
+    def start(self, world: World) -> None:
+        world.signals.jump(self._name, self._phase, world.time)

@@ -1,0 +1,114 @@
+"""The Entities section: vehicles, pedestrians, objects, their trailers, and selections of them."""
+
+import math
+
+from reindrive_scenarios.blueprints import blueprint_kind
+from reindrive_scenarios.openscenario.nodes import Node
+from reindrive_scenarios.openscenario.reading import Reading
+from reindrive_scenarios.openscenario.world import Couplings
+from reindrive_scenarios.playback import Entity
+from reindrive_scene.errors import suggestion
+from reindrive_scene.state import USUAL_SIZE, Kind
+
+OBJECT_TYPES = ("vehicle", "pedestrian", "miscellaneous", "external")
+_TYPE_OF_TAG = {"Vehicle": "vehicle", "Pedestrian": "pedestrian", "MiscObject": "miscellaneous"}
+_KIND_OF_CATEGORY = {
+    **dict.fromkeys(("car", "other"), Kind.CAR),
+    "van": Kind.VAN,
+    **dict.fromkeys(("truck", "trailer", "semitrailer", "semiTractor", "heavyTruck", "workMachine"), Kind.TRUCK),
+    **dict.fromkeys(("bus", "tram", "train"), Kind.BUS),
+    **dict.fromkeys(("motorbike", "motorcycle"), Kind.MOTORCYCLE),
+    **dict.fromkeys(("bicycle", "standupScooter", "micromobilityDevice"), Kind.CYCLIST),
+}
+
+
+def read_entities(reading: Reading, section: Node) -> list[str]:
+    """Fill in the reading's entities and selections. Returns the entities that are marked as the ego."""
+    section.only_has("ScenarioObject", "EntitySelection")
+    marked: list[str] = []
+    for node in section.all("ScenarioObject"):
+        _read_object(reading, node, node.text("name"), marked)
+    towed: set[str] = set()
+    for name, coupling in reading.couplings.items():
+        if coupling.trailer is not None:
+            if coupling.trailer not in reading.entities:
+                hint = suggestion(coupling.trailer, reading.entities)
+                raise section.fault(f"gives {name} the unknown trailer {coupling.trailer!r}. {hint}")
+            if coupling.trailer in towed:
+                raise section.fault(f"has two vehicles tow {coupling.trailer}")
+            towed.add(coupling.trailer)
+    for node in section.all("EntitySelection"):
+        members = [name for member in node.all("Members/EntityRef") for name in reading.group(member)]
+        for by_type in node.all("Members/ByType"):
+            members += of_type(reading, by_type)
+        reading.selections[node.text("name")] = list(dict.fromkeys(members))
+    return marked
+
+
+def of_type(reading: Reading, node: Node) -> list[str]:
+    wanted = node.choice("objectType" if node.has("objectType") else "type", OBJECT_TYPES)
+    return [name for name, kind in reading.types.items() if kind == wanted]
+
+
+def controller_name(parent: Node) -> str:
+    """The name of a controller, or ScenarioRunner's module for it. It is never run, so its catalog is not needed."""
+    parent = parent.find("ObjectController") or parent
+    if controller := parent.find("Controller"):
+        module = controller.find("Properties/Property[@name='module']")
+        return module.element.get("value", "") if module else controller.element.get("name", "")
+    reference = parent.find("CatalogReference")
+    return reference.text("entryName") if reference else ""
+
+
+def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> None:
+    if name in reading.entities:
+        raise node.fault(f"repeats the name {name!r}")
+    if external := node.find("ExternalObjectReference"):
+        raise external.fault("is not supported: the objects of a road file are not read")
+    thing = reading.catalogs.inline_or_entry(node, *_TYPE_OF_TAG)
+    if thing.tag == "Vehicle":
+        kind = _KIND_OF_CATEGORY[thing.choice("vehicleCategory", _KIND_OF_CATEGORY, "car")]
+    else:
+        kind = Kind.PEDESTRIAN if thing.tag == "Pedestrian" else Kind.OBSTACLE
+    model = thing.text("model", "") or thing.text("name", "")
+    box, middle = thing.find("BoundingBox/Dimensions"), thing.find("BoundingBox/Center")
+    if reading.for_runner:
+        kind = blueprint_kind(model) or kind
+    size = USUAL_SIZE[kind]
+    # ScenarioRunner never reads the box, so files for it often give a bicycle or a barrier the box of a car.
+    if box is not None and not (reading.left_handed and kind is not Kind.CAR):
+        length, width, height = (box.amount(side, 0.0) for side in ("length", "width", "height"))
+        size = (length, width, height) if length or width else size
+    centre = (0.0, 0.0, size[2] / 2)
+    if middle is not None and not reading.left_handed:
+        centre = (middle.number("x", 0.0), middle.number("y", 0.0), middle.number("z", centre[2]))
+    performance = thing.find("Performance")
+    # Exporters write 0 for a limit that they do not know.
+    speed, acceleration, deceleration = (
+        (abs(performance.number(limit, 0.0)) if performance else 0.0) or math.inf
+        for limit in ("maxSpeed", "maxAcceleration", "maxDeceleration")
+    )
+    reading.entities[name] = Entity(
+        name=name,
+        kind=kind,
+        size=size,
+        centre=centre,
+        max_speed=speed,
+        max_acceleration=acceleration,
+        max_deceleration=deceleration,
+        model=model,
+    )
+    reading.types[name] = _TYPE_OF_TAG[thing.tag]
+    if thing.find("Properties/Property[@name='type'][@value='ego_vehicle']"):
+        marked.append(name)
+    if node.find("ObjectController") and (controller := controller_name(node)):
+        reading.controllers[name] = controller
+    trailer = None
+    if reference := thing.find("Trailer/TrailerRef"):
+        trailer = reference.text("entityRef", "") or None
+    elif inline := thing.find("Trailer/Trailer"):
+        trailer = inline.text("name", "") or "trailer"
+        trailer = f"{name}/{trailer}" if trailer in reading.entities else trailer
+        _read_object(reading, inline, trailer, marked)
+    hitch, coupler = (part and part.number("dx") for part in map(thing.find, ("TrailerHitch", "TrailerCoupler")))
+    reading.couplings[name] = Couplings(hitch, coupler, trailer)

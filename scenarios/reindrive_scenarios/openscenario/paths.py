@@ -1,0 +1,103 @@
+"""A trajectory laid out in the world: a polyline, with a time and a heading for each vertex."""
+
+import itertools
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from reindrive_scenarios.openscenario.bodies import Place
+from reindrive_scene.geometry import Array
+
+_CORNER = 2.0
+"""Metres either side of a corner over which the heading turns."""
+
+
+def _blend(a: float, b: float, share: float) -> float:
+    return a + share * math.remainder(b - a, math.tau)
+
+
+class Path:
+    def __init__(
+        self, places: Sequence[Place], times: Sequence[float] | None, *, closed: bool = False, curved: bool = False
+    ) -> None:
+        """The places of a `curved` path are samples of a smooth curve, and all have their heading."""
+        self.places, self.times, self.closed, self.curved = places, times, closed, curved
+        steps = [(b.x - a.x, b.y - a.y) for a, b in itertools.pairwise(places)]
+        self.distances = list(itertools.accumulate((math.hypot(*step) for step in steps), initial=0.0))
+        self.length = self.distances[-1]
+        directions = [math.atan2(dy, dx) if math.hypot(dx, dy) > 1e-6 else None for dx, dy in steps]
+        direction = next((known for known in directions if known is not None), places[0].heading)
+        self.tangents = [direction := direction if known is None else known for known in [*directions, None]]
+        self.headings = [
+            place.heading if place.aimed or curved else tangent
+            for place, tangent in zip(places, self.tangents, strict=True)
+        ]
+
+    def same_as(self, other: "Path") -> bool:
+        """Whether both were laid out from one trajectory, as two references to a catalog entry are."""
+        return self.length == other.length and self.places[0][:2] == other.places[0][:2]
+
+    def segment_at(self, distance: float) -> tuple[int, float]:
+        """The index of a segment and the share of it that lies before a distance along the path."""
+        return _bracket(self.distances, distance)
+
+    def distance_of(self, index: int, share: float) -> float:
+        return self.distances[index] + share * (self.distances[index + 1] - self.distances[index])
+
+    def place(self, index: int, share: float, *, gradual: bool = False, backwards: bool = False) -> Place:
+        """The pose on a segment. The heading turns all along it if `gradual`, and otherwise near its corners.
+
+        Where the file gives no heading, it is the path's own, or its opposite if `backwards`.
+        """
+        a, b = self.places[index], self.places[index + 1]
+        length = self.distances[index + 1] - self.distances[index]
+        here, there = self.headings[index], self.headings[index + 1]
+        radius, covered = min(_CORNER, length / 2), share * length
+        if gradual or self.curved or length < 1e-6:
+            heading = _blend(here, there, share)
+        elif covered < radius and index:
+            heading = _blend(self.headings[index - 1], here, (radius + covered) / (2 * radius))
+        elif covered > length - radius:
+            last = index == len(self.places) - 2
+            heading = _blend(here, there, (covered - length + radius) / (radius if last else 2 * radius))
+        else:
+            heading = here
+        return Place(
+            a.x + share * (b.x - a.x),
+            a.y + share * (b.y - a.y),
+            None if a.z is None or b.z is None else a.z + share * (b.z - a.z),
+            heading + math.pi if backwards and not a.aimed else heading,
+            None if a.pitch is None or b.pitch is None else _blend(a.pitch, b.pitch, share),
+            None if a.roll is None or b.roll is None else _blend(a.roll, b.roll, share),
+            a.aimed,
+            None,
+            (self, self.distances[index] + covered),
+        )
+
+    def segment_at_time(self, time: float) -> tuple[int, float]:
+        assert self.times is not None
+        if time >= self.times[-1]:
+            return len(self.times) - 2, 1.0
+        return _bracket(self.times, time)
+
+    @cached_property
+    def _points(self) -> Array:
+        return np.array([complex(place.x, place.y) for place in self.places])
+
+    def project(self, x: float, y: float) -> tuple[float, float]:
+        """The distance along the path of the point nearest to (x, y), and how far to its left (x, y) lies."""
+        steps, offsets = np.diff(self._points), complex(x, y) - self._points[:-1]
+        shares = np.clip((offsets * steps.conj()).real / np.maximum(np.abs(steps) ** 2, 1e-18), 0, 1)
+        misses = offsets - shares * steps
+        i = int(np.abs(misses).argmin())
+        side = (misses[i] * steps[i].conjugate()).imag
+        return self.distance_of(i, float(shares[i])), math.copysign(abs(misses[i]), side)
+
+
+def _bracket(values: Sequence[float], value: float) -> tuple[int, float]:
+    index = min(bisect_right(values, value, 1), max(bisect_left(values, values[-1]), 1)) - 1
+    span = values[index + 1] - values[index]
+    return index, min(max((value - values[index]) / span, 0.0), 1.0) if span > 0 else 0.0

@@ -1,0 +1,113 @@
+"""One run of an OpenSCENARIO scenario, a step at a time."""
+
+import math
+from typing import TYPE_CHECKING
+
+from reindrive_scenarios.openscenario.bodies import Body
+from reindrive_scenarios.openscenario.signals import Signals
+from reindrive_scenarios.openscenario.storyboard import COMPLETE, Element
+from reindrive_scenarios.openscenario.world import World
+from reindrive_scenarios.playback import HIDDEN_DEPTH, EntityState, Playback, check_step
+from reindrive_scene.state import Kind
+
+if TYPE_CHECKING:
+    from reindrive_scenarios.openscenario.scenario import OpenScenario
+
+
+class Run(Playback):
+    def __init__(self, scenario: "OpenScenario", ego_speed: float | None) -> None:
+        reading = scenario.reading
+        self._ego, self._ego_speed = scenario.ego, ego_speed
+        self._for_runner = reading.for_runner
+        self._floor = HIDDEN_DEPTH if reading.left_handed else -math.inf
+        self._watch_off_road = "OffroadCondition" in reading.features
+        self._world = world = World(scenario.entities, reading.couplings, scenario.road, scenario.seed)
+        world.values, world.signals = dict(reading.values), Signals(reading.signal_controllers)
+        world.signals.update(0.0)
+        self.log = world.log
+        self._bodies = list(world.bodies.values())
+        for body in self._bodies:
+            body.ignores_lanes = reading.for_runner and body.entity.kind is Kind.PEDESTRIAN
+        for deed, actor in scenario.init:
+            if actor is not None and deed.private and deed.action.moves:
+                world.bodies[actor].present = True
+            action = world.begin(deed.action, actor)
+            if action.step(world, 0.0):
+                world.finish(action, stopped=False)
+        if ego_speed is not None:
+            world.bodies[self._ego].speed = ego_speed
+            world.bodies[self._ego].align_with_lane()
+        world.tow()
+        for body in self._bodies:
+            body.finish_step(0.0, 0.0)
+        self._storyboard = Element(scenario.storyboard, world, lenient=reading.for_runner)
+        self._storyboard.enter()
+        self._advance(0.0, None)
+
+    def step(self, dt: float, ego: EntityState | None = None) -> None:
+        check_step(dt, ego)
+        world = self._world
+        if ego is not None and world.bodies[self._ego] is world.actors[self._ego]:
+            world.hand_over(self._ego)
+            self._bodies.append(world.bodies[self._ego])
+        self._advance(dt, ego)
+
+    def _advance(self, dt: float, ego: EntityState | None) -> None:
+        """Test triggers on the present state, let actions act, and move whatever they did not."""
+        world = self._world
+        if not self.done:
+            recent = world.change_count
+            self._storyboard.test_triggers()
+            world.recent = recent
+        for action in world.running[:]:
+            if action.step(world, dt):
+                world.finish(action, stopped=False)
+        if self._ego_speed is not None and not world.actors[self._ego].at_dead_end:
+            world.actors[self._ego].speed = self._ego_speed
+        if ego is not None:
+            self._drive(world.bodies[self._ego], world.actors[self._ego], ego)
+        towed = world.trailers.values()
+        for body in self._bodies if dt else ():
+            if body.speed and body.present and not body.moved and body.entity.name not in towed:
+                if self._for_runner and not body.travelled and not body.ignores_lanes:
+                    body.align_with_lane()  # As ScenarioRunner's controllers steer.
+                body.cruise(body.speed * dt)
+        if towed:
+            world.tow()
+        self.time = world.time = time = round(world.time + dt, 12)
+        world.last_step = dt
+        for body in self._bodies:
+            body.finish_step(time, dt)
+            if self._watch_off_road:
+                off_road = body.present and body.is_off_road()
+                body.off_road_since = (
+                    None if not off_road else time if body.off_road_since is None else body.off_road_since
+                )
+        if world.signals.controllers:
+            world.signals.update(time)
+        if not self.done and self._ends():
+            self.done = True
+            self._storyboard.stop()
+
+    def _drive(self, body: Body, stand_in: Body, ego: EntityState) -> None:
+        body.set_in_world(ego.x, ego.y, ego.heading)
+        body.speed, body.visible, body.present = ego.speed, stand_in.visible, True
+        body.along, body.route, body.moved = None, stand_in.route, True
+
+    def _ends(self) -> bool:
+        storyboard = self._storyboard
+        if storyboard.trigger is not None:
+            return storyboard.trigger.fires(self._world)
+        # ScenarioRunner's stop trigger holds only criteria, and it ends with its stories.
+        stories = storyboard.children
+        return self._for_runner and bool(stories) and all(story.state == COMPLETE for story in stories)
+
+    def states(self) -> dict[str, EntityState]:
+        floor = self._floor
+        return {
+            name: EntityState(
+                b.x, b.y, b.z, math.remainder(b.heading, math.tau), b.pitch, b.roll, b.speed, b.visible and b.z > floor
+            )
+            for name, b in self._world.bodies.items()
+            if b.present
+        }
