@@ -29,6 +29,8 @@ class Entry:
     origin: tuple[float, float, float]
     heading: float
     """With `origin`, where the model stands in its label's frame."""
+    gain: tuple[float, float, float]
+    """The exposure of its images, on the scale of `View.gain`."""
     quality: Mapping[str, float]
     """From 0 to 1 for the rear, the front and the side: how fully and sharply the cameras saw it."""
 
