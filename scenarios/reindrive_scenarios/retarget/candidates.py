@@ -1,0 +1,210 @@
+"""The ways of laying a scenario on a street, and a quick ranking of them all at once."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from reindrive_scenarios.retarget.curve import Curve, composed, relative, wrapped
+from reindrive_scenarios.retarget.encounter import Encounter, Window
+from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, EGO_TURN, SIGHT, Street
+from reindrive_scenarios.retarget.take import Take
+from reindrive_scenarios.retarget.track import STEP, Track
+from reindrive_scenarios.retarget.warp import Warp, road_line
+from reindrive_scene.geometry import Array
+from reindrive_scene.state import Kind
+
+MAX_ADDED_ACCELERATION = 2.0
+_SAMPLING = 4 * STEP
+_OFFSETS = (0.0, 0.5, -0.5, 1.0, -1.0, 1.75, -1.75, 2.5, -2.5, 3.5, -3.5)
+_SMOOTHINGS = (2.0, 6.0, 15.0)
+_MAX_STATIONS = 48
+_KEPT = 4
+"""Candidates kept from each line."""
+_OFF_ROAD_COST = {Kind.PEDESTRIAN: 0.0, Kind.OBSTACLE: 0.5, Kind.CYCLIST: 0.5}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where the ego starts: metres along the recorded drive, and to its left."""
+
+    along: float
+    left: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Candidate:
+    warp: Callable[[], Warp]
+    family: str
+    start: float
+    end: float
+    cost: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """Placements that differ only in how far along the street they are."""
+
+    family: str
+    places: list[Array]
+    """For the ego and then each actor, (placements, times, 3)."""
+    warp: Callable[[int], Warp]
+
+
+class Ranking:
+    """`candidates` are those that a coarse look finds room for, best first. If there is none, `reason` says why."""
+
+    def __init__(
+        self, street: Street, take: Take, encounter: Encounter, window: Window, placement: Placement | None
+    ) -> None:
+        self._street, self._take, self._window = street, take, window
+        times = np.arange(window.start, window.end, _SAMPLING)
+        needed = [window.latest_start, window.earliest_end, window.end]
+        self._times = np.sort([*(time for time in times if min(abs(time - needed)) > STEP / 2), *set(needed)])
+        self._first, self._last = np.searchsorted(self._times, needed[:2])
+        self._partner = None if encounter.partner is None else take.actors[encounter.partner]
+        ego = take.ego.place_at(self._times)
+        self._tracks = [take.ego, *(actor for actor in take.actors if self._matters(actor, ego))]
+        self._sources = [track.place_at(self._times) for track in self._tracks]
+        self._present = [track.present_at(self._times) for track in self._tracks]
+        self._speeds = [np.interp(self._times, track.times, track.speeds) for track in self._tracks]
+        self._pin = 0 if placement else int(self._first)
+        advance = np.sign(self._speeds[0].sum()) * np.interp(self._times, take.ego.times, take.ego.travelled)
+        self._advance = advance - advance[self._pin]
+        if placement:
+            self._stations, self._offsets = np.array([placement.along]), [placement.left]
+        else:
+            lowest, highest = -EGO_OVERRUN[0], street.length + EGO_OVERRUN[1]
+            span = self._advance[self._first : self._last + 1]
+            lowest, highest = lowest - span.min(), max(highest - span.max(), lowest - span.min())
+            self._stations = np.linspace(lowest, highest, min(int(highest - lowest) + 2, _MAX_STATIONS))
+            self._offsets = list(_OFFSETS)
+        self._by_hand = placement is not None
+        self._fewest_faults, self.reason = math.inf, ""
+        found = [each for batch in (*self._bent(), *self._rigid()) for each in self._rank(batch)]
+        self.candidates = sorted(found, key=lambda candidate: candidate.cost)
+
+    def _matters(self, actor: Track, ego: Array) -> bool:
+        near = np.hypot(*(actor.place_at(self._times) - ego)[:, :2].T) < SIGHT
+        return actor is self._partner or bool((near & actor.present_at(self._times)).any())
+
+    def _bent(self) -> Iterator[_Batch]:
+        """The scenario's road laid along the street, more or less closely."""
+        centre = self._street.centre
+        source = road_line(self._take, self._window.start, self._window.end)
+        located = [source.locate(places) for places in self._sources]
+        pinned = located[0][self._pin]
+        for smoothing in _SMOOTHINGS:
+            eased = Curve.through(centre.places, first=centre.first, smoothing=smoothing)
+            for offset in self._offsets:
+                wanted = centre.at(self._stations, offset)
+                if self._by_hand:
+                    offset = eased.locate(wanted)[0, 1] - pinned[1]
+                target = Curve.through(eased.at(eased.stations, offset), first=centre.first)
+                shifts = target.locate(wanted)[:, 0] - pinned[0]
+                places = [target.at(each[:, 0] + shifts[:, None], each[:, 1], each[:, 2]) for each in located]
+                yield _Batch(f"bent {smoothing}", places, partial(_bent_warp, source, target, shifts))
+
+    def _rigid(self) -> Iterator[_Batch]:
+        """The scenario unchanged, with the ego set off along the street, or aimed at where the street will be."""
+        centre, ego = self._street.centre, self._sources[0]
+        source = Curve.line(ego[self._pin])
+        local = [relative(ego[self._pin], places) for places in self._sources]
+        turns = [np.zeros(len(self._stations))]
+        if abs(advance := self._advance[self._last]) > 5:
+            goals = relative(centre.at(self._stations), centre.at(self._stations + advance))
+            own = local[0][self._last]
+            turns.append(np.angle((goals[:, 0] + 1j * goals[:, 1]) / complex(own[0], own[1])))
+        for turn in turns:
+            for offset in self._offsets:
+                frames = centre.at(self._stations, offset, turn)
+                places = [composed(frames[:, None], each) for each in local]
+                yield _Batch("rigid", places, partial(_rigid_warp, source, frames))
+
+    def _rank(self, batch: _Batch) -> Iterator[Candidate]:
+        faults, costs, parked_hits = self._judge(batch)
+        faulty = np.any(list(faults.values()), axis=0)
+        needed = slice(self._first, self._last + 1)
+        counts = faulty[:, needed].sum(axis=1)
+        if counts.min() < self._fewest_faults:
+            self._fewest_faults = counts.min()
+            self.reason = max(faults, key=lambda cause: faults[cause][np.argmin(counts), needed].sum())
+        fitting = np.flatnonzero(counts == 0)
+        if not len(fitting):
+            return
+        faulty, times, window = faulty[fitting], self._times, self._window
+        lasts = self._last + np.cumprod(~faulty[:, self._last + 1 :], axis=1).sum(axis=1)
+        shown = np.arange(len(times)) <= lasts[:, None]
+        # Column j of each of these is about the window that starts at sample j.
+        onwards = np.cumsum((costs[fitting] * shown)[:, ::-1], axis=1)[:, ::-1]
+        starts = slice(0, self._first + 1)
+        totals = onwards[:, starts] / (lasts[:, None] + 1 - np.arange(self._first + 1))
+        totals += 1.2 * _any_onwards(parked_hits[fitting] & shown)[:, starts]
+        totals += 0.5 * (times[starts] - window.start) + 0.5 * (window.end - times[lasts])[:, None]
+        if window.onset is not None:
+            totals += 0.7 * (times[starts] > window.onset - STEP)
+        totals[_any_onwards(faulty & shown)[:, starts]] = np.inf
+        best = totals.min(axis=1) + 1e-3 * fitting
+        for _ in range(_KEPT):
+            row = int(np.argmin(best))
+            if np.isfinite(best[row]):
+                yield Candidate(
+                    warp=partial(batch.warp, int(fitting[row])),
+                    family=batch.family,
+                    start=float(times[np.argmin(totals[row])]),
+                    end=float(times[lasts[row]]),
+                    cost=float(best[row]),
+                )
+            best[np.abs(self._stations[fitting] - self._stations[fitting[row]]) < 3] = np.inf
+
+    def _judge(self, batch: _Batch) -> tuple[dict[str, Array], Array, Array]:
+        """For each placement and time: what rules it out, what it costs, and whether a parked actor is in the way."""
+        street, ego = self._street, batch.places[0]
+        located = street.centre.locate(ego, self._stations[:, None] + self._advance)
+        overrun, offset, turn = street.overrun(located[..., 0]), np.abs(located[..., 1]), np.abs(located[..., 2])
+        faults = {
+            "the ego would leave the stretch that was recorded": overrun > 1 + 1e-3,
+            "the ego would turn away from the way the cameras looked": turn > EGO_TURN,
+            f"the ego would stray over {EGO_OFFSET:g} m from the recorded path": offset > EGO_OFFSET,
+        }
+        costs = 8 * overrun + 0.9 * offset + 6 * turn
+        parked_hits = np.zeros(costs.shape, bool)
+        swerves = np.zeros(costs.shape, bool)
+        actors = zip(self._tracks, batch.places, self._sources, self._present, self._speeds, strict=True)
+        for track, places, source, present, speeds in actors:
+            seen = present & street.in_sight(ego, places, math.inf if track is self._partner else SIGHT)
+            clearance = street.clearance(places, track.size)
+            name = "the ego" if track is self._tracks[0] else repr(track.id)
+            faults[f"{name} would be in a wall or on ground that was never seen"] = seen & (clearance < 0.05)
+            off_road = _OFF_ROAD_COST.get(track.kind, 5.0) * ~street.on_road(places)
+            costs += seen * (off_road + 2 * np.maximum(0.4 - clearance, 0))
+            parked_hits |= seen & (street.clearance(places, track.size, parked=True) < 0.1)
+            added = added_acceleration(places[..., 2], source[:, 2], speeds, self._times)
+            swerves |= seen & (added > MAX_ADDED_ACCELERATION * 0.97)
+        faults[f"the street's bends would add over {MAX_ADDED_ACCELERATION:g} m/s² of lateral acceleration"] = swerves
+        if self._partner is not None:
+            partner = batch.places[self._tracks.index(self._partner)]
+            between = ego + np.linspace(0.3, 0.9, 5)[:, None, None, None] * (partner - ego)
+            costs += 1.5 * ((street.room(between) < 0.1).any(axis=0) & street.in_sight(ego, partner))
+        return faults, costs, parked_hits
+
+
+def added_acceleration(yaws: Array, source_yaws: Array, speeds: Array, times: Array) -> Array:
+    """The lateral acceleration that a warp adds, over the step that follows each time."""
+    turned = np.abs(wrapped(np.diff(yaws - source_yaws, axis=-1)))
+    rates = turned / np.diff(times)
+    return np.abs(speeds) * np.concatenate([rates, rates[..., -1:]], axis=-1)
+
+
+def _any_onwards(flags: Array) -> Array:
+    return np.maximum.accumulate(flags[:, ::-1], axis=1)[:, ::-1]
+
+
+def _bent_warp(source: Curve, target: Curve, shifts: Array, number: int) -> Warp:
+    return Warp(source, target, float(shifts[number]))
+
+
+def _rigid_warp(source: Curve, frames: Array, number: int) -> Warp:
+    return Warp(source, Curve.line(frames[number]))

@@ -1,0 +1,109 @@
+"""A smooth line on the ground, and positions measured along it and to its left.
+
+A *place* is x, y and yaw in the last axis of an array. Its *road place* is station, offset and yaw from the line's.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.ndimage import gaussian_filter1d
+from scipy.spatial import KDTree
+
+from reindrive_scene.geometry import Array
+
+SPACING = 0.5
+
+
+def wrapped(angle: ArrayLike) -> Array:
+    return (np.asarray(angle) + np.pi) % (2 * np.pi) - np.pi
+
+
+def stacked(*columns: ArrayLike) -> Array:
+    """Columns of any shapes that broadcast, side by side in a last axis."""
+    return np.stack(np.broadcast_arrays(*columns), axis=-1).astype(np.float64, copy=False)
+
+
+def distances_along(points: Array) -> Array:
+    return np.concatenate([[0.0], np.cumsum(np.hypot(*np.diff(points[:, :2], axis=0).T))])
+
+
+def resampled(points: Array, spacing: float = SPACING) -> Array:
+    """Evenly spaced points on a polyline, from its first."""
+    along = distances_along(points)
+    stations = np.arange(0, along[-1] + 1e-9, spacing)
+    return stacked(*(np.interp(stations, along, column) for column in points.T))
+
+
+def composed(frame: Array, local: Array) -> Array:
+    """Places given in the axes of `frame`, in the axes that `frame` is given in."""
+    cos, sin, x, y = np.cos(frame[..., 2]), np.sin(frame[..., 2]), local[..., 0], local[..., 1]
+    return stacked(frame[..., 0] + cos * x - sin * y, frame[..., 1] + sin * x + cos * y, frame[..., 2] + local[..., 2])
+
+
+def relative(frame: Array, places: Array) -> Array:
+    """The inverse of `composed`: places as `frame` sees them."""
+    cos, sin = np.cos(frame[..., 2]), np.sin(frame[..., 2])
+    x, y = places[..., 0] - frame[..., 0], places[..., 1] - frame[..., 1]
+    return stacked(cos * x + sin * y, cos * y - sin * x, places[..., 2] - frame[..., 2])
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Past its ends it goes straight on."""
+
+    places: Array
+    """One every `SPACING` metres, with yaw unwrapped."""
+    first: float = 0.0
+    """The station of the first."""
+
+    @staticmethod
+    def through(points: Array, *, first: float = 0.0, smoothing: float = 0.0) -> "Curve":
+        """Along a polyline at least a metre long, with bends shorter than about `smoothing` metres eased out."""
+        even = resampled(points[:, :2])
+        if smoothing:
+            sigma = smoothing / SPACING
+            pad = int(4 * sigma) + 1
+            padded = np.pad(even, ((pad, pad), (0, 0)), mode="reflect", reflect_type="odd")
+            even = resampled(gaussian_filter1d(padded, sigma, axis=0)[pad:-pad])
+        east, north = np.gradient(even, axis=0).T
+        return Curve(np.column_stack([even, np.unwrap(np.arctan2(north, east))]), first)
+
+    @staticmethod
+    def line(place: Array) -> "Curve":
+        """Straight through a place, which is station 0."""
+        return Curve(composed(place, stacked([0.0, SPACING], 0, 0)))
+
+    @cached_property
+    def stations(self) -> Array:
+        return self.first + SPACING * np.arange(len(self.places))
+
+    def starting_at(self, xy: Array) -> "Curve":
+        """The same line, with station 0 abreast of a point."""
+        return Curve(self.places, self.first - float(self.locate(stacked(xy[0], xy[1], 0))[0]))
+
+    def at(self, station: ArrayLike, offset: ArrayLike = 0.0, yaw: ArrayLike = 0.0) -> Array:
+        """The places of road places."""
+        held = np.clip(station, self.first, self.stations[-1])
+        frame = stacked(*(np.interp(held, self.stations, column) for column in self.places.T))
+        return composed(frame, stacked(station - held, offset, yaw))
+
+    def curvature(self, station: ArrayLike) -> Array:
+        return np.asarray(np.interp(station, self.stations, self._curvatures, left=0, right=0))
+
+    def locate(self, places: Array, near: ArrayLike | None = None) -> Array:
+        """The road places of places. Guessed stations, `near`, are quicker and tell two passes of a loop apart."""
+        station = self.stations[self._tree.query(places[..., :2])[1]] if near is None else np.asarray(near)
+        for _ in range(3):
+            seen = relative(self.at(station), places)
+            station = station + seen[..., 0] / np.maximum(1 - self.curvature(station) * seen[..., 1], 0.4)
+        return stacked(station, seen[..., 1], wrapped(places[..., 2] - self.at(station)[..., 2]))
+
+    @cached_property
+    def _curvatures(self) -> Array:
+        return np.gradient(self.places[:, 2], SPACING)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.places[:, :2])

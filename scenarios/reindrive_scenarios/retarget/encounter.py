@@ -1,0 +1,156 @@
+"""What makes a scenario that scenario: its critical moment, and the window of time that must hold it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from reindrive_scenarios.retarget.boxes import gaps, overlaps, time_to_collision
+from reindrive_scenarios.retarget.curve import stacked
+from reindrive_scenarios.retarget.take import Take
+from reindrive_scenarios.retarget.track import STEP, Track
+from reindrive_scene.geometry import Array
+
+_THREAT = 4.0
+"""A time to collision under this is a near miss."""
+_APPROACH, _SHORTEST_APPROACH, _LONGEST_MANOEUVRE, _LEAD_IN = 5.0, 2.0, 10.0, 1.0
+_AFTER, _SHORTEST_AFTER = 1.5, 0.5
+_REACTION, _HARD_BRAKING, _GENTLE_BRAKING = 1.0, 6.0, 2.5
+_SIDEWAYS = ("LaneChangeAction", "LaneOffsetAction", "LateralDistanceAction")
+
+
+@dataclass(frozen=True)
+class Encounter:
+    kind: Literal["contact", "near miss", "closest pass", "manoeuvre", "none"]
+    time: float
+    partner: int | None = None
+    """The other actor's place in the list."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """The times that would best be shown, and those that must be."""
+
+    start: float
+    end: float
+    latest_start: float
+    earliest_end: float
+    onset: float | None = None
+    """When the manoeuvre that leads to the critical moment begins."""
+    by_hand: bool = False
+
+
+def contact_time(ego: Track, other: Track, start: float, end: float) -> float | None:
+    """When two first touch, to the millisecond. Touching from the start, as a trailer does, does not count."""
+    times = np.append(np.arange(start, end - 1e-6, STEP), end)
+    touching = _touching(ego, other, times)
+    begins = np.flatnonzero(touching[1:] & ~touching[:-1])
+    if not len(begins) or touching[0]:
+        return None
+    close = np.linspace(times[begins[0]], times[begins[0] + 1], 51)
+    return float(close[np.argmax(_touching(ego, other, close))])
+
+
+def first_contact(ego: Track, actors: Sequence[Track], start: float, end: float) -> Encounter | None:
+    times = ((contact_time(ego, actor, start, end), number) for number, actor in enumerate(actors))
+    found = [(time, number) for time, number in times if time is not None]
+    return Encounter("contact", *min(found)) if found else None
+
+
+def gaps_between(ego: Track, other: Track, times: Array) -> Array:
+    apart = gaps(ego.place_at(times), ego.size, other.place_at(times), other.size)
+    return np.where(ego.present_at(times) & other.present_at(times), apart, np.inf)
+
+
+def find_encounter(ego: Track, actors: Sequence[Track], start: float, end: float) -> Encounter:
+    """The ego's first contact; else its nearest miss; else its closest pass; else the sharpest manoeuvre about it."""
+    if contact := first_contact(ego, actors, start, end):
+        return contact
+    rows = np.flatnonzero((ego.times >= start - 1e-6) & (ego.times <= end + 1e-6))
+    times = ego.times[rows]
+    apart = np.array([gaps_between(ego, actor, times) for actor in actors]).reshape(len(actors), len(times))
+    apart[apart[:, 0] == 0] = np.inf
+    threats = np.full(apart.shape, np.inf)
+    for number, actor in enumerate(actors):
+        left = time_to_collision(ego.places, ego.velocities, ego.size, actor.places, actor.velocities, actor.size)
+        threats[number] = np.where(np.isfinite(apart[number]), left[rows], np.inf)
+    if threats.min(initial=np.inf) < _THREAT:
+        partner, row = np.unravel_index(np.argmin(threats), threats.shape)
+        return Encounter("near miss", float(times[row]), int(partner))
+    for number in np.argsort(apart.min(axis=1)).tolist():
+        row = np.argmax(apart[number] < apart[number].min() + 0.05)
+        if apart[number, row] < 10 and apart[number, 0] > apart[number, row] + 1:
+            return Encounter("closest pass", float(times[row]), number)
+    near = [np.ones(len(rows), bool), *(apart < 40)]
+    efforts = np.array([_accelerations(each)[rows] * close for each, close in zip([ego, *actors], near, strict=True)])
+    if efforts.max() > 0.3:
+        row, which = np.argwhere(0.9 * efforts.max() <= efforts.T)[0]
+        return Encounter("manoeuvre", float(times[row]), int(which) - 1 if which else None)
+    return Encounter("none", min(start + _APPROACH, end))
+
+
+def carried_on(track: Track, time: float) -> Track:
+    """A track as it would be if, from `time`, it kept its velocity and heading."""
+    row = round((time - track.times[0]) / STEP)
+    east, north = track.velocities[row]
+    elapsed = track.times - track.times[row]
+    straight = track.places[row] + stacked(east * elapsed, north * elapsed, 0)
+    return replace(track, places=straight, present=np.ones(len(elapsed), bool))
+
+
+def choose_window(take: Take, encounter: Encounter, *, closed_loop: bool) -> Window:
+    critical = encounter.time
+    main = [take.ego] if encounter.partner is None else [take.ego, take.actors[encounter.partner]]
+    before = take.ego.times < critical
+    missing = take.ego.times[before & ~np.all([track.present for track in main], axis=0)]
+    earliest = float(missing.max(initial=-STEP)) + STEP
+    names = {track.id for track in main}
+    manoeuvres = [
+        each
+        for each in take.log
+        if each.change == "start" and each.element == "action" and each.moves and names.intersection(each.actors)
+        if max(critical - _LONGEST_MANOEUVRE, earliest + 2 * STEP) < each.time <= critical
+    ]
+    sideways = [each.time for each in manoeuvres if each.action in _SIDEWAYS]
+    onset = sideways[-1] if sideways else manoeuvres[-1].time if manoeuvres else None
+    start, latest = critical - _APPROACH, critical - _SHORTEST_APPROACH
+    if onset is not None:
+        start = min(start, onset - _LEAD_IN)
+    if sideways:
+        latest = min(latest, sideways[-1] - 2 * STEP)
+    if closed_loop:
+        latest = min(latest, critical - time_to_stop(take.ego.speed_at(max(latest, 0.0))) - 0.5)
+    end = earliest_end = critical
+    if encounter.kind != "contact":
+        ends = [each.time for each in take.log if each.change == "end" and each.action in _SIDEWAYS and sideways]
+        finished = next((time for time in ends if sideways[-1] < time < critical + _APPROACH), critical)
+        after = 2 * _AFTER if encounter.kind == "manoeuvre" else _AFTER
+        end = min(max(critical + after, finished + _SHORTEST_AFTER), take.end)
+        earliest_end = min(critical + _SHORTEST_AFTER, end)
+    start, latest = (max(STEP * math.floor(time / STEP + 1e-6), earliest) for time in (min(start, latest), latest))
+    return Window(start=start, end=end, latest_start=latest, earliest_end=earliest_end, onset=onset)
+
+
+def time_to_stop(speed: float) -> float:
+    """How many seconds at its speed an ego must be from something to notice it and brake hard short of it."""
+    return _REACTION + abs(speed) / (2 * _HARD_BRAKING)
+
+
+def time_to_settle(speed: float) -> float:
+    """How long after the critical moment a cautious ego may still be coming to rest."""
+    return min(3.0 + abs(speed) / _GENTLE_BRAKING, 15.0)
+
+
+def _touching(ego: Track, other: Track, times: Array) -> Array:
+    touching = overlaps(ego.place_at(times), ego.size, other.place_at(times), other.size)
+    return touching & ego.present_at(times) & other.present_at(times)
+
+
+def _accelerations(track: Track) -> Array:
+    steady = np.minimum(np.minimum(np.roll(track.present, 2), np.roll(track.present, -2)), track.present)
+    changes = np.gradient(track.velocities, STEP, axis=0) * steady[:, None]
+    changes[:4] = 0  # Files often set their starting speeds in the first steps.
+    return np.hypot(*uniform_filter1d(changes, round(1 / STEP), axis=0).T)

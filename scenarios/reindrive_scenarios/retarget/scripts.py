@@ -1,0 +1,247 @@
+"""The corner cases' choreography. Each script turns a layout into edits, with the action ahead of the recorded ego."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, Move, Rotate, Waypoint
+from reindrive_scenarios.retarget.curve import composed, relative, stacked
+from reindrive_scenarios.retarget.street import Street
+from reindrive_scenarios.retarget.track import interpolated
+from reindrive_scenarios.retarget.traffic import traffic_of
+from reindrive_scene.geometry import Array
+from reindrive_scene.state import USUAL_SIZE, Kind
+
+ONSET = 0.2
+"""The share of the window that passes before anything unusual happens."""
+_CAR_LENGTH, _CAR_WIDTH, _ = USUAL_SIZE[Kind.CAR]
+_INTERVAL = 0.2
+_AFTERWARDS = 16.0
+_TURN_RADIUS = 5.5
+
+
+@dataclass(eq=False)
+class Layout:
+    street: Street
+    start: float
+    end: float
+    pace: float
+    """The share of its recorded speed at which the ego drives."""
+    distance: float
+    side: int
+    """1 for left, -1 for right."""
+    variant: float
+    shortfall: float = 0.0
+    """A script sets this to the cost of what it had to give up."""
+
+    @cached_property
+    def times(self) -> Array:
+        return np.arange(self.start, self.end + _AFTERWARDS, _INTERVAL)
+
+    @cached_property
+    def ego(self) -> Array:
+        """The station of the ego's front at each time. After the window, it keeps its speed."""
+        street = self.street
+        shown = self.start + self.pace * (np.minimum(self.times, self.end) - self.start)
+        stations = np.maximum.accumulate(np.interp(shown, street.times, street.ego_stations))
+        speed = stations[-1] - np.interp(self.end - 1, self.times, stations)
+        return stations + speed * np.maximum(self.times - self.end, 0) + street.ego_size[0] / 2
+
+    @cached_property
+    def speeds(self) -> Array:
+        return np.gradient(self.ego, _INTERVAL)
+
+    def at(self, share: float) -> float:
+        return self.start + share * (self.end - self.start)
+
+    def ramp(self, begins: float, ends: float) -> Array:
+        """From 0 to 1 between two shares of the window."""
+        return np.interp(self.times, [self.at(begins), self.at(ends)], [0, 1])
+
+    def eased(self, begins: float, ends: float) -> Array:
+        return (1 - np.cos(np.pi * self.ramp(begins, ends))) / 2
+
+    def during(self, begins: float, ends: float) -> dict[str, float]:
+        return {"start": self.at(begins), "duration": self.at(ends) - self.at(begins)}
+
+    def value(self, values: Array, share: float) -> float:
+        return float(np.interp(self.at(share), self.times, values))
+
+    def driven(self, speeds: Array) -> Array:
+        return np.concatenate([[0], np.cumsum(speeds[1:] + speeds[:-1]) * _INTERVAL / 2])
+
+    def ahead(self, speeds: Array, until: float = 1.0) -> Array:
+        """The stations of a car with these speeds whose rear comes as close to the ego as `distance`."""
+        metres = self.driven(speeds)
+        return metres + (self.ego - metres)[self.times <= self.at(until) + 1e-6].max() + self.distance + _CAR_LENGTH / 2
+
+    def actor(self, along: Array | float, left: Array | float, kind: Kind = Kind.CAR, **more: Any) -> ActorEdit:
+        rows = stacked(self.times, along, left).tolist()
+        path = [Waypoint.model_construct(time=time, along=station, left=offset) for time, station, offset in rows]
+        return ActorEdit(insert=kind, path=path, **more)
+
+    def edits(self, critical: float, actors: dict[str, ActorEdit], ego: Move | None = None) -> Edits:
+        own = EgoEdit(speed_factor=self.pace, move=[ego] if ego else [])
+        return Edits(start=self.start, end=self.end, critical=self.at(critical), ego=own, actors=actors)
+
+
+def lead_collision(layout: Layout) -> Edits:
+    impact, rest, side = 0.65, 0.9, layout.side
+    after = np.where(layout.times < layout.at(impact), 1.0, 0.45 * (1 - layout.ramp(impact, rest)))
+    lead = layout.ahead(np.maximum(layout.speeds, 3.5) * after)
+    pushed = np.maximum(lead - layout.value(lead, impact), 0)
+    standing = layout.value(lead, impact) + _CAR_LENGTH - 0.05 + 1.25 * pushed
+    jolt = [Rotate(pitch_deg=3, **layout.during(impact, 0.69)), Rotate(pitch_deg=-3, **layout.during(0.69, 0.77))]
+    turned = layout.during(impact, rest)
+    actors = {
+        "lead": layout.actor(lead, -0.2 * side, rotate=[Rotate(yaw_deg=14 * side, **turned), *jolt]),
+        "standing": layout.actor(standing, layout.variant * side, rotate=[Rotate(yaw_deg=22 * side, **turned)]),
+    }
+    return layout.edits(rest, actors)
+
+
+def left_turn_collision(layout: Layout) -> Edits:
+    impact, rest = 0.7, 0.92
+    own, opposite, speed = [(0, 3.5, 3.5), (0, 2.8, 2.0), (-1, 2.0, 1.5), (-3, 0, 1.5)][int(layout.variant)]
+    after = np.where(layout.times < layout.at(impact), 1.0, 0.3 * (1 - layout.ramp(impact, rest)))
+    lead = layout.ahead(np.maximum(layout.speeds, 3.5) * after)
+    # The oncoming car has turned far enough for its front door to be in the lead's way.
+    angle = math.acos(1 - (opposite - own - 0.7) / _TURN_RADIUS)
+    metres = layout.driven(speed * after)
+    metres += angle * _TURN_RADIUS - layout.value(metres, impact)
+    path = _turning(metres, 1, angle)
+    struck = interpolated(layout.at(impact), layout.times, path)
+    reach = (_CAR_WIDTH / 2 + (0.7 + _CAR_WIDTH / 2 - 2 * 0.7) * math.cos(angle)) / math.sin(angle)
+    corner = layout.value(lead, impact) + _CAR_LENGTH / 2 + reach + struck[0]
+    pushed = np.maximum(lead - layout.value(lead, impact), 0)
+    turner = layout.actor(
+        corner - path[:, 0],
+        opposite - path[:, 1],
+        move=[Move(left=1.2 * float(pushed[-1]), **layout.during(impact, rest))],
+        rotate=[Rotate(yaw_deg=25, **layout.during(impact, rest))],
+    )
+    jolt = [Rotate(pitch_deg=3, **layout.during(impact, 0.74)), Rotate(pitch_deg=-3, **layout.during(0.74, 0.82))]
+    return layout.edits(0.85, {"lead": layout.actor(lead, own, rotate=jolt), "turning": turner})
+
+
+def turn(side: int, layout: Layout) -> Edits | None:
+    """Into a side street if there is one, or else as far towards the roadside as there is room."""
+    street, offset = layout.street, -side * layout.variant
+    slowed = np.maximum(np.minimum(layout.speeds, 4.0), 3.0)
+    speeds = np.maximum(layout.speeds, 3.0) + (slowed - np.maximum(layout.speeds, 3.0)) * layout.ramp(0.0, 0.5)
+    along = layout.ahead(speeds, until=0.85)
+    corner = layout.value(along, 0.45)
+    frame = street.centre.at(corner, offset)
+    metres = np.arange(0, 20, 0.25)
+    places = composed(frame, _turning(metres, side, np.pi / 2))
+    clear = street.clearance(places, USUAL_SIZE[Kind.CAR]) > 0.1
+    clear &= street.clearance(places, USUAL_SIZE[Kind.CAR], parked=True) > 0.1
+    room = 0.25 * (np.cumprod(clear).sum() - 1)
+    if room < 0.45 * _TURN_RADIUS:
+        return None
+    layout.shortfall = 3 * max(1 - room / (np.pi / 2 * _TURN_RADIUS), 0)
+    wanted = along - corner
+    braking = np.clip((wanted - room + 1.5) / 3, 0, 1)
+    metres = np.minimum(wanted, room - 1.5) + 3 * (braking - braking**2 / 2)
+    turned = street.centre.locate(composed(frame, _turning(metres, side, np.pi / 2)), corner + 0 * metres)
+    before = metres <= 0
+    path = np.where(before, along, turned[:, 0]), np.where(before, offset, turned[:, 1])
+    return layout.edits(0.8, {"turning": layout.actor(*path)})
+
+
+def spin(layout: Layout) -> Edits:
+    along = layout.ahead(layout.speeds * (1 - layout.ramp(0.45, 1.0)))
+    rotation = Rotate(yaw_deg=400 * layout.side, **layout.during(ONSET, 1.0))
+    return layout.edits(0.72, {"spinning": layout.actor(along, layout.variant * layout.side, rotate=[rotation])})
+
+
+def drift(layout: Layout) -> Edits:
+    along = layout.ahead(np.maximum(layout.speeds, 2.0)) + 1
+    slides = ((ONSET, 0.45, 1), (0.5, 0.8, -2), (0.85, 1.1, 1))
+    left = sum(size * layout.eased(begins, ends) for begins, ends, size in slides) * layout.variant * layout.side
+    turns = [Rotate(yaw_deg=-42 * size * layout.side, **layout.during(begins, ends)) for begins, ends, size in slides]
+    return layout.edits(0.47, {"drifting": layout.actor(along, left, rotate=turns)})
+
+
+def rollover(layout: Layout) -> Edits:
+    side, tumble = layout.side, layout.during(0.45, 0.95)
+    along = layout.ahead(layout.speeds * (1 - layout.ramp(0.45, 1.0)))
+    turns = [Rotate(yaw_deg=-35 * side, **layout.during(ONSET, 0.55)), Rotate(roll_deg=-180 * side, **tumble)]
+    moves = [Move(left=layout.variant * side, **tumble)]
+    return layout.edits(0.66, {"rolling": layout.actor(along, -0.3 * layout.variant * side, rotate=turns, move=moves)})
+
+
+def doubled_speed(layout: Layout) -> Edits | None:
+    """One of the two best-seen moving vehicles, or else a new one at twice the ego's speed."""
+    if layout.variant < 2:
+        name = _well_seen(layout, int(layout.variant), moving=True)
+        return None if name is None else layout.edits(0.35, {name: ActorEdit(speed_factor=2)})
+    layout.shortfall = 1.0
+    left = (3.2, -3.2, 0.0)[int(layout.variant) - 2]
+    along = layout.ahead(2 * np.maximum(layout.speeds, 2.0)) - (layout.distance + 2 if left else 0)
+    return layout.edits(0.35, {"speeding": layout.actor(along, left)})
+
+
+def vehicle_shift(layout: Layout) -> Edits | None:
+    """One of the four best-seen vehicles, or else a new one ahead, a lane over."""
+    if layout.variant < 4:
+        name = _well_seen(layout, int(layout.variant), moving=False)
+        shifted = ActorEdit(move=[Move(left=2.5 * layout.side)])
+        return None if name is None else layout.edits(0.5, {name: shifted})
+    layout.shortfall = 2.0
+    left = layout.side * min(2.5, float(layout.street.edges[:, int(layout.side < 0)].min()) - 1.0)
+    return layout.edits(0.5, {"shifted": layout.actor(layout.ahead(layout.speeds), left)})
+
+
+def cut_in(layout: Layout) -> Edits:
+    speeds = np.maximum(layout.speeds - np.minimum(0.2 * layout.speeds, 1.5), 2.5)
+    along = layout.ahead(speeds) - layout.distance / 2
+    left = layout.variant * layout.side * (1 - layout.eased(ONSET + 0.05, 0.8))
+    return layout.edits(0.55, {"cutting_in": layout.actor(along, left)})
+
+
+def jaywalker(layout: Layout) -> Edits:
+    """Reaches the middle of the lane a little before the ego would, and just clears it."""
+    reach, crossing = layout.variant, 0.7
+    speed = max(reach / (layout.at(crossing) - layout.at(ONSET)), 1.4)
+    along = layout.value(layout.ego, crossing) + max(layout.distance, 1.3 * layout.value(layout.speeds, crossing))
+    left = layout.side * np.clip(speed * (layout.at(crossing) - layout.times), -max(reach, 2.0), reach)
+    return layout.edits(crossing - 0.05, {"pedestrian": layout.actor(along, left, Kind.PEDESTRIAN)})
+
+
+def crossing_cyclist(layout: Layout) -> Edits:
+    """Rides along one side of the street, cuts across, and rides on along the other."""
+    across = layout.eased(0.3, 0.9)
+    sideways = np.abs(np.gradient(2 * layout.variant * across, _INTERVAL))
+    speeds = np.sqrt(np.maximum(4.0**2 - sideways**2, 1.5**2))
+    along = layout.ahead(speeds, until=0.7) - _CAR_LENGTH / 2
+    left = layout.side * layout.variant * (1 - 2 * across)
+    return layout.edits(0.58, {"cyclist": layout.actor(along, left, Kind.CYCLIST)})
+
+
+def ego_lane_change(layout: Layout) -> Edits:
+    return layout.edits(0.8, {}, ego=Move(left=layout.variant * layout.side, **layout.during(ONSET, 0.85)))
+
+
+def _turning(metres: Array, side: int, angle: float) -> Array:
+    """Places along x up to the origin, then round a corner by `angle`, then straight on."""
+    turned = np.clip(metres / _TURN_RADIUS, 0, angle)
+    arc = stacked(_TURN_RADIUS * np.sin(turned), side * _TURN_RADIUS * (1 - np.cos(turned)), side * turned)
+    return composed(arc, stacked(metres - turned * _TURN_RADIUS, 0, 0))
+
+
+def _well_seen(layout: Layout, rank: int, *, moving: bool) -> str | None:
+    """The recorded vehicle that is `rank`th largest in the main camera over the window."""
+    street, times = layout.street, np.linspace(layout.start, layout.at(0.7), 12)
+    ego = interpolated(layout.start + layout.pace * (times - layout.start), street.times, street.ego_places)
+    sizes = {}
+    for name, track in traffic_of(street).tracks.items():
+        if track.kind.is_vehicle and (not moving or abs(track.speed_at(layout.at(0.3))) > 1.0):
+            ahead, left, _ = relative(ego, track.place_at(times)).T
+            seen = track.present_at(times) & (np.abs(left) < math.tan(street.main_half_view) * (ahead - 4))
+            sizes[name] = np.mean(seen / np.maximum(ahead, 12))
+    ranked = sorted((name for name in sizes if sizes[name] > 1 / 80), key=lambda name: -sizes[name])
+    return ranked[rank] if rank < len(ranked) else None

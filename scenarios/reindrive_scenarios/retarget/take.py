@@ -1,0 +1,118 @@
+"""A scenario file played once in its own world, before it is fitted to a street."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from reindrive_scenarios.playback import Entity, EntityState, Happening, Playback, Scenario
+from reindrive_scenarios.retarget.boxes import overlaps
+from reindrive_scenarios.retarget.curve import composed, stacked
+from reindrive_scenarios.retarget.track import STEP, Track
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array
+
+EGO_SPEED = 8.0
+"""m/s at which an ego is driven when its file leaves that to a controller."""
+SEARCHED = 90.0
+"""Seconds of a scenario that are searched for its critical moment."""
+AFTERMATH = 20.0
+_CHUNK = 4.0
+_FALLEN = 0.3
+"""A pitch or roll beyond this is the scenario's doing and not its road's, so it is kept."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Take:
+    scenario: Scenario
+    ego_speed: float
+    ego: Track
+    actors: list[Track]
+    """Named as in the file. All tracks run on for `AFTERMATH` seconds past `end`."""
+    log: list[Happening]
+    end: float
+    """The scenario's own end, or a time after the ego's first contact."""
+
+    def playback_at(self, time: float) -> Playback:
+        playback = self.scenario.start(ego_speed=self.ego_speed)
+        for _ in range(math.floor(time / STEP + 1e-6)):
+            playback.step(STEP)
+        if time - playback.time > 1e-4:
+            playback.step(time - playback.time)
+        return playback
+
+
+def play(scenario: Scenario, *, ego_speed: float, until: float | None = None) -> Take:
+    """Play to `until`, or else to the scenario's end or the ego's first contact."""
+    playback = scenario.start(ego_speed=ego_speed)
+    rows = [playback.states()]
+    while not playback.done and len(rows) * STEP <= (SEARCHED if until is None else until) + STEP / 2:
+        playback.step(STEP)
+        rows.append(playback.states())
+        if until is None and len(rows) % round(_CHUNK / STEP) == 0 and _ego_has_hit(scenario, rows):
+            break
+    end = (len(rows) - 1) * STEP
+    for _ in range(round(AFTERMATH / STEP)):
+        playback.step(STEP)
+        rows.append(playback.states())
+    ego, actors = _tracks(scenario, rows)
+    return Take(scenario=scenario, ego_speed=ego_speed, ego=ego, actors=actors, log=playback.log, end=end)
+
+
+def box_places(entity: Entity, states: Array) -> Array:
+    """The places of an entity's box, from (..., 8) `EntityState`s."""
+    return composed(states[..., [0, 1, 3]], stacked(entity.centre[0], entity.centre[1], 0))
+
+
+def tilts_of(states: Array) -> Array:
+    pitch_and_roll = (states[..., 4:6] + np.pi) % (2 * np.pi) - np.pi
+    kept = pitch_and_roll * np.clip(np.abs(pitch_and_roll) / _FALLEN * 3 - 2, 0, 1)
+    return stacked(0, kept[..., 0], kept[..., 1])
+
+
+def is_shown(states: Array, ego: Array) -> Array:
+    """ScenarioRunner parks the actors that are waiting their turn far underground."""
+    distance = np.hypot(states[..., 0] - ego[..., 0], states[..., 1] - ego[..., 1])
+    return (states[..., 7] > 0) & (np.abs(states[..., 2] - ego[..., 2]) < 8 + 0.15 * distance)
+
+
+def _ego_has_hit(scenario: Scenario, rows: list[dict[str, EntityState]]) -> bool:
+    recent = rows[-round(_CHUNK / STEP) - 1 :]
+    if any(scenario.ego not in row for row in recent):
+        return False
+    ego, actors = _tracks(scenario, recent)
+    touching = (overlaps(ego.places, ego.size, actor.places, actor.size) & actor.present for actor in actors)
+    return any((each[1:] & ~each[:-1]).any() for each in touching)
+
+
+def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Track, list[Track]]:
+    states = {name: _states(name, rows) for name in scenario.entities if any(name in row for row in rows)}
+    if scenario.ego not in states:
+        raise InputError(f"{scenario.path}: the ego, {scenario.ego!r}, is never placed")
+    times = STEP * np.arange(len(rows))
+    tracks = {}
+    for name, own in states.items():
+        entity, present = scenario.entities[name], is_shown(own, states[scenario.ego])
+        places = box_places(entity, own)
+        places[:, 2] = np.unwrap(places[:, 2])
+        speeds = np.maximum(np.abs(own[1:, 6]), np.abs(own[:-1, 6]))
+        present[:-1] &= np.hypot(*np.diff(places[:, :2], axis=0).T) < 2 * STEP * speeds + 0.7  # Else a teleport.
+        tracks[name] = Track(
+            id=name,
+            kind=entity.kind,
+            size=entity.size,
+            times=times,
+            places=places,
+            present=present,
+            tilts=tilts_of(own),
+        )
+    return tracks.pop(scenario.ego), list(tracks.values())
+
+
+def _states(name: str, rows: list[dict[str, EntityState]]) -> Array:
+    """(T, 8). While an entity does not exist, it waits invisibly where it last was, or will first be."""
+    exists = np.array([name in row for row in rows])
+    known = np.array([row[name] for row in rows if name in row], dtype=np.float64)
+    states = known[np.maximum(np.cumsum(exists) - 1, 0)]
+    states[~exists, 7] = 0
+    return states

@@ -1,0 +1,97 @@
+"""One actor's planned motion, whichever kind of scenario it comes from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reindrive_scenarios.retarget.curve import distances_along, stacked
+from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, pose
+from reindrive_scene.ground import Ground
+from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.tracks import RecordedActor
+
+STEP = 0.05
+"""Seconds between the samples of a plan."""
+
+
+def places_of(poses: Array) -> Array:
+    """x, y and yaw of one pose, or of a run of them with yaw unwrapped."""
+    yaw = np.arctan2(poses[..., 1, 0], poses[..., 0, 0])
+    return stacked(poses[..., 0, 3], poses[..., 1, 3], np.unwrap(yaw) if yaw.ndim else yaw)
+
+
+def interpolated(time: ArrayLike, times: Array, rows: Array) -> Array:
+    return stacked(*(np.interp(time, times, column) for column in rows.T))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Track:
+    id: str
+    kind: Kind
+    size: Size
+    times: Array
+    places: Array
+    """(T, 3): the box centre's x and y, and the yaw, unwrapped."""
+    present: Array
+    tilts: Array | None = None
+    """(T, 3): metres above the ground, and pitch and roll on top of the ground's."""
+    looks_like: str | None = None
+    recorded: RecordedActor | None = None
+    """The actor whose box this moves. Boxes are labelled a little off the ground, and that is kept."""
+
+    @cached_property
+    def velocities(self) -> Array:
+        """(T, 2), over the step that follows each sample."""
+        steps = np.diff(self.places[:, :2], axis=0) / np.diff(self.times)[:, None]
+        steps[~(self.present[1:] & self.present[:-1])] = 0
+        return np.vstack([steps, steps[-1:]])
+
+    @cached_property
+    def speeds(self) -> Array:
+        """Along the heading, so negative when reversing."""
+        return self.velocities[:, 0] * np.cos(self.places[:, 2]) + self.velocities[:, 1] * np.sin(self.places[:, 2])
+
+    @cached_property
+    def travelled(self) -> Array:
+        return distances_along(self.places)
+
+    def part(self, rows: slice) -> "Track":
+        tilts = None if self.tilts is None else self.tilts[rows]
+        return replace(self, times=self.times[rows], places=self.places[rows], present=self.present[rows], tilts=tilts)
+
+    def place_at(self, time: ArrayLike) -> Array:
+        return interpolated(time, self.times, self.places)
+
+    def speed_at(self, time: float) -> float:
+        return float(np.interp(time, self.times, self.speeds))
+
+    def present_at(self, time: ArrayLike) -> Array:
+        return np.asarray(np.interp(time, self.times, self.present) > 0.999)
+
+    def state_at(self, time: float, ground: Ground) -> ActorState:
+        tilt = None if self.tilts is None else interpolated(time, self.times, self.tilts)
+        world_from_actor = standing(ground, self.place_at(time), self.size, tilt)
+        if self.recorded is not None:
+            labelled = self.recorded.pose_at(float(np.clip(time, self.recorded.times[0], self.recorded.times[-1])))
+            world_from_actor = world_from_actor @ invert(standing(ground, places_of(labelled), self.size)) @ labelled
+        return ActorState(
+            id=self.id,
+            kind=self.kind,
+            world_from_actor=world_from_actor,
+            size=self.size,
+            speed=self.speed_at(time),
+            travelled=float(np.interp(time, self.times, self.travelled)),
+            looks_like=self.looks_like,
+        )
+
+
+def standing(ground: Ground, place: Array, size: Size, tilt: Array | None = None) -> Pose:
+    """A box on the ground. A tilted one turns about its centre and rests on its lowest corner."""
+    x, y, yaw = map(float, place)
+    upright = ground.pose_on(x, y, yaw, size)
+    if tilt is None or not tilt.any():
+        return upright
+    turned = pose(pitch=tilt[1], roll=tilt[2]) @ pose(z=-size[2] / 2)
+    return upright @ pose(z=tilt[0] - box_corners(turned, size)[:, 2].min()) @ turned

@@ -1,0 +1,283 @@
+"""Putting a scenario of any kind onto a scene, to be replayed or driven through."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from reindrive_scenarios.corner_cases import CORNER_CASES, plan_corner_case
+from reindrive_scenarios.edits import Edits, load_edits
+from reindrive_scenarios.playback import ParameterValue, Scenario, load_scenario
+from reindrive_scenarios.retarget.candidates import Placement
+from reindrive_scenarios.retarget.curve import composed, resampled, stacked
+from reindrive_scenarios.retarget.edited import plan_edits
+from reindrive_scenarios.retarget.fit import fit_scenario
+from reindrive_scenarios.retarget.plan import Plan, crossed_by, sample_times
+from reindrive_scenarios.retarget.street import FitError, Street, street_of
+from reindrive_scenarios.retarget.track import places_of
+from reindrive_scenarios.retarget.traffic import YieldingTraffic, traffic_of
+from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.geometry import Array, Pose, Size, pose_at
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import ActorState, Kind, WorldState
+
+__all__ = ["FitError", "Placement", "Staging", "Stepper", "stage"]
+
+MAX_SCENARIO_STEP = 0.1
+MAX_WINDOW_END = 3600.0
+_REPLAY = "replay"
+
+
+def stage(
+    scene: Scene,
+    scenario: str | os.PathLike[str] | Edits | Scenario | None = None,
+    *,
+    parameters: Mapping[str, ParameterValue] | None = None,
+    index: int | None = None,
+    seed: int = 0,
+    shift: float = 0.0,
+    window: tuple[float, float] | None = None,
+    placement: Placement | None = None,
+    road: Path | str | None = None,
+    catalogs: Sequence[Path | str] = (),
+    ego: str | None = None,
+    ego_speed: float | None = None,
+    closed_loop: bool = False,
+) -> "Staging":
+    """Put a scenario onto a scene, or raise `FitError` with the reason why it cannot happen there.
+
+    `scenario` is a corner case's name, edits or their YAML file, an OpenSCENARIO file or a CARLA recording; None
+    replays the drive. `shift` moves the ego that many metres left of where it would be. `window`, in seconds on the
+    scenario's own clock, and `placement` replace the search. `ego_speed` is for an ego that its file leaves to a
+    controller. `closed_loop` demands room to react and stop before any contact. The other options are those of
+    `load_scenario`.
+    """
+    _check_numbers(shift, window, placement, ego_speed)
+    street = street_of(scene)
+    name = _REPLAY if scenario is None else "edits"
+    if isinstance(scenario, str | os.PathLike) and scenario not in CORNER_CASES:
+        path, name = _scenario_file(scenario), os.fspath(scenario)
+        if path.suffix.lower() in (".yaml", ".yml"):
+            scenario = load_edits(path)
+        else:
+            scenario = load_scenario(
+                path, parameters=parameters, road=road, catalogs=catalogs, seed=seed, index=index, ego=ego
+            )
+            parameters = index = ego = None
+    elif isinstance(scenario, str | Scenario):
+        name = scenario if isinstance(scenario, str) else str(scenario.path)
+
+    if isinstance(scenario, Scenario):
+        _refuse_unused(name, parameters=parameters, index=index, ego=ego)
+        plan = fit_scenario(
+            street, scenario, window=window, placement=placement, ego_speed=ego_speed, closed_loop=closed_loop
+        )
+    elif isinstance(scenario, Edits) or scenario is None:
+        _refuse_unused(name, parameters=parameters, index=index, placement=placement, ego=ego)
+        edits = scenario or Edits()
+        edits = edits.model_copy(update={"start": window[0], "end": window[1]}) if window else edits
+        plan = plan_edits(street, edits, name, closed_loop=closed_loop)
+    else:
+        _refuse_unused(name, index=index, placement=placement, ego=ego)
+        plan = plan_corner_case(street, name, parameters or {}, seed=seed, window=window)
+    label = name if name in CORNER_CASES else Path(name).stem
+    return Staging(scene, _shifted(street, plan, shift, name), label, shift=shift, replay=scenario is None)
+
+
+class Staging:
+    """A scenario with its place in a scene. Times are on the scene's clock, as `WorldState.time` is."""
+
+    def __init__(self, scene: Scene, plan: Plan, name: str, *, shift: float, replay: bool) -> None:
+        self.scene, self.plan, self.name = scene, plan, name
+        self.street = street_of(scene)
+        self.start_time, self.critical_time = plan.start, plan.critical
+        self.end_time = plan.end
+        """Of the open-loop states. A closed-loop run goes on until the ego has had time to stop."""
+        self.ego_size: Size = plan.ego.size
+        self.ego_speed = plan.ego.speed_at(plan.start)
+        self.actor_ids = tuple(actor.id for actor in plan.actors)
+        """The scenario's own actors: inserted ones, and recorded ones that it edits."""
+        self.traffic_ids = tuple(name for name in scene.actors if name not in {*plan.removed, *self.actor_ids})
+        interval = scene.duration / (len(scene.times) - 1) if len(scene.times) > 1 else MAX_SCENARIO_STEP
+        self.step = interval if replay or interval < 1.05 * MAX_SCENARIO_STEP else MAX_SCENARIO_STEP
+        """The default seconds between states."""
+        self._shift = shift
+        self._on_frames = plan.ego_as_recorded and self.step == interval and not plan.ends_at_contact
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """How the scenario was fitted, ready for JSON."""
+        return {
+            "scenario": self.name,
+            "scene": self.scene.name,
+            **self.plan.report,
+            "scene_time": [round(self.start_time, 3), round(self.end_time, 3)],
+            "shift": self._shift,
+            "actors": list(self.actor_ids),
+            "removed": sorted(self.plan.removed),
+        }
+
+    @cached_property
+    def route(self) -> Array:
+        """(N, 2): the ego's planned path every half metre, carried on to where the scene stops being good."""
+        ego, street = self.plan.ego, self.street
+        planned = np.vstack([ego.place_at([self.start_time]), ego.places[ego.times > self.start_time]])
+        onward = street.onward(planned[-1], np.arange(1.0, street.length + 20))
+        places = resampled(np.vstack([planned, onward]))
+        station, offset, turn = street.centre.locate(places).T
+        good = (street.overrun(station) <= 1) & (street.room(places) > ego.size[1] / 2 - 0.2)
+        good &= (np.abs(offset) < 8) & (np.abs(turn) < 1)
+        needed = np.diff(np.interp([self.start_time, self.end_time], ego.times, ego.travelled))[0]
+        good[: int(2 * needed) + 2] = True
+        return places[np.minimum.accumulate(good), :2]
+
+    def states(self, step: float | None = None) -> Sequence[WorldState]:
+        """The world at every step, open loop. If the ego hits someone, the last state is the moment of contact."""
+        start, end = self.start_time, self.end_time
+        if step is None and self._on_frames:
+            frames = self.scene.times[(self.scene.times >= start - 1e-6) & (self.scene.times <= end + 1e-6)]
+            return _States(self.state_at, frames if len(frames) else np.array([start]))
+        step = self.step if step is None else step
+        _check_step(step)
+        elapsed = step * np.arange(math.floor((end - start) / step + 1e-6) + 1)
+        return _States(self.state_at, end - elapsed[::-1] if self.plan.ends_at_contact else start + elapsed)
+
+    def state_at(self, time: float) -> WorldState:
+        if self.plan.ego_as_recorded:
+            kept = set(self.traffic_ids)
+            traffic = [actor for actor in self.scene.state_at(time).actors if actor.id in kept]
+        else:
+            states = (traffic_of(self.street).state_at(name, time) for name in self.traffic_ids)
+            traffic = [state for state in states if state is not None]
+        world_from_ego, speed = self.planned_ego(time)
+        actors = (*self.planned_actors(time), *traffic)
+        return WorldState(time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=actors)
+
+    def start(self) -> "Stepper":
+        """Begin a closed-loop run."""
+        return Stepper(self)
+
+    def planned_ego(self, time: float) -> tuple[Pose, float]:
+        """The ego's pose and speed when nobody else drives it."""
+        ego = self.plan.ego
+        if not self.plan.ego_as_recorded or time > self.scene.duration + 1e-6:
+            return self.street.ego_pose(*ego.place_at(time).tolist()), ego.speed_at(time)
+        recorded = pose_at(self.scene.times, self.scene.world_from_ego, time)
+        if self._shift:
+            moved = composed(places_of(recorded), stacked(0, self._shift, 0))[:2]
+            recorded[:3, 3] = *moved, recorded[2, 3] + self.street.rise(recorded[:2, 3], moved)
+        return recorded, ego.speed_at(time)
+
+    def planned_actors(self, time: float) -> list[ActorState]:
+        return [actor.state_at(time, self.scene.ground) for actor in self.plan.actors if actor.present_at(time)]
+
+
+class Stepper:
+    """One closed-loop run. The scenario reacts to the ego that `step` is given, and recorded traffic waits for it."""
+
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self._cast = staging.plan.cast() if staging.plan.cast else None
+        self._traffic = YieldingTraffic(traffic_of(staging.street), staging.traffic_ids, staging.start_time)
+        self._progress = 0
+        self.arrived = False
+        """The ego has reached the route's end."""
+        time = staging.start_time
+        world_from_ego, speed = staging.planned_ego(time)
+        actors = self._cast.step(0.0, None, speed) if self._cast else staging.planned_actors(time)
+        self.state = WorldState(
+            time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=(*actors, *self._traffic.states)
+        )
+
+    @property
+    def done(self) -> bool:
+        return self.arrived or self.state.time >= self._staging.plan.horizon - 1e-6
+
+    def step(self, dt: float, ego: tuple[Pose, float] | None = None) -> WorldState:
+        """Advance by `dt`. `ego` is the ego's pose and speed at the end of the step; without it, it keeps its plan."""
+        _check_step(dt)
+        staging, time = self._staging, self.state.time + dt
+        world_from_ego, speed = staging.planned_ego(time) if ego is None else ego
+        if not (np.isfinite(world_from_ego).all() and math.isfinite(speed)):
+            raise InputError(f"the ego's pose and speed must be finite, and at {time:.2f} s they are not")
+        place = places_of(world_from_ego)
+        if self._cast:
+            actors = self._cast.step(dt, None if ego is None else place, speed)
+        else:
+            actors = staging.planned_actors(time)
+        body = ActorState(id="", kind=Kind.CAR, world_from_actor=world_from_ego, size=staging.ego_size, speed=speed)
+        self._traffic.step(dt, [body, *actors])
+        ahead = staging.route[self._progress : self._progress + 40 + int(4 * abs(speed) * dt)]
+        self._progress += int(np.argmin(np.hypot(*(ahead - place[:2]).T)))
+        self.arrived = self._progress == len(staging.route) - 1
+        self.state = WorldState(
+            time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=(*actors, *self._traffic.states)
+        )
+        return self.state
+
+
+class _States(Sequence[WorldState]):
+    """States that are worked out as they are read."""
+
+    def __init__(self, state_at: Callable[[float], WorldState], times: Array) -> None:
+        self._state_at, self._times = state_at, times
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    @overload
+    def __getitem__(self, index: int) -> WorldState: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[WorldState]: ...
+    def __getitem__(self, index: int | slice) -> WorldState | Sequence[WorldState]:
+        if isinstance(index, slice):
+            return _States(self._state_at, self._times[index])
+        return self._state_at(float(self._times[index]))
+
+
+def _shifted(street: Street, plan: Plan, shift: float, name: str) -> Plan:
+    if not shift:
+        return plan
+    ego = replace(plan.ego, places=composed(plan.ego.places, stacked(0, shift, 0)))
+    if np.mean(street.room(ego.place_at(sample_times(plan.start, plan.end))) <= 0) > 0.4:
+        side = f"{abs(shift):g} m to the {'left' if shift > 0 else 'right'}"
+        raise FitError(name, street.name, f"{side}, the ego would be in walls or on ground that was never seen")
+    crossed = crossed_by(street, [ego], plan.start, plan.end, headway=0.0) - {actor.id for actor in plan.actors}
+    return replace(plan, ego=ego, removed=plan.removed | crossed)
+
+
+def _scenario_file(scenario: str | os.PathLike[str]) -> Path:
+    path = Path(scenario)
+    if not path.suffix and not path.is_file():
+        raise InputError(f"{path}: is no scenario file and no corner case. {suggestion(str(path), CORNER_CASES)}")
+    return path
+
+
+def _check_numbers(
+    shift: float, window: tuple[float, float] | None, placement: Placement | None, ego_speed: float | None
+) -> None:
+    if not abs(shift) <= 100:
+        raise InputError(f"the shift must be a number of metres up to 100, not {shift}")
+    if window and not 0 <= window[0] < window[1] <= MAX_WINDOW_END:
+        limits = f"0 <= start < end <= {MAX_WINDOW_END:g} seconds"
+        raise InputError(f"the window needs {limits}, not {window[0]:g} to {window[1]:g}")
+    if placement and not (abs(placement.along) <= 1e6 and abs(placement.left) <= 100):
+        raise InputError(f"the placement must be metres along the drive and up to 100 to its left, not {placement}")
+    if ego_speed is not None and not 0 <= ego_speed <= 100:
+        raise InputError(f"the ego's speed must be between 0 and 100 m/s, not {ego_speed}")
+
+
+def _check_step(step: float) -> None:
+    if not 1e-3 <= step <= 10:
+        raise InputError(f"the step must be between 0.001 and 10 seconds, not {step}")
+
+
+def _refuse_unused(name: str, **options: object) -> None:
+    for option, value in options.items():
+        if value:
+            raise InputError(f"{name}: takes no {option}; that is for OpenSCENARIO files as they are loaded")
