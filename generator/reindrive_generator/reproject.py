@@ -5,20 +5,23 @@ import numpy as np
 
 from reindrive_generator.generator import Generator, Stream
 from reindrive_scene.conditions import Channel, Conditions
+from reindrive_scene.fill import fill_holes
 from reindrive_scene.geometry import Array
+
+FILL_STEP = 4
 
 
 def fill_unknown(image: Array, unknown: Array) -> Array:
     """Fill the masked pixels smoothly from around them."""
     if not unknown.any():
         return image
-    levels = [np.dstack([image, ~unknown]).astype(np.float32)]
-    while max(levels[-1].shape[:2]) > 1:
-        levels.append(cv2.pyrDown(levels[-1]))
-    filled = levels[-1][..., :3] / np.maximum(levels[-1][..., 3:], 1e-6)
-    for level in levels[-2::-1]:
-        filled = level[..., :3] + (1 - level[..., 3:]) * cv2.resize(filled, level.shape[1::-1])
-    return np.clip(filled + 0.5, 0, 255).astype(np.uint8)
+    height, width = unknown.shape
+    size = -(-width // FILL_STEP), -(-height // FILL_STEP)
+    known = 1 - cv2.resize(unknown.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA) / np.float32(255)
+    # Unknown pixels are black, so a small copy holds each colour times its share.
+    colours = cv2.resize(image, size, interpolation=cv2.INTER_AREA) / np.maximum(known, np.float32(0.2))[..., None]
+    filled = cv2.convertScaleAbs(fill_holes(colours, known * (known >= 0.2)))
+    return cv2.copyTo(cv2.resize(filled, (width, height)), unknown.view(np.uint8), image.copy())
 
 
 class Reproject(Generator, Stream):

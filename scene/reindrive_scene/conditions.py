@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
+import numpy as np
+
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
 
@@ -61,3 +63,11 @@ class Conditions:
     """bool: actors drawn from a model, because they were moved or inserted or are seen from a new side."""
     reference: Array | None = None
     """uint8 RGB: the nearest recorded image, cropped and scaled to this camera."""
+
+    @property
+    def observed(self) -> float:
+        """The share of the pixels, edited actors aside, that a recorded camera really saw."""
+        if self.unknown is None or self.edited is None:
+            raise ValueError("the observed share needs the unknown and edited channels")
+        street = self.edited.size - np.count_nonzero(self.edited)
+        return float(1 - np.count_nonzero(self.unknown) / max(street, 1))

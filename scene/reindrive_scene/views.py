@@ -10,10 +10,14 @@ from reindrive_scene.geometry import Array, Pose, invert
 from reindrive_scene.projection import projector
 
 HALO = 0x8000
-"""Set, with an actor's number, on pixels of the street that the actor's shadow or outline has touched."""
-EGO = 0x7FFF
+"""Set, with an actor's number, on pixels of the street that its outline or its shade may have touched."""
+SHADOW = 0x4000
+"""Set, with an actor's number, on ground that shows its shadow."""
+NUMBER = 0x3FFF
+"""The bits that hold an actor's number."""
+EGO = 0x3FFF
 """The owner of pixels that show the ego's own body."""
-STRAY = 0x7FFE
+STRAY = 0x3FFE
 """The owner of pixels that show something moving that has no box."""
 
 VIEW_RECORD = np.dtype(
@@ -48,7 +52,7 @@ class View:
     inverse_depth: Array
     """float16, in 1/m along the camera's z axis."""
     owners: Array
-    """uint16: 0 for the street, `RecordedActor.number` for an actor, or see `HALO`, `EGO` and `STRAY`."""
+    """uint16: 0 for the street, `RecordedActor.number` for an actor, or see the constants above."""
 
     def image(self, camera: Camera | None = None) -> Array:
         """uint8 RGB at the size of `camera`, which is this view's own or a stretched copy."""

@@ -1,0 +1,66 @@
+"""Mark what an actor leaves on the street around it, so that it can be taken away with the actor."""
+
+import cv2
+import numpy as np
+
+from reindrive_scene.build.priors import BOX_MARGIN, Prior, box_span, box_window, padded
+from reindrive_scene.geometry import Array, box_corners, invert
+from reindrive_scene.projection import unproject
+from reindrive_scene.tracks import RecordedActor
+from reindrive_scene.views import HALO, NUMBER, SHADOW, STRAY, View
+
+FOOT = 0.35
+"""Metres around a footprint in which the ground is shaded in any light."""
+SHADE = 0.72
+"""Ground is in shadow when it is darker than this share of the lit ground around it."""
+
+
+def mark_halos(view: View, image: Array, inverse_depth: Array, owners: Array, prior: Prior) -> None:
+    """Add `HALO` and `SHADOW` to the street's pixels in `owners`."""
+    points = unproject(view.map_camera, inverse_depth, view.shutter)
+    on_ground = (inverse_depth <= prior.ground * 1.08) & (owners == 0)
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    nearest = np.full(owners.shape, np.inf, np.float32)
+    for actor, _ in prior.boxes:
+        _mark_shadow(view, actor, points, grey, on_ground, owners, nearest)
+    for actor, window in prior.boxes:
+        # Depth goes wrong around an outline and on glass, so all that shows through the box is suspect.
+        enter, leave = box_span(view, actor, points[:, window[0], window[1]], BOX_MARGIN, 0.0)
+        suspect = (enter >= leave) & (inverse_depth[window] < 1.3 * enter) | (owners[window] == actor.number)
+        suspect = cv2.dilate(suspect.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
+        owners[window][suspect & ((owners[window] == 0) | (owners[window] & HALO > 0))] = actor.number | HALO
+    strays = cv2.dilate((owners & NUMBER == STRAY).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
+    owners[strays & (owners == 0)] = STRAY
+
+
+def _mark_shadow(
+    view: View, actor: RecordedActor, points: Array, grey: Array, on_ground: Array, owners: Array, nearest: Array
+) -> None:
+    reach = min(1.0 + 1.6 * actor.size[2], 5.0)
+    camera_from_actor = invert(view.world_from_camera) @ actor.pose_at(view.time)
+    window = box_window(view, box_corners(camera_from_actor, (*padded(actor, reach)[:2], 0.2)))
+    if window is None or not on_ground[window].any():
+        return
+    patch = points[:, window[0], window[1]]
+    x, y = np.einsum("ij,jhw->ihw", invert(camera_from_actor)[:2].astype(np.float32), patch) / patch[3]
+    away = np.hypot(np.maximum(np.abs(x) - actor.size[0] / 2, 0), np.maximum(np.abs(y) - actor.size[1] / 2, 0))
+    around = on_ground[window] & (away < reach)
+    if not around.any():
+        return
+    foot = around & (away < FOOT)
+    dark = around & (grey[window] < SHADE * np.quantile(grey[window][around], 0.7))
+    count, regions = cv2.connectedComponents((dark | foot).astype(np.uint8))
+    attached = np.zeros(count, bool)
+    attached[regions[foot]] = True
+    shaded = attached[regions]
+    # A dark patch that fills much of the rim is a building's or a tree's, and only its near part may be the actor's.
+    rim = around & (away > 0.85 * reach)
+    if (shaded & rim).sum() > 0.2 * rim.sum():
+        shaded &= away < 0.8
+    mine = around & (away < nearest[window])
+    touched = mine & (cv2.dilate(shaded.astype(np.uint8), np.ones((5, 9), np.uint8)) > 0)
+    owners[window][touched] = actor.number | HALO
+    owners[window][mine & (cv2.dilate((shaded & dark).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0)] = (
+        actor.number | SHADOW
+    )
+    nearest[window][touched] = away[touched]

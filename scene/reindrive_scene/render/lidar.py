@@ -1,0 +1,112 @@
+"""A simulated spinning LiDAR."""
+
+import math
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from reindrive_scene.actors import Cast
+from reindrive_scene.camera import Camera
+from reindrive_scene.canvas import Canvas
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array, Pose, checked_pose, pose
+from reindrive_scene.render.classes import classify
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import WorldState
+
+MAX_BEAMS = 4_000_000
+MAX_ELEVATION = math.radians(60)
+SECTORS = 4
+FOCAL = 330.0
+"""Of the depth images that the beams are read from: a pixel is 0.17 degrees, about a real beam's width."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lidar:
+    """Beams at fixed elevations that sweep a full turn, all at one instant. Its axes are x forward, y left, z up."""
+
+    name: str = "lidar"
+    ego_from_lidar: Pose = field(default_factory=lambda: pose(z=1.9))
+    elevations: tuple[float, ...] = tuple(np.radians(np.linspace(2.0, -24.8, 64)).tolist())
+    columns: int = 1800
+    """Firings in a turn, anticlockwise from straight behind."""
+    max_range: float = 100.0
+
+    def __post_init__(self) -> None:
+        label = f"LiDAR {self.name!r}"
+        object.__setattr__(self, "ego_from_lidar", checked_pose(self.ego_from_lidar, f"{label}, ego_from_lidar"))
+        if not 1 <= len(self.elevations) * self.columns <= MAX_BEAMS:
+            raise InputError(f"{label}: elevations times columns must be 1 to {MAX_BEAMS}")
+        if not all(abs(elevation) <= MAX_ELEVATION for elevation in self.elevations):
+            raise InputError(f"{label}: elevations are in radians, at most {MAX_ELEVATION:.2f} up or down")
+        if not self.max_range > 0:
+            raise InputError(f"{label}: max_range must be positive, got {self.max_range}")
+
+    def directions(self) -> Array:
+        """(elevations, columns, 3) unit vectors."""
+        azimuths = (np.arange(self.columns) + 0.5) * (math.tau / self.columns) - math.pi
+        elevations = np.array(self.elevations)[:, None]
+        flat = np.cos(elevations)
+        return np.stack(
+            np.broadcast_arrays(flat * np.cos(azimuths), flat * np.sin(azimuths), np.sin(elevations)), axis=-1
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LidarScan:
+    """The beams that hit something."""
+
+    points: Array
+    """(N, 3) float32, in the sensor's axes."""
+    beams: Array
+    """Indices into the sensor's elevations."""
+    instances: Array
+    """Value i + 1 is the state's actor i."""
+    classes: Array
+
+
+def scan(scene: Scene, cast: Cast, lidar: Lidar, state: WorldState) -> LidarScan:
+    directions = lidar.directions().reshape(-1, 3)
+    world_from_lidar = state.world_from_ego @ lidar.ego_from_lidar
+    ranges, instances = cast_rays(scene, cast, state, world_from_lidar, directions)
+    hit = ranges <= lidar.max_range
+    points = directions[hit] * ranges[hit, None]
+    world_points = points @ world_from_lidar[:3, :3].T + world_from_lidar[:3, 3]
+    return LidarScan(
+        points=points.astype(np.float32),
+        beams=(np.flatnonzero(hit) // lidar.columns).astype(np.uint16),
+        instances=instances[hit],
+        classes=classify(scene.ground, state, world_points, instances[hit]),
+    )
+
+
+def cast_rays(
+    scene: Scene, cast: Cast, state: WorldState, world_from_sensor: Pose, directions: Array
+) -> tuple[Array, Array]:
+    """The range, infinite for a miss, and the instance along each unit vector in the sensor's axes."""
+    ranges, instances = np.full(len(directions), np.inf), np.zeros(len(directions), np.uint16)
+    sectors = np.rint(np.arctan2(directions[:, 1], directions[:, 0]) * (SECTORS / math.tau)).astype(int) % SECTORS
+    for sector in np.unique(sectors):
+        rays = np.flatnonzero(sectors == sector)
+        mount = Camera.pinhole("sector", 1, 1, fov=1, mount=pose(yaw=sector * math.tau / SECTORS)).ego_from_camera
+        x, y, z = (directions[rays] @ mount[:3, :3]).T
+        u, v = FOCAL * x / z, FOCAL * y / z
+        left, top = math.floor(u.min()) - 1, math.floor(v.min()) - 1
+        size = {"width": math.ceil(u.max()) - left + 2, "height": math.ceil(v.max()) - top + 2}
+        camera = Camera(name="sector", fx=FOCAL, fy=FOCAL, cx=-left, cy=-top, ego_from_camera=mount, **size)
+        floor, canvas = Canvas.blank(camera, world_from_sensor @ mount), Canvas.blank(camera, world_from_sensor @ mount)
+        scene.ground.draw(floor)
+        scene.cloud.draw(canvas, ground=False)
+        canvas.inverse_depth = cv2.morphologyEx(canvas.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+        cast.draw(canvas, list(enumerate(state.actors, 1)), gain=np.ones(3))
+        u, v = u - left, v - top
+        row, column, above = np.rint(v).astype(int), np.rint(u).astype(int), v.astype(int)
+        # The ground is met at a grazing angle, where half a pixel is a long way.
+        upper, lower = floor.inverse_depth[above, column], floor.inverse_depth[above + 1, column]
+        ground = np.where(upper > 0, upper + (v - above) * (lower - upper), 0)
+        standing = canvas.inverse_depth[row, column]
+        with np.errstate(divide="ignore"):
+            ranges[rays] = 1 / (np.maximum(ground, standing) * z)
+        instances[rays] = canvas.instances[row, column] * (standing >= ground)
+    return ranges, instances

@@ -1,0 +1,123 @@
+"""Conditions and LiDAR for any sensor in any world state."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import cv2
+import numpy as np
+
+from reindrive_scene.actors import Cast
+from reindrive_scene.camera import Camera
+from reindrive_scene.canvas import Canvas
+from reindrive_scene.conditions import Channel, Conditions, PixelClass
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array
+from reindrive_scene.render.classes import classify
+from reindrive_scene.render.lidar import Lidar, LidarScan, scan
+from reindrive_scene.render.own_body import draw_own_body, reference_image
+from reindrive_scene.render.street import StreetRenderer
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import WorldState
+
+SKY_DEPTH = 1000.0
+MAX_ACTORS = 10_000
+_MASKS = frozenset({Channel.UNKNOWN, Channel.EDITED})
+_SURFACES = _MASKS | {Channel.REPROJECTED, Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES}
+
+
+class Renderer:
+    """Renders one scene. It caches decoded images, so keep it between frames; what it returns never depends on them.
+
+    Inserted actors may borrow their looks from the `donors`.
+    """
+
+    def __init__(self, scene: Scene, *, donors: Sequence[Scene] = ()) -> None:
+        self.scene = scene
+        self._cast = Cast(scene, donors)
+        self._street = StreetRenderer(scene, self._cast)
+
+    def conditions(
+        self, camera: Camera, state: WorldState, channels: Collection[Channel] = tuple(Channel)
+    ) -> Conditions:
+        """Only the `channels` asked for are computed."""
+        _check(state)
+        wanted = frozenset(map(Channel, channels))
+        images = self._surfaces(camera, state, wanted) if wanted & _SURFACES else {}
+        world_from_camera = state.world_from_ego @ camera.ego_from_camera
+        if Channel.PSEUDO in wanted:
+            images[Channel.PSEUDO] = self._points(camera, state).rgb
+        if Channel.REFERENCE in wanted:
+            nearest = self._street.selector.nearest(world_from_camera, state.time)
+            images[Channel.REFERENCE] = reference_image(camera, nearest, self._street.library)
+        return Conditions(
+            camera=camera,
+            time=state.time,
+            actor_ids=tuple(actor.id for actor in state.actors),
+            **{channel.value: images[channel] for channel in wanted},
+        )
+
+    def lidar(self, lidar: Lidar, state: WorldState) -> LidarScan:
+        _check(state)
+        return scan(self.scene, self._cast, lidar, state)
+
+    def observed_share(self, camera: Camera, state: WorldState) -> float:
+        """What `Conditions.observed` would be, from a small copy of the camera."""
+        small = camera.stretched(min(camera.width, 160), max(camera.height * min(camera.width, 160) // camera.width, 1))
+        return self.conditions(small, state, _MASKS).observed
+
+    def _points(self, camera: Camera, state: WorldState) -> Canvas:
+        canvas = Canvas.blank(camera, state.world_from_ego @ camera.ego_from_camera, colour=True)
+        self.scene.cloud.draw(canvas)
+        self._cast.draw_points(canvas, list(enumerate(state.actors, 1)), time=state.time)
+        return canvas
+
+    def _surfaces(self, camera: Camera, state: WorldState, wanted: frozenset[Channel]) -> dict[Channel, Array | None]:
+        picture = self._street.draw(
+            camera, state, colour=Channel.REPROJECTED in wanted, visibility=bool(wanted & _MASKS)
+        )
+        canvas, unknown, edited = picture.canvas, picture.unknown, picture.modelled
+        if picture.left_over:
+            street_depth = canvas.inverse_depth.copy()
+            if canvas.rgb is not None:
+                self._cast.draw_shadows(canvas, [actor for _, actor in picture.left_over])
+            self._cast.draw(canvas, picture.left_over, gain=picture.gain)
+            drawn = canvas.inverse_depth > street_depth
+            unknown, edited = unknown & ~drawn, edited | drawn
+        own_body = draw_own_body(picture, self._street.library, self.scene.ego_size)
+        if own_body is not None:
+            unknown, edited = unknown & ~own_body, edited & ~own_body
+        if canvas.rgb is not None and unknown.any():
+            cv2.copyTo(np.zeros_like(canvas.rgb), unknown.view(np.uint8), canvas.rgb)
+        images = {
+            Channel.REPROJECTED: canvas.rgb,
+            Channel.INSTANCES: canvas.instances,
+            Channel.UNKNOWN: unknown,
+            Channel.EDITED: edited,
+        }
+        if wanted & {Channel.DEPTH, Channel.CLASSES}:
+            depth, sky = 1 / canvas.inverse_depth, canvas.inverse_depth < 1 / SKY_DEPTH
+            if Channel.CLASSES in wanted:
+                rotation, position = (
+                    each.astype(np.float32) for each in np.split(canvas.world_from_camera[:3], [3], axis=1)
+                )
+                points = cv2.transform(cv2.merge([*(camera.rays * depth), depth]), np.hstack([rotation, position]))
+                classes = images[Channel.CLASSES] = classify(self.scene.ground, state, points, canvas.instances)
+                classes[sky] = PixelClass.SKY
+                if own_body is not None:
+                    classes[own_body] = PixelClass.EGO
+            depth[sky] = np.inf
+            images[Channel.DEPTH] = depth
+        return images
+
+
+def _check(state: WorldState) -> None:
+    if len(state.actors) > MAX_ACTORS:
+        raise InputError(f"the world state has {len(state.actors)} actors, and the limit is {MAX_ACTORS}")
+    for name, count in Counter(actor.id for actor in state.actors).most_common(1):
+        if count > 1:
+            raise InputError(f"the world state has {count} actors with the id {name!r}")
+    if not (np.isfinite(state.world_from_ego).all() and np.isfinite(state.time)):
+        raise InputError("the world state's time or ego pose is not finite")
+    for actor in state.actors:
+        if not np.isfinite(actor.world_from_actor).all() or not all(0 < side < 1000 for side in actor.size):
+            raise InputError(f"actor {actor.id!r}: its pose must be finite and its size positive, got {actor.size}")

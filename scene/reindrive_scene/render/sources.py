@@ -1,0 +1,131 @@
+"""Recorded views, decoded and ready to be reprojected."""
+
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from reindrive_scene.camera import Camera
+from reindrive_scene.geometry import Array, Pose, invert
+from reindrive_scene.projection import unproject
+from reindrive_scene.sampling import DROPPED, STILL, as_pixels
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import WorldState
+from reindrive_scene.tracks import RecordedActor
+from reindrive_scene.views import HALO, NUMBER, SHADOW, STRAY, View
+
+IN_STEP = 0.65
+"""Seconds. Further from a view's own time than this, what moves in it no longer looks right or stands right."""
+CACHED_VIEWS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A view's maps, unpacked."""
+
+    points: Array
+    inverse_depth: Array
+    nearest: Array
+    """The largest inverse depth nearby: colours bleed this far from a foreground."""
+    owners: Array
+    actor_from_world: dict[int, Pose]
+    """Of the moving actors in it, by number."""
+
+
+class Library:
+    """Decodes views on demand and keeps the recent ones."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._actors = list(scene.actors.values())
+        self.geometry = functools.lru_cache(CACHED_VIEWS)(self._geometry)
+        self._pixels = functools.lru_cache(CACHED_VIEWS)(_pixels)
+
+    def pixels(self, view: View, focal: float) -> tuple[Camera, Array]:
+        """The image, halved as long as that keeps it nearly as sharp as a camera with this focal length."""
+        return self._pixels(view, 2 ** int(np.clip(np.log2(1.2 * view.camera.fx / focal), 0, 4)))
+
+    def _geometry(self, view: View) -> Geometry:
+        inverse_depth = view.inverse_depth.astype(np.float32)
+        numbers = np.flatnonzero(np.bincount(view.owners[view.owners > 0] & NUMBER))
+        actors = (self._actors[number - 1] for number in numbers if number < STRAY)
+        return Geometry(
+            points=unproject(view.map_camera, inverse_depth, view.shutter),
+            inverse_depth=inverse_depth,
+            nearest=cv2.dilate(inverse_depth, np.ones((3, 3), np.uint8)),
+            owners=np.array(view.owners),
+            actor_from_world={each.number: invert(each.pose_at(view.time)) for each in actors if not each.parked},
+        )
+
+
+def _pixels(view: View, reduction: int) -> tuple[Camera, Array]:
+    camera = view.camera.stretched(max(view.camera.width // reduction, 2), max(view.camera.height // reduction, 2))
+    return camera, as_pixels(cv2.cvtColor(view.image(camera), cv2.COLOR_RGB2RGBA))
+
+
+@dataclass(frozen=True, eq=False)
+class Roll:
+    """Which recorded actors a world state leaves as they were, so that the recorded images can show them."""
+
+    time: float
+    kept: dict[int, tuple[RecordedActor, Pose]]
+    """By number, with the actor's pose now."""
+    still: Array
+    """Slots by owner, with everything that moves dropped."""
+    is_replay: bool
+
+    @staticmethod
+    def call(scene: Scene, state: WorldState, nearest: View) -> "Roll":
+        time = min(max(state.time, 0.0), scene.duration)
+        in_step = abs(nearest.time - time) <= IN_STEP
+        kept = {}
+        for actor in state.actors:
+            recorded = scene.actors.get(actor.id)
+            if recorded and (recorded.parked or in_step) and actor.looks_like in (None, actor.id):
+                same_size = max(abs(now - then) for now, then in zip(actor.size, recorded.size, strict=True)) < 0.02
+                if same_size and np.abs(actor.world_from_actor - recorded.pose_at(time)).max() < 0.02:
+                    kept[recorded.number] = recorded, actor.world_from_actor
+        still = np.full(1 << 16, DROPPED, np.uint16)
+        still[_with_surroundings([0, *(number for number, (actor, _) in kept.items() if actor.parked)])] = STILL
+        # What moves without a box is in no world state, so it is shown only while nothing else has been changed.
+        is_replay = in_step and len(kept) == len(state.actors)
+        return Roll(time, kept, still, is_replay)
+
+    def slots(self, view: View, moving: Collection[int]) -> Array:
+        """Slots by owner for a view, in which the motions of the `moving` actors follow `STILL` in order."""
+        if abs(view.time - self.time) > IN_STEP:
+            return self.still
+        slots = self.still.copy()
+        slots[STRAY] = STILL if self.is_replay else DROPPED
+        for slot, number in enumerate(moving, STILL + 1):
+            slots[number], slots[number | SHADOW], slots[number | HALO] = slot, slot, STILL
+        return slots
+
+
+def _with_surroundings(numbers: list[int]) -> Array:
+    return np.bitwise_or.outer(numbers, [0, HALO, SHADOW])
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A view as it serves one frame."""
+
+    view: View
+    geometry: Geometry
+    slots: Array
+    motions: Array
+    """By slot, from where an actor was in the view to where it is now, in world coordinates."""
+    handicap: float
+    """Added to the angle by which its rays differ from the camera's. See `selection.handicaps`."""
+    weight: float
+
+    @staticmethod
+    def of(view: View, geometry: Geometry, roll: Roll, handicap: float, weight: float) -> "Source":
+        moving = [number for number in geometry.actor_from_world if number in roll.kept]
+        motions = [np.eye(4)] * (STILL + 1) + [roll.kept[each][1] @ geometry.actor_from_world[each] for each in moving]
+        return Source(view, geometry, roll.slots(view, moving), np.array(motions), handicap, weight)
+
+    def motions_in(self, world_from_frame: Pose, *, backwards: bool = False) -> Array:
+        motions = invert(self.motions) if backwards else self.motions
+        return (invert(world_from_frame) @ motions @ world_from_frame).astype(np.float32)
