@@ -1,0 +1,191 @@
+"""The sensors on the ego, as users describe them. docs/rigs.md gives the YAML form."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from reindrive_scene.camera import MAX_IMAGE_SIDE, Camera
+from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.geometry import Pose, pose
+from reindrive_scene.render.lidar import MAX_BEAMS, MAX_ELEVATION, Lidar
+from reindrive_scene.scene import Scene
+from reindrive_scene.yaml_files import Model, Version1, load_yaml
+
+MAIN = "main"
+"""Stands for any scene's first camera."""
+MAX_CAMERAS = 32
+_NEW_CAMERA_SIZE = (832, 480)
+
+
+def _read_size(given: Any) -> tuple[int, int]:
+    text = "x".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*[xX\u00d7]\s*([0-9]{1,6})\s*", text)
+    if not match or not all(1 <= int(side) <= MAX_IMAGE_SIDE for side in match.groups()):
+        raise ValueError(f"write it as WIDTHxHEIGHT, such as 832x480, each 1 to {MAX_IMAGE_SIDE}, not {text[:40]!r}")
+    return int(match[1]), int(match[2])
+
+
+_ImageSize = Annotated[tuple[int, int], BeforeValidator(_read_size)]
+_Metres = Annotated[float, Field(ge=-100, le=100)]
+_Degrees = Annotated[float, Field(ge=-360, le=360)]
+_Elevation = Annotated[float, Field(ge=-round(math.degrees(MAX_ELEVATION)), le=round(math.degrees(MAX_ELEVATION)))]
+
+
+class Mount(Model):
+    """Metres from the ground under the ego's centre. Positive angles turn left, nose down, and right side down."""
+
+    x: _Metres = 0.0
+    y: _Metres = 0.0
+    z: _Metres
+    yaw_deg: _Degrees = 0.0
+    pitch_deg: _Degrees = 0.0
+    roll_deg: _Degrees = 0.0
+
+    @property
+    def ego_from_mount(self) -> Pose:
+        yaw, pitch, roll = map(math.radians, (self.yaw_deg, self.pitch_deg, self.roll_deg))
+        return pose(self.x, self.y, self.z, yaw=yaw, pitch=pitch, roll=roll)
+
+
+class RigCamera(Model):
+    """A new pinhole camera if it has a mount and a field of view, and otherwise the recorded one of its name."""
+
+    size: _ImageSize | None = None
+    mount: Mount | None = None
+    fov_deg: Annotated[float, Field(ge=1, le=170)] | None = None
+    """Horizontal."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.mount is None) != (self.fov_deg is None):
+            raise ValueError("a new camera needs both mount and fov_deg, and a recorded one takes neither")
+        return self
+
+
+class RigLidar(Model):
+    mount: Mount = Mount(z=1.9)
+    beams: Annotated[int, Field(ge=1, le=1024)] = 64
+    """Spread evenly from `upper_deg` to `lower_deg`."""
+    upper_deg: _Elevation = 2.0
+    lower_deg: _Elevation = -24.8
+    elevations_deg: Annotated[list[_Elevation], Field(min_length=1, max_length=1024)] | None = None
+    """Each beam's own, in place of an even spread."""
+    columns: Annotated[int, Field(ge=1)] = 1800
+    range: Annotated[float, Field(gt=0, le=1000)] = 100.0
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.elevations_deg and self.model_fields_set & {"beams", "upper_deg", "lower_deg"}:
+            raise ValueError("give either elevations_deg, or beams with upper_deg and lower_deg")
+        if self.upper_deg < self.lower_deg:
+            raise ValueError(f"upper_deg ({self.upper_deg:g}) must not be below lower_deg ({self.lower_deg:g})")
+        if (len(self.elevations_deg or ()) or self.beams) * self.columns > MAX_BEAMS:
+            raise ValueError(f"beams times columns may be at most {MAX_BEAMS}")
+        return self
+
+    def sensor(self) -> Lidar:
+        degrees = self.elevations_deg or np.linspace(self.upper_deg, self.lower_deg, self.beams)
+        return Lidar(
+            ego_from_lidar=self.mount.ego_from_mount,
+            elevations=tuple(map(math.radians, degrees)),
+            columns=self.columns,
+            max_range=self.range,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sensors:
+    """A rig on one scene."""
+
+    cameras: tuple[Camera, ...]
+    lidar: Lidar | None = None
+
+
+class Rig(Model):
+    version: Version1 = 1
+    cameras: Annotated[dict[str, RigCamera], Field(min_length=1, max_length=MAX_CAMERAS)] | None = None
+    """By default, those that the scene recorded."""
+    size: _ImageSize | None = None
+    """Of each camera that gives none."""
+    lidar: RigLidar | None = None
+
+    @field_validator("cameras", mode="before")
+    @classmethod
+    def _names_alone(cls, given: Any) -> Any:
+        names = [given] if isinstance(given, str) else given
+        if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+            return {name: {} for name in names}
+        return given
+
+    @field_validator("lidar", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        switches: dict[str, Any] = {"true": {}, "yes": {}, "false": None, "no": None, "null": None}
+        return switches.get(str(given).lower(), given)
+
+    def on(self, scene: Scene, *, main_only: bool = False) -> Sensors:
+        """`main_only` makes a rig that names no camera mean the scene's first, not all of them."""
+        recorded = scene.cameras[:1] if main_only else scene.cameras
+        entries = self.cameras or {camera.name: RigCamera() for camera in recorded}
+        cameras = tuple(self._camera(scene, name, entry) for name, entry in entries.items())
+        if len({camera.name.casefold() for camera in cameras}) < len(cameras):
+            raise InputError(f"two of the cameras {', '.join(entries)} have the same name on {scene.name}")
+        return Sensors(cameras, self.lidar.sensor() if self.lidar else None)
+
+    def _camera(self, scene: Scene, name: str, entry: RigCamera) -> Camera:
+        size = entry.size or self.size
+        if entry.mount and entry.fov_deg:
+            width, height = size or _NEW_CAMERA_SIZE
+            return Camera.pinhole(
+                name, width, height, fov=math.radians(entry.fov_deg), mount=entry.mount.ego_from_mount
+            )
+        is_alias = name == MAIN and all(camera.name != MAIN for camera in scene.cameras)
+        camera = scene.cameras[0] if is_alias else scene.camera(name)
+        return camera.resized(*size) if size else camera
+
+
+def load_rig(path: str | os.PathLike[str]) -> Rig:
+    return load_yaml(path, Rig)
+
+
+def choose_sensors(
+    scene: Scene,
+    *,
+    cameras: str | Sequence[str] | None = None,
+    size: str | tuple[int, int] | None = None,
+    rig: Rig | str | os.PathLike[str] | None = None,
+    main_only: bool = False,
+) -> Sensors:
+    """The sensors that `--cameras`, `--size` and `--rig` ask for.
+
+    `cameras` are names, or one text with commas between them. They pick from the rig's cameras if it lists any, and
+    else from the scene's. `size` replaces every camera's: a recorded camera is cropped about its centre to that shape.
+    """
+    source = "" if rig is None or isinstance(rig, Rig) else f"{rig}: "
+    chosen = Rig() if rig is None else rig if isinstance(rig, Rig) else load_rig(rig)
+    entries = chosen.cameras
+    if cameras is not None:
+        names = [name.strip() for name in cameras.split(",") if name.strip()] if isinstance(cameras, str) else cameras
+        if not names:
+            raise InputError("--cameras names no camera")
+        for name in names:
+            if entries and name not in entries:
+                raise InputError(f"{source}the rig has no camera {name!r}. {suggestion(name, entries)}")
+        entries = {name: entries[name] if entries else RigCamera() for name in names}
+    try:
+        wanted = None if size is None else _read_size(size)
+    except ValueError as error:
+        raise InputError(f"--size: {error}") from None
+    if wanted and entries:
+        entries = {name: entry.model_copy(update={"size": wanted}) for name, entry in entries.items()}
+    chosen = chosen.model_copy(update={"cameras": entries, "size": wanted or chosen.size})
+    try:
+        return chosen.on(scene, main_only=main_only)
+    except InputError as error:
+        raise InputError(f"{source}{error}") from None
