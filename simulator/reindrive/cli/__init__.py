@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reindrive.cli import scenario_play, serve
+from reindrive.cli import render, scenario_fit, scenario_play, scene, serve
 from reindrive_scene.errors import InputError
 
 app = typer.Typer(
@@ -15,11 +15,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(render.demo)
+app.command()(render.render)
+scene_app = typer.Typer(help="Build and inspect scenes.", no_args_is_help=True)
+app.add_typer(scene_app, name="scene")
+for command in (scene.build, scene.info, scene.view):
+    scene_app.command()(command)
 app.command()(serve.serve)
 app.command()(serve.keys)
 scenario_app = typer.Typer(help="Play, check and export scenarios.", no_args_is_help=True)
 app.add_typer(scenario_app, name="scenario")
+scenario_app.command("list")(scenario_fit.list_corner_cases)
 scenario_app.command()(scenario_play.play)
+scenario_app.command()(scenario_fit.check)
+scenario_app.command()(scenario_fit.export)
+scenario_app.command()(scenario_fit.sheet)
 
 
 def main() -> None:
