@@ -22,8 +22,8 @@ PARAMETERS = {
     "distance": "metres between the ego's front and the action at their closest",
     "side": "left or right: where the actor comes from or goes to",
 }
-_LENGTH = 4.8
-"""Seconds: 49 frames at 10 Hz, which is one clip of the video model."""
+_STEPS = 48
+"""Of about 0.1 s each. 49 frames are one clip of the video model."""
 _USUAL_DISTANCE = 6.0
 _MAX_STARTS = 6
 _TRIES = 60
@@ -63,7 +63,7 @@ CORNER_CASES: Mapping[str, CornerCase] = {
     "crossing-cyclist": CornerCase(
         "A cyclist cuts across the ego's lane.", scripts.crossing_cyclist, (3.2, 2.5, 1.9), crosses=True
     ),
-    "ego-lane-change": CornerCase("The ego changes lane.", scripts.ego_lane_change, (*_LANES, 1.5)),
+    "ego-lane-change": CornerCase("The ego changes lane.", scripts.ego_lane_change, range(8)),
 }
 
 
@@ -93,7 +93,9 @@ def plan_corner_case(
     cost, plan, layout = best
     chosen = {"distance": round(layout.distance, 2), "side": "left" if layout.side > 0 else "right"}
     report = {**plan.report, "parameters": chosen if case.sided else {"distance": chosen["distance"]}}
-    cues = {actor.id: layout.at(scripts.ONSET) for actor in plan.actors if actor.recorded is None}
+    cues = {
+        actor.id: layout.at(scripts.ONSET) for actor in plan.actors if actor.recorded is None and len(plan.actors) == 1
+    }
     return replace(plan, report=report | {"cost": round(cost, 3)}, cues=lambda: cues)
 
 
@@ -106,7 +108,9 @@ def _layouts(
     usual, sides = _USUAL_DISTANCE + random.uniform(-1, 2), random.permutation([1, -1]).tolist()
     distances = [usual + more for more in (0, 3, 7, 12)] if distance is None else [distance]
     duration = float(street.times[-1])
-    length = min(_LENGTH, duration) if duration > 0.8 * _LENGTH else _LENGTH
+    interval = duration / max(len(street.times) - 1, 1)
+    length = _STEPS * (interval if 0.1 < interval < 0.105 else 0.1)
+    length = min(length, duration) if duration > 0.8 * length else length
     count = min(int((duration - length) / 0.8) + 1, _MAX_STARTS) if duration > length else 1
     starts = street.times[np.searchsorted(street.times, np.linspace(0, max(duration - length, 0), count), "right") - 1]
     spans = [(random.uniform(0, 0.3), start, start + length, 1.0) for start in starts.tolist()]

@@ -26,7 +26,7 @@ from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, WorldState
 
-__all__ = ["FitError", "Placement", "Staging", "Stepper", "stage"]
+__all__ = ["FitError", "Placement", "Staging", "Stepper", "load", "stage"]
 
 MAX_SCENARIO_STEP = 0.1
 MAX_WINDOW_END = 3600.0
@@ -59,18 +59,12 @@ def stage(
     """
     _check_numbers(shift, window, placement, ego_speed)
     street = street_of(scene)
-    name = _REPLAY if scenario is None else "edits"
-    if isinstance(scenario, str | os.PathLike) and scenario not in CORNER_CASES:
-        path, name = _scenario_file(scenario), os.fspath(scenario)
-        if path.suffix.lower() in (".yaml", ".yml"):
-            scenario = load_edits(path)
-        else:
-            scenario = load_scenario(
-                path, parameters=parameters, road=road, catalogs=catalogs, seed=seed, index=index, ego=ego
-            )
+    name = _REPLAY if scenario is None else str(scenario.path) if isinstance(scenario, Scenario) else "edits"
+    if isinstance(scenario, str | os.PathLike):
+        name = os.fspath(scenario)
+        scenario = load(scenario, parameters=parameters, index=index, seed=seed, road=road, catalogs=catalogs, ego=ego)
+        if isinstance(scenario, Scenario):
             parameters = index = ego = None
-    elif isinstance(scenario, str | Scenario):
-        name = scenario if isinstance(scenario, str) else str(scenario.path)
 
     if isinstance(scenario, Scenario):
         _refuse_unused(name, parameters=parameters, index=index, ego=ego)
@@ -87,6 +81,18 @@ def stage(
         plan = plan_corner_case(street, name, parameters or {}, seed=seed, window=window)
     label = name if name in CORNER_CASES else Path(name).stem
     return Staging(scene, _shifted(street, plan, shift, name), label, shift=shift, replay=scenario is None)
+
+
+def load(scenario: str | os.PathLike[str], **options: Any) -> Scenario | Edits | str:
+    """Read a scenario's file, with the options of `load_scenario`, or confirm a corner case's name."""
+    path = Path(scenario)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return load_edits(path)
+    if path.suffix or (path.is_file() and str(path) not in CORNER_CASES):
+        return load_scenario(path, **options)
+    if os.fspath(scenario) not in CORNER_CASES:
+        raise InputError(f"{path}: is no scenario file and no corner case. {suggestion(str(path), CORNER_CASES)}")
+    return os.fspath(scenario)
 
 
 class Staging:
@@ -249,13 +255,6 @@ def _shifted(street: Street, plan: Plan, shift: float, name: str) -> Plan:
         raise FitError(name, street.name, f"{side}, the ego would be in walls or on ground that was never seen")
     crossed = crossed_by(street, [ego], plan.start, plan.end, headway=0.0) - {actor.id for actor in plan.actors}
     return replace(plan, ego=ego, removed=plan.removed | crossed)
-
-
-def _scenario_file(scenario: str | os.PathLike[str]) -> Path:
-    path = Path(scenario)
-    if not path.suffix and not path.is_file():
-        raise InputError(f"{path}: is no scenario file and no corner case. {suggestion(str(path), CORNER_CASES)}")
-    return path
 
 
 def _check_numbers(

@@ -9,7 +9,7 @@ import numpy as np
 
 from reindrive_scenarios.retarget.curve import Curve, composed, relative, wrapped
 from reindrive_scenarios.retarget.encounter import Encounter, Window
-from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, EGO_TURN, SIGHT, Street
+from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, SIGHT, Street
 from reindrive_scenarios.retarget.take import Take
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scenarios.retarget.warp import Warp, road_line
@@ -117,11 +117,13 @@ class Ranking:
             goals = relative(centre.at(self._stations), centre.at(self._stations + advance))
             own = local[0][self._last]
             turns.append(np.angle((goals[:, 0] + 1j * goals[:, 1]) / complex(own[0], own[1])))
-        for turn in turns:
-            for offset in self._offsets:
-                frames = centre.at(self._stations, offset, turn)
-                places = [composed(frames[:, None], each) for each in local]
-                yield _Batch("rigid", places, partial(_rigid_warp, source, frames))
+        starts = [centre.at(self._stations, offset, turn) for turn in turns for offset in self._offsets]
+        if abs(local[0][self._last, 2]) > 0.3 and not self._by_hand:  # It turns, so it may also turn into the street.
+            back = relative(ego[self._last], ego[self._pin])
+            starts += [composed(centre.at(self._stations + advance, offset), back) for offset in self._offsets]
+        for frames in starts:
+            places = [composed(frames[:, None], each) for each in local]
+            yield _Batch("rigid", places, partial(_rigid_warp, source, frames))
 
     def _rank(self, batch: _Batch) -> Iterator[Candidate]:
         faults, costs, parked_hits = self._judge(batch)
@@ -145,6 +147,10 @@ class Ranking:
         totals += 0.5 * (times[starts] - window.start) + 0.5 * (window.end - times[lasts])[:, None]
         if window.onset is not None:
             totals += 0.7 * (times[starts] > window.onset - STEP)
+        if self._partner is not None:  # Someone who steps out should be seen to.
+            travelled = np.interp(times, self._partner.times, self._partner.travelled)
+            stillness = np.exp(2 * (travelled[starts] - travelled[self._last]))
+            totals += 4 * (stillness - stillness[0])
         totals[_any_onwards(faulty & shown)[:, starts]] = np.inf
         best = totals.min(axis=1) + 1e-3 * fitting
         for _ in range(_KEPT):
@@ -166,7 +172,7 @@ class Ranking:
         overrun, offset, turn = street.overrun(located[..., 0]), np.abs(located[..., 1]), np.abs(located[..., 2])
         faults = {
             "the ego would leave the stretch that was recorded": overrun > 1 + 1e-3,
-            "the ego would turn away from the way the cameras looked": turn > EGO_TURN,
+            "the ego would turn away from the way the cameras looked": turn > street.ego_turn,
             f"the ego would stray over {EGO_OFFSET:g} m from the recorded path": offset > EGO_OFFSET,
         }
         costs = 8 * overrun + 0.9 * offset + 6 * turn

@@ -115,7 +115,9 @@ def choose_window(take: Take, encounter: Encounter, *, closed_loop: bool) -> Win
         if max(critical - _LONGEST_MANOEUVRE, earliest + 2 * STEP) < each.time <= critical
     ]
     sideways = [each.time for each in manoeuvres if each.action in _SIDEWAYS]
-    onset = sideways[-1] if sideways else manoeuvres[-1].time if manoeuvres else None
+    onset = sideways[-1] if sideways else None
+    for each in () if sideways else reversed(manoeuvres):  # Actions in quick succession are one manoeuvre.
+        onset = each.time if onset is None or onset - each.time < _SHORTEST_APPROACH else onset
     start, latest = critical - _APPROACH, critical - _SHORTEST_APPROACH
     if onset is not None:
         start = min(start, onset - _LEAD_IN)

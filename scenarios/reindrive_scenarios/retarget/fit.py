@@ -33,7 +33,7 @@ from reindrive_scenarios.retarget.encounter import (
 from reindrive_scenarios.retarget.live import WALL_TOLERANCE, LiveCast, find_cues
 from reindrive_scenarios.retarget.plan import Plan, crossed_by, hiding, removal_cost, sample_times, unused_id
 from reindrive_scenarios.retarget.street import EGO_OVERRUN, FitError, Street
-from reindrive_scenarios.retarget.take import AFTERMATH, EGO_SPEED, Take, play
+from reindrive_scenarios.retarget.take import AFTERMATH, EGO_SPEED, Take, cornering_speed, play
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scenarios.retarget.traffic import traffic_of
 from reindrive_scenarios.retarget.warp import Warp
@@ -67,7 +67,12 @@ def fit_scenario(
     ego_speed: float | None,
     closed_loop: bool,
 ) -> Plan:
-    take = play(scenario, ego_speed=EGO_SPEED if ego_speed is None else ego_speed, until=window and window[1])
+    until = window[1] if window else None
+    take = play(scenario, ego_speed=EGO_SPEED if ego_speed is None else ego_speed, until=until)
+    if ego_speed is None and scenario.ego_needs_driver:
+        critical = find_encounter(take.ego, take.actors, 0.0, take.end).time
+        if (slower := cornering_speed(take.ego, critical)) < EGO_SPEED:
+            take = play(scenario, ego_speed=slower, until=until)
     start, end = window or (0.0, take.end)
     if end > take.end + STEP:
         raise InputError(f"{scenario.path}: ends at {take.end:.2f} s, before the window does at {end:g} s")
@@ -282,5 +287,11 @@ def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, en
             off_road = max(off_road, 1 - street.on_road(track.places[seen]).mean())
     if acceleration > MAX_ADDED_ACCELERATION:
         raise _Misfit(f"the street's bends would add {acceleration:.1f} m/s² of lateral acceleration")
-    figures = {"speed_error": speed_error, "added_lateral_acceleration": acceleration, "share_off_road": off_road}
+    path_error = np.abs(street.centre.locate(ego.places[rows])[:, 1]).max()
+    figures = {
+        "path_error": path_error,
+        "speed_error": speed_error,
+        "added_lateral_acceleration": acceleration,
+        "share_off_road": off_road,
+    }
     return {name: round(float(value), 3) for name, value in figures.items()}

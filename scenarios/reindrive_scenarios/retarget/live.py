@@ -1,5 +1,6 @@
 """A fitted scenario file running against an ego that someone else drives."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -78,18 +79,19 @@ class LiveCast:
 
 
 def find_cues(take: Take, start: float, end: float) -> dict[str, float]:
-    """When each actor first does something that it would not do then if the ego were slower."""
-    playback, ego = take.playback_at(start), take.ego
-    ahead, left, _ = take.scenario.entities[take.scenario.ego].centre
+    """When each actor first does something that it would not do if the ego were slower."""
+    playback, ego, entities = take.playback_at(start), take.ego, take.scenario.entities
+    ahead, left, _ = entities[take.scenario.ego].centre
     height = playback.states()[take.scenario.ego].z
+    cues: dict[str, float] = {}
     while playback.time < end:
         shown = start + 0.6 * (playback.time + STEP - start)
         x, y, heading = composed(ego.place_at(shown), stacked(-ahead, -left, 0)).tolist()
         playback.step(STEP, EntityState(x, y, height, heading, speed=0.6 * ego.speed_at(shown)))
-    anyway = {(each.name, round(each.time / STEP)) for each in playback.log if each.change == "start"}
-    cues: dict[str, float] = {}
-    for each in take.log:
-        begins = each.change == "start" and each.element == "action" and each.moves and start < each.time < end
-        if begins and (each.name, round(each.time / STEP)) not in anyway:
-            cues = dict.fromkeys(set(each.actors) - {take.scenario.ego}, each.time) | cues
+        states = playback.states()
+        for actor in take.actors:
+            if actor.id in states and actor.id not in cues:
+                planned = actor.place_at(playback.time)[:2]
+                if math.dist(states[actor.id].box_centre(entities[actor.id]), planned) > 1e-3:
+                    cues[actor.id] = playback.time - STEP
     return cues

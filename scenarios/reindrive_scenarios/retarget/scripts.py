@@ -223,7 +223,10 @@ def crossing_cyclist(layout: Layout) -> Edits:
 
 
 def ego_lane_change(layout: Layout) -> Edits:
-    return layout.edits(0.8, {}, ego=Move(left=layout.variant * layout.side, **layout.during(ONSET, 0.85)))
+    """As wide as there is room for, and late if the room comes late."""
+    width, late = divmod(int(layout.variant), 2)
+    left = (3.4, 2.8, 2.2, 1.5)[width] * layout.side
+    return layout.edits(0.8, {}, ego=Move(left=left, **layout.during(*((0.5, 1.0) if late else (ONSET, 0.85)))))
 
 
 def _turning(metres: Array, side: int, angle: float) -> Array:

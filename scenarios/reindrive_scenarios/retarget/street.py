@@ -23,7 +23,6 @@ SIGHT = 45.0
 EGO_OVERRUN = (3.0, 8.0)
 """Metres that the ego may be before the drive's start and past its end. Further out, the cameras saw too little."""
 EGO_OFFSET = 4.5
-EGO_TURN = math.radians(40)
 _BEHIND, _AHEAD = 60.0, 120.0
 _WIDEST = 14.0
 _KERB = 0.06
@@ -64,6 +63,8 @@ class Street:
         looks = [abs(math.atan2(*camera.ego_from_camera[1::-1, 2])) for camera in scene.cameras]
         halves = [math.atan2(camera.width / 2, camera.fx) for camera in scene.cameras]
         self.main_half_view = halves[0]
+        self.ego_turn = float(np.clip(max(looks) + math.radians(20), math.radians(40), math.radians(90)))
+        """How far the ego may turn from the street's direction, and still look at what some camera saw."""
         self.half_view = max([math.radians(60), *np.add(looks, halves)])
 
         parked = np.zeros(self.ground.flags.shape, np.uint8)

@@ -17,6 +17,7 @@ EGO_SPEED = 8.0
 SEARCHED = 90.0
 """Seconds of a scenario that are searched for its critical moment."""
 AFTERMATH = 20.0
+_CORNERING = 3.0
 _CHUNK = 4.0
 _FALLEN = 0.3
 """A pitch or roll beyond this is the scenario's doing and not its road's, so it is kept."""
@@ -57,6 +58,14 @@ def play(scenario: Scenario, *, ego_speed: float, until: float | None = None) ->
         rows.append(playback.states())
     ego, actors = _tracks(scenario, rows)
     return Take(scenario=scenario, ego_speed=ego_speed, ego=ego, actors=actors, log=playback.log, end=end)
+
+
+def cornering_speed(ego: Track, until: float) -> float:
+    """The speed, in half m/s, at which a driver would take the sharpest corner of the ego's last stretch."""
+    end = float(np.interp(until, ego.times, ego.travelled))
+    yaws = np.interp(np.arange(max(end - 40, 0), end + 4, 1.0), ego.travelled, ego.places[:, 2])
+    curvature = np.abs(yaws[4:] - yaws[:-4]).max(initial=1e-6) / 4
+    return max(math.floor(2 * math.sqrt(_CORNERING / curvature)) / 2, 2.0)
 
 
 def box_places(entity: Entity, states: Array) -> Array:

@@ -1,5 +1,6 @@
 """A staging seen from above."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
@@ -8,6 +9,8 @@ import numpy as np
 from reindrive_scenarios.retarget.boxes import corners
 from reindrive_scenarios.retarget.curve import relative, stacked
 from reindrive_scenarios.retarget.track import places_of
+from reindrive_scene.errors import InputError
+from reindrive_scene.files import new_file
 from reindrive_scene.geometry import Array, Size
 
 if TYPE_CHECKING:
@@ -51,7 +54,11 @@ def top_view(staging: "Staging", *, width: int = 1280) -> Array:
         if filled:
             cv2.fillPoly(image, pixels(outline), colour, cv2.LINE_AA, _SUBPIXEL_BITS)
         line(outline, colour, closed=True)
-        line(np.array([outline[1], place[:2], outline[2]]), _DRIVE if filled else colour)
+        nose = (outline[1] + outline[2]) / 2
+        line(
+            np.array([(outline[0] + 2 * outline[1]) / 3, nose, (outline[3] + 2 * outline[2]) / 3]),
+            _DRIVE if filled else colour,
+        )
 
     line(street.ego_places, _DRIVE)
     moment = plan.end if plan.critical is None else plan.critical
@@ -69,6 +76,19 @@ def top_view(staging: "Staging", *, width: int = 1280) -> Array:
         if track.present_at(moment):
             box(track.place_at(moment), track.size, colour, filled=True)
     return np.vstack([image, _legend(width, scale)])
+
+
+def check_picture_path(path: Path, *, overwrite: bool) -> None:
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise InputError(f"{path}: a picture's name must end in .png or .jpg")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path}: already exists. Choose another name, or pass --overwrite")
+
+
+def write_picture(rgb: Array, path: Path, *, overwrite: bool) -> None:
+    check_picture_path(path, overwrite=overwrite)
+    with new_file(path, overwrite=overwrite) as partial:
+        partial.write_bytes(cv2.imencode(path.suffix, rgb[..., ::-1])[1].tobytes())
 
 
 def _ground(staging: "Staging", image_from_world: Array, size: tuple[int, int]) -> Array:

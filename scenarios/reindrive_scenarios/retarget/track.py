@@ -64,6 +64,9 @@ class Track:
     def place_at(self, time: ArrayLike) -> Array:
         return interpolated(time, self.times, self.places)
 
+    def tilts_at(self, time: ArrayLike) -> Array:
+        return np.zeros((*np.shape(time), 3)) if self.tilts is None else interpolated(time, self.times, self.tilts)
+
     def speed_at(self, time: float) -> float:
         return float(np.interp(time, self.times, self.speeds))
 
@@ -71,8 +74,7 @@ class Track:
         return np.asarray(np.interp(time, self.times, self.present) > 0.999)
 
     def state_at(self, time: float, ground: Ground) -> ActorState:
-        tilt = None if self.tilts is None else interpolated(time, self.times, self.tilts)
-        world_from_actor = standing(ground, self.place_at(time), self.size, tilt)
+        world_from_actor = standing(ground, self.place_at(time), self.size, self.tilts_at(time))
         if self.recorded is not None:
             labelled = self.recorded.pose_at(float(np.clip(time, self.recorded.times[0], self.recorded.times[-1])))
             world_from_actor = world_from_actor @ invert(standing(ground, places_of(labelled), self.size)) @ labelled

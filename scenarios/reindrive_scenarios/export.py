@@ -1,0 +1,270 @@
+"""A staging as OpenSCENARIO 1.0 on the scene's road, for CARLA's ScenarioRunner and other players."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from lxml import etree
+
+from reindrive_scenarios.retarget.cues import DECISION, Cue, cue_for
+from reindrive_scenarios.retarget.plan import sample_times, unused_id
+from reindrive_scenarios.retarget.road_export import add, opendrive_text, printable, xml_text
+from reindrive_scenarios.retarget.track import STEP, Track
+from reindrive_scenarios.retarget.traffic import traffic_of
+from reindrive_scenarios.staging import Staging
+from reindrive_scene.files import new_folder
+from reindrive_scene.geometry import Array, angles_of
+from reindrive_scene.state import Kind
+
+SCENARIO_FILE, ROAD_FILE, REPORT_FILE = "scenario.xosc", "road.xodr", "fit.json"
+_CONTROLLER = "reindrive_bridge.trajectory_control"
+_NEAR = 60.0
+"""Recorded actors that never come this close to the ego's route are left out."""
+_HIDDEN_DEPTH = 200.0
+"""An actor that is out of the scene waits underground, as in ScenarioRunner's own scenarios."""
+_TOLERANCE = 0.01
+_BLUEPRINTS = {
+    Kind.CAR: {3.7: "vehicle.audi.a2", 4.5: "vehicle.toyota.prius", 4.9: "vehicle.lincoln.mkz_2017"},
+    Kind.VAN: {4.5: "vehicle.volkswagen.t2", 5.9: "vehicle.mercedes.sprinter"},
+    Kind.TRUCK: {5.2: "vehicle.carlamotors.carlacola", 8.5: "vehicle.carlamotors.firetruck"},
+    Kind.BUS: {10.3: "vehicle.mitsubishi.fusorosa"},
+    Kind.MOTORCYCLE: {2.2: "vehicle.yamaha.yzf"},
+    Kind.CYCLIST: {1.7: "vehicle.diamondback.century"},
+    Kind.PEDESTRIAN: {0.5: "walker.pedestrian.0001"},
+    Kind.OBSTACLE: {0.4: "static.prop.constructioncone", 1.2: "static.prop.streetbarrier"},
+}
+"""By length in metres."""
+_CATEGORIES = {Kind.MOTORCYCLE: "motorbike", Kind.CYCLIST: "bicycle"}
+
+_Element = etree._Element
+
+
+def export_scenario(staging: Staging, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+    """Write the scenario, the road and the fit report into a new folder, and return the scenario's path.
+
+    Coordinates are the scene's, time 0 is `staging.start_time`, and an entity's origin is the centre of its box's base.
+    """
+    with new_folder(Path(folder), marker=REPORT_FILE, overwrite=overwrite) as partial:
+        (partial / ROAD_FILE).write_bytes(opendrive_text(staging.scene).encode())
+        (partial / SCENARIO_FILE).write_bytes(xml_text(_Writer(staging).root).encode())
+        (partial / REPORT_FILE).write_text(json.dumps({"format_version": 1, **staging.report}, indent=1))
+    return Path(folder) / SCENARIO_FILE
+
+
+def _recorded_traffic(staging: Staging) -> Iterator[Track]:
+    """Trajectories cannot give way, so whoever would run into an ego that had stopped on its way is left out."""
+    plan, traffic = staging.plan, traffic_of(staging.street)
+    behind: set[str] = set()
+    for stopped in np.arange(plan.start, plan.end + 0.25, 0.25):
+        times = sample_times(min(stopped, plan.end), plan.horizon)
+        behind |= traffic.in_the_way(times, np.tile(plan.ego.place_at(times[0]), (len(times), 1)), plan.ego.size)
+    times = sample_times(plan.start, plan.horizon)[::5]
+    for name in staging.traffic_ids:
+        track = traffic.tracks[name]
+        apart = track.place_at(times[track.present_at(times)])[:, None, :2] - staging.route[::10]
+        if name not in behind and (np.linalg.norm(apart, axis=-1) < _NEAR).any():
+            yield track
+
+
+def _nested(parent: _Element, *tags: str) -> _Element:
+    for tag in tags:
+        parent = add(parent, tag)
+    return parent
+
+
+class _Writer:
+    def __init__(self, staging: Staging) -> None:
+        self._staging, self._plan = staging, staging.plan
+        self._duration = self._plan.horizon - self._plan.start
+        self.root = root = etree.Element("OpenSCENARIO")
+        description = printable(f"The scenario {staging.name} on {staging.scene.name}. {staging.scene.terms}".strip())
+        date = "2025-01-01T00:00:00"  # Fixed, so that the same inputs give the same bytes.
+        add(root, "FileHeader", revMajor=1, revMinor=0, date=date, description=description, author="ReinDriveGen")
+        self._parameters = add(root, "ParameterDeclarations")
+        add(root, "CatalogLocations")
+        add(add(root, "RoadNetwork"), "LogicFile", filepath=ROAD_FILE)
+        self._entities, storyboard = add(root, "Entities"), add(root, "Storyboard")
+        self._init = _nested(storyboard, "Init", "Actions")
+        self._story = add(storyboard, "Story", name="story")
+        self._act = self._new_act("motion")
+
+        tracks = [*self._plan.actors, *_recorded_traffic(staging)]
+        taken: set[str] = set()
+        names = {}
+        for track in tracks:
+            names[track.id] = unused_id(printable(track.id).replace("$", "_"), taken)  # $ would mark a parameter.
+            taken.add(names[track.id])
+        self._ego = unused_id("hero", taken)
+        self._add_actor(replace(self._plan.ego, id=self._ego), None)
+        cues = self._plan.cues()
+        for track in tracks:
+            named = replace(track, id=names[track.id])
+            cue = cue_for(staging.street, self._plan, named, cues[track.id]) if track.id in cues else None
+            self._add_actor(named, cue)
+        self._time_is_past(self._trigger(self._act, "StartTrigger"), -1.0)
+        for parent in (self._act, storyboard):
+            self._time_is_past(self._trigger(parent, "StopTrigger"), self._duration)
+        criteria = add(storyboard[-1], "ConditionGroup")
+        collisions = _nested(self._condition(criteria, "criteria_CollisionTest"), "ByValueCondition")
+        add(collisions, "ParameterCondition", parameterRef="", value="", rule="lessThan")
+
+    def _add_actor(self, track: Track, cue: Cue | None) -> None:
+        start = self._plan.start
+        self._declare(track)
+        private = add(self._init, "Private", entityRef=track.id)
+        vertices = self._vertices(cue.waiting if cue else track, start, self._plan.horizon)
+        self._position(_nested(private, "PrivateAction", "TeleportAction"), vertices[0])
+        if track.id != self._ego:
+            self._assign_controller(_nested(private, "PrivateAction", "ControllerAction"))
+        moves = bool(np.ptp(vertices[:, 1:], axis=0).max() > _TOLERANCE)
+        if moves or track.id == self._ego:
+            speed = _nested(private, "PrivateAction", "LongitudinalAction", "SpeedAction")
+            add(speed, "SpeedActionDynamics", dynamicsShape="step", value=0, dynamicsDimension="time")
+            add(add(speed, "SpeedActionTarget"), "AbsoluteTargetSpeed", value=track.speed_at(start))
+        if not (moves or cue or track.id == self._ego):
+            return
+        maneuver = self._new_maneuver(self._act, track.id, track.id)
+        if moves or not cue:
+            self._time_is_past(self._follow(maneuver, f"{track.id} sets off", vertices), -1.0)
+        if cue and cue.standing:
+            manoeuvre = cue.manoeuvres[0]
+            vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
+            self._ego_is_at(self._follow(maneuver, f"{track.id} acts", vertices), track.id, cue)
+        elif cue:
+            self._add_slots(maneuver, track.id, cue)
+
+    def _add_slots(self, maneuver: _Element, name: str, cue: Cue) -> None:
+        """A short act before each slot looks at the ego. The first to find it there sets the slot's number."""
+        slot = f"slot_{len(self._parameters) + 1}"
+        add(self._parameters, "ParameterDeclaration", name=slot, parameterType="double", value=0)
+        for number, manoeuvre in enumerate(cue.manoeuvres, 1):
+            begins = float(manoeuvre.times[0]) - self._plan.start
+            vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
+            trigger = self._follow(maneuver, f"{name} acts at {begins:.2f} s", vertices)
+            self._time_is_past(trigger, begins - STEP / 2)
+            self._slot_is(trigger, slot, number)
+
+            label = f"{name} decides for {begins:.2f} s"
+            act = self._new_act(label)
+            event = add(self._new_maneuver(act, label, name), "Event", name=f"{label}: event", priority="parallel")
+            action = add(add(event, "Action", name=f"{label}: action"), "GlobalAction")
+            add(add(action, "ParameterAction", parameterRef=slot), "SetAction", value=number)
+            trigger = self._trigger(event, "StartTrigger")
+            self._ego_is_at(trigger, name, cue)
+            self._slot_is(trigger, slot, 0)
+            self._time_is_past(self._trigger(act, "StartTrigger"), begins - DECISION[0] - STEP / 2)
+            self._time_is_past(self._trigger(act, "StopTrigger"), begins - DECISION[1] + STEP / 2)
+
+    def _declare(self, track: Track) -> None:
+        length, width, height = track.size
+        models = _BLUEPRINTS[track.kind]
+        model = models[min(models, key=lambda known: abs(known - length))]
+        entity = add(self._entities, "ScenarioObject", name=track.id)
+        if track.kind is Kind.PEDESTRIAN:
+            body = add(entity, "Pedestrian", model=model, name=model, mass=75, pedestrianCategory="pedestrian")
+        elif track.kind is Kind.OBSTACLE:
+            body = add(entity, "MiscObject", name=model, mass=50, miscObjectCategory="obstacle")
+        else:
+            body = add(entity, "Vehicle", name=model, vehicleCategory=_CATEGORIES.get(track.kind, track.kind.value))
+            add(body, "Performance", maxSpeed=100, maxAcceleration=200, maxDeceleration=200)
+            axles = add(body, "Axles")
+            for tag, steering, x in (("FrontAxle", 0.6, 0.3 * length), ("RearAxle", 0.0, -0.3 * length)):
+                add(axles, tag, maxSteering=steering, wheelDiameter=0.6, trackWidth=width, positionX=x, positionZ=0.3)
+        box = add(body, "BoundingBox")
+        add(box, "Center", x=0, y=0, z=height / 2)
+        add(box, "Dimensions", width=width, length=length, height=height)
+        role = "ego_vehicle" if track.id == self._ego else "simulation"
+        add(add(body, "Properties"), "Property", name="type", value=role)
+
+    def _vertices(self, track: Track, start: float, end: float) -> Array:
+        """Rows of time from `start`, x, y, z, heading, pitch and roll: as few as follow the track to a centimetre."""
+        times = start + STEP * np.arange(max(int((end - start) / STEP), 0) + 3)
+        present = track.present_at(times)
+        places, tilts = track.place_at(times), track.tilts_at(times)
+        shape = np.column_stack([places * (1, 1, 2), self._staging.scene.ground.height(places) / 3, tilts])
+        shown = np.maximum.accumulate(np.where(present, np.arange(len(times)), np.argmax(present)))
+        rows = []
+        for row in _corners(np.column_stack([shape[shown], present])):
+            pose = track.state_at(float(times[shown[row]]), self._staging.scene.ground).world_from_actor
+            x, y, z = pose[:3, 3]
+            rows.append((times[row] - start, x, y, z - _HIDDEN_DEPTH * (not present[row]), *angles_of(pose)))
+        return np.array(rows)
+
+    def _follow(self, maneuver: _Element, name: str, vertices: Array) -> _Element:
+        """Add an event that follows a trajectory, and return its trigger."""
+        event = add(maneuver, "Event", name=name, priority="overwrite")
+        action = add(event, "Action", name=f"{name}: action")
+        follow = _nested(action, "PrivateAction", "RoutingAction", "FollowTrajectoryAction")
+        polyline = _nested(add(follow, "Trajectory", name=name, closed="false"), "Shape", "Polyline")
+        for vertex in vertices:
+            self._position(add(polyline, "Vertex", time=vertex[0]), vertex)
+        add(add(follow, "TimeReference"), "Timing", domainAbsoluteRelative="relative", scale=1, offset=0)
+        add(follow, "TrajectoryFollowingMode", followingMode="position")
+        return self._trigger(event, "StartTrigger")
+
+    def _new_act(self, name: str) -> _Element:
+        return add(self._story, "Act", name=name)
+
+    @staticmethod
+    def _new_maneuver(act: _Element, name: str, actor: str) -> _Element:
+        group = add(act, "ManeuverGroup", name=f"{name}: group", maximumExecutionCount=1)
+        add(add(group, "Actors", selectTriggeringEntities="false"), "EntityRef", entityRef=actor)
+        return add(group, "Maneuver", name=f"{name}: maneuver")
+
+    @staticmethod
+    def _position(parent: _Element, vertex: Array) -> None:
+        add(add(parent, "Position"), "WorldPosition", **dict(zip("xyzhpr", vertex[1:].round(4), strict=True)))
+
+    @staticmethod
+    def _assign_controller(action: _Element) -> None:
+        controller = add(add(action, "AssignControllerAction"), "Controller", name="exact")
+        add(add(controller, "Properties"), "Property", name="module", value=_CONTROLLER)
+        overrides = add(action, "OverrideControllerValueAction")
+        for tag in ("Throttle", "Brake", "Clutch", "ParkingBrake", "SteeringWheel"):
+            add(overrides, tag, value=0, active="false")
+        add(overrides, "Gear", number=0, active="false")
+
+    @staticmethod
+    def _trigger(parent: _Element, tag: str) -> _Element:
+        return _nested(parent, tag, "ConditionGroup")
+
+    @staticmethod
+    def _condition(group: _Element, name: str) -> _Element:
+        return add(group, "Condition", name=name, delay=0, conditionEdge="none")
+
+    def _time_is_past(self, group: _Element, time: float) -> None:
+        by_value = add(self._condition(group, f"time is past {time:.3f} s"), "ByValueCondition")
+        add(by_value, "SimulationTimeCondition", value=time, rule="greaterThan")
+
+    def _slot_is(self, group: _Element, slot: str, number: int) -> None:
+        by_value = add(self._condition(group, f"{slot} is {number}"), "ByValueCondition")
+        add(by_value, "ParameterCondition", parameterRef=slot, value=number, rule="equalTo")
+
+    def _ego_is_at(self, group: _Element, name: str, cue: Cue) -> None:
+        by_entity = add(self._condition(group, f"the ego cues {name}"), "ByEntityCondition")
+        add(add(by_entity, "TriggeringEntities", triggeringEntitiesRule="any"), "EntityRef", entityRef=self._ego)
+        add(
+            add(by_entity, "EntityCondition"),
+            "RelativeDistanceCondition",
+            entityRef=name,
+            relativeDistanceType="cartesianDistance",
+            value=cue.distance,
+            freespace="false",
+            rule=cue.rule,
+        )
+
+
+def _corners(samples: Array) -> list[int]:
+    """The rows between which straight lines pass within `_TOLERANCE` of all the others."""
+    kept, spans = {0, len(samples) - 1}, [(0, len(samples) - 1)]
+    while spans:
+        first, last = spans.pop()
+        errors = np.abs(samples[first : last + 1] - np.linspace(samples[first], samples[last], last - first + 1))
+        worst = first + int(np.argmax(errors.max(axis=1)))
+        if errors.max() > _TOLERANCE:
+            kept.add(worst)
+            spans += [(first, worst), (worst, last)]
+    return sorted(kept)
