@@ -57,8 +57,9 @@ def _column_type(key):
         "shape": pa.list_(pa.int32(), 3),
         "values": pa.list_(pa.float32() if key.startswith("range") else pa.float64()),
         "frame_timestamp_micros": pa.int64(),
-        "camera_name": pa.int8(),
-        "laser_name": pa.int8(),
+        **dict.fromkeys(("camera_name", "laser_name", "type", "rolling_shutter_direction"), pa.int8()),
+        **dict.fromkeys(("width", "height"), pa.int32()),
+        **dict.fromkeys("xyz", pa.float32() if "linear_velocity" in key else pa.float64()),
     }.get(key.rsplit(".", 1)[-1])
 
 

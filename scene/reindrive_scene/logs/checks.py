@@ -63,6 +63,8 @@ def checked_frames(
         _expect(frame, LogFrame, f"{log.name}, frames()")
         _expect(frame.number, int | np.integer, f"{log.name}, frame number")
         if numbers is not None and operator.index(frame.number) not in numbers:
+            if frame.number >= numbers.stop:
+                break
             continue
         frame = _checked_frame(frame, log, chosen)
         if previous is not None:

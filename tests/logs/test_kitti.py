@@ -1,0 +1,154 @@
+import math
+import shutil
+from dataclasses import asdict
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import pytest
+
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import invert, transform_points
+from reindrive_scene.logs import checked_frames, open_log
+
+SPEED, TURN_RATE, WALL = 10.0, 0.3, 20.0
+TRACKLETS = """<?xml version="1.0" encoding="UTF-8" standalone="yes" ?>
+<!DOCTYPE boost_serialization>
+<boost_serialization><tracklets><count>1</count><item>
+<objectType>Van</objectType><h>2</h><w>1.8</w><l>4.4</l><first_frame>2</first_frame>
+<poses><count>1</count><item><tx>9</tx><ty>0</ty><tz>-1.7</tz><rz>0.5</rz></item></poses>
+</item></tracklets></boost_serialization>"""
+
+
+def place(time):
+    """East, north and yaw of a car that drives round a circle."""
+    yaw = TURN_RATE * time
+    return SPEED / TURN_RATE * np.sin(yaw), SPEED / TURN_RATE * (1 - np.cos(yaw)), yaw
+
+
+@pytest.fixture
+def drive(tmp_path):
+    """Frames 1 to 3 of a drive inside a round wall, as a spinning LiDAR 1 m ahead of the IMU records it."""
+    date = tmp_path / "my data" / "2011_09_26"
+    drive = date / "2011_09_26_drive_0001_sync"
+    for stream in ("oxts", "velodyne_points", "image_02"):
+        (drive / stream / "data").mkdir(parents=True)
+    (date / "calib_imu_to_velo.txt").write_text("calib_time: 25-May 16:47:16\nR: 1 0 0 0 1 0 0 0 1\nT: -1 0 -0.8\n")
+    (date / "calib_velo_to_cam.txt").write_text("R: 0 -1 0 0 0 -1 1 0 0\nT: 0 0 -0.3\n")
+    (date / "calib_cam_to_cam.txt").write_text(
+        "R_rect_00: 1 0 0 0 1 0 0 0 1\nS_rect_02: 6.4e+01 32\nP_rect_02: 50 0 30 3 0 50 16 0 0 0 1 0\n"
+    )
+    (drive / "tracklet_labels.xml").write_text(TRACKLETS)
+    stamps = {"oxts/timestamps": 0.0, "velodyne_points/timestamps": -0.02}
+    stamps |= {"velodyne_points/timestamps_start": -0.07, "velodyne_points/timestamps_end": 0.03}
+    for name, delay in stamps.items():
+        (drive / f"{name}.txt").write_text(
+            "".join(f"2011-09-26 13:04:{10 + n / 10 + delay:012.9f}\n" for n in range(5))
+        )
+    for number in (1, 2, 3):
+        time = (number - 1) / 10
+        east, north, yaw = place(time)
+        record = np.zeros(30)
+        record[:2] = np.degrees([north / 6378137, east / 6378137])
+        record[[5, 6, 7, 19]] = yaw, SPEED * math.sin(yaw), SPEED * math.cos(yaw), TURN_RATE
+        np.savetxt(drive / f"oxts/data/{number:010d}.txt", record[None])
+        azimuth = np.linspace(3.14, -3.14, 200)
+        east, north, yaw = place(time - 0.02 - azimuth / math.tau * 0.1)
+        sensor = east + 1j * north + np.exp(1j * yaw)
+        along = sensor / np.exp(1j * (yaw + azimuth))
+        hits = (np.sqrt(WALL**2 - along.imag**2) - along.real) * np.exp(1j * azimuth)
+        scan = np.column_stack([hits.real, hits.imag, np.zeros((200, 2))])
+        scan.astype("<f4").tofile(drive / f"velodyne_points/data/{number:010d}.bin")
+        cv2.imwrite(str(drive / f"image_02/data/{number:010d}.png"), np.zeros((32, 64, 3), np.uint8))
+    return drive
+
+
+def read(path):
+    return list(checked_frames(open_log(path)))
+
+
+def test_scans_are_deskewed_and_posed_at_the_trigger(drive):
+    for frame in read(drive):
+        points = transform_points(frame.world_from_ego, frame.scans[0].points)
+        assert np.abs(np.hypot(points[:, 0], points[:, 1]) - WALL).max() < 0.01
+
+
+def test_calibration_and_boxes(drive):
+    (camera,) = open_log(drive.parent).cameras
+    assert (camera.name, camera.width, camera.height) == ("image_02", 64, 32)
+    assert camera.ego_from_camera[:3, 3] == pytest.approx((1.3, 0.06, 0.8))
+    frames = read(drive.parent.parent)
+    assert [(frame.number, len(frame.boxes)) for frame in frames] == [(1, 0), (2, 1), (3, 0)]
+    (box,) = frames[1].boxes
+    assert (box.id, box.kind, box.size) == ("van_0", "van", (4.4, 1.8, 2))
+    assert (*box.center, box.heading) == pytest.approx((10, 0, 0.1, 0.5))
+
+
+def test_a_frame_keeps_its_pose_and_boxes_without_image_or_scan(drive):
+    whole = read(drive)[1]
+    (drive / "image_02/data/0000000002.png").unlink()
+    (drive / "velodyne_points/data/0000000002.bin").unlink()
+    assert_same([read(drive)[1]], [whole], scans=[], images={})
+
+
+def test_a_dropped_sweep_leaves_a_blank_timestamp(drive):
+    for path in drive.glob("velodyne_points/timestamps*.txt"):
+        lines = path.read_text().split("\n")
+        path.write_text("\n".join([*lines[:2], "", *lines[3:]]))
+    assert np.diff([frame.time for frame in read(drive)]) == pytest.approx([0.12, 0.08], abs=1e-5)
+
+
+def assert_same(frames, expected, **changes):
+    np.testing.assert_equal(list(map(asdict, frames)), [asdict(frame) | changes for frame in expected])
+
+
+def test_files_as_windows_and_macos_leave_them(drive, monkeypatch):
+    clean = read(drive)
+    for path in [*drive.parent.rglob("*.txt"), drive / "tracklet_labels.xml"]:
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    (drive / "oxts/data/._0000000001.txt").write_bytes(b"\0\5\26\7")
+    monkeypatch.chdir(drive)
+    assert_same(read("."), clean)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("../calib_velo_to_cam.txt", None, "calibration file is missing"),
+        ("../calib_cam_to_cam.txt", lambda data: data.replace(b"P_rect_02", b"P_rect_03"), "no P_rect_02"),
+        ("../calib_cam_to_cam.txt", lambda data: data.replace(b"50", b"0"), "cannot be used"),
+        ("../calib_imu_to_velo.txt", lambda data: data[:-6], "expected 3 numbers, found 2"),
+        ("../calib_imu_to_velo.txt", lambda data: data.replace(b"0.8", b"0,8"), "-0,8"),
+        ("oxts/data/0000000002.txt", lambda data: b"", "expected 30 numbers"),
+        ("oxts/timestamps.txt", None, "No such file"),
+        ("oxts/timestamps.txt", lambda data: data[:60], "no line for frame 2"),
+        ("oxts/timestamps.txt", lambda data: b"noon", "line 1: expected a time"),
+        ("velodyne_points/data/0000000002.bin", lambda data: data[:-3], "truncated"),
+        ("image_02/data/0000000002.png", lambda data: data[:-30], "truncated"),
+        ("tracklet_labels.xml", lambda data: data[:-30], "not valid XML"),
+        ("tracklet_labels.xml", lambda data: data.replace(b"<tx>9</tx>", b""), "expected 4 numbers"),
+    ],
+)
+def test_damaged_drive(drive, name, damage, cause):
+    path = (drive / name).resolve()
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(InputError, match=cause) as caught:
+        read(drive)
+    assert str(path) in str(caught.value)
+
+
+@pytest.mark.parametrize(("stream", "cause"), [("oxts", "no poses"), ("image_02", "no colour image")])
+def test_missing_stream(drive, stream, cause):
+    shutil.rmtree(drive / stream)
+    with pytest.raises(InputError, match=cause):
+        open_log(drive)
+
+
+def test_real_drive(real_data):
+    log = open_log(real_data / "kitti")
+    frames = list(checked_frames(log))
+    assert [frame.number for frame in frames] == list(range(105, 154))
+    steps = [(invert(a.world_from_ego) @ b.world_from_ego)[:3, 3] for a, b in pairwise(frames)]
+    assert np.sum(steps, axis=0) == pytest.approx((29, 0, 0), abs=0.6)
+    van = next(box for box in frames[0].boxes if box.id == "van_0")
+    assert np.count_nonzero(np.linalg.norm(frames[0].scans[0].points - van.center, axis=1) < van.size[0] / 2) > 50
