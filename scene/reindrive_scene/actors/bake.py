@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from reindrive_scene.actors.hull import FRONT, REAR, SIDE, TOP, UNDERSIDE, Hull
+from reindrive_scene.actors.hull import CHART_AXES, FRONT, REAR, SIDE, TOP, UNDERSIDE, Hull
 from reindrive_scene.actors.light import Light
 from reindrive_scene.actors.livery import Plan, livery, plan_of, tread
-from reindrive_scene.actors.mesh import Mesh
+from reindrive_scene.actors.mesh import Mesh, unit
 from reindrive_scene.actors.photo import Photo
-from reindrive_scene.actors.sightings import LEAST_DETAIL, MOST_DETAIL
+from reindrive_scene.actors.sightings import LEAST_DETAIL, worth_of
 from reindrive_scene.fill import fill_holes
 from reindrive_scene.geometry import Array
 
@@ -19,8 +20,10 @@ SURVEY_DETAIL = 14.0
 """Texels to a metre at which it is settled which photograph shows what."""
 SHARP = 90.0
 """Pixels to a metre at which a side has a quality of 1."""
+LEAST_SEEN = 0.42
+"""A side of which less was seen is painted, since scraps of photograph look like damage."""
 _MIRROR = np.float32([1, -1, 1])
-_SIDES = {"rear": REAR, "front": FRONT, "side": SIDE}
+_SIDES = {REAR: "rear", FRONT: "front", SIDE: "side"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,28 +54,50 @@ def bake(hull: Hull, mesh: Mesh, photos: Sequence[Photo], light: Light, point_co
     gain = np.asarray(photos[0].gain if photos else np.ones(3), np.float32)
     exposures = _matched(layers, [gain / photo.gain for photo in photos])
     blends = [_blend(plan, each, exposures) for plan, each in zip(surveys, layers, strict=True)]
-    paint = _paint(hull, surveys, blends, light.levels[1] * gain, point_colours * gain)
+    paint = _Paint.of(hull, surveys, blends, light, gain, point_colours * gain)
 
-    images, quality = [], dict.fromkeys(_SIDES, 0.0)
-    least = 44 * min(5.5 / hull.size[0], 1)
+    images, quality = [], dict.fromkeys(_SIDES.values(), 0.0)
+    density = min(5.5 / hull.size[0], 1)
     sharpest = max(float(np.percentile(detail * trust, 90)) for _, trust, detail in blends)
-    for survey, each, (_, trust, detail) in zip(surveys, layers, blends, strict=True):
-        upright = survey.on_body & (survey.points[..., 2] > 0.4)
-        for name in (name for name, chart in _SIDES.items() if chart == survey.chart and upright.any()):
-            quality[name] = float(np.mean((trust * np.sqrt(np.minimum(detail / SHARP, 1)))[upright]))
+    for survey, each, (colours, trust, detail) in zip(surveys, layers, blends, strict=True):
+        raised, whole = _raised(hull, survey), _is_seen(hull, survey, trust)
+        total = np.sum([layer.weight for layer in each], axis=0)
+        if survey.chart in _SIDES and whole:
+            eyes = unit(np.array([photos[layer.photo].eye for layer in each]))[:, CHART_AXES[survey.chart][2]]
+            square = np.average(np.abs(eyes), weights=[layer.weight.sum() for layer in each])
+            quality[_SIDES[survey.chart]] = _quality(colours[raised], trust[raised], detail[raised], float(square))
         # A vehicle seen well may be borrowed and driven up to, so its painted sides are made sharp too.
         wanted = max(1.5 * float(np.percentile(detail * trust, 90)), sharpest * (1.2, 0.6)[survey.chart in (SIDE, TOP)])
-        most = {SIDE: 110, TOP: 64}.get(survey.chart, 200) * least / 44
-        plan = plan_of(
-            hull, mesh, survey.chart, float(np.clip(wanted, least * (0.6 if survey.chart == TOP else 1), most))
-        )
-        total = sum(layer.weight for layer in each)
-        used = [layer for layer in each if np.any(layer.weight * layer.trust > 0.1 * total + 1e-20)]
-        fine = [_layer(hull, plan, photos, layer.photo, layer.mirrored) for layer in used]
-        images.append(_finished(hull, plan, _blend(plan, fine, exposures), _painted(hull, plan, paint, light, gain)))
-    underside = _painted(hull, plan_of(hull, mesh, UNDERSIDE, least * 0.6), paint, light, gain)
+        fewest, most = np.multiply({SIDE: (44, 110), TOP: (26, 64)}.get(survey.chart, (56, 200)), density)
+        plan = plan_of(hull, mesh, survey.chart, float(np.clip(wanted, fewest, most)))
+        used = [layer for layer in each if np.any(layer.weight * layer.trust > 0.02 * total + 1e-20)]
+        fine = [_layer(hull, plan, photos, layer.photo, layer.mirrored) for layer in used if whole or not layer.photo]
+        colours, trust, _ = _blend(plan, fine, exposures)
+        if not whole:
+            # Only the corners are kept, where a neighbouring side's photograph wraps round.
+            corner = (0, 0.2 * hull.size[0], 0.3) if survey.chart == SIDE else (1, 0.16 * hull.size[1], 0.12)
+            from_edge = hull.size[corner[0]] / 2 - np.abs(plan.points[..., corner[0]])
+            trust *= _ramp(corner[1] - from_edge, 0, corner[2])
+        images.append(_finished(hull, plan, colours, trust, paint.on(plan)))
+    underside = paint.on(plan_of(hull, mesh, UNDERSIDE, 26 * density))
     images += [underside, tread() * [*light.levels[1] * gain, 1]]
     return Baked([np.clip(image + 0.5, 0, 255).astype(np.uint8) for image in images], gain, quality)
+
+
+def _raised(hull: Hull, plan: Plan) -> Array:
+    return plan.on_body & (plan.points[..., 2] > 0.25 * hull.size[2])
+
+
+def _is_seen(hull: Hull, plan: Plan, trust: Array) -> bool:
+    return bool(plan.chart == TOP or trust[_raised(hull, plan)].mean() > LEAST_SEEN)
+
+
+def _quality(colours: Array, trust: Array, detail: Array, square: float) -> float:
+    """Whole, sharp, seen square on (`square` is a cosine), and neither lost in shadow nor burnt out."""
+    brightest = colours.max(axis=1)
+    legible = np.average(_ramp(brightest, 10, 60) * (colours.min(axis=1) < 250), weights=trust)
+    sharp = np.mean(np.sqrt(trust * np.minimum(detail / SHARP, 1)))
+    return float(sharp * (0.75 + 0.25 * square**2) * (0.75 + 0.25 * legible))
 
 
 def _ramp(values: Array, low: float, high: float) -> Array:
@@ -82,19 +107,24 @@ def _ramp(values: Array, low: float, high: float) -> Array:
 def _layer(hull: Hull, plan: Plan, photos: Sequence[Photo], number: int, mirrored: bool) -> _Layer:
     photo, flip = photos[number], _MIRROR if mirrored else 1
     at, trust, detail, facing = photo.look(plan.points * flip, plan.normals * flip)
-    x, y, z = np.moveaxis(plan.points, -1, 0)
+    _, y, z = np.moveaxis(plan.points, -1, 0)
     trust *= _ramp(facing, 0.16, 0.3) * _ramp(detail * facing, LEAST_DETAIL * 0.8, LEAST_DETAIL * 1.3)
     if plan.chart == SIDE:
         # A wheel seen at a slant comes out oval, and the road shows under any tyre.
-        hub = np.hypot(np.min([np.abs(x - axle) for axle in hull.axles.tolist()], axis=0), z - hull.wheel)
-        trust *= np.maximum(_ramp(hub - hull.wheel, 0.03, 0.1), _ramp(facing, 0.5, 0.6) * _ramp(z, 0.06, 0.12))
-    detail = np.minimum(detail, MOST_DETAIL) * facing
-    worth = detail * facing * (photo.wholeness / MOST_DETAIL)
-    if mirrored and plan.chart != SIDE:
-        # Plates and badges must not read backwards.
-        worth *= 0.15 + 0.55 * _ramp(np.abs(y), 0.35, 0.55)
+        hub = hull.from_hub(plan.points)
+        trust *= np.maximum(
+            _ramp(hub - hull.wheel, 0, 0.06), _ramp(facing, 0.5, 0.6) * _ramp(detail, 25, 35) * _ramp(z, 0.06, 0.12)
+        )
+    worth = worth_of(detail, facing, photo.wholeness)
+    if plan.chart != SIDE:
+        # Plates and badges must not read backwards. Beside them, the half nearer the camera is the better one.
+        beside = _ramp(np.abs(y), 0.28, 0.45)
+        slant = _ramp(abs(photo.eye[1]) / np.hypot(*photo.eye[:2]), 0.2, 0.5)
+        worth *= 1 - 0.75 * slant * beside * (y * photo.eye[1] * (-1 if mirrored else 1) < 0)
+        if mirrored:
+            worth *= 0.15 + 0.55 * beside
     colours = cv2.remap(photo.image, at, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE).astype(np.float32)
-    return _Layer(number, mirrored, colours, np.square(np.square(worth * trust)) * worth, trust, detail)
+    return _Layer(number, mirrored, colours, np.square(np.square(worth * trust)) * worth, trust, detail * facing)
 
 
 def _matched(layers: list[list[_Layer]], exposures: list[Array]) -> list[Array]:
@@ -117,52 +147,94 @@ def _blend(plan: Plan, layers: Sequence[_Layer], exposures: Sequence[Array]) -> 
     """Colours, trust and pixels to a metre."""
     colours = np.zeros(plan.points.shape, np.float32)
     total, trust, detail = np.zeros((3, *plan.on_body.shape), np.float32)
+    # Two photographs never line up exactly, so the plan's best one gives way only where it sees much less.
+    best = np.argmax(
+        np.bincount([0, *(each.photo for each in layers)], [0, *(np.sum(each.weight**0.2) for each in layers)])
+    )
     for layer in layers:
-        colours += layer.colours * (layer.weight[..., None] * exposures[layer.photo])
-        total += layer.weight
-        detail += layer.weight * layer.detail
+        weight = layer.weight * (30 if layer.photo == best else 1)
+        colours += layer.colours * (weight[..., None] * exposures[layer.photo])
+        total += weight
+        detail += weight * layer.detail
         np.maximum(trust, layer.trust, out=trust)
     trust *= total > 1e-30
     total = np.maximum(total, 1e-30)
     return colours / total[..., None], trust, detail / total
 
 
-def _paint(
-    hull: Hull, plans: Sequence[Plan], blends: Sequence[tuple[Array, Array, Array]], white: Array, fallback: Array
-) -> Array:
-    """The bare colour of the body's upright panels."""
-    found = [
-        colours[(trust > 0.5) & plan.on_body & (np.abs(plan.normals[..., 2] - 0.15) < 0.45) & panel]
-        for plan, (colours, trust, _) in zip(plans[:3], blends, strict=False)
-        if trust.any() and (panel := livery(hull, plan, np.array([0, 255, 0]))[..., 1] > 228).any()
-    ]
-    seen = np.concatenate([np.zeros((0, 3)), *found])
-    seen = seen if len(seen) >= 30 else fallback
-    if not len(seen):
-        return np.full(3, 140.0)
-    # Trim and shade are darker than paint more often than glints are brighter.
-    order = np.argsort(seen.sum(axis=1))
-    return np.median(seen[order[len(order) * 3 // 10 : len(order) * 9 // 10 + 1]], axis=0) / white
+@dataclass(frozen=True, eq=False)
+class _Paint:
+    """The colour of a body, and how it drifts towards what the photographs show nearby, so that seams close."""
+
+    hull: Hull
+    light: Light
+    exposure: Array
+    """The gain, less for a vehicle that stood in shade."""
+    colour: Array
+    places: Array
+    colours: Array
+
+    @classmethod
+    def of(
+        cls,
+        hull: Hull,
+        plans: Sequence[Plan],
+        blends: Sequence[tuple[Array, Array, Array]],
+        light: Light,
+        gain: Array,
+        fallback: Array,
+    ) -> "_Paint":
+        seen, panels = [fallback[:0]], [np.zeros((0, 6))]
+        for plan, (colours, trust, _) in zip(plans, blends, strict=True):
+            if _is_seen(hull, plan, trust) and (known := (trust > 0.5) & plan.on_body).any():
+                bare = colours / light.on(plan.normals)
+                painted = known & (livery(hull, plan, np.array([0, 255, 0]))[..., 1] > 210)
+                panels.append(np.dstack([bare, plan.points])[painted & (plan.normals[..., 2] < 0.6)])
+                seen.append(bare[known & (plan.normals[..., 2] < 0.6)])
+        bare, places = np.split(np.concatenate(panels), 2, axis=1)
+        samples = bare if len(bare) >= 30 else np.vstack([fallback / light.levels[1], 140 * gain])
+        order = np.argsort(samples.sum(axis=1))
+        colour = np.median(samples[order[len(order) // 5 : len(order) * 9 // 10 + 1]], axis=0)
+        palest = np.percentile(np.vstack([*seen, colour]).max(axis=1), 95) / gain.mean()
+        exposure = gain * np.clip(palest / 200, 0.5, 1)
+        like_paint = np.abs(np.log((bare + 15) / (colour + 15))).max(axis=1) < 0.8
+        step = like_paint.sum() // 200 + 1
+        return cls(
+            hull, light, exposure, colour / exposure, places[like_paint][::step], bare[like_paint][::step] / exposure
+        )
+
+    def on(self, plan: Plan) -> Array:
+        colour = self.colour
+        if len(self.places) and plan.chart != UNDERSIDE:
+            grid = cv2.resize(plan.points, (16, 10), interpolation=cv2.INTER_AREA)
+            apart = cdist(
+                np.abs(grid.reshape(-1, 3)) * (0, 1, 2) + grid.reshape(-1, 3) * (1, 0, 0),
+                np.abs(self.places) * (0, 1, 2) + self.places * (1, 0, 0),
+            )
+            weights = np.exp(-apart / 0.2) * (100 / len(self.places))
+            field = (weights @ self.colours + 0.03 * colour) / (weights.sum(axis=1, keepdims=True) + 0.03)
+            colour = cv2.resize(field.reshape(grid.shape).astype(np.float32), plan.on_body.shape[::-1])
+        image = livery(self.hull, plan, colour)
+        image[..., :3] *= self.light.on(plan.normals) * self.exposure.astype(np.float32)
+        return image
 
 
-def _painted(hull: Hull, plan: Plan, paint: Array, light: Light, gain: Array) -> Array:
-    image = livery(hull, plan, paint)
-    image[..., :3] *= light.on(plan.normals) * gain
-    return image
-
-
-def _finished(hull: Hull, plan: Plan, blend: tuple[Array, Array, Array], painted: Array) -> Array:
-    colours, trust, _ = blend
+def _finished(hull: Hull, plan: Plan, colours: Array, trust: Array, painted: Array) -> Array:
     if not trust.any():
         return painted
-    # Scraps of photograph in a painted panel look like damage, and narrow gaps in a photograph close by themselves.
-    side = 2 * round(0.12 / plan.texel) + 1
-    nearby = cv2.blur(trust, (side, side))
+    # Specks of photograph are dropped, and narrow gaps in one close by themselves.
+    side = 2 * round(0.1 / plan.texel) + 1
     trust = trust * _ramp(cv2.blur(trust, (2 * side + 1, 2 * side + 1)), 0.15, 0.35)
-    share = np.maximum(trust, _ramp(cv2.blur(trust, (side, side)), 0.02, 0.35) * (nearby > 0))[..., None]
+    share = np.maximum(trust, _ramp(cv2.blur(trust, (side, side)), 0.02, 0.3))
     colours = fill_holes(colours, trust)
-    # Under the bumpers a photograph may show lit road, where a vehicle is always dark.
-    ceiling = painted[..., :3].min() * 4 + 1000 * _ramp(plan.points[..., 2:] - hull.heights[0], 0.05, 0.3) ** 2
-    painted[..., :3] += share * (np.minimum(colours, ceiling) - painted[..., :3])
-    painted[..., 3:] *= 1 - share
+    # Under the body a photograph may show lit road, where a vehicle is always dark.
+    dark = 1 - _ramp(plan.points[..., 2] - hull.heights[0], 0.07, 0.17)
+    if plan.chart == SIDE:
+        wheel = 1 - _ramp(hull.from_hub(plan.points) - hull.wheel, -0.03, 0.04)
+        rim = hull.from_hub(plan.points) < 0.7 * hull.wheel
+        share *= np.maximum(1 - wheel, trust[rim].mean() > 0.6 if rim.any() else 0)
+        dark *= 1 - _ramp(hull.from_hub(plan.points) / hull.wheel, 0.8, 0.7)
+    colours -= dark[..., None] * np.maximum(colours - painted[..., :3], 0)
+    painted[..., :3] += share[..., None] * (colours - painted[..., :3])
+    painted[..., 3] *= 1 - share
     return painted

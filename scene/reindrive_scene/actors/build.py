@@ -35,7 +35,7 @@ def build_models(scene: Scene, *, completer: Completer | None = None) -> None:
         actor, points = job
         fit = fit_hull(points, actor.kind, actor.size)
         levels = [fit.hull.mesh(level) for level in range(3)]
-        photos = [photo for each in sightings.best(actor, fit) if (photo := photo_of(each, actor, levels[1]))]
+        photos = [photo for each in sightings.best(actor, fit) if (photo := photo_of(each, actor, fit.hull, levels[1]))]
         doors = actor.points["coloured"] & (np.abs(actor.points["xyz"][:, 2] / actor.size[2] - 0.48) < 0.12)
         baked = bake(fit.hull, levels[0], photos, light, actor.points["rgb"][doors])
         entry = Entry(

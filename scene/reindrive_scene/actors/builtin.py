@@ -13,7 +13,7 @@ from reindrive_scene.actors.mesh import Model, boxed, joined, tube
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.state import Kind
 
-_PAINTS = ((168, 171, 176), (218, 218, 214), (92, 96, 102), (42, 62, 108), (128, 28, 30), (36, 37, 41))
+_PAINTS = ((150, 154, 160), (200, 201, 200), (92, 96, 102), (42, 62, 108), (128, 28, 30), (36, 37, 41))
 _TOPS = ((60, 72, 110), (165, 48, 44), (190, 190, 185), (72, 92, 66), (58, 58, 62), (176, 140, 70), (70, 120, 160))
 _TROUSERS = ((58, 74, 108), (44, 44, 50), (140, 126, 100), (80, 100, 135))
 _SKINS = ((236, 186, 160), (205, 152, 118), (140, 98, 74))
@@ -106,9 +106,9 @@ def obstacle(shape: str) -> Model:
         image[:, :, :3] *= np.repeat(random.uniform(0.8, 1.1, 24), 4)[:, None, None]
         image[::4, :, :3] *= 0.6
     else:
-        outline, squareness = [(0.04, 0.27), (0.25, 0.2), (0.8, 0.17), (0.82, 0.15), (0.82, 0)], 12.0
+        outline, squareness = [(0.04, 0.27), (0.25, 0.15), (0.8, 0.1), (0.82, 0.09), (0.82, 0)], 12.0
         image[:] = white
-        image[:48, np.arange(128) // 8 % 2 == 0] = (195, 36, 30, 90)
+        image[10:20] = image[28:38] = (195, 36, 30, 90)
     image[..., :3] *= random.normal(1, 0.03, (96, 128, 1))
     foot = [(0.0, 0.0), (0.001, 0.27), (0.04, 0.27), (0.041, 0.0)]
     parts = []
@@ -117,9 +117,8 @@ def obstacle(shape: str) -> Model:
         radii = np.stack([radius, radius], axis=1)
         if chart == 0 and shape.startswith("barrier"):
             radii[:-1, int(shape.endswith("across"))] = 0.27
-        parts.append(
-            tube(np.stack([0 * z, 0 * z, z + 1e-4 * np.arange(len(z))], axis=1), radii, chart, 32, squareness=square)
-        )
+        path = np.stack([0 * z, 0 * z, z + 1e-4 * np.arange(len(z))], axis=1)
+        parts.append(tube(path, radii, chart, 32, squareness=square))
     levels, size = boxed([joined(parts)])
     return Model(
         levels=levels, images=[np.clip(each, 0, 255).astype(np.uint8) for each in (image, tread() * 2)], size=size

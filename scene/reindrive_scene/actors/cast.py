@@ -54,7 +54,7 @@ class Cast:
         """
         light = self._casting.light
         exposure = np.broadcast_to(np.asarray(gain, np.float32), 3)
-        lit = np.vstack([light.levels * exposure, exposure])
+        lit = np.vstack([light.levels * exposure, exposure, light.leaning])
         target = (canvas.inverse_depth, canvas.instances, _NO_COLOUR if canvas.rgb is None else canvas.rgb)
         packed, camera_from_world = canvas.projector(), invert(canvas.world_from_camera)
         for instance, actor, pixels_per_metre in _in_view(canvas, actors, margin=0.5):

@@ -23,7 +23,7 @@ SIDE_WEIGHTS = {
     "side": {"rear": 0.1, "side": 0.8, "front": 0.1},
 }
 """For each value of `looks_like` that names a side, how much each side of a recorded vehicle counts."""
-LEAST_SCORE = 0.4
+LEAST_SCORE = 0.45
 """Below this a built-in model looks better."""
 NEARLY_AS_GOOD = 0.06
 MOST_MISMATCH = 0.55

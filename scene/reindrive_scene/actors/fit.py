@@ -75,7 +75,7 @@ def _outermost(points: Array) -> Array:
         column, reach = first * (second.max() + 1) + second, sign * points[:, axis]
         farthest = np.full(column.max() + 1, -np.inf, points.dtype)
         np.maximum.at(farthest, column, reach)
-        keep |= (reach > farthest[column] - 0.1) & (reach > 0.3)
+        keep |= (reach > farthest[column] - 0.2) & (reach > 0.3)
     return points[keep] if keep.sum() >= LEAST_POINTS else points
 
 
@@ -110,7 +110,7 @@ def _descend(body: Hull, points: Array, change: Array, tolerances: tuple[float, 
         jacobian = (moves[:, :, None] * _HATS[ring][:, None]).reshape(len(points), -1)
         jacobian = np.column_stack([jacobian, ny, ny * on[:, 0] - nx * on[:, 1]])
         # A point inside may be a seat, but one outside must be reached.
-        misfit = (np.maximum(np.abs(outside), apart - 0.2) / (tolerance * np.where(outside > 0, 1.6, 0.8))) ** 2
+        misfit = (np.maximum(np.abs(outside), apart - 0.2) / (tolerance * np.where(outside > 0, 1.2, 0.9))) ** 2
         weighted = jacobian.T * (trust / (1 + misfit) ** 2)
         change = change + np.linalg.solve(weighted @ jacobian + _PRIOR, weighted @ outside - _PRIOR @ change)
     return float(np.mean(misfit / (1 + misfit)) + change @ _PRIOR @ change / 1500), change

@@ -14,6 +14,8 @@ CHART_AXES = ((0, 2, 1, 1), (1, 2, 0, -1), (1, 2, 0, 1), (0, 1, 2, 1), (0, 1, 2,
 """For each plan: the axes across it, down it and out of it, and the side that it is seen from."""
 RINGS = 33
 TYRE_WIDTH = 0.23
+ROUNDNESS = 3.2
+"""The power of the superellipse that rounds each end, seen from above."""
 _Outline = tuple[tuple[float, float], ...]
 
 
@@ -43,7 +45,7 @@ class Style:
     """Metres over which the rear and the front curve into the sides."""
 
 
-_CAR_WIDTH = ((0, 0.93), (0.24, 0.985), (0.42, 1), (0.58, 0.99), (0.66, 0.94), (0.92, 0.72), (0.965, 0.64), (1, 0.3))
+_CAR_WIDTH = ((0, 0.93), (0.24, 0.985), (0.42, 1), (0.58, 0.99), (0.66, 0.95), (0.92, 0.73), (0.965, 0.66), (1, 0.35))
 _VAN_WIDTH = ((0, 0.95), (0.2, 1), (0.5, 1), (0.93, 0.87), (0.98, 0.78), (1, 0.5))
 _BOX_WIDTH = ((0, 0.98), (0.15, 1), (0.97, 1), (1, 0.93))
 # fmt: off
@@ -143,6 +145,11 @@ class Hull:
     def wheel(self) -> float:
         return self.style.wheel * (self.size[2] / self.style.size[2]) ** 0.6
 
+    def from_hub(self, points: Array) -> Array:
+        """How far (..., 3) points are from the nearest axle."""
+        along = np.min([np.abs(points[..., 0] - axle) for axle in self.axles.tolist()], axis=0)
+        return np.hypot(along, points[..., 2] - self.wheel)
+
     def centred(self) -> tuple["Hull", float]:
         """The same with its middle at x = 0, and where that middle was."""
         x = float(self.front.max() + self.rear.min()) / 2
@@ -151,8 +158,7 @@ class Hull:
     def rings(self, corner: int, straight: int) -> Array:
         """(rings, N, 3) points, anticlockwise from the middle of the front, with this many steps in each part."""
         angles = np.linspace(0, np.pi / 2, corner + 1)
-        # Points of a superellipse, spread evenly by their direction.
-        radius = (np.cos(angles) ** 3.2 + np.sin(angles) ** 3.2) ** (-1 / 3.2)
+        radius = (np.cos(angles) ** ROUNDNESS + np.sin(angles) ** ROUNDNESS) ** (-1 / ROUNDNESS)
         forward, out = radius * np.cos(angles), radius * np.sin(angles)
         rear, front = self.rear[:, None], self.front[:, None]
         tail, nose = (np.minimum(depth, (front - rear) * 0.45) for depth in self.style.rounding)

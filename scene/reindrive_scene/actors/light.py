@@ -19,6 +19,7 @@ ROWS, COLUMNS = 96, 192
 """Of the panorama, from straight up to straight down and all the way round."""
 VIEWS = 10
 GAMMA = 2.2
+LEANING = 0.12
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,14 @@ class Light:
     @cached_property
     def words(self) -> Array:
         return self.surroundings.view(np.uint32).ravel()
+
+    @cached_property
+    def leaning(self) -> Array:
+        """A level vector towards the brightest sky. A surface is brighter by its normal's product with it."""
+        x, y = np.meshgrid(*[np.linspace(-1, 1, len(self.surroundings))] * 2)
+        energy = self.surroundings[..., 1] ** GAMMA * (x * x + y * y < 0.5)
+        towards = np.arctan2(np.sum(energy * y), np.sum(energy * x))
+        return LEANING * np.array([np.cos(towards), np.sin(towards), 0], np.float32)
 
     def on(self, normals: Array) -> Array:
         """(..., 3) factors that light bare colours with (..., 3) normals."""
@@ -46,7 +55,7 @@ def light_of(scene: Scene) -> Light:
     weights = np.array([np.maximum(-np.sin(elevations), 0), np.cos(elevations), np.maximum(np.sin(elevations), 0)])
     weights *= np.cos(elevations)
     below, level, above = (weights @ energy / weights.sum(axis=1, keepdims=True)) ** (1 / GAMMA)
-    level = level * _trim(scene, float(level.mean()))
+    level = _white(scene, level)
     levels = np.maximum([np.minimum(below, level) * 0.6, level, np.clip(above, level * 1.15, level * 1.5)], 0.02)
 
     x, y = np.meshgrid(*[np.linspace(-1, 1, SIDE, dtype=np.float32)] * 2)
@@ -57,16 +66,20 @@ def light_of(scene: Scene) -> Light:
     return Light(levels.astype(np.float32), cv2.cvtColor(disc, cv2.COLOR_RGB2RGBA))
 
 
-def _trim(scene: Scene, level: float) -> float:
+def _white(scene: Scene, level: Array) -> Array:
     """Clipped skies and tone curves hide the true light, but the palest recorded vehicles show what white is."""
-    palest = [
-        np.percentile(colours.mean(axis=1), 70) / 255
-        for actor in scene.actors.values()
-        if actor.kind.is_vehicle and len(colours := actor.points["rgb"][actor.points["coloured"]]) > 200
-    ]
+    palest = []
+    for actor in scene.actors.values():
+        height = actor.points["xyz"][:, 2] / actor.size[2]
+        doors = actor.points["rgb"][actor.points["coloured"] & (height > 0.3) & (height < 0.62)]
+        if actor.kind.is_vehicle and len(doors) > 100:
+            palest.append(np.median(doors, axis=0) / 255)
     if len(palest) < 4:
-        return 0.85
-    return float(np.clip(np.percentile(palest, 90) / 0.75 / max(level, 1e-3), 0.55, 1.1))
+        return 0.85 * level
+    palest.sort(key=np.sum)
+    white = np.mean(palest[-(len(palest) // 5 + 1) :], axis=0) / 0.72
+    white *= np.clip(white.sum(), 0.6 * level.sum(), level.sum()) / max(white.sum(), 1e-3)
+    return np.sqrt(white * level * white.sum() / max(level.sum(), 1e-3))
 
 
 def _elevations() -> Array:

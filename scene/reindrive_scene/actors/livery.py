@@ -13,12 +13,13 @@ from reindrive_scene.geometry import Array
 _Material = tuple[float, float, float, float]
 GLASS: _Material = (17, 21, 23, 255)
 TRIM: _Material = (30, 30, 32, 70)
+SKIRT: _Material = (25, 25, 27, 0)
 GAP: _Material = (9, 9, 10, 0)
 RUBBER: _Material = (27, 27, 28, 0)
-ALLOY: _Material = (165, 167, 172, 120)
-RED_LAMP: _Material = (135, 14, 16, 255)
+ALLOY: _Material = (150, 152, 157, 120)
+RED_LAMP: _Material = (105, 10, 13, 255)
 CLEAR_LAMP: _Material = (185, 190, 196, 255)
-PLATE: _Material = (222, 222, 215, 40)
+PLATE: _Material = (205, 205, 198, 40)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ def plan_of(hull: Hull, mesh: Mesh, chart: int, texels_per_metre: float) -> Plan
 
 
 def livery(hull: Hull, plan: Plan, colour: Array) -> Array:
-    """float32 bare colour and gloss of each texel, for a body painted in `colour`."""
+    """float32 bare colour and gloss of each texel, for a body painted in one colour or a colour for each."""
     painter = _Painter(hull, plan, colour)
     if plan.chart == UNDERSIDE:
         painter.underside()
@@ -70,6 +71,10 @@ def livery(hull: Hull, plan: Plan, colour: Array) -> Array:
             painter.nose()
         if plan.chart != TOP:
             painter.wheels()
+    # No real panel is one flat colour.
+    rows, columns = (max(round(side * plan.texel / 0.22), 2) for side in plan.on_body.shape)
+    blotches = np.random.default_rng(plan.chart).normal(1, 0.025, (rows * 2, columns)).astype(np.float32)
+    painter.image[..., :3] *= cv2.resize(blotches, plan.on_body.shape[::-1], interpolation=cv2.INTER_CUBIC)[..., None]
     return painter.image
 
 
@@ -95,7 +100,7 @@ class _Painter:
         self.belt, self.floor = self.style.belt * self.height, float(hull.heights[0])
         self.heavy = self.style.name in ("truck", "bus")
         self.image = np.empty((*self.x.shape, 4), np.float32)
-        self.image[:] = (*colour, 230)
+        self.image[..., :3], self.image[..., 3] = colour, 230
 
     def put(self, distance: Array, material: _Material, *, opacity: float = 1.0, soft: float = 0.0) -> None:
         edge = max(self.plan.texel * 1.3, soft)
@@ -113,15 +118,17 @@ class _Painter:
         shade = np.interp(
             z,
             [self.floor, self.floor + 0.14, self.floor + 0.2, self.floor + 0.26, belt - 0.17, belt - 0.13, belt],
-            [0.5, 0.84, 0.92, 0.8, 0.94, 1.06, 1.0],
+            [0.4, 0.72, 0.86, 0.7, 0.9, 1.08, 1.0],
         )
         self.image[..., :3] *= shade[..., None].astype(np.float32)
-        self.put(z - self.floor - 0.06, TRIM)
+        self.put(z - self.floor - 0.06, SKIRT)
         if self.style.name == "truck":
-            box_front = self.hull.front[-1] + 0.02
+            box_front = float(np.interp(0.84 * self.height, self.hull.heights, self.hull.front)) + 0.06
             cargo = _both(self.x - box_front, 0.3 * self.height - z)
-            self.put(cargo, (215, 215, 210, 50))
-            self.put(_both(cargo, np.abs(self.x % 0.6 - 0.3) - 0.008), GAP, opacity=0.2)
+            self.put(cargo, (200, 200, 196, 50))
+            self.put(_both(cargo, z - 0.42 * self.height), (90, 85, 78, 0), opacity=0.3, soft=1.2)
+            if self.plan.chart in (SIDE, TOP):
+                self.put(_both(cargo, np.abs(self.x % 0.6 - 0.3) - 0.008), GAP, opacity=0.2)
             self.put(_both(cargo, 0.34 * self.height - np.abs(z - 0.65 * self.height) - 0.03), ALLOY)
             self.put(_both(self.x - box_front, z - 0.3 * self.height), (16, 16, 17, 0))
             self.put(_rounded(self.x - 0.1 * self.length, z - 0.2 * self.height, 0.55, 0.17, 0.06), ALLOY, opacity=0.5)
@@ -130,7 +137,11 @@ class _Painter:
             rear_axle, front_axle = self.hull.axles[[0, -1]]
             middle, doors = (self.style.pillars[-1] - 0.5) * self.length, _both(self.floor + 0.1 - z, z - belt)
             bulge = 0.25 * (z - 0.6) ** 2
-            for x in (front_axle - 0.48 - bulge, middle + bulge, max(rear_axle + 0.1, middle - 1) + (belt - z) * 0.6):
+            for x in (
+                front_axle - 0.48 - bulge,
+                middle + bulge,
+                max(rear_axle + 0.1, middle - 1.1) + (belt - z) * 0.6 * (self.style.name != "van"),
+            ):
                 self.seam(self.x - x, doors)
             for x in (middle + 0.2, max(rear_axle + 0.35, middle - 0.75)):
                 self.put(_rounded(self.x - x, z - belt + 0.135, 0.08, 0.025, 0.02), GAP, opacity=0.6, soft=0.02)
@@ -142,6 +153,9 @@ class _Painter:
         tail, nose = style.rounding
         sill = self.belt + 0.02 - (0 if self.heavy else 0.02) * self.x
         side = _both(sill - z, z - top + 0.04, nose * 0.62 + 0.03 - self.fore, tail * 0.7 + 0.12 - self.aft, blend=0.05)
+        # Above a boot or a load bed the glass ends where the cabin does.
+        cabin = float(np.interp(self.belt + 0.17, self.hull.heights, self.hull.rear))
+        side = _both(side, cabin + tail * 0.7 - self.x, blend=0.03)
         side = _both(side, style.glass_from * self.length - self.from_tail)
         deck = (
             max(self.belt + 0.1, self._foot_of(self.hull.rear, 1) + 0.02) if style.name != "bus" else 0.6 * self.height
@@ -180,18 +194,19 @@ class _Painter:
         level, end = self.style.lamps[0] * self.height, self.from_tail - 0.42
         upright = self.style.name in ("van", "pickup", "bus")
         bumper = self.floor + (0.42 if not self.heavy else 0.3)
-        self.put(_both(end, z - self.floor - 0.17), TRIM)
-        self.put(_both(end, np.abs(z - bumper - 0.02) - 0.012), GAP, opacity=0.45, soft=0.03)
-        self.seam(
-            _rounded(y, z - self.height, half * 0.72, self.height - bumper - 0.04, 0.1),
-            _both(end, z - self.belt - 0.08),
-        )
+        self.put(_both(end, z - self.floor - 0.17 + 0.12 * (y / half) ** 8 + 0.3 * self.from_tail), SKIRT)
+        self.put(_both(end, np.abs(z - bumper - 0.015) - 0.008), GAP, opacity=0.5, soft=0.02)
+        self.put(_both(end, np.abs(z - bumper - 0.09) - 0.05), GAP, opacity=0.2, soft=0.12)
+        if not self.heavy:
+            lid = _rounded(y, z - self.height, half * 0.72, self.height - bumper - 0.04, 0.1)
+            self.seam(lid, _both(end, z - self.belt - 0.08))
         if self.style.name in ("van", "truck"):
             self.put(_both(y - 0.008, end, bumper - z), GAP, opacity=0.7)
         if self.style.name == "truck":
-            self.put(
-                _both(np.abs(np.abs(y - half * 0.45) - 0.25) - 0.015, end, 0.32 * self.height - z), TRIM, opacity=0.5
-            )
+            doors = _both(self.from_tail - 0.05, 0.31 * self.height - z)
+            self.put(_both(np.abs(np.abs(y - half * 0.4) - 0.22) - 0.014, doors), TRIM, opacity=0.5)
+            self.put(_both(half - 0.08 - y, doors), TRIM, opacity=0.45)
+            self.put(_both(half - 0.3 - y, np.abs(z % 0.6 - 0.3) - 0.025, doors), TRIM, opacity=0.6)
         if upright:
             lamp = _rounded(y - half, z - level, 0.19, 0.19, 0.04)
         else:
@@ -199,14 +214,20 @@ class _Painter:
         lamp = _both(lamp, end + 0.25 * (upright or self.heavy))
         self.put(lamp - 0.01, GAP, opacity=0.8)
         self.put(lamp, RED_LAMP)
-        self.put(lamp + 0.035, (190, 32, 26, 255), soft=0.03)
-        self.put(_both(lamp + 0.012, np.abs(z - level + 0.025) - 0.014, y - half * 0.82), CLEAR_LAMP, opacity=0.6)
+        self.put(np.abs(lamp + 0.025) - 0.006, (185, 30, 26, 255), soft=0.012)
+        self.put(_both(lamp + 0.035, np.abs(y % 0.03 - 0.015) - 0.006), GAP, opacity=0.3)
+        self.put(_both(lamp + 0.012, np.abs(z - level + 0.025) - 0.012, y - half * 0.74), CLEAR_LAMP, opacity=0.45)
         if self.plan.chart == REAR:
             self.put(_rounded(y - half * 0.72, z - self.floor - 0.21, 0.09, 0.014, 0.01), RED_LAMP)
-            self.put(_rounded(y, z - self.style.glass_top * self.height - 0.01, 0.14, 0.011, 0.01), RED_LAMP)
+            brake = (0.97 if self.heavy else self.style.glass_top) * self.height
+            self.put(_rounded(y, z - brake, 0.14, 0.011, 0.01), RED_LAMP)
             plate = min(level - 0.1, bumper + 0.16) if not self.heavy else self.floor + 0.3
-            self.put(_rounded(y, z - plate - 0.02, 0.33, 0.09, 0.04), GAP, opacity=0.4, soft=0.04)
             self.plate(plate)
+            self.put(_rounded(y, z - plate - 0.07, 0.34, 0.03, 0.03), GAP, opacity=0.45, soft=0.05)
+            self.put(_rounded(y, z - plate - 0.1, 0.35, 0.008, 0.008), ALLOY)
+            if self.style.name in ("hatchback", "suv"):
+                wiper = _rounded(self.signed_y - 0.17, z - self.belt - 0.13 - 0.08 * y, 0.19, 0.009, 0.008)
+                self.put(wiper, GAP)
             self.put(np.abs(np.hypot(y, z - level - 0.08) - 0.035) - 0.009, ALLOY)
 
     def nose(self) -> None:
@@ -259,10 +280,14 @@ class _Painter:
         self.put(away - radius, RUBBER)
         self.put(np.abs(away - (radius + rim) / 2) - 0.015, (44, 44, 45, 0), soft=0.04)
         self.put(away - rim, ALLOY)
-        spokes = 10 if self.heavy else 5
+        self.put(np.hypot(along, up - 0.3 * rim) - 0.6 * rim, GAP, opacity=0.3, soft=0.6 * rim)
+        spokes = 10
         between = np.abs((np.arctan2(up, along) * spokes / (2 * np.pi)) % 1 - 0.5) * away * 2 * np.pi / spokes
-        self.put(_both(between - away * 2.2 / spokes + 0.008, away - rim * 0.88, rim * 0.3 - away, blend=0.01), GAP)
-        self.put(away - rim * 0.13, TRIM)
+        inner = rim * (0.68 if self.heavy else 0.33)
+        self.put(
+            _both(between - away * 2.4 / spokes + 0.008, away - rim * 0.9, inner - away, blend=0.008), GAP, opacity=0.9
+        )
+        self.put(np.abs(away - rim * 0.17) - 0.008, TRIM, opacity=0.7)
 
     def underside(self) -> None:
         x, y = self.x, self.signed_y
@@ -279,7 +304,8 @@ class _Painter:
             self.put(np.abs(x - axle) - 0.04, metal, opacity=0.6)
         bend = 0.4 * np.clip((rear + 0.5 - x) / 0.7, 0, 1)
         self.put(_both(np.abs(y - bend) - 0.03, x - front), rust)
-        self.put(_rounded(x - rear + 0.5, y - 0.4, 0.24, 0.12, 0.06), metal)
+        self.put(_rounded(x - rear + 0.3, y - 0.3, 0.2, 0.12, 0.06), metal, opacity=0.6)
+        self.put(np.minimum(x - self.hull.rear[0], self.hull.front[0] - x) - 0.05, SKIRT, soft=0.15)
 
 
 def _rounded(a: Array, b: Array, half_a: Array | float, half_b: Array | float, radius: float) -> Array:

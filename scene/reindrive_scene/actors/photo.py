@@ -4,11 +4,12 @@ Labels, clocks and calibration each put a body some centimetres off, and a fast 
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
+from reindrive_scene.actors.hull import ROUNDNESS, Hull
 from reindrive_scene.actors.mesh import Mesh
 from reindrive_scene.actors.sightings import Sighting, unhidden
 from reindrive_scene.canvas import rasterize
@@ -38,9 +39,16 @@ class Photo:
     eye: Array
     focal: float
     wholeness: float
+    half_size: tuple[float, float]
+    off_centre: float = 0.0
+    """Metres to the left at which the middle of the nearer end shows."""
 
     def look(self, points: Array, normals: Array) -> tuple[Array, Array, Array, Array]:
         """For a grid of surface points: their places in the image, trust, pixels to a metre, and how they face it."""
+        if self.off_centre:
+            x, y = points[..., 0] * np.sign(self.eye[0]), points[..., 1] / self.half_size[1]
+            points = points.copy()
+            points[..., 1] += self.off_centre * (1 - y * y) * np.clip(x / self.half_size[0] * 4 - 1, 0, 1)
         u, v, nearness = project_points(self.projector, points.reshape(-1, 3)).reshape(3, *points.shape[:2])
         in_window = _mapped(self.window_from_projected, u, v)
         trust = cv2.remap(self.trust, in_window, None, cv2.INTER_LINEAR)
@@ -56,7 +64,7 @@ def _mapped(mapping: Array, u: Array, v: Array) -> Array:
     return cv2.merge([u * su + du, v * sv + dv])
 
 
-def photo_of(sighting: Sighting, actor: RecordedActor, mesh: Mesh) -> Photo | None:
+def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -> Photo | None:
     view, vertices = sighting.view, mesh.vertices[0]
 
     def projector(slide: float) -> Array:
@@ -75,7 +83,7 @@ def photo_of(sighting: Sighting, actor: RecordedActor, mesh: Mesh) -> Photo | No
         return None
     zoom = shape / (high - low)
     window = np.stack([zoom, (0.5 - low) * zoom - 0.5], axis=1)
-    image = view.image()[low[1] : high[1], low[0] : high[0]].copy()
+    image = _without_fringes(view.image()[low[1] : high[1], low[0] : high[0]])
     small = cv2.resize(image, tuple(shape.tolist()), interpolation=cv2.INTER_AREA if zoom[0] < 1 else cv2.INTER_CUBIC)
     metre = detail * float(zoom[0])
 
@@ -90,7 +98,14 @@ def photo_of(sighting: Sighting, actor: RecordedActor, mesh: Mesh) -> Photo | No
         rows, columns = np.indices(nearness.shape)
         across, down = view.map_camera.width / limits[0], view.map_camera.height / limits[1]
         u, v = ((columns + 0.5) / zoom[0] + low[0]) * across - 0.5, ((rows + 0.5) / zoom[1] + low[1]) * down - 0.5
-        return nearness, faces, unhidden(view, actor, u, v, cv2.dilate(nearness, np.ones((5, 5), np.uint8)))
+        near = cv2.dilate(nearness, np.ones((15, 15), np.uint8))
+        hidden = ~unhidden(view, actor, u, v, near) & (near > 0)
+        # Whatever really stands in front goes on past the outline. The rest is wrong depth on glass and paint.
+        count, blobs = cv2.connectedComponents(hidden.view(np.uint8))
+        real = (
+            np.bincount(blobs[hidden & (cv2.dilate(nearness, np.ones((11, 11), np.uint8)) == 0)], minlength=count) > 0
+        )
+        return nearness, faces, ~real[blobs]
 
     slide, mapping = 0.0, window
     reach = 0.1 + CLOCK_ERROR * abs(sighting.speed)
@@ -109,8 +124,6 @@ def photo_of(sighting: Sighting, actor: RecordedActor, mesh: Mesh) -> Photo | No
         step, stretch, shift = _line_up(small, odds, pixels, normals, weights, drift, reach, metre)
         slide += step
         mapping = np.stack([mapping[:, 0] * stretch, mapping[:, 1] * stretch + shift], axis=1)
-        if reach < 0.2:
-            break
         reach = 0.1
     nearness, _, clear = cover(slide, mapping)
     body = nearness > 0
@@ -120,18 +133,48 @@ def photo_of(sighting: Sighting, actor: RecordedActor, mesh: Mesh) -> Photo | No
     trust = np.clip((inwards - 0.015 - blur - 0.16 * doubt) / 0.03, 0, 1)
     open_view = cv2.copyMakeBorder((clear | ~body).view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT)
     trust *= np.clip((cv2.distanceTransform(open_view, cv2.DIST_L2, 3)[1:-1, 1:-1] / metre - 0.06) / 0.1, 0, 1)
-    return Photo(
+    photo = Photo(
         image=image,
         gain=view.gain,
         projector=projector(slide),
         image_from_projected=np.stack([mapping[:, 0] / zoom, (mapping[:, 1] + 0.5) / zoom - 0.5], axis=1),
         window_from_projected=mapping,
         nearness=cv2.erode(np.where(body, nearness, np.float32(np.inf)), np.ones((3, 3), np.uint8)).clip(0, 10),
-        trust=trust.astype(np.float32),
+        trust=trust * cv2.GaussianBlur(trust, (0, 0), 0.03 * metre),
         eye=(invert(sighting.world_from_hull @ pose(slide)) @ view.world_from_camera)[:3, 3].astype(np.float32),
         focal=view.camera.fx,
         wholeness=sighting.wholeness,
+        half_size=(hull.size[0] / 2, hull.size[1] / 2),
     )
+    return _centred(photo, hull)
+
+
+def _centred(photo: Photo, hull: Hull) -> Photo:
+    """With the nearer end shifted across until its lamps, plate and badge are symmetric."""
+    end = float(np.sign(photo.eye[0]))
+    if abs(photo.eye[0]) - photo.half_size[0] < 0.8 * abs(photo.eye[1]):
+        return photo
+    y, z = np.meshgrid(np.linspace(-0.85, 0.85, 49), np.linspace(0.28, 0.72, 24) * hull.size[2])
+    inwards = hull.style.rounding[end > 0] * (1 - (1 - np.abs(y) ** ROUNDNESS) ** (1 / ROUNDNESS))
+    x = np.interp(z, hull.heights, hull.front if end > 0 else hull.rear) - end * inwards
+    points = np.dstack([x, y * np.interp(z, hull.heights, hull.half_width), z]).astype(np.float32)
+    grey = cv2.GaussianBlur(cv2.cvtColor(_lifted(photo.image), cv2.COLOR_RGB2GRAY).astype(np.float32), (0, 0), 1)
+
+    def symmetry(shifted: Photo) -> float:
+        at, trust, _, _ = shifted.look(points, points)
+        seen = cv2.remap(grey, at, None, cv2.INTER_LINEAR)
+        marks = (seen - cv2.blur(seen, (11, 1))) * trust * trust[:, ::-1]
+        return float(np.sum(marks * marks[:, ::-1]) / (np.sum(marks * marks) + 2000)) - 3 * shifted.off_centre**2
+
+    best = max((replace(photo, off_centre=shift) for shift in np.linspace(-0.18, 0.18, 19).tolist()), key=symmetry)
+    return best if symmetry(best) > 0.25 else photo
+
+
+def _without_fringes(image: Array) -> Array:
+    """The false colours that a sensor's mosaic leaves on glints would be magnified with the vehicle."""
+    planes = cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb)
+    planes[..., 1:] = cv2.medianBlur(planes, 5)[..., 1:]
+    return cv2.cvtColor(planes, cv2.COLOR_YCrCb2RGB)
 
 
 def _odds(image: Array, body: Array, metre: float) -> Array:
@@ -141,11 +184,15 @@ def _odds(image: Array, body: Array, metre: float) -> Array:
     light, red, blue = cv2.split(cv2.cvtColor(_lifted(image), cv2.COLOR_RGB2YCrCb).astype(np.int32))
     tones = [np.clip((plane - 128) // 5 + _BINS // 2, 0, _BINS - 1) for plane in (red, blue)]
     bins = (light // 16 * _BINS + tones[0]) * _BINS + tones[1]
-    on, off = (
-        np.bincount(bins[region], minlength=16 * _BINS**2) / max(region.sum(), 1)
-        for region in (inside, (outside > 0.06 * metre) & (outside < 0.5 * metre))
-    )
-    return ((on - off) / (on + off + 1e-3)).astype(np.float32)[bins]
+    # What lies around it differs from place to place: white may be road beside the wheels, but paint on the roof.
+    left, top, width, height = cv2.boundingRect(body.view(np.uint8))
+    rows = np.clip((np.arange(body.shape[0]) - top) * 3 // max(height, 1), 0, 2)
+    zones = rows[:, None] * 2 + (np.arange(body.shape[1]) > left + width / 2)
+    around, count = (outside > 0.06 * metre) & (outside < 0.5 * metre), 16 * _BINS**2
+    on = np.bincount(bins[inside], minlength=count) / max(inside.sum(), 1)
+    off = np.bincount((zones * count + bins)[around], minlength=6 * count).reshape(6, count)
+    on, off = on[bins], off[zones, bins] / np.maximum(off.sum(axis=1), 1)[zones]
+    return ((on - off) / (on + off + 1e-3)).astype(np.float32)
 
 
 def _lifted(image: Array) -> Array:
@@ -179,7 +226,7 @@ def _line_up(
     )
     contrast = np.linalg.norm(np.gradient(colours, axis=1), axis=2)
     inner_minus_outer = np.float32([1, 1, 1, 1, 0, -1, -1, -1, -1])[None] / 8
-    evidence = contrast / (contrast + 15) * 0.7 + cv2.filter2D(odds, -1, inner_minus_outer)
+    evidence = contrast / (contrast + 1 + 2 * np.median(contrast)) + cv2.filter2D(odds, -1, inner_minus_outer)
     evidence = cv2.GaussianBlur(evidence, (5, 1), 0.8) * weights[:, None] / weights.sum()
 
     centre = pixels.mean(axis=0)

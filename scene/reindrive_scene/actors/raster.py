@@ -42,7 +42,8 @@ def draw_mesh(
 
     `placing` is the (3, 3) rotation into the world's axes, then rows of the mesh's scale and the camera's position in
     the actor's frame. `geometry` is vertices, normals, triangles, uv and charts. `look` is the texture's words and
-    table, each chart's tint, the light from each side, the surroundings, and whether the texture is photographed.
+    table, each chart's tint, the light, the surroundings, and whether the texture is photographed. The light's rows
+    are `Light.levels` times the exposure, the exposure, and `Light.leaning`.
     """
     vertices, _, triangles, _, _ = geometry
     inverse_depth, _, rgb = target
@@ -104,11 +105,13 @@ def _light_vertices(placing: Array, vertices: Array, normals: Array, light: Arra
         cosine = -(dx * nx + dy * ny + dz * nz) * q
         dx, dy, dz = dx * q + 2 * cosine * nx, dy * q + 2 * cosine * ny, dz * q + 2 * cosine * nz
         up = r20 * nx + r21 * ny + r22 * nz
+        # Rims are darker, as folds and fibres shade one another, and so is the side away from the brightest sky.
+        form = _F(0.8) + _F(0.2) * min(max(cosine, up, _F(0)) * _F(1.3), _F(1))
+        form += light[4, 0] * (r00 * nx + r01 * ny + r02 * nz) + light[4, 1] * (r10 * nx + r11 * ny + r12 * nz)
         for channel in range(3):
             below, level, above = light[0, channel], light[1, channel], light[2, channel]
             lit[i, channel] = level + up * (above - level if up > 0 else level - below)
-            if relative:
-                lit[i, channel] /= level + nz * (above - level if nz > 0 else level - below)
+            lit[i, channel] *= 1 / (level + nz * (above - level if nz > 0 else level - below)) if relative else form
         q = _F(0.5) / math.sqrt(max(2 + 2 * (r20 * dx + r21 * dy + r22 * dz), _F(1e-3)))
         lit[i, 3] = _F(0.5) + q * (r00 * dx + r01 * dy + r02 * dz)
         lit[i, 4] = _F(0.5) + q * (r10 * dx + r11 * dy + r12 * dz)

@@ -11,13 +11,13 @@ from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.threads import kernel
 
 _SHADES = {
-    Kind.PEDESTRIAN: (0.3, 0.62),
-    Kind.CYCLIST: (0.22, 0.66),
+    Kind.PEDESTRIAN: (0.7, 0.62),
+    Kind.CYCLIST: (0.35, 0.66),
     Kind.MOTORCYCLE: (0.4, 0.78),
     Kind.OBSTACLE: (0.9, 0.7),
 }
 """The share of its box's width that an actor darkens, and by how much."""
-_VEHICLE_SHADE = (0.98, 0.9)
+_VEHICLE_SHADE = (0.98, 0.94)
 
 
 def draw_shadow(canvas: Canvas, actor: ActorState) -> None:
@@ -33,7 +33,7 @@ def draw_shadow(canvas: Canvas, actor: ActorState) -> None:
     along = along / np.hypot(*along)
     axes = np.array([[along[0], along[1], 0], [-along[1], along[0], 0], [0, 0, 1]])
     halves = np.abs((corners - centre) @ axes[:2].T).max(axis=0) * (
-        solid if actor.kind is Kind.PEDESTRIAN else 0.97,
+        0.97,
         solid,
     )
     shadow_from_world = np.eye(4)
@@ -44,6 +44,9 @@ def draw_shadow(canvas: Canvas, actor: ActorState) -> None:
         up = face * np.sign(face[2])
         shadow_from_world[2] = [*up, -(corners @ up).min()]
     blur = min(0.12 + 0.1 * min(halves) + 0.04 * float(np.ptp(corners[:, 2])), 0.35)
+    if actor.kind.is_vehicle and pose[2, 2] < 0.7:
+        # A roof or a flank curves away from the ground, so light gets in under its edges.
+        halves, blur = halves * 0.85, blur * 1.5
     reach = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 0.1)]) * [*(halves + 4 * blur + 0.6), 3]
     u, v, nearness = project_points(canvas.projector(invert(shadow_from_world)), reach)
     if (nearness <= 0).all():

@@ -12,10 +12,10 @@ from reindrive_scene.scene import Scene
 from reindrive_scene.tracks import RecordedActor
 from reindrive_scene.views import EGO, STRAY, View
 
-MOST_VIEWS = 4
+MOST_VIEWS = 3
 LEAST_DETAIL, MOST_DETAIL = 11.0, 130.0
 """Pixels to a metre of surface. Below the least, a painted surface looks better than a photographed one."""
-_SECTORS, _PER_SECTOR = 16, 3
+_SECTORS, _PER_SECTOR = 24, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,10 @@ class Sightings:
         normals = np.cross(np.roll(rings, -1, axis=1) - np.roll(rings, 1, axis=1), np.gradient(rings, axis=0))
         areas = np.sqrt(np.linalg.norm(normals, axis=-1)).ravel()
         points, normals = rings.reshape(-1, 3), unit(normals).reshape(-1, 3)
+        # The middle of the rear, of the front and of the sides.
+        x, y, _ = normals.T
+        central = np.abs(points[:, 1]) < 0.3 * fit.hull.size[1]
+        faces = np.array([central & (x < -0.4), central & (x > 0.4), np.abs(y) > 0.7]) * areas
         sightings, worths = [], []
         for view in self._candidates(actor):
             world_from_hull = actor.pose_at(view.time) @ fit.label_from_hull
@@ -48,19 +52,24 @@ class Sightings:
             u, v, nearness = project_points(view.projector(view.map_camera, world_from_hull), points)
             seen = facing * unhidden(view, actor, u, v, nearness)
             wholeness = float(seen @ areas / max(facing @ areas, 1e-6))
-            detail = np.minimum(view.camera.fx * np.maximum(nearness, 0), MOST_DETAIL) * seen
-            worth = (detail * (detail > LEAST_DETAIL) * seen * wholeness).reshape(rings.shape[:2])
+            detail = view.camera.fx * np.maximum(nearness, 0)
+            worth = (worth_of(detail, seen, wholeness) * (detail * seen > LEAST_DETAIL)).reshape(rings.shape[:2])
             worths.append(np.maximum(worth, 0.7 * np.roll(worth[:, ::-1], 1, axis=1)).ravel())
             sightings.append(Sighting(view, world_from_hull, actor.state_at(view.time).speed, wholeness))
-        chosen: list[Sighting] = []
-        worth, reached = np.sqrt(worths), np.zeros(len(points))
-        while sightings and len(chosen) < MOST_VIEWS:
-            gains = np.maximum(worth - 1.1 * reached, 0) @ areas
-            if gains.max() <= 0.04 * (reached @ areas):
+        if not sightings:
+            return []
+        worth = np.sqrt(worths)
+        # Each face has the one view that shows it best, and others only fill what that left out.
+        scores = worth @ faces.T / np.maximum(faces.sum(axis=1), 1e-6)
+        best = scores.argmax(axis=0)[np.argsort(-scores.max(axis=0))][: np.sum(scores.max(axis=0) > 0.04)]
+        chosen = list(dict.fromkeys(best.tolist()))
+        while chosen and len(chosen) < MOST_VIEWS:
+            reached = worth[chosen].max(axis=0)
+            gains = np.maximum(worth - 2 * reached, 0) @ areas
+            if gains.max() <= 0.08 * (reached @ areas):
                 break
-            chosen.append(sightings[gains.argmax()])
-            reached = np.maximum(reached, worth[gains.argmax()])
-        return chosen
+            chosen.append(int(gains.argmax()))
+        return [sightings[index] for index in chosen]
 
     def _candidates(self, actor: RecordedActor) -> list[View]:
         """From each direction, the views in which the label is largest without leaving the picture."""
@@ -81,10 +90,18 @@ class Sightings:
         usable = np.flatnonzero(there & (z > 0.5) & (fx / depth > LEAST_DETAIL * 0.8) & (scores > 2))
         usable = usable[np.argsort(-scores[usable], kind="stable")]
         sectors = np.rint(bearings[usable] / (2 * np.pi) * _SECTORS) % _SECTORS
-        # Neighbouring frames share their obstructions, so later picks are spread out.
-        picks = np.arange(_PER_SECTOR + 1) * np.arange(1, _PER_SECTOR + 2) // 2
-        ranked = (usable[sectors == sector] for sector in np.unique(sectors))
-        return [self._views[index] for each in ranked for index in each[picks[picks < len(each)]]]
+        picks: list[int] = []
+        for sector in np.unique(sectors):
+            ranked = usable[sectors == sector]
+            # Neighbouring frames share their obstructions, so the picks are spread over all that are nearly as good.
+            good = np.sum(scores[ranked] > 0.45 * scores[ranked[0]])
+            picks += ranked[np.unique(np.linspace(0, good - 1, _PER_SECTOR).astype(int))].tolist()
+        return [self._views[index] for index in picks]
+
+
+def worth_of(detail: Array, facing: Array, wholeness: float) -> Array:
+    """From 0 to 1. A slanted view counts for less than its pixels alone, since errors of shape then smear it."""
+    return detail / (detail + 60) * facing * facing * wholeness
 
 
 def unhidden(view: View, actor: RecordedActor, u: Array, v: Array, nearness: Array) -> Array:
