@@ -104,7 +104,9 @@ class _Log:
         kind = blueprint_kind(blueprint)
         if kind is None and blueprint.startswith("vehicle."):
             kind = Kind.MOTORCYCLE if attributes.get("number_of_wheels") == "2" else Kind.CAR
-        if kind is not None and (kind is not Kind.OBSTACLE or blueprint.startswith("static.prop.")):
+        # A bare mesh is part of the map, which lists its loose street furniture as actors.
+        is_prop = blueprint.startswith("static.prop.") and blueprint != "static.prop.mesh"
+        if kind is not None and (kind is not Kind.OBSTACLE or is_prop):
             self.actors[number] = _Actor(blueprint, kind, attributes.get("role_name", ""), self.end, tuple(pose))
 
 

@@ -151,8 +151,12 @@ class Road:
         return section.span(lane, s)[2] if lane in section.lanes else 0.0
 
     def lane_turn(self, lane: int, s: float) -> float:
-        """The angle between a lane's centre line and the reference line, as where lanes widen or shift."""
-        slope = self.lane_offset.at(s)[1] + self.section_at(s).span(lane, s)[1]
+        """The angle between a lane's centre line and the reference line, as where lanes widen, shift or bank."""
+        (shift, shift_slope), (centre, slope, _) = self.lane_offset.at(s), self.section_at(s).span(lane, s)
+        slope += shift_slope
+        if not self.flat:
+            bank, twist = self.superelevation.at(s)
+            slope = slope * math.cos(bank) - (shift + centre) * math.sin(bank) * twist
         return math.atan(slope) if slope else 0.0
 
     def runs_forward(self, lane: int) -> bool:

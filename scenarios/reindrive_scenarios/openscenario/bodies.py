@@ -46,6 +46,8 @@ class Body:
         self.at_end_since: float | None = None
         self.off_road_since: float | None = None
         self.at_dead_end = False
+        self.way_ended = False
+        """Its trajectory has ended in a scenario without roads, which leaves it nothing to follow."""
         self.moved = False
         """Something has moved it in this step, so it does not also follow its lane."""
         self.jumped = True
@@ -120,7 +122,7 @@ class Body:
             self.pitch = place.pitch
         if place.roll is not None:
             self.roll = place.roll
-        self.along, self.moved, self.at_dead_end = place.along, True, False
+        self.along, self.moved, self.at_dead_end, self.way_ended = place.along, True, False, False
 
     def teleport(self, place: Place) -> None:
         self._point, self.route_progress = None, 0
@@ -147,6 +149,9 @@ class Body:
     def cruise(self, distance: float) -> None:
         """Keep the lane and the offset in it. With no lane to keep, go straight."""
         self.along = None
+        if self.way_ended:
+            self.speed, self.way_ended = 0.0, False
+            return
         point = None if self.ignores_lanes else self.point
         if point is not None and not self._adrift:
             self.slide(point, distance, self._turn)

@@ -80,7 +80,7 @@ class Ruler:
         lateral = self.dimension == "lateral"
         if not lateral and self.dimension != "longitudinal":
             direction = math.atan2(dy, dx)
-            if math.cos(direction - a.heading) < 0:
+            if math.cos(direction - a.heading) < 1e-9:
                 return -math.hypot(dx, dy), direction + math.pi, direction + math.pi
             return math.hypot(dx, dy), direction, direction
         quarter = math.pi / 2 if lateral else 0.0

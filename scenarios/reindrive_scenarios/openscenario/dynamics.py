@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from reindrive_scenarios.openscenario.nodes import Node
+from reindrive_scenarios.playback import Entity
 
 
 class Shape(NamedTuple):
@@ -67,6 +68,14 @@ class Limits(NamedTuple):
         names = ("maxSpeed", "maxAcceleration", "maxDeceleration", "maxAccelerationRate", "maxDecelerationRate")
         values = [abs(node.number(name, 0.0)) if node else 0.0 for name in names]
         return cls(*(value if 1e-9 < value < 1e9 else math.inf for value in values))
+
+    def within(self, entity: Entity) -> "Limits":
+        """These limits, lowered to what the entity can do."""
+        return self._replace(
+            speed=min(self.speed, entity.max_speed),
+            acceleration=min(self.acceleration, entity.max_acceleration),
+            deceleration=min(self.deceleration, entity.max_deceleration),
+        )
 
 
 def clamp(value: float, low: float, high: float) -> float:

@@ -107,8 +107,7 @@ def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> 
     if reference := thing.find("Trailer/TrailerRef"):
         trailer = reference.text("entityRef", "") or None
     elif inline := thing.find("Trailer/Trailer"):
-        trailer = inline.text("name", "") or "trailer"
-        trailer = f"{name}/{trailer}" if trailer in reading.entities else trailer
+        trailer = f"{name}+"  # Its own name would repeat wherever a catalog's vehicle is used twice.
         _read_object(reading, inline, trailer, marked)
     hitch, coupler = (part and part.number("dx") for part in map(thing.find, ("TrailerHitch", "TrailerCoupler")))
     reading.couplings[name] = Couplings(hitch, coupler, trailer)

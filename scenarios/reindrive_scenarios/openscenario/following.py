@@ -7,7 +7,7 @@ from reindrive_scenarios.openscenario.nodes import EPSILON, Node
 from reindrive_scenarios.openscenario.paths import Path
 from reindrive_scenarios.openscenario.positions import read_position
 from reindrive_scenarios.openscenario.reading import Reading
-from reindrive_scenarios.openscenario.trajectories import read_trajectory
+from reindrive_scenarios.openscenario.trajectories import find_trajectory, has_times, read_trajectory
 from reindrive_scenarios.openscenario.world import World
 
 _DRIVABLE_ACCELERATION = 10.0
@@ -36,10 +36,13 @@ class FollowTrajectory(Action):
     moves = True
 
     def __init__(self, reading: Reading, node: Node) -> None:
-        self._timing = timing = node.find("TimeReference/Timing")
+        trajectory = find_trajectory(reading, node)
+        # Exporters ask for timing whether or not the trajectory has times.
+        self._timing = timing = node.find("TimeReference/Timing") if has_times(trajectory) else None
         self.propels = timing is not None
         self.controls = Control.LATERAL | (Control.LONGITUDINAL if timing else Control.NONE)
-        self._trajectory = read_trajectory(reading, node, read_position, timed=timing is not None)
+        self._trajectory = read_trajectory(reading, trajectory, read_position, timed=timing is not None)
+        self._roadless = not reading.names_road
         self._offset = node.amount("initialDistanceOffset", 0.0)
         mode = node.find("TrajectoryFollowingMode")
         self._gradual = mode is not None and mode.choice("followingMode", ("position", "follow")) == "follow"
@@ -117,6 +120,7 @@ class FollowTrajectory(Action):
             x, y = place.x + beyond * math.cos(place.heading), place.y + beyond * math.sin(place.heading)
             place = place._replace(x=x, y=y, along=None)
         body.put(place)
+        body.way_ended = over and self._roadless
         return over
 
     def interrupt(self) -> None:

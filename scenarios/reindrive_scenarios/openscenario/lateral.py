@@ -109,6 +109,8 @@ class ChangeLaneOffset(_Lateral):
         target = node.need("LaneOffsetTarget").one_of(("AbsoluteTargetLaneOffset", "RelativeTargetLaneOffset"))
         self._other = reading.entity(target) if target.tag == "RelativeTargetLaneOffset" else None
         self._value, self._continuous = target.number("value"), node.flag("continuous", False)
+        # An absolute offset is kept in any case once it is reached, and files wait for the action to end there.
+        self._continuous &= self._other is not None or reading.for_runner
         self._to_the_right = reading.left_handed
 
     def _goal(self, world: World) -> float:

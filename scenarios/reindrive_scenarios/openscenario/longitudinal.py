@@ -70,7 +70,7 @@ class ChangeSpeed(_Longitudinal):
         return max(duration, transition.shape.peak_slope * abs(goal - start) / self._strength[goal > start])
 
     def start(self, world: World) -> None:
-        self._from, self._strength = self.body.speed, self._limits()
+        self._from, self._strength, self.body.way_ended = self.body.speed, self._limits(), False
         self._elapsed, self._odometer = 0.0, self.body.travelled
         goal = self._goal(world)
         self._span = self._duration(goal)
@@ -108,7 +108,8 @@ class FollowSpeedProfile(_Longitudinal):
         self._smooth = node.choice("followingMode", ("position", "follow"), "position") == "follow"
 
     def start(self, world: World) -> None:
-        body, limits = self.body, self._limits
+        body = self.body
+        limits = self._limits.within(body.entity) if self._smooth else self._limits
         base = world.bodies[self._other].speed if self._other else 0.0
         entries = [(time, clamp(base + speed, -limits.speed, limits.speed)) for time, speed in self._entries]
         first = body.speed
@@ -116,8 +117,6 @@ class FollowSpeedProfile(_Longitudinal):
             first = body.speed if self._smooth else entries[0][1]
             entries = entries[1:]
         rise, fall = limits.acceleration, limits.deceleration
-        if self._smooth:
-            rise, fall = min(rise, body.entity.max_acceleration), min(fall, body.entity.max_deceleration)
         initial = body.in_own_axes(body.ax, body.ay)[0] if self._smooth else 0.0
         # Rounding the first and last corners takes time out of their ramps, which changes the rounding.
         widths = [0.0] * (len(entries) + 1)
@@ -163,10 +162,10 @@ class KeepDistance(_Longitudinal):
         sides = {"any": 0, "trailingReferencedEntity": 1, "leadingReferencedEntity": -1}
         usual = "any" if reading.version == (1, 0) else "trailingReferencedEntity"
         self._side = sides[node.choice("displacement", sides, usual)]
-        self._rigid = math.isinf(min(self._limits[1:3])) and not reading.for_runner
+        self._rigid = not node.find("DynamicConstraints") and not reading.for_runner
 
     def start(self, world: World) -> None:
-        self._acceleration = 0.0
+        self._acceleration, self._limits = 0.0, self._limits.within(self.body.entity)
         if not self._side:
             self._side = -1 if (Ruler("longitudinal").distance(self.body, world.bodies[self._other]) or 0) < 0 else 1
 
@@ -249,6 +248,8 @@ class Synchronize(_Longitudinal):
             if steady and final > 0:
                 distance, time = distance - steady, time - steady / final
                 self._steady |= min(distance, time) < EPSILON
+                # When the scenario begins, no speed is too sudden, so the one ramp to the steady stretch will do.
+                self._on_ramp |= not (world.time or self._steady) and 2 * distance > final * time
             body.speed = final if self._steady else self._approach(distance, time, max(final, 0.0), dt)
         return False
 

@@ -1,6 +1,6 @@
 """The storyboard as the file gives it: Init, and the tree of stories, acts, maneuvers, events and actions."""
 
-import os
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -124,6 +124,8 @@ def read_init(reading: Reading, storyboard: Node) -> list[tuple[Deed, str | None
     def stage(deed: Deed, name: str | None) -> int:
         if name is None or isinstance(deed.action, actions.AssignRoute | actions.AssignController):
             return 0
+        if isinstance(deed.action, longitudinal.ChangeSpeed) and not deed.mentions:
+            return 0
         if isinstance(deed.action, following.FollowTrajectory):
             return 3 if name in teleported else 1
         return {actions.Teleport: 1, longitudinal.ChangeSpeed: 2, actions.Delete: 4}.get(type(deed.action), 3)
@@ -187,7 +189,7 @@ def _resolve(reference: ElementReference, by_name: dict[tuple[str, str], list[Pl
         known = [name for kind, name in by_name if kind == reference.kind]
         cause = f"refers to the unknown {reference.kind} {reference.name!r}. {suggestion(reference.name, known)}"
         raise reference.node.fault(cause)
-    reference.index = max(found, key=lambda plan: len(os.path.commonprefix([plan.names, reference.scope]))).index
+    reference.index = max(found, key=lambda plan: list(map(operator.eq, plan.names, reference.scope))).index
 
 
 def _read_act(reading: Reading, node: Node, around: tuple[str, ...]) -> Plan:

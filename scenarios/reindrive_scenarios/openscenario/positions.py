@@ -14,7 +14,7 @@ from reindrive_scenarios.opendrive.travel import advance, straightest, to_refere
 from reindrive_scenarios.openscenario.bodies import Body, Place, marker
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.reading import Late, Reading
-from reindrive_scenarios.openscenario.trajectories import read_trajectory
+from reindrive_scenarios.openscenario.trajectories import find_trajectory, read_trajectory
 from reindrive_scenarios.openscenario.world import World
 from reindrive_scenarios.playback import HIDDEN_DEPTH
 from reindrive_scene.errors import InputError, suggestion
@@ -277,7 +277,8 @@ def _on_route(reading: Reading, node: Node) -> Late[Place]:
 
 
 def _on_trajectory(reading: Reading, node: Node) -> Late[Place]:
-    laid_out, orientation = read_trajectory(reading, node, read_position), _orientation(reading, node)
+    laid_out = read_trajectory(reading, find_trajectory(reading, node), read_position)
+    orientation = _orientation(reading, node)
     s, t = node.number("s"), node.number("t", 0.0)
 
     def resolve(world: World, body: Body | None) -> Place:

@@ -58,8 +58,9 @@ class Reading:
         self.values: dict[tuple[str, str], ParameterValue] = {}
         self.value_types: dict[tuple[str, str], str] = {}
         self._read_values(root)
-        self._missing_road = "the scenario names none"
+        self._missing_road = ""
         self.network = self._read_road(root, road)
+        self.names_road = bool(self.network or self._missing_road)
         self._empty_world = World({}, {}, self.network, 0)
 
     def _read_values(self, root: Node) -> None:
@@ -90,7 +91,7 @@ class Reading:
     def road(self, node: Node) -> RoadNetwork:
         """The network, for an element that cannot do without one."""
         if self.network is None or not self.network.roads:
-            cause = self._missing_road if self.network is None else f"{self.network.path} holds no roads"
+            cause = f"{self.network.path} holds none" if self.network else self._missing_road or "the file names none"
             raise node.fault(f"needs a road, but {cause}. Give the OpenDRIVE file with --road")
         return self.network
 

@@ -22,9 +22,18 @@ _MAX_SAMPLES = 20_000
 _MAX_ORDER = 16
 
 
-def read_trajectory(reading: Reading, parent: Node, position: PositionReader, *, timed: bool = False) -> Late[Path]:
-    """The trajectory that an element holds or refers to. If it is `timed`, it must give times."""
-    node = reading.catalogs.inline_or_entry(parent.find("TrajectoryRef") or parent, "Trajectory")
+def find_trajectory(reading: Reading, parent: Node) -> Node:
+    """The trajectory that an element holds or refers to."""
+    return reading.catalogs.inline_or_entry(parent.find("TrajectoryRef") or parent, "Trajectory")
+
+
+def has_times(trajectory: Node) -> bool:
+    stamped = itertools.chain(trajectory.all("Shape/*"), trajectory.all("Shape/*/*"))
+    return any(node.number(name, 0.0) for node in stamped for name in ("time", "stopTime", "timeEnd"))
+
+
+def read_trajectory(reading: Reading, node: Node, position: PositionReader, *, timed: bool = False) -> Late[Path]:
+    """If the trajectory is `timed`, it must give all of its times."""
     shapes = {"Polyline": _polyline, "Clothoid": _clothoid, "ClothoidSpline": _spline, "Nurbs": _nurbs}
     shape = node.need("Shape").one_of(shapes)
     reading.features.add(shape.tag)
