@@ -65,7 +65,15 @@ class Route:
             beside = [way for way in exits if any(e.road in ahead[1:] for e in network.exits(way.road, way.forward))]
             if direct or beside:
                 return (direct or beside)[0], i + 1
-        return None
+        if progress or any(leg.road is road for leg in self.legs):
+            return None
+        # The route is yet to be joined.
+        return min(exits, key=lambda way: _distance_to(network, (way.road, way.forward), self.legs[0][:2])), 0
+
+
+def _distance_to(network: RoadNetwork, start: Way, goal: Way) -> float:
+    beyond = (total for way, total, _ in _search(network, start, COSTS["shortest"], legal=True) if way == goal)
+    return 0.0 if start == goal else start[0].length + next(beyond, math.inf)
 
 
 def _is_legal(road: Road, forward: bool, way: Exit) -> bool:

@@ -96,12 +96,19 @@ class Teleport(Action):
         world.tow()
 
 
+class Add(Teleport):
+    def start(self, world: World) -> None:
+        if not self.body.present:
+            super().start(world)
+            self.body.moved = False
+
+
 class Delete(Action):
     controls = Control.LONGITUDINAL | Control.LATERAL
     moves = True
 
     def start(self, world: World) -> None:
-        self.body.present, self.body.speed = False, 0.0
+        self.body.present = False
 
 
 class SetVisibility(Action):
@@ -177,8 +184,12 @@ class ConnectTrailer(Action):
 class DisconnectTrailer(Action):
     moves = True
 
+    def __init__(self, reading: Reading, node: Node) -> None:
+        self._roadless = not reading.names_road
+
     def start(self, world: World) -> None:
-        world.trailers.pop(self.body.entity.name, None)
+        if trailer := world.trailers.pop(self.body.entity.name, None):
+            world.actors[trailer].way_ended = self._roadless
 
 
 class SetValue(Action):

@@ -47,7 +47,7 @@ class Body:
         self.off_road_since: float | None = None
         self.at_dead_end = False
         self.way_ended = False
-        """Its trajectory has ended in a scenario without roads, which leaves it nothing to follow."""
+        """Its trajectory or its tow has ended in a scenario without roads, which leaves it nothing to follow."""
         self.moved = False
         """Something has moved it in this step, so it does not also follow its lane."""
         self.jumped = True
@@ -167,7 +167,8 @@ class Body:
 
     def is_off_road(self) -> bool:
         point = self.point
-        return point is None or self._adrift or point.road.nearest_lane(point.s, point.t, drivable=True)[1] > 1e-6
+        lane = None if point is None or self._adrift else point.road.lane_at(point.s, point.t)
+        return not (point and lane) or point.road.section_at(point.s).lanes[lane].type == "none"
 
     def finish_step(self, time: float, dt: float) -> None:
         """Derive velocity, acceleration and the odometer from the step just made."""

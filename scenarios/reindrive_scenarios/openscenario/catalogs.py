@@ -1,5 +1,6 @@
 """Catalog folders, and the entries that references name in them."""
 
+import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -27,6 +28,7 @@ class Catalogs:
         self._folders = list(dict.fromkeys([*more_folders, *named]))
         self._problems: list[str] = []
         self._references = 0
+        self.notes: dict[str, None] = {}
 
     @cached_property
     def _catalogs(self) -> dict[str, dict[str, tuple[Path, Element]]]:
@@ -69,13 +71,18 @@ class Catalogs:
         self._references += 1
         if self._references > MAX_REFERENCES or len(reference.via) > 16:
             raise reference.fault(f"is past the limit of {MAX_REFERENCES} catalog references, nested 16 deep")
-        assigned = {
-            assignment.name("parameterRef"): assignment.value("value")
-            for assignment in reference.all("ParameterAssignments/ParameterAssignment")
-        }
-        return replace(reference, element=element, path=path, via=(*reference.via, element)).declare(
-            assigned, by=reference
-        )
+        entry = replace(reference, element=element, path=path, via=(*reference.via, element))
+        assigned, declared = {}, entry.declared_names()
+        for assignment in reference.all("ParameterAssignments/ParameterAssignment"):
+            parameter = assignment.name("parameterRef")
+            if parameter in declared:
+                assigned[parameter] = assignment.value("value")
+                continue
+            cause = f"sets {parameter!r}, which {name} does not declare"
+            if difflib.get_close_matches(parameter, declared, cutoff=0.8):
+                raise assignment.fault(f"{cause}. {suggestion(parameter, declared)}")
+            self.notes[f"{assignment.where}: {cause}, and so has no effect."] = None
+        return entry.declare(assigned)
 
     def inline_or_entry(self, parent: Node, *kinds: str) -> Node:
         """The child of one of these kinds, or the catalog entry that stands in its place."""

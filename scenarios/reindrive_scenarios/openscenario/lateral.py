@@ -72,7 +72,6 @@ class ChangeLane(_Lateral):
     def step(self, world: World, dt: float) -> bool:
         body, shape = self.body, self._transition.shape
         travel = abs(body.speed) * dt
-        before = shape.value(self._progress)
         if self._span < EPSILON:
             self._progress, sideways = 1.0, 0.0
             body.jumped = True
@@ -85,7 +84,7 @@ class ChangeLane(_Lateral):
             else:  # A slow entity cannot go sideways faster than it goes at all.
                 advance = min(dt, travel / abs(slope)) if slope else dt
             self._progress = min(self._progress + advance / self._span, 1.0)
-            sideways = clamp(self._change * (shape.value(self._progress) - before), -travel, travel)
+            sideways = clamp(slope * advance, -travel, travel)
         over = self._progress > 1 - 1e-9
         offset = (self._from + self._change * shape.value(self._progress)) * self._facing
         start = self._anchor.road.lane_point(self._anchor.lane, self._anchor.s, offset)
@@ -156,7 +155,9 @@ class KeepLateralDistance(_Lateral):
         self._side = sides[node.choice("displacement", sides, "any")]
 
     def start(self, world: World) -> None:
-        self._sideways = self._acceleration = 0.0
+        axes = self._ruler.axes(world.bodies[self._other], self.body)
+        self._sideways = self.body.speed * math.cos(self.body.heading - axes[2]) if axes else 0.0
+        self._acceleration = 0.0
         if not self._side:
             left = Ruler("lateral", self._ruler.system).distance(world.bodies[self._other], self.body)
             self._side = -1 if (left or 0.0) < -EPSILON else 1

@@ -128,6 +128,8 @@ class FollowSpeedProfile(_Longitudinal):
                 least = max(abs(change) / (rise if change > 0 else fall), (widths[i] + widths[i + 1]) / 2, 1e-9)
                 times.append(times[-1] + max(asked, least))
                 speeds.append(speed)
+            if len(entries) > 1 and entries[0][0]:
+                self._keep_first_slope(times, speeds, clamp((entries[0][1] - first) / entries[0][0], -fall, rise))
             ramps = [(speeds[i + 1] - speeds[i]) / (times[i + 1] - times[i]) for i in range(len(entries))]
             self._slopes = [initial, *ramps, 0.0]
             self._widths = widths
@@ -137,6 +139,14 @@ class FollowSpeedProfile(_Longitudinal):
             ]
             widths = [(old + min(new, 2 * old + 1)) / 2 for old, new in zip(widths, needed, strict=True)]
         self._times, self._speeds, self._elapsed = times, speeds, 0.0
+
+    @staticmethod
+    def _keep_first_slope(times: list[float], speeds: list[float], slope: float) -> None:
+        """Let the first ramp, which starts late, be no steeper than asked, if it then still meets the second."""
+        second = (speeds[2] - speeds[1]) / (times[2] - times[1])
+        shortfall = speeds[1] - speeds[0] - slope * (times[1] - times[0])
+        if abs(slope - second) > EPSILON and 0 < (later := shortfall / (slope - second)) < (times[2] - times[1]) / 2:
+            times[1], speeds[1] = times[1] + later, speeds[1] + second * later
 
     def step(self, world: World, dt: float) -> bool:
         self._elapsed = now = self._elapsed + dt

@@ -146,7 +146,10 @@ class Node:
             if child.tag not in known:
                 raise child.unknown(known)
 
-    def declare(self, assigned: Mapping[str, Value] | None = None, *, by: "Node | None" = None) -> "Node":
+    def declared_names(self) -> list[str]:
+        return [declaration.name("name") for declaration in self.all("ParameterDeclarations/ParameterDeclaration")]
+
+    def declare(self, assigned: Mapping[str, Value] | None = None) -> "Node":
         """This element with its own parameter declarations in scope, set to the `assigned` values and checked."""
         node = replace(self, scope=Scope(self.scope, assigned))
         declarations = node.scope.declarations
@@ -154,8 +157,7 @@ class Node:
             declarations[declaration.name("name")] = declaration
         for name in assigned or ():
             if name not in declarations:
-                cause = f"no parameter {name!r} is declared. {suggestion(name, declarations)}"
-                raise by.fault(f"assigns to {self.tag}, but {cause}") if by else InputError(f"{self.path}: {cause}")
+                raise InputError(f"{self.path}: declares no parameter {name!r}. {suggestion(name, declarations)}")
         for name, declaration in declarations.items():
             declaration._check_constraints(name, node.scope.lookup(name))
         return node

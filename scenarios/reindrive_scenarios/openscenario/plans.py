@@ -14,7 +14,7 @@ from reindrive_scene.errors import suggestion
 _ACTIONS: dict[str, type[Action]] = {
     "AcquirePositionAction": actions.AcquirePosition,
     "ActivateControllerAction": Action,
-    "AddEntityAction": actions.Teleport,
+    "AddEntityAction": actions.Add,
     "AnimationAction": actions.Looks,
     "AssignControllerAction": actions.AssignController,
     "AssignRouteAction": actions.AssignRoute,
@@ -128,7 +128,9 @@ def read_init(reading: Reading, storyboard: Node) -> list[tuple[Deed, str | None
             return 0
         if isinstance(deed.action, following.FollowTrajectory):
             return 3 if name in teleported else 1
-        return {actions.Teleport: 1, longitudinal.ChangeSpeed: 2, actions.Delete: 4}.get(type(deed.action), 3)
+        return {actions.Teleport: 1, actions.Add: 1, longitudinal.ChangeSpeed: 2, actions.Delete: 4}.get(
+            type(deed.action), 3
+        )
 
     stages = [stage(*item) for item in listed]
     by_actor: dict[str | None, list[int]] = {}

@@ -29,8 +29,6 @@ class Run(Playback):
         for body in self._bodies:
             body.ignores_lanes = reading.for_runner and body.entity.kind is Kind.PEDESTRIAN
         for deed, actor in scenario.init:
-            if actor is not None and deed.private and deed.action.moves:
-                world.bodies[actor].present = True
             action = world.begin(deed.action, actor)
             if action.step(world, 0.0):
                 world.finish(action, stopped=False)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reindrive_scenarios.openscenario.actions import AssignController
+from reindrive_scenarios.openscenario.actions import AssignController, Teleport
 from reindrive_scenarios.openscenario.distributions import read_distribution
 from reindrive_scenarios.openscenario.entities import read_entities
+from reindrive_scenarios.openscenario.following import FollowTrajectory
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.plans import Deed, read_init, read_stories
 from reindrive_scenarios.openscenario.reading import Reading
@@ -38,6 +39,10 @@ class OpenScenario(Scenario):
         }
         external = [name for name, controller in reading.controllers.items() if "external" in controller.lower()]
         self.ego = choose_ego(path, self.entities, ego, marked + external)
+        placed = {name for deed, name in deeds if isinstance(deed.action, Teleport | FollowTrajectory)}
+        placed |= {coupling.trailer or "" for coupling in reading.couplings.values()}
+        if unplaced := [name for name in self.entities if name not in placed]:
+            reading.notes[f"Nothing gives these a position, so they never appear: {', '.join(unplaced)}."] = None
         self.features, self.notes = sorted(reading.features), self._notes()
         self.ego_needs_driver = not any(deed.action.propels for deed, name in deeds if name == self.ego) and (
             self.ego in reading.controllers or reading.for_runner or self._stands_still()
@@ -48,13 +53,13 @@ class OpenScenario(Scenario):
         for group in self.storyboard.walk():
             if group.kind == "maneuverGroup":
                 actors = list(self.reading.entities) if group.adds_triggering and not group.actors else group.actors
-                deeds = [deed for plan in group.walk() for deed in plan.deeds if deed.private]
-                found += [(deed, name) for deed in deeds for name in actors]
+                deeds = [deed for plan in group.walk() for deed in plan.deeds]
+                found += [(deed, name) for deed in deeds for name in (actors if deed.private else deed.entities)]
         return found
 
     def _notes(self) -> list[str]:
         reading = self.reading
-        notes = list(reading.notes)
+        notes = [*reading.notes, *reading.catalogs.notes]
         if reading.ignored:
             notes.append(f"Ignored, as they only change looks: {', '.join(reading.ignored)}.")
         if reading.controllers:
@@ -106,7 +111,7 @@ def load_openscenario(
         if root.find(other):
             raise InputError(f"{root.path}: is {what}, where a scenario is needed")
     outside = {node.get("name") for node in root.element.iter("UserDefinedValueCondition")}
-    outside -= {node.name("name") for node in root.all("ParameterDeclarations/ParameterDeclaration")}
+    outside -= set(root.declared_names())
     root = root.declare({name: value for name, value in parameters.items() if name not in outside})
     reading = Reading(root, road, catalogs, parameters)
     root.only_has(*_SECTIONS)
