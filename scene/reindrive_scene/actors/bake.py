@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from reindrive_scene.actors.hull import CHART_AXES, FRONT, REAR, SIDE, TOP, UNDERSIDE, Hull
 from reindrive_scene.actors.light import Light
-from reindrive_scene.actors.livery import Plan, livery, plan_of, tread
+from reindrive_scene.actors.livery import Plan, add_plate, livery, plan_of, tread
 from reindrive_scene.actors.mesh import Mesh, unit
 from reindrive_scene.actors.photo import Photo
 from reindrive_scene.actors.sightings import LEAST_DETAIL, worth_of
@@ -22,6 +22,8 @@ SHARP = 90.0
 """Pixels to a metre at which a side has a quality of 1."""
 LEAST_SEEN = 0.42
 """A side of which less was seen is painted, since scraps of photograph look like damage."""
+MIRRORED = 45.0
+"""The brightness that black gloss paint gets from its surroundings, on the scale of bare colours."""
 _MIRROR = np.float32([1, -1, 1])
 _SIDES = {REAR: "rear", FRONT: "front", SIDE: "side"}
 
@@ -60,7 +62,7 @@ def bake(hull: Hull, mesh: Mesh, photos: Sequence[Photo], light: Light, point_co
     density = min(5.5 / hull.size[0], 1)
     sharpest = max(float(np.percentile(detail * trust, 90)) for _, trust, detail in blends)
     for survey, each, (colours, trust, detail) in zip(surveys, layers, blends, strict=True):
-        raised, whole = _raised(hull, survey), _is_seen(hull, survey, trust)
+        raised, whole = _raised(hull, survey), _is_seen(hull, survey, trust, detail)
         total = np.sum([layer.weight for layer in each], axis=0)
         if survey.chart in _SIDES and whole:
             eyes = unit(np.array([photos[layer.photo].eye for layer in each]))[:, CHART_AXES[survey.chart][2]]
@@ -79,6 +81,8 @@ def bake(hull: Hull, mesh: Mesh, photos: Sequence[Photo], light: Light, point_co
             from_edge = hull.size[corner[0]] / 2 - np.abs(plan.points[..., corner[0]])
             trust *= _ramp(corner[1] - from_edge, 0, corner[2])
         images.append(_finished(hull, plan, colours, trust, paint.on(plan)))
+        if survey.chart == REAR and quality["rear"] > 0.5:
+            _restore_plate(hull, plan, images[-1], light.levels[1] * paint.exposure)
     underside = paint.on(plan_of(hull, mesh, UNDERSIDE, 26 * density))
     images += [underside, tread() * [*light.levels[1] * gain, 1]]
     return Baked([np.clip(image + 0.5, 0, 255).astype(np.uint8) for image in images], gain, quality)
@@ -88,8 +92,9 @@ def _raised(hull: Hull, plan: Plan) -> Array:
     return plan.on_body & (plan.points[..., 2] > 0.25 * hull.size[2])
 
 
-def _is_seen(hull: Hull, plan: Plan, trust: Array) -> bool:
-    return bool(plan.chart == TOP or trust[_raised(hull, plan)].mean() > LEAST_SEEN)
+def _is_seen(hull: Hull, plan: Plan, trust: Array, detail: Array) -> bool:
+    sharp = trust * _ramp(detail, LEAST_DETAIL, 2 * LEAST_DETAIL) if plan.chart == SIDE else trust
+    return bool(plan.chart == TOP or sharp[_raised(hull, plan)].mean() > LEAST_SEEN)
 
 
 def _quality(colours: Array, trust: Array, detail: Array, square: float) -> float:
@@ -118,8 +123,10 @@ def _layer(hull: Hull, plan: Plan, photos: Sequence[Photo], number: int, mirrore
     worth = worth_of(detail, facing, photo.wholeness)
     if plan.chart != SIDE:
         # Plates and badges must not read backwards. Beside them, the half nearer the camera is the better one.
-        beside = _ramp(np.abs(y), 0.28, 0.45)
-        slant = _ramp(abs(photo.eye[1]) / np.hypot(*photo.eye[:2]), 0.2, 0.5)
+        sine = abs(photo.eye[1]) / np.hypot(abs(photo.eye[0]) - hull.size[0] / 2, photo.eye[1])
+        # Past about 55 degrees nothing on an end can be read anyway.
+        beside = _ramp(np.abs(y), 0.28, 0.45) if sine < 0.82 else _ramp(np.abs(y), -0.1, 0.1)
+        slant = _ramp(sine, 0.2, 0.55)
         worth *= 1 - 0.75 * slant * beside * (y * photo.eye[1] * (-1 if mirrored else 1) < 0)
         if mirrored:
             worth *= 0.15 + 0.55 * beside
@@ -185,8 +192,8 @@ class _Paint:
         fallback: Array,
     ) -> "_Paint":
         seen, panels = [fallback[:0]], [np.zeros((0, 6))]
-        for plan, (colours, trust, _) in zip(plans, blends, strict=True):
-            if _is_seen(hull, plan, trust) and (known := (trust > 0.5) & plan.on_body).any():
+        for plan, (colours, trust, detail) in zip(plans, blends, strict=True):
+            if _is_seen(hull, plan, trust, detail) and (known := (trust > 0.5) & plan.on_body).any():
                 bare = colours / light.on(plan.normals)
                 painted = known & (livery(hull, plan, np.array([0, 255, 0]))[..., 1] > 210)
                 panels.append(np.dstack([bare, plan.points])[painted & (plan.normals[..., 2] < 0.6)])
@@ -194,10 +201,13 @@ class _Paint:
         bare, places = np.split(np.concatenate(panels), 2, axis=1)
         samples = bare if len(bare) >= 30 else np.vstack([fallback / light.levels[1], 140 * gain])
         order = np.argsort(samples.sum(axis=1))
-        colour = np.median(samples[order[len(order) // 5 : len(order) * 9 // 10 + 1]], axis=0)
+        middling = samples[order[len(order) // 5 : len(order) * 9 // 10 + 1]] + 1
+        brightness = middling.mean(axis=1, keepdims=True)
+        colour = np.median(brightness) * np.median(middling / brightness, axis=0)
         palest = np.percentile(np.vstack([*seen, colour]).max(axis=1), 95) / gain.mean()
         exposure = gain * np.clip(palest / 200, 0.5, 1)
-        like_paint = np.abs(np.log((bare + 15) / (colour + 15))).max(axis=1) < 0.8
+        ratios = np.log((bare + 15) / (colour + 15))
+        like_paint = (np.abs(ratios).max(axis=1) < 0.8) & (np.ptp(ratios, axis=1) < 0.25)
         step = like_paint.sum() // 200 + 1
         return cls(
             hull, light, exposure, colour / exposure, places[like_paint][::step], bare[like_paint][::step] / exposure
@@ -214,9 +224,25 @@ class _Paint:
             weights = np.exp(-apart / 0.2) * (100 / len(self.places))
             field = (weights @ self.colours + 0.03 * colour) / (weights.sum(axis=1, keepdims=True) + 0.03)
             colour = cv2.resize(field.reshape(grid.shape).astype(np.float32), plan.on_body.shape[::-1])
-        image = livery(self.hull, plan, colour)
+        # The photographs held reflections, which gloss will add again, and a burnt-out white would hide the shape.
+        colour = np.sqrt(np.maximum(colour**2 - MIRRORED**2, 0.3 * colour**2))
+        image = livery(self.hull, plan, np.minimum(colour, 265 / (self.light.levels[1] * self.exposure)))
         image[..., :3] *= self.light.on(plan.normals) * self.exposure.astype(np.float32)
         return image
+
+
+def _restore_plate(hull: Hull, plan: Plan, image: Array, white: Array) -> None:
+    """Most datasets blur number plates, and from close behind the smudge is what the eye meets first."""
+    grey, y, z = image[..., :3].mean(axis=2), np.abs(plan.points[..., 1]), plan.points[:, plan.points.shape[1] // 2, 2]
+    middle, beside = (
+        np.sum(grey * part, axis=1) / np.maximum(part.sum(axis=1), 1) for part in (y < 0.15, np.abs(y - 0.42) < 0.06)
+    )
+    paler = cv2.blur((middle - beside)[:, None], (1, round(0.12 / plan.texel) | 1))[:, 0]
+    row = np.argmax(paler * (z > 0.22 * hull.size[2]) * (z < 0.64 * hull.size[2]))
+    face = (y < 0.15) & (np.abs(plan.points[..., 2] - z[row]) < 0.04)
+    lettering = np.abs(grey - cv2.blur(grey, (round(0.08 / plan.texel) | 1, 1)))[face]
+    if paler[row] > 0.3 * middle[row] > 0 and lettering.mean() < 0.025 * middle[row]:
+        add_plate(hull, plan, image, float(z[row]), np.minimum(white, middle[row] / 130))
 
 
 def _finished(hull: Hull, plan: Plan, colours: Array, trust: Array, painted: Array) -> Array:

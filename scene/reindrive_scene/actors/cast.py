@@ -181,8 +181,8 @@ def _placed(role: Role, actor: ActorState, as_recorded: bool) -> tuple[Pose, Arr
         return actor.world_from_actor @ role.entry.label_from_model, np.divide(actor.size, role.recorded.size)
     scale = np.divide(actor.size, role.look.model.size)
     if role.recorded.kind is Kind.PEDESTRIAN if role.recorded else actor.kind is Kind.PEDESTRIAN:
-        # A pedestrian's box leaves room for the stride, so the body keeps its build.
-        scale[:2] = np.clip(scale[:2], 0.8 * scale[2], 1.08 * scale[2])
+        # A pedestrian's box leaves room for the stride, so the body is not stretched to fill it.
+        scale[:2] = np.minimum(scale[:2], 1.08 * scale[2])
     return actor.world_from_actor, scale
 
 

@@ -75,7 +75,17 @@ def livery(hull: Hull, plan: Plan, colour: Array) -> Array:
     rows, columns = (max(round(side * plan.texel / 0.22), 2) for side in plan.on_body.shape)
     blotches = np.random.default_rng(plan.chart).normal(1, 0.025, (rows * 2, columns)).astype(np.float32)
     painter.image[..., :3] *= cv2.resize(blotches, plan.on_body.shape[::-1], interpolation=cv2.INTER_CUBIC)[..., None]
+    # What faces the road mirrors only the vehicle's own shadow.
+    painter.image[..., 3] *= np.clip(2 + 4 * plan.normals[..., 2], 0, 1)
     return painter.image
+
+
+def add_plate(hull: Hull, plan: Plan, image: Array, level: float, white: Array) -> None:
+    """Paint a number plate, lit by `white`, onto a finished image."""
+    painter = _Painter(hull, plan, image[..., :3] / white)
+    painter.image[..., 3] = image[..., 3]
+    painter.plate(level)
+    image[:] = painter.image * [*white, 1]
 
 
 def tread() -> Array:
@@ -121,7 +131,12 @@ class _Painter:
             [0.4, 0.72, 0.86, 0.7, 0.9, 1.08, 1.0],
         )
         self.image[..., :3] *= shade[..., None].astype(np.float32)
-        self.put(z - self.floor - 0.06, SKIRT)
+        self.put(
+            np.minimum(
+                z - self.floor - 0.06, np.maximum(0.3 * (self.plan.normals[..., 2] + 0.6), z - 0.4 * self.height)
+            ),
+            SKIRT,
+        )
         if self.style.name == "truck":
             box_front = float(np.interp(0.84 * self.height, self.hull.heights, self.hull.front)) + 0.06
             cargo = _both(self.x - box_front, 0.3 * self.height - z)

@@ -3,6 +3,7 @@
 Labels, clocks and calibration each put a body some centimetres off, and a fast one up to half a metre along its way.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass, replace
 
@@ -19,8 +20,9 @@ from reindrive_scene.tracks import RecordedActor
 
 WORKING_DETAIL = 45.0
 """Pixels to a metre at which outlines are found."""
-SURROUND = 0.9
-CLOCK_ERROR = 0.06
+SURROUND = 0.8
+CLOCK_ERROR = 0.09
+"""Seconds. A spinning LiDAR meets a vehicle at any time in its sweep."""
 _BINS = 12
 
 
@@ -67,17 +69,23 @@ def _mapped(mapping: Array, u: Array, v: Array) -> Array:
 def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -> Photo | None:
     view, vertices = sighting.view, mesh.vertices[0]
 
-    def projector(slide: float) -> Array:
-        return view.projector(view.camera, sighting.world_from_hull @ pose(slide))
+    def projector(slide: Array) -> Array:
+        """With the rear and the front each slid forwards."""
+        slid = pose(slide.mean())
+        slid[0, 0] += (slide[1] - slide[0]) / hull.size[0]
+        return view.projector(view.camera, sighting.world_from_hull @ slid)
 
-    projected = project_points(projector(0), vertices)
+    slide = np.zeros(2)
+    projected = project_points(projector(slide), vertices)
     ahead = projected[:, projected[2] > 0]
     if not ahead.size:
         return None
     detail = view.camera.fx * float(np.median(ahead[2]))
     limits = np.array([view.camera.width, view.camera.height])
-    low = np.clip(ahead[:2].min(axis=1) - SURROUND * detail, 0, limits).astype(int)
-    high = np.clip(ahead[:2].max(axis=1) + SURROUND * detail, 0, limits).astype(int)
+    reach = min(0.1 + CLOCK_ERROR * abs(sighting.speed), 2.0)
+    surround = np.array([SURROUND + reach, SURROUND]) * detail
+    low = np.clip(ahead[:2].min(axis=1) - surround, 0, limits).astype(int)
+    high = np.clip(ahead[:2].max(axis=1) + surround, 0, limits).astype(int)
     shape = np.rint((high - low) * min(WORKING_DETAIL / detail, 2)).astype(int)
     if shape.min() < 8:
         return None
@@ -87,12 +95,12 @@ def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -
     small = cv2.resize(image, tuple(shape.tolist()), interpolation=cv2.INTER_AREA if zoom[0] < 1 else cv2.INTER_CUBIC)
     metre = detail * float(zoom[0])
 
-    def placed(slide: float, mapping: Array, points: Array = vertices) -> Array:
+    def placed(slide: Array, mapping: Array, points: Array = vertices) -> Array:
         points = project_points(projector(slide), points)
         points[:2] = points[:2] * mapping[:, :1] + mapping[:, 1:]
         return points
 
-    def cover(slide: float, mapping: Array) -> tuple[Array, Array, Array]:
+    def cover(slide: Array, mapping: Array) -> tuple[Array, Array, Array]:
         nearness, faces = np.zeros(small.shape[:2], np.float32), np.zeros(small.shape[:2], np.int32)
         rasterize(placed(slide, mapping), mesh.triangles, nearness, faces)
         rows, columns = np.indices(nearness.shape)
@@ -107,11 +115,10 @@ def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -
         )
         return nearness, faces, ~real[blobs]
 
-    slide, mapping = 0.0, window
-    reach = 0.1 + CLOCK_ERROR * abs(sighting.speed)
-    for _ in range(2):
+    mapping = window
+    for slack in (reach, 0.1):
         nearness, faces, clear = cover(slide, mapping)
-        odds = _odds(small, nearness > 0, metre)
+        odds = _odds(small, nearness > 0, metre, slack)
         outline = _outline(nearness > 0, clear)
         if outline is None:
             break
@@ -121,15 +128,23 @@ def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -
         # Beneath the sills a shadow hides the outline.
         weights = np.where((anchors[:, 2] < 0.45) & (normals[:, 1] > 0.5), 0.15, 1.0)
         drift = (placed(slide + 0.1, mapping, anchors) - placed(slide, mapping, anchors))[:2].T * 10
-        step, stretch, shift = _line_up(small, odds, pixels, normals, weights, drift, reach, metre)
-        slide += step
+        forward = np.clip(anchors[:, 0] / hull.size[0] + 0.5, 0, 1)
+        step, stretch, shift = _line_up(
+            _evidence(small, odds, pixels, normals, slack, metre) * (weights / weights.sum())[:, None],
+            pixels,
+            normals,
+            np.sum(drift * normals, axis=1),
+            forward,
+            slack,
+            metre,
+        )
+        slide = slide + step
         mapping = np.stack([mapping[:, 0] * stretch, mapping[:, 1] * stretch + shift], axis=1)
-        reach = 0.1
     nearness, _, clear = cover(slide, mapping)
     body = nearness > 0
     inwards = cv2.distanceTransform(body.view(np.uint8), cv2.DIST_L2, 3) / metre
     blur = 1 / detail
-    doubt = np.clip(-cv2.GaussianBlur(_odds(small, body, metre), (0, 0), 1) * 2.5, 0, 1)
+    doubt = np.clip(-cv2.GaussianBlur(_odds(small, body, metre, 0.1), (0, 0), 1) * 2.5, 0, 1)
     trust = np.clip((inwards - 0.015 - blur - 0.16 * doubt) / 0.03, 0, 1)
     open_view = cv2.copyMakeBorder((clear | ~body).view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT)
     trust *= np.clip((cv2.distanceTransform(open_view, cv2.DIST_L2, 3)[1:-1, 1:-1] / metre - 0.06) / 0.1, 0, 1)
@@ -141,7 +156,7 @@ def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -
         window_from_projected=mapping,
         nearness=cv2.erode(np.where(body, nearness, np.float32(np.inf)), np.ones((3, 3), np.uint8)).clip(0, 10),
         trust=trust * cv2.GaussianBlur(trust, (0, 0), 0.03 * metre),
-        eye=(invert(sighting.world_from_hull @ pose(slide)) @ view.world_from_camera)[:3, 3].astype(np.float32),
+        eye=(invert(sighting.world_from_hull @ pose(slide.mean())) @ view.world_from_camera)[:3, 3].astype(np.float32),
         focal=view.camera.fx,
         wholeness=sighting.wholeness,
         half_size=(hull.size[0] / 2, hull.size[1] / 2),
@@ -150,24 +165,26 @@ def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -
 
 
 def _centred(photo: Photo, hull: Hull) -> Photo:
-    """With the nearer end shifted across until its lamps, plate and badge are symmetric."""
-    end = float(np.sign(photo.eye[0]))
-    if abs(photo.eye[0]) - photo.half_size[0] < 0.8 * abs(photo.eye[1]):
+    """With the nearer end shifted across until its plate and badge are in the middle."""
+    end = int(np.sign(photo.eye[0]))
+    ahead, aside = abs(photo.eye[0]) - photo.half_size[0], abs(photo.eye[1])
+    if ahead <= 0.3 * aside:
         return photo
-    y, z = np.meshgrid(np.linspace(-0.85, 0.85, 49), np.linspace(0.28, 0.72, 24) * hull.size[2])
-    inwards = hull.style.rounding[end > 0] * (1 - (1 - np.abs(y) ** ROUNDNESS) ** (1 / ROUNDNESS))
+    step, window = 0.02, 20
+    # Seen at a slant, an error in the end's depth shows as a larger one across it.
+    reach = int(min(0.12 + 0.12 * aside / ahead, 0.34) / step)
+    y, z = np.meshgrid(np.arange(-reach - window, reach + window + 1) * step, np.linspace(0.24, 0.7, 32) * hull.size[2])
+    share = np.minimum(np.abs(y) / np.interp(z, hull.heights, hull.half_width), 1)
+    inwards = hull.style.rounding[end > 0] * (1 - (1 - share**ROUNDNESS) ** (1 / ROUNDNESS))
     x = np.interp(z, hull.heights, hull.front if end > 0 else hull.rear) - end * inwards
-    points = np.dstack([x, y * np.interp(z, hull.heights, hull.half_width), z]).astype(np.float32)
-    grey = cv2.GaussianBlur(cv2.cvtColor(_lifted(photo.image), cv2.COLOR_RGB2GRAY).astype(np.float32), (0, 0), 1)
-
-    def symmetry(shifted: Photo) -> float:
-        at, trust, _, _ = shifted.look(points, points)
-        seen = cv2.remap(grey, at, None, cv2.INTER_LINEAR)
-        marks = (seen - cv2.blur(seen, (11, 1))) * trust * trust[:, ::-1]
-        return float(np.sum(marks * marks[:, ::-1]) / (np.sum(marks * marks) + 2000)) - 3 * shifted.off_centre**2
-
-    best = max((replace(photo, off_centre=shift) for shift in np.linspace(-0.18, 0.18, 19).tolist()), key=symmetry)
-    return best if symmetry(best) > 0.25 else photo
+    points = np.dstack([x, y, z]).astype(np.float32)
+    at, trust, _, _ = photo.look(points, points)
+    seen = cv2.remap(cv2.blur(_lifted(photo.image), (3, 3)), at, None, cv2.INTER_LINEAR).astype(np.float32)
+    slopes = np.gradient(cv2.GaussianBlur(seen, (0, 0), 2.5, sigmaY=0.8), axis=1) * trust[..., None]
+    spans = np.lib.stride_tricks.sliding_window_view(np.tanh(slopes / 4), 2 * window + 1, axis=1)
+    symmetry = -np.sum(spans * spans[..., ::-1], axis=(0, 2, 3)) / (np.sum(spans * spans, axis=(0, 2, 3)) + 20)
+    symmetry -= 0.15 * np.linspace(-1, 1, 2 * reach + 1) ** 2
+    return replace(photo, off_centre=float(symmetry.argmax() - reach) * step) if symmetry.max() > 0.15 else photo
 
 
 def _without_fringes(image: Array) -> Array:
@@ -177,9 +194,9 @@ def _without_fringes(image: Array) -> Array:
     return cv2.cvtColor(planes, cv2.COLOR_YCrCb2RGB)
 
 
-def _odds(image: Array, body: Array, metre: float) -> Array:
-    """From -1 for a colour found only around the vehicle to 1 for one found only on it."""
-    inside = cv2.distanceTransform(body.view(np.uint8), cv2.DIST_L2, 3) > 0.12 * metre
+def _odds(image: Array, body: Array, metre: float, slack: float) -> Array:
+    """From -1 for a colour found only around the vehicle to 1 for one found only on it. `body` may be `slack` off."""
+    inside = cv2.distanceTransform(body.view(np.uint8), cv2.DIST_L2, 3) > min(0.08 + 0.4 * slack, 0.4) * metre
     outside = cv2.distanceTransform((~body).view(np.uint8), cv2.DIST_L2, 3)
     light, red, blue = cv2.split(cv2.cvtColor(_lifted(image), cv2.COLOR_RGB2YCrCb).astype(np.int32))
     tones = [np.clip((plane - 128) // 5 + _BINS // 2, 0, _BINS - 1) for plane in (red, blue)]
@@ -188,7 +205,8 @@ def _odds(image: Array, body: Array, metre: float) -> Array:
     left, top, width, height = cv2.boundingRect(body.view(np.uint8))
     rows = np.clip((np.arange(body.shape[0]) - top) * 3 // max(height, 1), 0, 2)
     zones = rows[:, None] * 2 + (np.arange(body.shape[1]) > left + width / 2)
-    around, count = (outside > 0.06 * metre) & (outside < 0.5 * metre), 16 * _BINS**2
+    zones *= slack < 0.25
+    around, count = (outside > 0.06 * metre) & (outside < (0.4 + slack) * metre), 16 * _BINS**2
     on = np.bincount(bins[inside], minlength=count) / max(inside.sum(), 1)
     off = np.bincount((zones * count + bins)[around], minlength=6 * count).reshape(6, count)
     on, off = on[bins], off[zones, bins] / np.maximum(off.sum(axis=1), 1)[zones]
@@ -213,10 +231,8 @@ def _outline(body: Array, clear: Array) -> tuple[Array, Array] | None:
     return (pixels[picks], normals[picks]) if len(picks) >= 20 else None
 
 
-def _line_up(
-    image: Array, odds: Array, pixels: Array, normals: Array, weights: Array, drift: Array, reach: float, metre: float
-) -> tuple[float, Array, Array]:
-    """The slide along the vehicle's way, and the stretch and shift of the picture, that put its outline on edges."""
+def _evidence(image: Array, odds: Array, pixels: Array, normals: Array, reach: float, metre: float) -> Array:
+    """For each point of an outline and each step across it, how much the image looks like a vehicle's edge."""
     half = int((reach + 0.4) * metre)
     offsets = np.arange(-half, half + 1) + 0.5
     across = (pixels[:, None] + normals[:, None] * offsets[:, None]).astype(np.float32)
@@ -227,18 +243,38 @@ def _line_up(
     contrast = np.linalg.norm(np.gradient(colours, axis=1), axis=2)
     inner_minus_outer = np.float32([1, 1, 1, 1, 0, -1, -1, -1, -1])[None] / 8
     evidence = contrast / (contrast + 1 + 2 * np.median(contrast)) + cv2.filter2D(odds, -1, inner_minus_outer)
-    evidence = cv2.GaussianBlur(evidence, (5, 1), 0.8) * weights[:, None] / weights.sum()
+    return cv2.GaussianBlur(evidence, (5, 1), 0.8)
 
-    centre = pixels.mean(axis=0)
-    # How far each point of the outline moves outwards for a unit of: slide, shift in u and v, stretch in u and v.
-    moves = np.column_stack([np.sum(drift * normals, axis=1), normals, normals * (pixels - centre)])
-    spreads = np.array([reach * 0.7, 0.09 * metre, 0.07 * metre, 0.03, 0.03])
-    rows, best = np.arange(len(pixels)), np.zeros(5)
-    coarse = itertools.product(np.linspace(-1.5, 1.5, 13), np.linspace(-2, 2, 11), np.linspace(-2, 2, 9), [0], [0])
-    fine = np.array(list(itertools.product((-1, 0, 1), repeat=5)))
-    for steps in (np.array(list(coarse)), fine * 0.5, fine * 0.5, fine * 0.2):
+
+def _line_up(
+    evidence: Array, pixels: Array, normals: Array, drift: Array, forward: Array, reach: float, metre: float
+) -> tuple[Array, Array, Array]:
+    """The slides of the rear and the front, and the stretch and shift of the picture, that gather most evidence."""
+    centre, half = pixels.mean(axis=0), evidence.shape[1] // 2
+    # How far each point moves outwards for a unit of: slide, shift in u and v, slide of each end, stretch in u and v.
+    moves = np.column_stack([drift, normals, drift * (1 - forward), drift * forward, normals * (pixels - centre)])
+    spreads = np.array([reach * 0.7, 0.08 * metre, 0.07 * metre, 0.1, 0.1, 0.025, 0.025])
+    rows, best = np.arange(len(pixels)), np.zeros(7)
+    for steps in _searches():
         trials = best + steps
-        at = np.clip(np.rint((trials * spreads) @ moves.T).astype(np.intp) + half, 0, 2 * half)
-        best = trials[np.argmax(evidence[rows, at].sum(axis=1) - 0.02 * np.sum(trials**2, axis=1))]
-    slide, shift, stretch = np.split(best * spreads, [1, 3])
-    return float(slide[0]), 1 + stretch, shift - stretch * centre
+        at = np.clip(((trials * spreads) @ moves.T + (half + 0.5)).astype(np.intp), 0, 2 * half)
+        best = trials[np.argmax(evidence[rows, at].sum(axis=1) - 0.015 * np.sum(trials**2, axis=1))]
+    slide, shift, ends, stretch = np.split(best * spreads, [1, 3, 5])
+    return slide + ends, 1 + stretch, shift - stretch * centre
+
+
+@functools.cache
+def _searches() -> list[Array]:
+    """Steps to try, in spreads: first of the whole body, then of its ends, then small ones of any two or three."""
+
+    def grid(*counts: int) -> Array:
+        return np.array(list(itertools.product(*(np.arange(-count, count + 1) for count in counts))))
+
+    near = grid(*[1] * 7)
+    near = near[np.abs(near).sum(axis=1) <= 3]
+    return [
+        grid(7, 3, 3, 0, 0, 0, 0) * (0.22, 0.5, 0.5, 0, 0, 0, 0),
+        grid(0, 0, 2, 4, 4, 0, 0) * 0.5,
+        near * 0.5,
+        near * 0.25,
+    ]
