@@ -82,7 +82,7 @@ def test_mistakes_are_named(changes, cause):
 
 def test_mistakes_outside_frames():
     log = CarelessLog()
-    with pytest.raises(InputError, match="no camera 'lft'. Did you mean 'left'"):
+    with pytest.raises(InputError, match=r"no camera 'lft'\. Did you mean 'left'"):
         next(checked_frames(log, None, ["lft"]))
     with pytest.raises(InputError, match="frame numbers must increase"):
         list(checked_frames(CarelessLog(number=1)))

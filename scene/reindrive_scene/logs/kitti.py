@@ -21,14 +21,14 @@ EARTH_RADIUS = 6378137.0
 USUAL_SWEEP_SECONDS = 0.1036
 COLOUR_CAMERAS = ("image_02", "image_03")
 KINDS = {
-    "Car": Kind.CAR,
-    "Van": Kind.VAN,
-    "Truck": Kind.TRUCK,
-    "Tram": Kind.BUS,
-    "Cyclist": Kind.CYCLIST,
-    "Pedestrian": Kind.PEDESTRIAN,
-    "Person (sitting)": Kind.PEDESTRIAN,
-    "Person_sitting": Kind.PEDESTRIAN,
+    "car": Kind.CAR,
+    "van": Kind.VAN,
+    "truck": Kind.TRUCK,
+    "tram": Kind.BUS,
+    "cyclist": Kind.CYCLIST,
+    "pedestrian": Kind.PEDESTRIAN,
+    "person (sitting)": Kind.PEDESTRIAN,
+    "person_sitting": Kind.PEDESTRIAN,
 }
 
 
@@ -266,7 +266,7 @@ def _read_tracklets(path: Path) -> dict[int, list[_Label]]:
         raise InputError(f"{path}: has no <tracklets> element")
     labels: dict[int, list[_Label]] = {}
     for index, tracklet in enumerate(tracklets.iterfind("item")):
-        kind = KINDS.get((tracklet.findtext("objectType") or "").strip(), Kind.OBSTACLE)
+        kind = KINDS.get((tracklet.findtext("objectType") or "").strip().lower(), Kind.OBSTACLE)
         length, width, height, first = numbers(tracklet, "l", "w", "h", "first_frame")
         for number, item in enumerate(tracklet.iterfind("poses/item"), int(first)):
             x, y, bottom, heading = numbers(item, "tx", "ty", "tz", "rz")

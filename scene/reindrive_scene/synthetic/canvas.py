@@ -46,7 +46,7 @@ class Canvas:
             cv2.fillPoly(mask, [corners], 255, cv2.LINE_AA, 4)
         x, y, width, height = cv2.boundingRect(mask)
         patch = self.texels[y : y + height, x : x + width]
-        patch += mask[y : y + height, x : x + width, None] / np.float32(255) * (np.float32(finish) - patch)
+        patch += mask[y : y + height, x : x + width, None] / np.float32(255) * (np.array(finish, np.float32) - patch)
 
     def line(self, points: ArrayLike, finish: Finish, thickness: int = 1) -> None:
         self.polygon(points, finish, closed=False, thickness=thickness)
@@ -66,7 +66,7 @@ class Canvas:
         (x0, y0), (x1, y1) = ((np.array([(left, top), (right, bottom)]) - self._origin) * self._scale).astype(int)
         letters = cv2.resize(mask[y : y + height, x : x + width], (x1 - x0, y1 - y0), interpolation=cv2.INTER_AREA)
         patch = self.texels[y0:y1, x0:x1]
-        patch += letters[..., None] / np.float32(255) * (np.float32(finish) - patch)
+        patch += letters[..., None] / np.float32(255) * (np.array(finish, np.float32) - patch)
 
     def shade(self, factor: Array) -> None:
         self.texels[..., :3] *= factor[..., None]

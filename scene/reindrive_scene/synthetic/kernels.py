@@ -154,7 +154,8 @@ def _shade(w: Array, parts: Array, planes: Array, looks: Array, texels: Array, l
             green *= clear * looks[n, 8, 1] * (1 + painted * (parts[part, 3, 1] - 1))
             blue *= clear * looks[n, 8, 2] * (1 + painted * (parts[part, 3, 2] - 1))
             mirror *= min(max(0.55 + 3 * sky_z, 0.25), 1.0)  # Below the horizon, a reflection shows the street.
-            ambient, direct = 0.7 - 0.08 * nz, 0.56 * max(nx * SUN[0] + ny * SUN[1] + nz * SUN[2], 0.0)
+            ambient = 0.7 - 0.08 * float(nz)
+            direct = 0.56 * max(float(nx * SUN[0] + ny * SUN[1] + nz * SUN[2]), 0.0)
             w[i], w[PACKET + i], w[2 * PACKET + i] = x + 0.03 * nx, y + 0.03 * ny, z + 0.03 * nz
             w[_DISTANCE + i], w[_SHELTER + i] = 60.0 * (direct > 0), 0.5 * (nz > 0.95)
             w[_KEY + i] = 2 * (64 * part + texture)

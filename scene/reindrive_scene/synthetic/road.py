@@ -45,7 +45,7 @@ class Road:
             x = (2 * bend * math.sin(MAX_HEADING) + sign * np.sin(heading)) / self.curvature
             y = (1 - math.cos(MAX_HEADING) + sign * (math.cos(MAX_HEADING) - np.cos(heading))) / self.curvature
         x, y = x - np.sin(heading) * offset, y + np.cos(heading) * offset
-        return np.stack(np.broadcast_arrays(x, y, self.slope * along + height), axis=-1)
+        return np.stack(np.broadcast_arrays(x, y, self.slope * along + np.asarray(height)), axis=-1)
 
     def pose(self, station: float, offset: float = 0.0, height: float = 0.0, *, upright: bool = False) -> Pose:
         """Facing along the street, and lying on its slope unless `upright`."""

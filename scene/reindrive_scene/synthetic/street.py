@@ -1,13 +1,10 @@
 """A drive down a synthetic street, as a log that also knows the truth."""
 
 import math
-import os
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -23,11 +20,11 @@ from reindrive_scene.synthetic.road import CROSSING_LENGTH, LANE_WIDTH, Road
 from reindrive_scene.synthetic.tracer import Stage
 from reindrive_scene.synthetic.traffic import StreetActor, usual_traffic
 from reindrive_scene.synthetic.world import Truth, World, camera_directions
+from reindrive_scene.threads import threaded
 
 LABEL_RANGE = 75.0
 MAX_CURVATURE = 1 / 25
 JPEG_QUALITY = 93
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +154,7 @@ class Street(Log):
                 boxes=self.boxes(number),
             )
 
-        return in_parallel(frame, (number for number in range(len(self.times)) if numbers is None or number in numbers))
+        return threaded(frame, (number for number in range(len(self.times)) if numbers is None or number in numbers))
 
     def logged_pose(self, number: int) -> Pose:
         """The ego's pose as the log gives it, drift included."""
@@ -257,16 +254,3 @@ class Street(Log):
 def demo_street() -> Street:
     """70 m with three cameras, sized to be traced within seconds on two cores."""
     return Street(frames=36, rate=5.0, image_size=(624, 416), cameras=("front", "front_left", "front_right"))
-
-
-def in_parallel(work: Callable[[int], _Result], numbers: Iterable[int]) -> Iterator[_Result]:
-    """`map` on a few threads that run only a little ahead, where `Executor.map` would hold every result."""
-    threads = min(os.cpu_count() or 1, 8)
-    pending: deque[Future[_Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for number in numbers:
-            pending.append(pool.submit(work, number))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -45,12 +45,12 @@ def _sky(rng: np.random.Generator) -> Canvas:
     scale = 2 / (1 + a * a + b * b)
     x, y, z = a * scale, b * scale, np.maximum(scale - 1, 0)
     blue = (1 - np.exp(-4 * z))[..., None]
-    colour = (1 - blue) * np.float32([0.80, 0.86, 0.93]) + blue * np.float32([0.30, 0.51, 0.86])
+    colour = (1 - blue) * np.array([0.80, 0.86, 0.93]) + blue * np.array([0.30, 0.51, 0.86])
     layer = sum(noise(rng, (512, 512), cell) * (cell / 64) ** 0.8 for cell in (64, 32, 16, 8, 4))
     u, v = 130 * x / (z + 0.22), 130 * y / (z + 0.22)
     density = cv2.remap(layer, u, v, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
     cover = (np.clip(density - 0.15, 0, 1) * np.clip(9 * z, 0, 1))[..., None]
-    cloud = (1 - 0.13 * np.clip(density - 0.9, 0, 1.5))[..., None] * np.float32([0.97, 0.97, 0.99])
+    cloud = (1 - 0.13 * np.clip(density - 0.9, 0, 1.5))[..., None] * np.array([0.97, 0.97, 0.99])
     glow = np.maximum(x * SUN[0] + y * SUN[1] + z * SUN[2], 0)[..., None]
     canvas.texels[..., :3] = colour + cover * (cloud - colour) + 0.15 * glow**16 + glow**512
     return canvas
@@ -83,8 +83,8 @@ def road_texture(road: Road) -> Array:
     for offset in (road.centre_line - 0.14, road.centre_line + 0.14):
         stripe(offset, -1, ROAD_REPEAT + 1, matt(0.86, 0.7, 0.22))
     for lane in range(road.lanes - 1):
-        for start in range(1, int(ROAD_REPEAT), 8):
-            stripe((lane + 0.5) * LANE_WIDTH, start, start + 3, matt(0.85))
+        for dash in range(1, int(ROAD_REPEAT), 8):
+            stripe((lane + 0.5) * LANE_WIDTH, dash, dash + 3, matt(0.85))
     canvas.weather(rng, 0.05, 1, 1, 2, 8, 32, 128)
     return canvas.finished()
 
@@ -147,7 +147,8 @@ def _shops(rng: np.random.Generator) -> Canvas:
         canvas.rectangle(x + 0.6, 0.6, x + 4.1, 2.65, GLASS)
         canvas.rectangle(x + 4.4, 0.25, x + 5.4, 2.65, GLASS)
         for left in np.arange(x + 0.8, x + 3.7, 0.5):
-            goods: Finish = (*(rng.uniform(0.2, 0.45) + rng.uniform(0, 0.2, 3)), 0.0, 0.8)
+            red, green, blue = rng.uniform(0.2, 0.45) + rng.uniform(0, 0.2, 3)
+            goods = (red, green, blue, 0.0, 0.8)
             canvas.rectangle(left, 0.65, left + rng.uniform(0.2, 0.4), rng.uniform(0.9, 1.7), goods)
         canvas.line([(x + 2.35, 0.6), (x + 2.35, 2.65)], sign, 2)
     return canvas

@@ -15,7 +15,8 @@ from reindrive_scene.logs.log import Box, Image
 from reindrive_scene.logs.waymo import messages, segment
 from reindrive_scene.logs.waymo.records import framed
 from reindrive_scene.state import Kind
-from reindrive_scene.synthetic.street import Street, Sweep, in_parallel
+from reindrive_scene.synthetic.street import Street, Sweep
+from reindrive_scene.threads import threaded
 
 START_MICROS = 1_600_000_000_000_000
 EGO_FROM_VEHICLE = pose(-segment.WaymoSegment.ego_center[0])
@@ -35,7 +36,7 @@ def write_waymo_tfrecord(street: Street, path: str | os.PathLike[str], *, overwr
 
 def waymo_frames(street: Street) -> Iterator[Any]:
     """The drive as `Frame` messages."""
-    return in_parallel(lambda number: _frame(street, number), range(len(street.times)))
+    return threaded(lambda number: _frame(street, number), range(len(street.times)))
 
 
 def packed_matrix(values: Array) -> bytes:
