@@ -3,11 +3,12 @@
 import math
 import weakref
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import cKDTree
 
 from reindrive_scene.actors.casting import Casting, Role
 from reindrive_scene.actors.mesh import Mesh, Model
@@ -52,28 +53,37 @@ class Cast:
         `as_recorded` is for unedited actors behind their recorded images: a vehicle then stands just where it was
         fitted inside its loose label, and less detail is spent on it.
         """
+        shown = [(*each, as_recorded) for each in _in_view(canvas, actors, margin=0.5)]
+        # Smoothed edges blend with what is behind them. Without them, near ones go first and save shading the rest.
+        self._draw_meshes(canvas, shown[::-1] if as_recorded else shown, gain=gain, rough=as_recorded)
+
+    def _draw_meshes(
+        self,
+        canvas: Canvas,
+        shown: Sequence[tuple[int, ActorState, float, bool]],
+        *,
+        gain: ArrayLike = 1.0,
+        rough: bool = False,
+        inset: float = 0.0,
+    ) -> None:
         light = self._casting.light
         exposure = np.broadcast_to(np.asarray(gain, np.float32), 3)
         lit = np.vstack([light.levels * exposure, exposure, light.leaning])
         target = (canvas.inverse_depth, canvas.instances, _NO_COLOUR if canvas.rgb is None else canvas.rgb)
         packed, camera_from_world = canvas.projector(), invert(canvas.world_from_camera)
-        for instance, actor, pixels_per_metre in _in_view(canvas, actors, margin=0.5):
+        for instance, actor, pixels_per_metre, as_recorded in shown:
             role = self._casting.role(actor)
             model = role.look.model
             world_from_model, scale = _placed(role, actor, as_recorded)
-            detail = pixels_per_metre / (2.5 if as_recorded else 1) * (1 if actor.kind.is_vehicle else 0.6)
+            if inset:
+                scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
+            detail = pixels_per_metre * (0.25 if rough else 1) * (1 if actor.kind.is_vehicle else 0.6)
             mesh = model.levels[min((detail < 24) + (detail < 7), len(model.levels) - 1)]
-            camera_from_model = camera_from_world @ world_from_model
-            placing = np.empty((5, 3), np.float32)
-            placing[:3], placing[3] = world_from_model[:3, :3], scale
-            placing[4] = -camera_from_model[:3, 3] @ camera_from_model[:3, :3]
-            camera_from_model[:3, :3] *= scale
-            packed[:12] = camera_from_model[:3].ravel()
             pixels = pixels_per_metre**2 * actor.size[2] * (actor.size[0] + actor.size[1]) / 2
-            grid = 1 if canvas.rgb is None else 4 if pixels < 8000 and not as_recorded else 2
+            grid = 1 if canvas.rgb is None or rough else 4 if pixels < 8000 else 2
+            placing = (camera_from_world @ world_from_model, world_from_model, scale)
             geometry = (*_posed(model, mesh, actor, scale[0]), mesh.triangles, mesh.uv, mesh.charts)
-            tints = role.look.tints * exposure if model.photographed else role.look.tints
-            look = (*model.texture, tints, lit, light.words, model.photographed)
+            look = (*model.texture, role.look.tints, lit, light.words, model.photographed)
             draw_rows = partial(draw_mesh, packed, placing, geometry, look, grid, int(instance), target)
             if pixels > _THREADED_PIXELS:
                 in_bands(draw_rows, canvas.camera.height)
@@ -87,22 +97,25 @@ class Cast:
 
     def draw_points(self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float) -> None:
         """The paper's pseudo-image: recorded points in their colours, and completed surfaces in black."""
-        for instance, actor, pixels_per_metre in _in_view(canvas, actors, margin=0.5):
+        shown = [(*each, self._is_unedited(each[1], time)) for each in _in_view(canvas, actors, margin=0.5)]
+        # Black points close enough to leave no holes are a black surface, which lies just under the recorded points.
+        if completed := [each for each in shown if self._casting.role(each[1]).entry]:
+            before = canvas.inverse_depth.copy()
+            self._draw_meshes(replace(canvas, rgb=None), completed, rough=True, inset=1.5 * VOXEL)
+            if canvas.rgb is not None:
+                cv2.copyTo(np.zeros_like(canvas.rgb), (canvas.inverse_depth > before).view(np.uint8), canvas.rgb)
+        for instance, actor, pixels_per_metre, unedited in shown:
             role = self._casting.role(actor)
-            recorded, unedited = role.recorded, self._is_unedited(actor, time)
+            recorded = role.recorded
             # Recorded people can be shown only doing what they did, so edited ones are the jointed model's points.
             if recorded and not role.entry and len(recorded.points) and (unedited or recorded.kind is Kind.OBSTACLE):
                 scaled = actor.world_from_actor * [*np.divide(actor.size, recorded.size), 1]
                 draw_points(canvas, recorded.points_at(time), scaled, instance)
                 continue
             world_from_model, scale = _placed(role, actor, unedited)
-            side = max(VOXEL, 1.5 / pixels_per_metre)
-            share = min((VOXEL / side) ** 2 * 1.5, 1)
-            if role.entry:
-                cloud = self._completed(role)
-                points = cloud[: int(len(cloud) * share) + 50]
-            else:
-                points = self._sampled(role, actor, scale[0], share)
+            side = max(VOXEL if actor.kind.is_vehicle else VOXEL / 2, 2 / pixels_per_metre)
+            share = min(1.5 * (VOXEL / side) ** 2, 1)
+            points = self._recorded(role, share) if role.entry else self._sampled(role, actor, scale[0], share)
             draw_points(canvas, points, world_from_model * [*scale, 1], instance, side * max(*scale, 1))
 
     def _is_unedited(self, actor: ActorState, time: float) -> bool:
@@ -112,20 +125,14 @@ class Cast:
         held = min(max(time, 0.0), self._scene.duration)
         return bool(np.abs(recorded.pose_at(held) - actor.world_from_actor).max() < 0.02)
 
-    def _completed(self, role: Role) -> Array:
-        """A vehicle's own points and black ones where it has none, shuffled so that any prefix is even."""
+    def _recorded(self, role: Role, share: float) -> Array:
+        """An even share of a vehicle's own points, in its model's frame."""
         if role not in self._clouds:
             assert role.recorded and role.entry
-            model, own = role.look.model, role.recorded.points
-            xyz = transform_points(invert(role.entry.label_from_model), own["xyz"])
-            surface = _on_surface(model, model.levels[0].vertices[0], len(model.samples[0]))
-            if len(own):
-                surface = surface[np.isinf(cKDTree(xyz).query(surface, distance_upper_bound=2.5 * VOXEL)[0])]
-            cloud = np.zeros(len(own) + len(surface), CLOUD_POINT)
-            cloud["xyz"] = np.vstack([xyz, surface])
-            cloud["rgb"][: len(own)], cloud["coloured"][: len(own)] = own["rgb"], own["coloured"]
-            self._clouds[role] = cloud[np.random.default_rng(0).permutation(len(cloud))]
-        return self._clouds[role]
+            cloud = role.recorded.points[np.random.default_rng(0).permutation(len(role.recorded.points))]
+            cloud["xyz"] = transform_points(invert(role.entry.label_from_model), cloud["xyz"])
+            self._clouds[role] = cloud
+        return self._clouds[role][: int(len(self._clouds[role]) * share) + 50]
 
     def _sampled(self, role: Role, actor: ActorState, scale: float, share: float) -> Array:
         model, mesh = role.look.model, role.look.model.levels[0]
@@ -183,7 +190,7 @@ def _placed(role: Role, actor: ActorState, as_recorded: bool) -> tuple[Pose, Arr
     if role.recorded.kind is Kind.PEDESTRIAN if role.recorded else actor.kind is Kind.PEDESTRIAN:
         # A pedestrian's box leaves room for the stride, so the body is not stretched to fill it.
         scale[:2] = np.minimum(scale[:2], 1.08 * scale[2])
-    return actor.world_from_actor, scale
+    return np.array(actor.world_from_actor, np.float64, order="C"), scale
 
 
 def _posed(model: Model, mesh: Mesh, actor: ActorState, scale: float) -> tuple[Array, Array]:

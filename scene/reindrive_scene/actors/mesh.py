@@ -76,7 +76,7 @@ class Model:
         """The triangles and (N, 3) corner weights of points that cover it, in an order that any prefix of is even."""
         mesh = self.levels[0]
         areas = np.cumsum(np.linalg.norm(mesh.face_normals[-1], axis=1)) / 2
-        count = int(np.clip(areas[-1] * 800, 2000, 40000))
+        count = int(np.clip(areas[-1] * 800, 6000, 100_000))
         spread = np.arange(1, count + 1)[:, None] * [0.6180339887, 0.7548776662, 0.5698402910] % 1
         b, c = np.where(spread[:, 1:].sum(axis=1, keepdims=True) > 1, 1 - spread[:, 1:], spread[:, 1:]).T
         return np.searchsorted(areas, spread[:, 0] * areas[-1]), np.stack([1 - b - c, b, c], axis=1, dtype=np.float32)

@@ -28,8 +28,8 @@ _F = np.float32
 
 @kernel
 def draw_mesh(
-    packed: Array,
-    placing: Array,
+    lens: Array,
+    placing: tuple[Array, Array, Array],
     geometry: tuple[Array, Array, Array, Array, Array],
     look: tuple[Array, Array, Array, Array, Array, bool],
     grid: int,
@@ -40,8 +40,8 @@ def draw_mesh(
 ) -> None:
     """Draw rows `start` to `stop`, with `grid` samples a pixel each way (even, or 1 for no smoothing).
 
-    `placing` is the (3, 3) rotation into the world's axes, then rows of the mesh's scale and the camera's position in
-    the actor's frame. `geometry` is vertices, normals, triangles, uv and charts. `look` is the texture's words and
+    `lens` is the canvas's projector. `placing` is the mesh's rigid pose in the camera's frame and in the world, and
+    its scale. `geometry` is vertices, normals, triangles, uv and charts. `look` is the texture's words and
     table, each chart's tint, the light, the surroundings, and whether the texture is photographed. The light's rows
     are `Light.levels` times the exposure, the exposure, and `Light.leaning`.
     """
@@ -50,6 +50,11 @@ def draw_mesh(
     points, screen = np.ones((4, len(vertices)), np.float32), np.empty((3, len(vertices)), np.float32)
     for i in range(len(vertices)):
         points[0, i], points[1, i], points[2, i] = vertices[i, 0], vertices[i, 1], vertices[i, 2]
+    camera_from_model, _, scale = placing
+    packed = lens.copy()
+    for row in range(3):
+        for column in range(4):
+            packed[4 * row + column] = camera_from_model[row, column] * (scale[column] if column < 3 else 1)
     project(packed, points, screen, len(vertices))
 
     shown, rows, count = np.empty(len(triangles), np.int32), np.empty((len(triangles), 2), np.float32), 0
@@ -91,11 +96,19 @@ def draw_mesh(
 
 
 @kernel
-def _light_vertices(placing: Array, vertices: Array, normals: Array, light: Array, relative: bool, count: int) -> Array:
+def _light_vertices(
+    placing: tuple[Array, Array, Array], vertices: Array, normals: Array, light: Array, relative: bool, count: int
+) -> Array:
     """Per vertex: diffuse light, the place in the surroundings that it mirrors, and how strongly."""
     lit = np.empty((count, 6), np.float32)
-    (r00, r01, r02), (r10, r11, r12), (r20, r21, r22) = placing[0], placing[1], placing[2]
-    (sx, sy, sz), (ex, ey, ez) = placing[3], placing[4]
+    seen, turn, scale = placing
+    r00, r01, r02 = _F(turn[0, 0]), _F(turn[0, 1]), _F(turn[0, 2])
+    r10, r11, r12 = _F(turn[1, 0]), _F(turn[1, 1]), _F(turn[1, 2])
+    r20, r21, r22 = _F(turn[2, 0]), _F(turn[2, 1]), _F(turn[2, 2])
+    sx, sy, sz = _F(scale[0]), _F(scale[1]), _F(scale[2])
+    ex = -_F(seen[0, 0] * seen[0, 3] + seen[1, 0] * seen[1, 3] + seen[2, 0] * seen[2, 3])
+    ey = -_F(seen[0, 1] * seen[0, 3] + seen[1, 1] * seen[1, 3] + seen[2, 1] * seen[2, 3])
+    ez = -_F(seen[0, 2] * seen[0, 3] + seen[1, 2] * seen[1, 3] + seen[2, 2] * seen[2, 3])
     for i in range(count):
         nx, ny, nz = normals[i, 0] / sx, normals[i, 1] / sy, normals[i, 2] / sz
         q = _F(1) / math.sqrt(nx * nx + ny * ny + nz * nz + _F(1e-12))
@@ -111,7 +124,8 @@ def _light_vertices(placing: Array, vertices: Array, normals: Array, light: Arra
         for channel in range(3):
             below, level, above = light[0, channel], light[1, channel], light[2, channel]
             lit[i, channel] = level + up * (above - level if up > 0 else level - below)
-            lit[i, channel] *= 1 / (level + nz * (above - level if nz > 0 else level - below)) if relative else form
+            upright = level + nz * (above - level if nz > 0 else level - below)
+            lit[i, channel] *= light[3, channel] / upright if relative else form
         q = _F(0.5) / math.sqrt(max(2 + 2 * (r20 * dx + r21 * dy + r22 * dz), _F(1e-3)))
         lit[i, 3] = _F(0.5) + q * (r00 * dx + r01 * dy + r02 * dz)
         lit[i, 4] = _F(0.5) + q * (r10 * dx + r11 * dy + r12 * dz)

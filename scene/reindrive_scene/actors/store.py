@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ class Entry:
     quality: Mapping[str, float]
     """From 0 to 1 for the rear, the front and the side: how fully and sharply the cameras saw it."""
 
-    @property
+    @cached_property
     def label_from_model(self) -> Pose:
         return pose(*self.origin, yaw=self.heading)
 
