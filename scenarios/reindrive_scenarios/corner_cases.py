@@ -54,12 +54,14 @@ CORNER_CASES: Mapping[str, CornerCase] = {
     "left-turn": CornerCase("The car ahead turns left.", partial(scripts.turn, 1), (0, 1.5, 3), False, crosses=True),
     "right-turn": CornerCase("The car ahead turns right.", partial(scripts.turn, -1), (0, 1.5, 3), False, crosses=True),
     "spin": CornerCase("The car ahead spins right round as it slides to a stop.", scripts.spin, _OFFSETS),
-    "drift": CornerCase("The car ahead slides sideways, one way and then the other.", scripts.drift, (1.2, 0.7, 0.2)),
+    "drift": CornerCase(
+        "The car ahead slides sideways, one way and then the other.", scripts.drift, (1.2, 0.7, 0.3, 0.0)
+    ),
     "rollover": CornerCase("The car ahead swerves and rolls onto its roof.", scripts.rollover, (2.6, 1.8, 1.0, 0.2)),
     "doubled-speed": CornerCase("A vehicle drives at twice its speed.", scripts.doubled_speed, range(5), sided=False),
     "vehicle-shift": CornerCase("A vehicle is moved sideways from where it was.", scripts.vehicle_shift, range(5)),
     "cut-in": CornerCase("A slower car cuts in from the next lane.", scripts.cut_in, _LANES),
-    "jaywalker": CornerCase("A pedestrian crosses just ahead of the ego.", scripts.jaywalker, (4, 3, 2), crosses=True),
+    "jaywalker": CornerCase("A pedestrian crosses just ahead of the ego.", scripts.jaywalker, (4.25,), crosses=True),
     "crossing-cyclist": CornerCase(
         "A cyclist cuts across the ego's lane.", scripts.crossing_cyclist, (3.2, 2.5, 1.9), crosses=True
     ),
@@ -106,7 +108,7 @@ def _layouts(
     case, random = CORNER_CASES[name], np.random.default_rng(abs(seed))
     distance, side = _read_parameters(name, parameters)
     usual, sides = _USUAL_DISTANCE + random.uniform(-1, 2), random.permutation([1, -1]).tolist()
-    distances = [usual + more for more in (0, 3, 7, 12)] if distance is None else [distance]
+    distances = [usual + more for more in (0, 2, 4, 7, 12)] if distance is None else [distance]
     duration = float(street.times[-1])
     interval = duration / max(len(street.times) - 1, 1)
     length = _STEPS * (interval if 0.1 < interval < 0.105 else 0.1)
@@ -116,7 +118,7 @@ def _layouts(
     spans = [(random.uniform(0, 0.3), start, start + length, 1.0) for start in starts.tolist()]
     if duration < length:  # A very short drive is taken slowly, to leave time for the action.
         spans = [(0.0, 0.0, length, duration / length)]
-    spans += [(2.0, 0.0, length, pace * spans[0][3]) for pace in (0.6, 0.3)]
+    spans += [(3.0, 0.0, length, pace * spans[0][3]) for pace in (0.6, 0.3)]
     if window:
         spans = [(0.0, window[0], window[1], 1.0)]
     sides = [side] if side else sides if case.sided else [1]
@@ -165,7 +167,11 @@ def _judged(street: Street, case: CornerCase, name: str, layout: Layout, edits: 
         seen = street.in_sight(ego, places) & track.present_at(times)
         clearance = street.clearance(places, track.size)[seen]
         if clearance.min(initial=0) < (-0.4 if track.recorded else -0.05):
-            raise FitError(name, street.name, f"{track.id!r} would be in a wall or on ground that was never seen")
+            raise FitError(
+                name,
+                street.name,
+                f"{'the ego' if track is plan.ego else repr(track.id)} would be in a wall or on ground that was never seen",
+            )
         cost += 2 * np.maximum(0.3 - clearance, 0).max(initial=0)
         cost += (1 if case.crosses else 5) * np.mean(seen & ~street.on_road(places))
         if track is not plan.ego:

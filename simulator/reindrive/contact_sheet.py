@@ -40,7 +40,7 @@ def write_contact_sheet(
         if name not in CORNER_CASES:
             raise InputError(f"there is no corner case {name!r}. {suggestion(name, CORNER_CASES)}")
     recorded = scene.cameras[0] if camera is None else scene.camera(camera)
-    view = recorded.resized(width, max(round(width * recorded.height / recorded.width), 1))
+    view = recorded.resized(width, max(round(width * min(recorded.height / recorded.width, 9 / 16)), 1))
     renderer, generator = Renderer(scene), generator or open_generator()
     rows, refusals = [], {}
     for name in cases or CORNER_CASES:

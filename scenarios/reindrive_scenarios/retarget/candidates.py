@@ -143,7 +143,7 @@ class Ranking:
         onwards = np.cumsum((costs[fitting] * shown)[:, ::-1], axis=1)[:, ::-1]
         starts = slice(0, self._first + 1)
         totals = onwards[:, starts] / (lasts[:, None] + 1 - np.arange(self._first + 1))
-        totals += 1.2 * _any_onwards(parked_hits[fitting] & shown)[:, starts]
+        totals += 1.5 * _any_onwards(parked_hits[fitting] & shown)[:, starts]
         totals += 0.5 * (times[starts] - window.start) + 0.5 * (window.end - times[lasts])[:, None]
         if window.onset is not None:
             totals += 0.7 * (times[starts] > window.onset - STEP)

@@ -32,16 +32,15 @@ def plan_edits(street: Street, edits: Edits, name: str, *, closed_loop: bool = F
     start, end = edits.start, duration if edits.end is None else edits.end
     if start > duration or end > duration + MAX_EXTRA_TIME:
         raise FitError(name, street.name, f"it runs from {start:g} to {end:g} s, and the drive lasts {duration:.1f} s")
-    times = STEP * np.arange(int(start / STEP), int((end + AFTERMATH) / STEP))
     as_recorded = edits.ego == EgoEdit() and end <= duration + 1e-6
-    ego = _edited(street, _recorded_ego(street, times), ActorEdit(**dict(edits.ego)), start)
+    ego = edited_ego(street, edits.ego, start, end)
     if not as_recorded:
         end = _checked_ego(street, ego, start, end, name, may_end_early=edits.end is None)
     actors = []
     for actor, edit in edits.actors.items():
         _check_name(street, actor, edit, name)
         if not edit.remove:
-            base, route = _base(street, actor, edit, times)
+            base, route = _base(street, actor, edit, ego.times)
             actors.append(_edited(street, base, edit, start, route))
     contact = first_contact(ego, actors, start, end)
     ends_at_contact = contact is not None and edits.end is None
@@ -77,6 +76,11 @@ def plan_edits(street: Street, edits: Edits, name: str, *, closed_loop: bool = F
             "critical": {"kind": kind, "time": critical and round(critical, 3), "with": partner and partner.id},
         },
     )
+
+
+def edited_ego(street: Street, edit: EgoEdit, start: float, end: float) -> Track:
+    times = STEP * np.arange(int(start / STEP), int((end + AFTERMATH) / STEP))
+    return _edited(street, _recorded_ego(street, times), ActorEdit(**dict(edit)), start)
 
 
 def _check_name(street: Street, actor: str, edit: ActorEdit, name: str) -> None:

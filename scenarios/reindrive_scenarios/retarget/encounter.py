@@ -9,7 +9,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from reindrive_scenarios.retarget.boxes import gaps, overlaps, time_to_collision
-from reindrive_scenarios.retarget.curve import stacked
+from reindrive_scenarios.retarget.curve import relative, stacked
+from reindrive_scenarios.retarget.street import SIGHT
 from reindrive_scenarios.retarget.take import Take
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scene.geometry import Array
@@ -86,7 +87,7 @@ def find_encounter(ego: Track, actors: Sequence[Track], start: float, end: float
             return Encounter("closest pass", float(times[row]), number)
     near = [np.ones(len(rows), bool), *(apart < 40)]
     efforts = np.array([_accelerations(each)[rows] * close for each, close in zip([ego, *actors], near, strict=True)])
-    if efforts.max() > 0.3:
+    if efforts.max() > 0.1:
         row, which = np.argwhere(0.9 * efforts.max() <= efforts.T)[0]
         return Encounter("manoeuvre", float(times[row]), int(which) - 1 if which else None)
     return Encounter("none", min(start + _APPROACH, end))
@@ -108,13 +109,17 @@ def choose_window(take: Take, encounter: Encounter, *, closed_loop: bool) -> Win
     missing = take.ego.times[before & ~np.all([track.present for track in main], axis=0)]
     earliest = float(missing.max(initial=-STEP)) + STEP
     names = {track.id for track in main}
-    manoeuvres = [
+    begun = [
         each
         for each in take.log
-        if each.change == "start" and each.element == "action" and each.moves and names.intersection(each.actors)
+        if each.change == "start" and each.element == "action" and each.moves
         if max(critical - _LONGEST_MANOEUVRE, earliest + 2 * STEP) < each.time <= critical
     ]
+    manoeuvres = [each for each in begun if names.intersection(each.actors)]
     sideways = [each.time for each in manoeuvres if each.action in _SIDEWAYS]
+    if not sideways:  # A third party may be what it is about, as when a lead swerves and reveals an obstacle.
+        lately = [each for each in begun if each.action in _SIDEWAYS and each.time > critical - _APPROACH]
+        sideways = [each.time for each in lately if _is_ahead(take, each.actors, each.time)]
     onset = sideways[-1] if sideways else None
     for each in () if sideways else reversed(manoeuvres):  # Actions in quick succession are one manoeuvre.
         onset = each.time if onset is None or onset - each.time < _SHORTEST_APPROACH else onset
@@ -144,6 +149,11 @@ def time_to_stop(speed: float) -> float:
 def time_to_settle(speed: float) -> float:
     """How long after the critical moment a cautious ego may still be coming to rest."""
     return min(3.0 + abs(speed) / _GENTLE_BRAKING, 15.0)
+
+
+def _is_ahead(take: Take, names: Sequence[str], time: float) -> bool:
+    seen = (relative(take.ego.place_at(time), actor.place_at(time)) for actor in take.actors if actor.id in names)
+    return any(0 < ahead < SIGHT and abs(left) < 6 for ahead, left, _ in seen)
 
 
 def _touching(ego: Track, other: Track, times: Array) -> Array:

@@ -232,6 +232,8 @@ def _compare(
     for number, (source, actor) in enumerate(zip(take.actors, actors, strict=True)):
         wanted, got = float(gaps_between(take.ego, source, times).min()), float(gaps_between(ego, actor, times).min())
         if number == encounter.partner:
+            if not actor.present_at(encounter.time):
+                raise _Misfit(f"{actor.id!r} would be in a wall or on ground that was never seen")
             got = 0.0 if contact else got
             figures["min_gap"] = {"scenario": round(wanted, 3), "scene": round(got, 3)}
         if number == encounter.partner or (wanted < 10 and math.isfinite(got)):

@@ -72,7 +72,7 @@ def hiding(street: Street, ego: Track, partner: Track, start: float, critical: f
 
 def removal_cost(street: Street, names: set[str]) -> float:
     """A parked actor costs most to remove, as the ground under it was never seen."""
-    return sum(1.0 if street.actors[name].parked else 0.3 for name in names)
+    return sum(2.0 if street.actors[name].parked else 0.3 for name in names)
 
 
 def unused_id(name: str, taken: set[str]) -> str:

@@ -64,8 +64,10 @@ def opendrive_text(scene: Scene) -> str:
     stations = np.arange(layout.first, layout.last + SPACING, 2 * SPACING)
     places, along = street.centre.at(stations), stations - layout.first
     root = etree.Element("OpenDRIVE")
-    add(root, "header", revMajor=1, revMinor=4, name=printable(scene.name), version=1, vendor="ReinDriveGen")
-    road = add(root, "road", name="street", length=along[-1], id=ROAD_ID, junction=-1)
+    header = add(root, "header", revMajor=1, revMinor=4, name=printable(scene.name), version=1, vendor="ReinDriveGen")
+    add(header, "geoReference").text = "+proj=tmerc +lat_0=0 +lon_0=0"
+    # CARLA's route planner loses the lanes of a dead end whose length does not round down to float32.
+    road = add(root, "road", name="street", length=along[-1] + 1e-6, id=ROAD_ID, junction=-1)
     add(road, "link")
     add(road, "type", s=0, type="town")
     plan_view = add(road, "planView")

@@ -1,14 +1,15 @@
 """The corner cases' choreography. Each script turns a layout into edits, with the action ahead of the recorded ego."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, Move, Rotate, Waypoint
+from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, Move, Rotate, SpeedChange, Waypoint
 from reindrive_scenarios.retarget.curve import composed, relative, stacked
+from reindrive_scenarios.retarget.edited import edited_ego
 from reindrive_scenarios.retarget.street import Street
 from reindrive_scenarios.retarget.track import interpolated
 from reindrive_scenarios.retarget.traffic import traffic_of
@@ -21,6 +22,7 @@ _CAR_LENGTH, _CAR_WIDTH, _ = USUAL_SIZE[Kind.CAR]
 _INTERVAL = 0.2
 _AFTERWARDS = 16.0
 _TURN_RADIUS = 5.5
+_BRAKING = 4.0
 
 
 @dataclass(eq=False)
@@ -34,6 +36,7 @@ class Layout:
     side: int
     """1 for left, -1 for right."""
     variant: float
+    braking: SpeedChange | None = None
     shortfall: float = 0.0
     """A script sets this to the cost of what it had to give up."""
 
@@ -44,15 +47,27 @@ class Layout:
     @cached_property
     def ego(self) -> Array:
         """The station of the ego's front at each time. After the window, it keeps its speed."""
-        street = self.street
-        shown = self.start + self.pace * (np.minimum(self.times, self.end) - self.start)
-        stations = np.maximum.accumulate(np.interp(shown, street.times, street.ego_stations))
-        speed = stations[-1] - np.interp(self.end - 1, self.times, stations)
-        return stations + speed * np.maximum(self.times - self.end, 0) + street.ego_size[0] / 2
+        street, times = self.street, self.times
+        track = edited_ego(street, self._ego_edit(), self.start, self.end)
+        near = np.interp(self.start, street.times, street.ego_stations) + np.interp(times, track.times, track.travelled)
+        stations = np.maximum.accumulate(street.centre.locate(track.place_at(times), near)[:, 0])
+        last, earlier = np.interp([self.end, self.end - 1], times, stations)
+        return (
+            np.where(times > self.end, last + (last - earlier) * (times - self.end), stations) + street.ego_size[0] / 2
+        )
 
     @cached_property
     def speeds(self) -> Array:
         return np.gradient(self.ego, _INTERVAL)
+
+    def with_braking(self, begins: float) -> "Layout":
+        """The same, with an ego that brakes for what it sees. That lets the action be nearer."""
+        speed, duration = self.value(self.speeds, begins), self.end - self.at(begins)
+        slowed = max(speed - _BRAKING * duration, 0.0)
+        return replace(self, braking=SpeedChange(to=slowed, start=self.at(begins), duration=duration))
+
+    def _ego_edit(self, *moves: Move) -> EgoEdit:
+        return EgoEdit(speed_factor=self.pace, speed_change=[self.braking] if self.braking else [], move=list(moves))
 
     def at(self, share: float) -> float:
         return self.start + share * (self.end - self.start)
@@ -84,21 +99,22 @@ class Layout:
         return ActorEdit(insert=kind, path=path, **more)
 
     def edits(self, critical: float, actors: dict[str, ActorEdit], ego: Move | None = None) -> Edits:
-        own = EgoEdit(speed_factor=self.pace, move=[ego] if ego else [])
+        own = self._ego_edit(ego) if ego else self._ego_edit()
         return Edits(start=self.start, end=self.end, critical=self.at(critical), ego=own, actors=actors)
 
 
 def lead_collision(layout: Layout) -> Edits:
     impact, rest, side = 0.65, 0.9, layout.side
     after = np.where(layout.times < layout.at(impact), 1.0, 0.45 * (1 - layout.ramp(impact, rest)))
-    lead = layout.ahead(np.maximum(layout.speeds, 3.5) * after)
+    speeds, layout = np.maximum(layout.speeds, 3.5) * after, layout.with_braking(impact)
+    lead = layout.ahead(speeds)
     pushed = np.maximum(lead - layout.value(lead, impact), 0)
     standing = layout.value(lead, impact) + _CAR_LENGTH - 0.05 + 1.25 * pushed
     jolt = [Rotate(pitch_deg=3, **layout.during(impact, 0.69)), Rotate(pitch_deg=-3, **layout.during(0.69, 0.77))]
     turned = layout.during(impact, rest)
     actors = {
-        "lead": layout.actor(lead, -0.2 * side, rotate=[Rotate(yaw_deg=14 * side, **turned), *jolt]),
-        "standing": layout.actor(standing, layout.variant * side, rotate=[Rotate(yaw_deg=22 * side, **turned)]),
+        "lead": layout.actor(lead, -0.2 * side, rotate=[Rotate(yaw_deg=20 * side, **turned), *jolt]),
+        "standing": layout.actor(standing, layout.variant * side, rotate=[Rotate(yaw_deg=30 * side, **turned)]),
     }
     return layout.edits(rest, actors)
 
@@ -107,7 +123,8 @@ def left_turn_collision(layout: Layout) -> Edits:
     impact, rest = 0.7, 0.92
     own, opposite, speed = [(0, 3.5, 3.5), (0, 2.8, 2.0), (-1, 2.0, 1.5), (-3, 0, 1.5)][int(layout.variant)]
     after = np.where(layout.times < layout.at(impact), 1.0, 0.3 * (1 - layout.ramp(impact, rest)))
-    lead = layout.ahead(np.maximum(layout.speeds, 3.5) * after)
+    speeds, layout = np.maximum(layout.speeds, 3.5) * after, layout.with_braking(impact)
+    lead = layout.ahead(speeds)
     # The oncoming car has turned far enough for its front door to be in the lead's way.
     angle = math.acos(1 - (opposite - own - 0.7) / _TURN_RADIUS)
     metres = layout.driven(speed * after)
@@ -132,7 +149,8 @@ def turn(side: int, layout: Layout) -> Edits | None:
     street, offset = layout.street, -side * layout.variant
     slowed = np.maximum(np.minimum(layout.speeds, 4.0), 3.0)
     speeds = np.maximum(layout.speeds, 3.0) + (slowed - np.maximum(layout.speeds, 3.0)) * layout.ramp(0.0, 0.5)
-    along = layout.ahead(speeds, until=0.85)
+    braked = layout.with_braking(0.35)
+    along = braked.ahead(speeds, until=0.45) + layout.value(braked.ego, 1.0) - layout.value(braked.ego, 0.45) - 2
     corner = layout.value(along, 0.45)
     frame = street.centre.at(corner, offset)
     metres = np.arange(0, 20, 0.25)
@@ -149,26 +167,31 @@ def turn(side: int, layout: Layout) -> Edits | None:
     turned = street.centre.locate(composed(frame, _turning(metres, side, np.pi / 2)), corner + 0 * metres)
     before = metres <= 0
     path = np.where(before, along, turned[:, 0]), np.where(before, offset, turned[:, 1])
-    return layout.edits(0.8, {"turning": layout.actor(*path)})
+    return braked.edits(0.8, {"turning": layout.actor(*path)})
 
 
 def spin(layout: Layout) -> Edits:
-    along = layout.ahead(layout.speeds * (1 - layout.ramp(0.45, 1.0)))
+    speeds, layout = layout.speeds * (1 - layout.ramp(0.45, 1.0)), layout.with_braking(0.5)
+    along = layout.ahead(speeds)
     rotation = Rotate(yaw_deg=400 * layout.side, **layout.during(ONSET, 1.0))
     return layout.edits(0.72, {"spinning": layout.actor(along, layout.variant * layout.side, rotate=[rotation])})
 
 
 def drift(layout: Layout) -> Edits:
     along = layout.ahead(np.maximum(layout.speeds, 2.0)) + 1
+    angle = 27 + 12 * layout.variant
     slides = ((ONSET, 0.45, 1), (0.5, 0.8, -2), (0.85, 1.1, 1))
     left = sum(size * layout.eased(begins, ends) for begins, ends, size in slides) * layout.variant * layout.side
-    turns = [Rotate(yaw_deg=-42 * size * layout.side, **layout.during(begins, ends)) for begins, ends, size in slides]
+    turns = [
+        Rotate(yaw_deg=-angle * size * layout.side, **layout.during(begins, ends)) for begins, ends, size in slides
+    ]
     return layout.edits(0.47, {"drifting": layout.actor(along, left, rotate=turns)})
 
 
 def rollover(layout: Layout) -> Edits:
     side, tumble = layout.side, layout.during(0.45, 0.95)
-    along = layout.ahead(layout.speeds * (1 - layout.ramp(0.45, 1.0)))
+    speeds, layout = layout.speeds * (1 - layout.ramp(0.45, 1.0)), layout.with_braking(0.5)
+    along = layout.ahead(speeds)
     turns = [Rotate(yaw_deg=-35 * side, **layout.during(ONSET, 0.55)), Rotate(roll_deg=-180 * side, **tumble)]
     moves = [Move(left=layout.variant * side, **tumble)]
     return layout.edits(0.66, {"rolling": layout.actor(along, -0.3 * layout.variant * side, rotate=turns, move=moves)})
@@ -189,6 +212,7 @@ def vehicle_shift(layout: Layout) -> Edits | None:
     """One of the four best-seen vehicles, or else a new one ahead, a lane over."""
     if layout.variant < 4:
         name = _well_seen(layout, int(layout.variant), moving=False)
+        layout.shortfall = float(name is not None and layout.street.actors[name].parked)
         shifted = ActorEdit(move=[Move(left=2.5 * layout.side)])
         return None if name is None else layout.edits(0.5, {name: shifted})
     layout.shortfall = 2.0
@@ -203,12 +227,20 @@ def cut_in(layout: Layout) -> Edits:
     return layout.edits(0.55, {"cutting_in": layout.actor(along, left)})
 
 
-def jaywalker(layout: Layout) -> Edits:
+def jaywalker(layout: Layout) -> Edits | None:
     """Reaches the middle of the lane a little before the ego would, and just clears it."""
-    reach, crossing = layout.variant, 0.7
-    speed = max(reach / (layout.at(crossing) - layout.at(ONSET)), 1.4)
+    street, crossing = layout.street, 0.7
     along = layout.value(layout.ego, crossing) + max(layout.distance, 1.3 * layout.value(layout.speeds, crossing))
-    left = layout.side * np.clip(speed * (layout.at(crossing) - layout.times), -max(reach, 2.0), reach)
+    metres = np.arange(0, layout.variant, 0.25)
+    line = street.centre.at(along, np.outer([layout.side, -layout.side], metres))
+    size = USUAL_SIZE[Kind.PEDESTRIAN]
+    clear = np.minimum(street.clearance(line, size), street.clearance(line, size, parked=True)) > 0.3
+    near, far = metres[np.maximum(np.cumprod(clear, axis=1).sum(axis=1) - 1, 0)].tolist()
+    if min(near, far) < street.ego_size[1] / 2 + 0.5:
+        return None
+    layout.shortfall = 0.4 * (layout.variant - near)
+    speed = max(near / (layout.at(crossing) - layout.at(ONSET)), 1.4)
+    left = layout.side * np.clip(speed * (layout.at(crossing) - layout.times), -far, near)
     return layout.edits(crossing - 0.05, {"pedestrian": layout.actor(along, left, Kind.PEDESTRIAN)})
 
 
@@ -239,7 +271,7 @@ def _turning(metres: Array, side: int, angle: float) -> Array:
 def _well_seen(layout: Layout, rank: int, *, moving: bool) -> str | None:
     """The recorded vehicle that is `rank`th largest in the main camera over the window."""
     street, times = layout.street, np.linspace(layout.start, layout.at(0.7), 12)
-    ego = interpolated(layout.start + layout.pace * (times - layout.start), street.times, street.ego_places)
+    ego = street.centre.at(np.interp(times, layout.times, layout.ego) - street.ego_size[0] / 2)
     sizes = {}
     for name, track in traffic_of(street).tracks.items():
         if track.kind.is_vehicle and (not moving or abs(track.speed_at(layout.at(0.3))) > 1.0):

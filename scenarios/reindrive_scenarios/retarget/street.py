@@ -167,7 +167,9 @@ class Street:
 
     def _open_ground(self, parked: Array) -> Array:
         """Ground that was seen, or lies under a vehicle or between two rings of the LiDAR, and holds no obstacle."""
-        flags, driven = np.asarray(self.ground.flags), self._drawn(self.driven[:1], 2.2)
+        flags, driven = np.asarray(self.ground.flags), self._drawn(self.driven[:1], self.ego_size[1] + 0.3)
+        for outline in self._pixels(corners(self.ego_places, np.add(self.ego_size, 0.6))):
+            cv2.fillConvexPoly(driven, outline, 1)
         seen = (flags & SEEN > 0) | parked | driven | self._drawn(self.driven, 2.0)
         seen = cv2.morphologyEx(seen, cv2.MORPH_CLOSE, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13)))
         clear = seen & ((flags & BLOCKED == 0) | parked | driven)

@@ -19,7 +19,7 @@ from reindrive_scene.tracks import RecordedActor
 _STEP = 0.1
 _AFTERMATH = 60.0
 """Seconds past the scene's end for which traffic is planned. Whoever still moves then has left."""
-_STILL = 0.4
+_STILL, _WALKING = 0.4, 1.5
 _BRAKING, _PULLING_AWAY, _STOPPING_GAP = 3.0, 1.5, 1.5
 
 _TRAFFIC: "weakref.WeakKeyDictionary[Street, Traffic]" = weakref.WeakKeyDictionary()
@@ -104,31 +104,32 @@ class Traffic:
         rows = np.flatnonzero(direction * (self.times - end) > 0)[::direction]
         if not len(rows):
             return
-        places, moves = _continued(street, actor, end, self.times[rows] - end)
+        places, speed = _continued(street, actor, end, self.times[rows] - end)
         blocked = np.zeros(len(rows), bool)
-        if moves:
+        if speed:
             blocked = (street.clearance(places, actor.size) < -0.3) & (np.abs(self.times[rows] - end) > 0.25)
         blocked = np.maximum.accumulate(blocked)
         moments, others = self._touching(rows[~blocked], places[~blocked], 0.8 * self._sizes[column], self._sizes)
         count = min([np.count_nonzero(~blocked), *moments[others != column][:1]])
         self._places[rows, column] = places[np.minimum(np.arange(len(rows)), max(count - 1, 0))]
-        # Someone on foot can simply stand there. A vehicle cannot, so it leaves.
-        self._present[rows if actor.kind is Kind.PEDESTRIAN else rows[:count], column] = True
-        if moves and direction > 0 and actor.kind is not Kind.PEDESTRIAN:
+        # At walking pace one can simply stop there. Anyone faster leaves the scene instead.
+        stays = actor.kind is Kind.PEDESTRIAN or speed < _WALKING
+        self._present[rows if stays else rows[:count], column] = True
+        if direction > 0 and not stays:
             self._present[-1, column] = False
 
 
-def _continued(street: Street, actor: RecordedActor, end: float, elapsed: Array) -> tuple[Array, bool]:
-    """An actor's places at times from one end of its track, round the street's bends if it follows the street."""
+def _continued(street: Street, actor: RecordedActor, end: float, elapsed: Array) -> tuple[Array, float]:
+    """An actor's places at times from one end of its track, and the speed that it keeps."""
     places = places_of(actor.world_from_actor)
     inner = float(np.clip(end - math.copysign(0.5, elapsed[0]), actor.times[0], actor.times[-1]))
     last, earlier = interpolated([end, inner], actor.times, places)
     east, north = (last - earlier)[:2] / (end - inner) if inner != end else (0.0, 0.0)
-    if math.hypot(east, north) < _STILL:
-        return np.tile(last, (len(elapsed), 1)), False
+    if (speed := math.hypot(east, north)) < _STILL:
+        return np.tile(last, (len(elapsed), 1)), 0.0
     if actor.kind is Kind.PEDESTRIAN:
-        return last + stacked(east * elapsed, north * elapsed, 0), True
-    return street.onward(last, (east * math.cos(last[2]) + north * math.sin(last[2])) * elapsed), True
+        return last + stacked(east * elapsed, north * elapsed, 0), speed
+    return street.onward(last, (east * math.cos(last[2]) + north * math.sin(last[2])) * elapsed), speed
 
 
 class YieldingTraffic:

@@ -8,6 +8,7 @@ import typer
 
 from reindrive.cli.generator_options import GeneratorName, GeneratorOptions, Model, Seed, Steps, generator_arguments
 from reindrive.cli.scenario_play import CatalogsOption, EgoOption, IndexOption, RoadOption, SetOption, parse_assignments
+from reindrive.cli.scene import OverwriteOption, SceneArgument
 from reindrive_scene.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ PlaceOption = Annotated[
 EgoSpeedOption = Annotated[
     float | None, typer.Option(help="m/s of an ego that its file leaves to a controller.  [default: 8]")
 ]
-_Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 
 
 def parse_window(text: str | None) -> tuple[float, float] | None:
@@ -83,7 +83,7 @@ def check(
     ego_speed: EgoSpeedOption = None,
     window: WindowOption = None,
     place: PlaceOption = None,
-    overwrite: _Overwrite = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Say what a scenario uses, rank scenes by how well it fits them, and draw it from above.
 
@@ -115,7 +115,7 @@ def export(
     ego_speed: EgoSpeedOption = None,
     window: WindowOption = None,
     place: PlaceOption = None,
-    overwrite: _Overwrite = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Fit a scenario to a scene, and write it as OpenSCENARIO 1.0 with the scene's road as OpenDRIVE."""
     from reindrive_scenarios.export import export_scenario
@@ -128,7 +128,7 @@ def export(
 
 
 def sheet(
-    scene: Annotated[Path, typer.Argument(help="A scene's folder.")],
+    scene: SceneArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="SHEET.png", help="A PNG or JPEG file to write.")],
     case: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this case. May be repeated.")] = None,
     camera: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the main camera]")] = None,
@@ -138,7 +138,7 @@ def sheet(
     steps: Steps = None,
     seed: Seed = 0,
     generator_option: GeneratorOptions = None,
-    overwrite: _Overwrite = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Make a contact sheet of every named corner case on a scene."""
     from reindrive.contact_sheet import write_contact_sheet
