@@ -86,7 +86,7 @@ class Playback(ABC):
 
     time: float = 0.0
     done: bool = False
-    """The scenario's own end has come. Stepping on lets entities keep their lane and speed."""
+    """The scenario's own end has come. Stepping on starts nothing new, and lets running actions finish."""
     log: list[Happening]
 
     @abstractmethod
@@ -179,9 +179,12 @@ def load_scenario(
     from reindrive_scenarios.openscenario.scenario import load_openscenario
 
     folders = [Path(folder) for folder in catalogs]
-    return load_openscenario(
-        path, parameters=parameters or {}, road=road, catalogs=folders, seed=seed, index=index, ego=ego
-    )
+    try:
+        return load_openscenario(
+            path, parameters=parameters or {}, road=road, catalogs=folders, seed=seed, index=index, ego=ego
+        )
+    except RecursionError:
+        raise InputError(f"{path}: its parameters, positions or catalog entries are nested too deeply") from None
 
 
 def load_permutations(path: Path | str, *, seed: int = 0) -> Sequence[Mapping[str, ParameterValue]]:

@@ -42,7 +42,7 @@ def xodr(*parts, header=""):
 
 
 def crossroads():
-    """Road 1 runs east to (100, 0). Road 11 leads straight on to road 2, and road 12 left to road 3, which runs south."""
+    """Road 1 runs east to (100, 0). Road 11 leads on to road 2, and road 12 left to road 3, which runs south."""
 
     def link(end, kind, number, contact=None):
         return tag(end, elementType=kind, elementId=number, **({"contactPoint": contact} if contact else {}))

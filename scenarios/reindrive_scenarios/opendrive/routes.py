@@ -52,6 +52,16 @@ class Route:
             distance -= abs(leg.end - leg.start)
         return self.legs[-1], self.legs[-1].end
 
+    def separation(self, a: RoadPoint, b: RoadPoint, progress: int) -> tuple[float, float, bool] | None:
+        """Like `separation`, but along this route. None unless `b` is on a later road of it than `a`."""
+        legs = list(itertools.dropwhile(lambda leg: leg.road is not a.road, self.legs[progress:]))
+        last = next((i for i, leg in enumerate(legs) if leg.road is b.road), 0)
+        if not last:
+            return None
+        distance = abs(legs[0].end - a.s) + sum(leg.road.length for leg in legs[1:last]) + abs(b.s - legs[last].start)
+        flipped = legs[0].forward != legs[last].forward
+        return distance if legs[0].forward else -distance, _across(a, b, flipped), flipped
+
     def choose(self, network: RoadNetwork, road: Road, exits: list[Exit], progress: int) -> tuple[Exit, int] | None:
         """The exit from `road` that stays on the route, and the new progress: the number of legs left behind."""
         count = len(self.legs)
@@ -167,8 +177,10 @@ def separation(network: RoadNetwork, a: RoadPoint, b: RoadPoint) -> tuple[float,
             total = (a.road.length - a.s if forward else a.s) + between + (b.s if arriving else b.road.length - b.s)
             if total < abs(best):
                 best, flipped = (total if forward else -total), arriving != forward
-    if math.isinf(best):
-        return None
+    return None if math.isinf(best) else (best, _across(a, b, flipped), flipped)
+
+
+def _across(a: RoadPoint, b: RoadPoint, flipped: bool) -> float:
     # Reference lines need not meet from road to road, but centre lanes do.
     shift_a, shift_b = (0.0, 0.0) if a.road is b.road else (p.road.lane_offset.at(p.s)[0] for p in (a, b))
-    return best, (b.t - shift_b) * (-1 if flipped else 1) - (a.t - shift_a), flipped
+    return (b.t - shift_b) * (-1 if flipped else 1) - (a.t - shift_a)

@@ -12,11 +12,15 @@ Chooser = Callable[[Road, list[Exit]], Exit]
 _MAX_CROSSINGS = 1000
 
 
-def straightest(_road: Road, exits: list[Exit]) -> Exit:
-    def turn(way: Exit) -> float:
-        return abs(math.remainder(way.road.reference(way.road.length)[2] - way.road.reference(0.0)[2], math.tau))
+def straightest(road: Road, exits: list[Exit]) -> Exit:
+    """The way that turns least. At a T-junction, the turn that crosses no traffic."""
 
-    return min(exits, key=turn)
+    def cost(way: Exit) -> float:
+        turn = math.remainder(way.road.reference(way.road.length)[2] - way.road.reference(0.0)[2], math.tau)
+        leftwards = (turn > 0) == way.forward
+        return abs(turn) * (1.0 if leftwards == road.left_hand else 1.3)
+
+    return min(exits, key=cost)
 
 
 def to_reference_length(point: RoadPoint, distance: float) -> float:

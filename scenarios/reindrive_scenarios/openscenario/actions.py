@@ -32,10 +32,14 @@ class Action:
     """It can set a standing entity in motion."""
     body: Body
     owner: Owner | None = None
-    order = -1
+    order = (False, -1)
 
     def __init__(self, reading: Reading, node: Node) -> None:
         """Read and check the element."""
+
+    @property
+    def steers(self) -> bool:
+        return Control.LATERAL in self.controls
 
     def start(self, world: World) -> None:
         """Take effect."""

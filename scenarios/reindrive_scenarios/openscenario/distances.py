@@ -85,7 +85,8 @@ class Ruler:
             return math.hypot(dx, dy), direction, direction
         quarter = math.pi / 2 if lateral else 0.0
         if self.system in ("road", "lane") and a.network and (here := a.point) and (there := b.point):
-            found = separation(a.network, here, there)
+            found = a.route and a.route.separation(here, there, a.route_progress)
+            found = found or separation(a.network, here, there)
             if found is None:
                 return None
             ds, dt, flipped = found

@@ -62,6 +62,9 @@ class ChangeLane(_Lateral):
             there, (t, facing) = _point(other), _across(body, other)
             same_lanes = there.road is here.road and here.road.section_at(here.s) is here.road.section_at(there.s)
             lane = lane_beside(there.lane if same_lanes else here.road.nearest_lane(here.s, t)[0], lane * facing)
+            # The other entity may be anywhere when it is driven from outside, so go as far as the road allows.
+            lanes = here.road.section_at(here.s).lanes
+            lane = min(max(lane, min(lanes, default=0)), max(lanes, default=0))
         centre = lane_point(self._node, here.road, lane, here.s, 0.0)
         self._anchor = centre._replace(t=here.t, offset=here.t - centre.t)
         # Offsets are kept to the entity's own left, which stays the same when the next road runs the other way.
@@ -137,7 +140,7 @@ class ChangeLaneOffset(_Lateral):
             progress, change = self._elapsed / self._duration, self._to - self._from
             offset = self._from + change * self._shape.value(progress)
             sideways = change * self._shape.slope(progress) / self._duration
-        turn = _turn(body.facing, sideways, math.copysign(math.hypot(sideways, body.speed), body.speed))
+        turn = _turn(body.facing, sideways, body.speed and math.copysign(math.hypot(sideways, body.speed), body.speed))
         body.set_on_road(here.road.lane_point(here.lane, here.s, offset * body.facing), turn)
         return over and not self._continuous
 

@@ -261,6 +261,7 @@ class Synchronize(_Longitudinal):
                 # When the scenario begins, no speed is too sudden, so the one ramp to the steady stretch will do.
                 self._on_ramp |= not (world.time or self._steady) and 2 * distance > final * time
             body.speed = final if self._steady else self._approach(distance, time, max(final, 0.0), dt)
+        body.speed = min(body.speed, body.entity.max_speed)
         return False
 
     def _approach(self, distance: float, time: float, final: float, dt: float) -> float:

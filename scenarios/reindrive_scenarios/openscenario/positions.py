@@ -224,9 +224,9 @@ def route_through(node: Node, stops: Sequence[Body], strategies: Sequence[str], 
 
 
 def waypoint(place: Place, network: RoadNetwork | None) -> Body:
-    """A marker that faces with the traffic, unless the file turned it."""
+    """A marker that faces with the traffic, unless the file turned it on a road. A world heading is often a dummy."""
     stop = marker(place, network)
-    if not place.aimed and (point := stop.point):
+    if not (place.aimed and place.point) and (point := stop.point):
         stop.set_on_road(point, 0.0 if point.road.runs_forward(point.lane) else math.pi)
     return stop
 

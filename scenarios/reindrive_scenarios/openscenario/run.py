@@ -13,6 +13,18 @@ from reindrive_scene.state import Kind
 if TYPE_CHECKING:
     from reindrive_scenarios.openscenario.scenario import OpenScenario
 
+_LONGEST_STEP = 0.05
+"""Longer steps are split, so that how often a caller looks does not change what happens."""
+
+
+def _between(a: EntityState, b: EntityState, share: float) -> EntityState:
+    return EntityState(
+        a.x + share * (b.x - a.x),
+        a.y + share * (b.y - a.y),
+        heading=a.heading + share * math.remainder(b.heading - a.heading, math.tau),
+        speed=a.speed + share * (b.speed - a.speed),
+    )
+
 
 class Run(Playback):
     def __init__(self, scenario: "OpenScenario", ego_speed: float | None) -> None:
@@ -48,7 +60,12 @@ class Run(Playback):
         if ego is not None and world.bodies[self._ego] is world.actors[self._ego]:
             world.hand_over(self._ego)
             self._bodies.append(world.bodies[self._ego])
-        self._advance(dt, ego)
+        body, began = world.bodies[self._ego], self.time
+        before = EntityState(body.x, body.y, heading=body.heading, speed=body.speed)
+        count = max(math.ceil(dt / _LONGEST_STEP - 1e-6), 1)
+        for i in range(1, count):
+            self._advance(began + dt * i / count - self.time, ego and _between(before, ego, i / count))
+        self._advance(dt if count == 1 else began + dt - self.time, ego)
 
     def _advance(self, dt: float, ego: EntityState | None) -> None:
         """Test triggers on the present state, let actions act, and move whatever they did not."""
@@ -83,9 +100,7 @@ class Run(Playback):
                 )
         if world.signals.controllers:
             world.signals.update(time)
-        if not self.done and self._ends():
-            self.done = True
-            self._storyboard.stop()
+        self.done = self.done or self._ends()
 
     def _drive(self, body: Body, stand_in: Body, ego: EntityState) -> None:
         body.set_in_world(ego.x, ego.y, ego.heading)

@@ -104,7 +104,7 @@ class Element:
     def _begin_actions(self) -> None:
         self._running, self._interrupted = [], False
         begun = [
-            self.world.begin(deed.action, actor, None, self.plan.index)
+            self.world.begin(deed.action, actor, self.plan.index)
             for deed in self.plan.deeds
             for actor in (dict.fromkeys(self._actors) if deed.private else deed.entities or [None])
         ]

@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+from bisect import insort
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -56,10 +57,11 @@ class World:
         self.recent = 0
         """The count of changes when triggers were last tested."""
 
-    def begin(self, template: "Action", actor: str | None, owner: Owner | None = None, order: int = -1) -> "Action":
+    def begin(self, template: "Action", actor: str | None, order: int = -1) -> "Action":
         """Start an action, stopping those that control the same entity in the same way."""
         action = copy.copy(template)
-        action.owner, action.order = owner, order
+        # Speeds are all decided before anything moves, so that no entity sees another a step ahead.
+        action.order = (action.steers, order)
         if actor is not None:
             action.body = self.actors[actor]
         if action.controls:
@@ -67,8 +69,7 @@ class World:
                 if other.controls & action.controls and other.body is action.body:
                     self.finish(other, stopped=True)
         action.start(self)
-        self.running.append(action)
-        self.running.sort(key=lambda running: running.order)
+        insort(self.running, action, key=lambda running: running.order)
         return action
 
     def finish(self, action: "Action", *, stopped: bool) -> None:
