@@ -1,0 +1,110 @@
+"""COCO's instance format: one file for everything, and one for each split."""
+
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from reindrive.datasets.clips import Clip, Exporter, JsonList, Record, compact
+from reindrive.datasets.suspects import VEHICLES
+from reindrive_scene.geometry import invert
+from reindrive_scene.state import Kind
+
+CATEGORY_IDS = {kind.value: number for number, kind in enumerate(Kind, 1)}
+_HEAD = {
+    "info": {"description": "Made with ReinDriveGen. README.md gives the sources and their terms.", "version": "1"},
+    "categories": [
+        {"id": number, "name": name, "supercategory": "vehicle" if name in VEHICLES else name}
+        for name, number in CATEGORY_IDS.items()
+    ],
+}
+
+
+class Coco(Exporter):
+    def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
+        super().__init__(folder, splits, files)
+        names = {"": "annotations.json"} | {split: f"annotations_{split}.json" for split in splits}
+        opening = compact(_HEAD)[:-1] + ',"images":['
+        self._images = {split: JsonList(self.open(name), opening) for split, name in names.items()}
+        self._annotations = {
+            split: JsonList(self.open(f".{name}"), ',"annotations":[') for split, name in names.items()
+        }
+        self._licences: dict[str, int] = {}
+        self._image_count = self._annotation_count = 0
+        self._tracks: dict[str, int] = {}
+        self._track_count = 0
+
+    def add(self, clip: Clip) -> None:
+        self._track_count, self._tracks = self._track_count + len(self._tracks), {}
+        licence = self._licences.setdefault(" ".join(clip.run["terms"]), len(self._licences) + 1)
+        for index, frame, camera, image in clip.images():
+            self._image_count += 1
+            names = {}
+            for channel, path in clip.files(camera, index).items():
+                key, folder = ("file_name", "images") if channel == "rgb" else (f"{channel}_file", channel)
+                names[key] = f"{folder}/{clip.run['id']}/{camera.name}_{path.name}"
+                self.link(path, names[key])
+            world_from_camera = np.array(frame["world_from_ego"]) @ camera.ego_from_camera
+            entry = {"id": self._image_count, **names, "width": camera.width, "height": camera.height}
+            entry |= {"license": licence, "camera": camera.name, "frame": index, "time": frame["time"]}
+            entry |= {"intrinsics": camera.matrix.tolist(), "world_from_camera": world_from_camera.round(6).tolist()}
+            self._write(self._images, clip.split, entry | {"observed": image["observed"]} | clip.origin)
+
+            actors, camera_from_world = {each["instance"]: each for each in frame["actors"]}, invert(world_from_camera)
+            for sighting in image["objects"]:
+                actor = actors[sighting["instance"]]
+                details = {
+                    "area": sighting["pixels"],
+                    "iscrowd": 0,
+                    "segmentation": {"size": [camera.height, camera.width], "counts": sighting["mask"]},
+                    "track_id": self._tracks.setdefault(actor["id"], self._track_count + len(self._tracks) + 1),
+                    "actor": actor["id"],
+                    "full_bbox": _corner_and_size(sighting["full_box"]),
+                    **{key: sighting[key] for key in ("instance", "visibility", "truncation")},
+                    **{key: actor[key] for key in ("edited", "size", "speed")},
+                    "camera_from_actor": (camera_from_world @ actor["world_from_actor"]).round(5).tolist(),
+                }
+                self._annotate(clip, actor["kind"], sighting["box"], details)
+            for region in image["ignore"]:
+                _, _, width, height = _corner_and_size(region["box"])
+                mask = {
+                    "size": [camera.height, camera.width],
+                    "counts": _filled(region["box"], camera.width, camera.height),
+                }
+                details = {"area": width * height, "iscrowd": 1, "ignore": 1, "found_by": region["found_by"]}
+                for kind in region["kinds"]:  # A crowd excuses only detections of its own category.
+                    self._annotate(clip, kind, region["box"], details | {"segmentation": mask})
+
+    def finish(self) -> None:
+        licences = {"licenses": [{"id": number, "name": terms, "url": ""} for terms, number in self._licences.items()]}
+        for images, annotations in zip(self._images.values(), self._annotations.values(), strict=True):
+            images.close()
+            annotations.close()
+            annotations.file.seek(0)
+            shutil.copyfileobj(annotations.file, images.file)
+            annotations.file.close()
+            Path(annotations.file.name).unlink()
+            images.file.write("," + compact(licences)[1:])
+
+    def _annotate(self, clip: Clip, kind: str, box: list[int], details: Record) -> None:
+        self._annotation_count += 1
+        entry = {"id": self._annotation_count, "image_id": self._image_count, "category_id": CATEGORY_IDS[kind]}
+        self._write(self._annotations, clip.split, entry | {"bbox": _corner_and_size(box)} | details)
+
+    @staticmethod
+    def _write(lists: dict[str, JsonList], split: str, entry: Record) -> None:
+        text = compact(entry)
+        lists[""].add(text)
+        lists[split].add(text)
+
+
+def _corner_and_size(box: list[int]) -> list[int]:
+    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
+
+
+def _filled(box: list[int], width: int, height: int) -> list[int]:
+    """The run lengths of a box's mask."""
+    left, top, right, bottom = box
+    columns = [bottom - top, height - bottom + top] * (right - left)
+    return [left * height + top, *columns[:-1], (width - right + 1) * height - bottom]

@@ -1,0 +1,84 @@
+"""The detector's two jobs: finding what a log never labelled, and checking generated frames against their labels."""
+
+import json
+import math
+import os
+import random
+import secrets
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from reindrive.datasets.ignore import IgnoreRegion, covered_share
+from reindrive.datasets.labels import Sighting
+from reindrive.datasets.suspects import KINDS_OF_LABEL
+from reindrive_scene.camera import Camera
+from reindrive_scene.geometry import Array
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import Kind, WorldState
+from reindrive_training.detector import Detection, box_iou
+
+Detect = Callable[[Array], Sequence[Detection]]
+SURVEY_SECONDS = 1.0
+SURE = 0.95
+"""The score from which a detection without a label counts against a frame."""
+_MIN_HEIGHT = 0.07
+"""Of the image's. Smaller things are missed too often in real photographs to prove anything."""
+
+
+def views_to_survey(scene: Scene, cameras: Sequence[Camera]) -> list[int]:
+    """About one view a second, from the first to the last, of each recorded camera that overlaps one of `cameras`."""
+    chosen = set()
+    for recorded in scene.cameras:
+        own = np.flatnonzero([view.camera is recorded for view in scene.views])
+        if len(own) and any(_overlap(recorded, camera) for camera in cameras):
+            count = round(scene.duration / SURVEY_SECONDS) + 1
+            chosen |= set(own[np.rint(np.linspace(0, len(own) - 1, count)).astype(int)].tolist())
+    return sorted(chosen)
+
+
+def survey(
+    scene: Scene, views: Sequence[int], detect: Detect, folder: Path, scratch: Path
+) -> dict[int, list[Detection]]:
+    """The road users in recorded images. Each image's are kept in `folder`, so workers share the work."""
+    found = {}
+    for index in random.sample(views, len(views)):  # Each worker has its own order, so few images are done twice.
+        path = folder / f"{index:06d}.json"
+        if not path.exists():
+            detections = (each for each in detect(scene.views[index].image()) if each.label in KINDS_OF_LABEL)
+            partial = scratch / secrets.token_hex(8)
+            partial.write_text(json.dumps(sorted([each.label, *map(round, each.box)] for each in detections)))
+            folder.mkdir(parents=True, exist_ok=True)
+            os.replace(partial, path)
+        found[index] = [Detection(tuple(box), label, 1.0) for label, *box in json.loads(path.read_bytes())]
+    return found
+
+
+def disagreement(
+    detections: Sequence[Detection],
+    state: WorldState,
+    sightings: Sequence[Sighting],
+    regions: Sequence[IgnoreRegion],
+    image_height: int,
+) -> str | None:
+    """How an image's pixels contradict its labels, if they do."""
+    detections = [each for each in detections if each.label in KINDS_OF_LABEL]
+    for sighting in sightings:
+        actor, (_, top, _, bottom) = state.actors[sighting.instance - 1], sighting.box
+        is_plain = sighting.visibility >= 0.8 and sighting.truncation <= 0.2 and actor.kind is not Kind.OBSTACLE
+        alike = (each.box for each in detections if actor.kind in KINDS_OF_LABEL[each.label])
+        is_large = bottom - top >= _MIN_HEIGHT * image_height
+        if is_plain and is_large and not any(box_iou(box, sighting.box) >= 0.3 for box in alike):
+            return f"no {actor.kind} was detected where {actor.id} is labelled"
+    covers = [*(each.full_box for each in sightings), *(region.box for region in regions)]
+    for each in detections:
+        is_large = each.box[3] - each.box[1] >= _MIN_HEIGHT * image_height
+        if each.score >= SURE and is_large and sum(covered_share(each.box, cover) for cover in covers) < 0.5:
+            return f"a {each.label} was detected at {[round(side) for side in each.box]}, where nothing is labelled"
+    return None
+
+
+def _overlap(first: Camera, second: Camera) -> bool:
+    between = math.acos(np.clip(first.ego_from_camera[:3, 2] @ second.ego_from_camera[:3, 2], -1, 1))
+    return between < sum(math.atan(camera.width / 2 / camera.fx) for camera in (first, second))

@@ -1,0 +1,106 @@
+"""Ignore regions: where an image may show a road user that has no label."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reindrive.datasets.labels import Box, Sighting
+from reindrive.datasets.suspects import POINTS, Suspect, detected, standing_shapes, strays
+from reindrive_scene.conditions import Conditions
+from reindrive_scene.geometry import Array, invert, transform_points
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import Kind, WorldState
+from reindrive_training.detector import Detection, box_iou
+
+_REACH = 120.0
+_MIN_SHOWN = 0.2
+_MIN_SIDE = 3
+_MARGIN = 0.08
+
+
+@dataclass(frozen=True, kw_only=True)
+class IgnoreRegion:
+    box: Box
+    kinds: tuple[Kind, ...]
+    """What might be there."""
+    found_by: str
+    """shape, motion, detector, or sliver for a labelled actor of which too little shows."""
+
+
+class Unlabelled:
+    """One scene's suspects. They count in a frame only where its depth shows that they were really drawn."""
+
+    def __init__(self, scene: Scene, detections: Mapping[int, Sequence[Detection]]) -> None:
+        """`detections` are by index into the scene's views."""
+        self._scene = scene
+        self._shapes = standing_shapes(scene)
+        self._shape_places = np.array([shape.points[0] for shape in self._shapes]).reshape(-1, 3)
+        self._detected = {index: detected(scene.views[index], found) for index, found in detections.items()}
+        self._strays = functools.lru_cache(1024)(lambda index: strays(scene.views[index]))
+        self._places = np.array([view.world_from_camera[:3, 3] for view in scene.views])
+        self._times = np.array([view.time for view in scene.views])
+        by_camera = ([i for i, view in enumerate(scene.views) if view.camera is camera] for camera in scene.cameras)
+        self._views = [np.array(indices) for indices in by_camera if indices]
+        self._surveyed = [indices[np.isin(indices, list(detections))] for indices in self._views]
+
+    def regions(self, state: WorldState, conditions: Conditions, sightings: Sequence[Sighting]) -> list[IgnoreRegion]:
+        labelled = [sighting.full_box for sighting in sightings if sighting.is_clear]
+        regions = [
+            IgnoreRegion(box=each.box, kinds=(state.actors[each.instance - 1].kind,), found_by="sliver")
+            for each in sightings
+            if not each.is_clear and min(each.box[2] - each.box[0], each.box[3] - each.box[1]) >= _MIN_SIDE
+        ]
+        world_from_camera = state.world_from_ego @ conditions.camera.ego_from_camera
+        suspects = self._near(world_from_camera[:3, 3], state.time)
+        points = np.array([suspect.points for suspect in suspects]).reshape(-1, POINTS, 3)
+        for index, box in _shown(transform_points(invert(world_from_camera), points), conditions):
+            kinds = suspects[index].kinds
+            is_known = any(box_iou(box, other) > 0.5 for other in labelled) or any(
+                covered_share(box, other.box) > 0.85 and set(kinds) <= set(other.kinds) for other in regions
+            )
+            if not is_known:
+                regions.append(IgnoreRegion(box=box, kinds=kinds, found_by=suspects[index].found_by))
+        return regions
+
+    def _near(self, place: Array, time: float) -> list[Suspect]:
+        near = np.flatnonzero(np.linalg.norm(self._shape_places - place, axis=1) < _REACH)
+        suspects = [self._shapes[index] for index in near]
+        delays = np.abs(self._times - min(time, self._scene.duration))
+        # Recorded images are chosen by place, and by time where the ego stood still.
+        distances = np.linalg.norm(self._places - place, axis=1) + 0.3 * delays
+        for views, surveyed in zip(self._views, self._surveyed, strict=True):
+            for index in sorted({views[delays[views].argmin()], views[distances[views].argmin()]}):
+                suspects += self._strays(index)
+            for index in surveyed[np.argsort(distances[surveyed], kind="stable")[:2]]:
+                suspects += self._detected[index]
+        return suspects
+
+
+def covered_share(box: Sequence[float], cover: Sequence[float]) -> float:
+    width = max(min(box[2], cover[2]) - max(box[0], cover[0]), 0)
+    height = max(min(box[3], cover[3]) - max(box[1], cover[1]), 0)
+    return width * height / max((box[2] - box[0]) * (box[3] - box[1]), 1e-9)
+
+
+def _shown(points: Array, conditions: Conditions) -> list[tuple[int, Box]]:
+    """The suspects, given in the camera's frame, that the image shows, with their boxes, largest first."""
+    assert conditions.depth is not None and conditions.instances is not None
+    camera, ahead = conditions.camera, points[..., 2] > 0.5
+    size, depth = np.array([camera.width, camera.height]), np.maximum(points[..., 2], 0.5)
+    pixels = points[..., :2] / depth[..., None] * (camera.fx, camera.fy) + (camera.cx + 0.5, camera.cy + 0.5)
+    inside = ahead & ((pixels >= 0) & (pixels < size)).all(axis=2)
+    columns, rows = pixels[inside].astype(int).T
+    drawn, labelled = np.zeros_like(inside), np.zeros_like(inside)
+    labelled[inside] = conditions.instances[rows, columns] > 0
+    drawn[inside] = np.abs(depth[inside] / conditions.depth[rows, columns] - 1) < 0.15 + 0.006 * depth[inside]
+    hits, own = (drawn & ~labelled).sum(axis=1), (drawn & labelled).sum(axis=1)
+    shown = np.flatnonzero((hits >= np.maximum(_MIN_SHOWN * inside.sum(axis=1), 2)) & (hits > own))
+    low = np.where(ahead[shown, :, None], pixels[shown], np.inf).min(axis=1)
+    high = np.where(ahead[shown, :, None], pixels[shown], -np.inf).max(axis=1)
+    margin = _MARGIN * np.minimum(high - low, size / 4) + 1
+    low, high = np.clip(np.floor(low - margin), 0, size), np.clip(np.ceil(high + margin), 0, size)
+    boxes = np.hstack([low, high]).astype(int).tolist()
+    order = np.argsort(-(high - low).prod(axis=1), kind="stable")
+    return [(int(shown[index]), tuple(boxes[index])) for index in order if (high - low)[index].min() >= _MIN_SIDE]

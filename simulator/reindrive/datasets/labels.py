@@ -1,0 +1,158 @@
+"""What one image shows of each actor."""
+
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from reindrive_scene.actors import Cast
+from reindrive_scene.camera import Camera
+from reindrive_scene.canvas import NEAREST_DEPTH, Canvas
+from reindrive_scene.conditions import Conditions
+from reindrive_scene.geometry import Array, Pose, box_corners, invert
+from reindrive_scene.state import ActorState, WorldState
+
+MIN_PIXELS = 12
+MIN_VISIBILITY = 0.1
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom, in pixels from the image's top left corner."""
+
+_UNIT_CORNERS = box_corners(np.eye(4), (1.0, 1.0, 1.0))
+_EDGES = np.array([(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit])
+_SLACK = 0.3
+"""Metres by which mirrors and limbs may stick out of a box, and by which an occluder must be in front."""
+_SILHOUETTE_SIDE = 48
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sighting:
+    instance: int
+    box: Box
+    """Around its visible pixels."""
+    full_box: Box
+    """Around its hidden parts too, as far as the image goes."""
+    pixels: int
+    visibility: float
+    """The share of its outline within the image that nothing hides."""
+    truncation: float
+    """The share of its projected 3D box that is outside the image."""
+    mask: list[int]
+    """COCO's run lengths: down each column in turn, starting with the background."""
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether enough of it shows to deserve a label."""
+        return self.pixels >= MIN_PIXELS and self.visibility >= MIN_VISIBILITY
+
+
+class Labeller:
+    """Finds the actors in one pinhole camera's frames."""
+
+    def __init__(self, cast: Cast, camera: Camera) -> None:
+        self._cast, self._camera = cast, camera
+        self._strided = {2**level: _strided(camera, 2**level) for level in range(9)}
+
+    def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[Sighting]:
+        """Every actor that has a pixel. `recorded` holds the ids of those that stand as the log had them."""
+        assert conditions.instances is not None and conditions.depth is not None
+        if not state.actors:
+            return []
+        camera, world_from_camera = self._camera, state.world_from_ego @ self._camera.ego_from_camera
+        poses = invert(world_from_camera) @ np.array([actor.world_from_actor for actor in state.actors])
+        sizes = np.array([actor.size for actor in state.actors])[:, None]
+        limits = np.tile([camera.width, camera.height], 2)
+        extents = _extents(camera, poses, _UNIT_CORNERS * sizes)
+        padded = _extents(camera, poses, _UNIT_CORNERS * (sizes + 2 * _SLACK) - (0, 0, _SLACK))
+        windows = np.clip(np.rint(padded) + np.array([-2, -2, 2, 2]), 0, limits).astype(int).tolist()
+        found = []
+        for index, (left, top, right, bottom) in enumerate(windows):
+            if left >= right or top >= bottom:
+                continue
+            mask = conditions.instances[top:bottom, left:right] == index + 1
+            x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+            if not width:
+                continue
+            mask, box = mask[y : y + height, x : x + width], (left + x, top + y, left + x + width, top + y + height)
+            actor, whole = state.actors[index], _area(extents[index])
+            visibility, full_box = self._occlusion(
+                (index + 1, actor), actor.id in recorded, world_from_camera, conditions, (left, top, right, bottom), box
+            )
+            sighting = Sighting(
+                instance=index + 1,
+                box=box,
+                full_box=full_box,
+                pixels=int(np.count_nonzero(mask)),
+                visibility=round(visibility, 3),
+                truncation=round(1 - _area(np.clip(extents[index], 0, limits)) / whole, 3) if whole else 1.0,
+                mask=run_lengths(mask, box[0], box[1], camera.width, camera.height),
+            )
+            found.append(sighting)
+        return found
+
+    def _occlusion(
+        self,
+        actor: tuple[int, ActorState],
+        as_recorded: bool,
+        world_from_camera: Pose,
+        conditions: Conditions,
+        window: Box,
+        box: Box,
+    ) -> tuple[float, Box]:
+        """Draw the actor alone, and see what stands in front of it.
+
+        A recorded actor's real outline is not quite its model's, so what is neither it nor nearer counts for nothing.
+        """
+        assert conditions.instances is not None and conditions.depth is not None
+        left, top, right, bottom = window
+        stride = 1 << (min(right - left, bottom - top) // _SILHOUETTE_SIDE).bit_length()
+        alone = Canvas.blank(self._strided[stride], world_from_camera)
+        self._cast.draw(alone, [actor], as_recorded=as_recorded)
+        part = np.s_[-(-top // stride) : -(-bottom // stride), -(-left // stride) : -(-right // stride)]
+        nearness = alone.inverse_depth[part]
+        own = conditions.instances[::stride, ::stride][part] == actor[0]
+        with np.errstate(divide="ignore"):
+            behind = conditions.depth[::stride, ::stride][part] < 1 / nearness - _SLACK
+        hidden = behind & (nearness > 0) & ~own
+        x, y, width, height = cv2.boundingRect(hidden.view(np.uint8))
+        if not width:
+            return 1.0, box
+        x, y = (x + part[1].start) * stride, (y + part[0].start) * stride
+        right, bottom = x + (width - 1) * stride + 1, y + (height - 1) * stride + 1
+        shown = int(np.count_nonzero(own))
+        full_box = min(box[0], x), min(box[1], y), max(box[2], right), max(box[3], bottom)
+        return shown / (shown + int(np.count_nonzero(hidden))), full_box
+
+
+def run_lengths(mask: Array, left: int, top: int, width: int, height: int) -> list[int]:
+    """COCO's encoding of an image that is empty but for `mask`, whose corner is at `left` and `top`."""
+    rows, columns = mask.shape
+    padded = np.zeros((columns, rows + 2), bool)
+    padded[:, 1:-1] = mask.T
+    column, row = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), rows + 1)
+    changes = (column + left) * height + row + top
+    return list(np.diff(np.concatenate([[0], changes, [width * height]])).tolist())
+
+
+def _strided(camera: Camera, stride: int) -> Camera:
+    """The camera whose pixels are every `stride`th of this one's."""
+    size = {"width": -(-camera.width // stride), "height": -(-camera.height // stride)}
+    fx, fy, cx, cy = (value / stride for value in (camera.fx, camera.fy, camera.cx, camera.cy))
+    return replace(camera, fx=fx, fy=fy, cx=cx, cy=cy, **size)  # type: ignore[arg-type]
+
+
+def _extents(camera: Camera, camera_from_actors: Array, corners: Array) -> Array:
+    """(N, 4) image boxes around the parts of 3D boxes that are in front of the camera; inside out if none is."""
+    corners = corners @ camera_from_actors[:, :3, :3].transpose(0, 2, 1) + camera_from_actors[:, None, :3, 3]
+    start, end = corners[:, _EDGES[:, 0]], corners[:, _EDGES[:, 1]]
+    crosses = (start[..., 2] < NEAREST_DEPTH) != (end[..., 2] < NEAREST_DEPTH)
+    share = (NEAREST_DEPTH - start[..., 2]) / np.where(crosses, end[..., 2] - start[..., 2], 1)
+    points = np.hstack([corners, start + share[..., None] * (end - start)])
+    valid = np.hstack([corners[..., 2] >= NEAREST_DEPTH, crosses])[..., None]
+    rays = points[..., :2] / np.maximum(points[..., 2:], NEAREST_DEPTH)
+    pixels = rays * (camera.fx, camera.fy) + (camera.cx + 0.5, camera.cy + 0.5)
+    return np.hstack([np.where(valid, pixels, 1e9).min(axis=1), np.where(valid, pixels, -1e9).max(axis=1)])
+
+
+def _area(box: Array) -> float:
+    return float(max(box[2] - box[0], 0) * max(box[3] - box[1], 0))

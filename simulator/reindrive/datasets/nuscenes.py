@@ -1,0 +1,236 @@
+"""nuScenes' tables. A clip is a scene, every frame is a key frame, and a ReinDriveGen scene is a log with a map."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import cv2
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from reindrive.datasets.clips import Clip, Exporter, JsonList, Record, compact
+from reindrive.images import write_png
+from reindrive_scene.camera import Camera
+from reindrive_scene.geometry import Array
+from reindrive_scene.ground import SEEN
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import Kind
+
+VERSION = "v1.0-trainval"
+LIDAR = "LIDAR_TOP"
+CATEGORIES = {
+    Kind.CAR: "vehicle.car",
+    Kind.VAN: "vehicle.car",
+    Kind.TRUCK: "vehicle.truck",
+    Kind.BUS: "vehicle.bus.rigid",
+    Kind.MOTORCYCLE: "vehicle.motorcycle",
+    Kind.CYCLIST: "vehicle.bicycle",
+    Kind.PEDESTRIAN: "human.pedestrian.adult",
+    Kind.OBSTACLE: "movable_object.debris",
+}
+_ATTRIBUTES = (
+    *("vehicle.moving", "vehicle.stopped", "vehicle.parked"),
+    *("cycle.with_rider", "pedestrian.moving", "pedestrian.standing"),
+)
+_VISIBILITIES = ("v0-40", "v40-60", "v60-80", "v80-100")
+_TABLES = (
+    *("attribute", "calibrated_sensor", "category", "ego_pose", "instance", "log", "map", "sample"),
+    *("sample_annotation", "sample_data", "scene", "sensor", "visibility", "ignore_region"),
+)
+_MAP_PIXEL, _MAP_MARGIN = 0.1, 100.0
+_MOVING = 0.3
+
+
+def _token(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+class NuScenes(Exporter):
+    def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
+        super().__init__(folder, splits, files)
+        self._tables = {name: JsonList(self.open(f"{VERSION}/{name}.json")) for name in _TABLES}
+        self._samples = self.open("samples.jsonl")
+        self._scene_names: dict[str, list[str]] = {split: [] for split in splits}
+        self._channels: set[str] = set()
+        self._logs: dict[str, tuple[Array, set[str]]] = {}
+        self._clock = 10**15
+        """Microseconds. Clips follow one another, as some loaders sort all samples by time."""
+        for table, names in (("category", dict.fromkeys(CATEGORIES.values())), ("attribute", _ATTRIBUTES)):
+            for name in names:
+                self._tables[table].add({"token": _token(name), "name": name, "description": ""})
+        for number, level in enumerate(_VISIBILITIES, 1):
+            self._tables["visibility"].add({"token": str(number), "level": level, "description": ""})
+
+    def add(self, clip: Clip) -> None:
+        run = clip.run["id"]
+        frames = {
+            index: frame
+            for index, frame in enumerate(clip.labels["frames"])
+            if not any(map(clip.why_dropped, frame["images"].values()))
+        }
+        if not frames:
+            return
+        origin, parked = self._log(clip)
+        start = min(frame["time"] for frame in frames.values())
+        stamps = {index: self._clock + round((frame["time"] - start) * 1e6) for index, frame in frames.items()}
+        self._clock = max(stamps.values()) + 100 * 10**6
+        samples = [{"token": _token(run, i), "timestamp": stamps[i], "scene_token": _token(run)} for i in frames]
+        self._add_chain("sample", samples)
+        scene = {"token": _token(run), "name": run, "description": compact(clip.origin), "nbr_samples": len(samples)}
+        ends = {"first_sample_token": samples[0]["token"], "last_sample_token": samples[-1]["token"]}
+        self._tables["scene"].add(scene | ends | {"log_token": _token(clip.run["scene_digest"])})
+        self._scene_names[clip.split].append(run)
+        for index, frame in frames.items():
+            sample = {"sample": _token(run, index), "frame": index, "time": frame["time"]}
+            self._samples.write(compact(sample | clip.origin) + "\n")
+        for channel, camera in (*zip(_channels(clip.cameras), clip.cameras, strict=True), (LIDAR, None)):
+            self._add_sensor(clip, channel, camera, frames, stamps, origin)
+        self._add_tracks(run, frames, origin, parked)
+
+    def finish(self) -> None:
+        for table in self._tables.values():
+            table.close()
+        # The devkit takes the plain names for its own lists of scenes.
+        json.dump(
+            {f"reindrive_{split}": names for split, names in self._scene_names.items()},
+            self.open(f"{VERSION}/splits.json"),
+        )
+
+    def _add_chain(self, table: str, records: list[Record]) -> None:
+        tokens = ["", *(record["token"] for record in records), ""]
+        for place, record in enumerate(records):
+            self._tables[table].add(record | {"prev": tokens[place], "next": tokens[place + 2]})
+
+    def _log(self, clip: Clip) -> tuple[Array, set[str]]:
+        """The corner of the log's map, from which nuScenes measures, and the ids of its parked actors."""
+        digest = clip.run["scene_digest"]
+        if digest not in self._logs:
+            scene, token = Scene.open(clip.scene_folder), _token(digest)
+            origin, mask = _open_ground(scene)
+            write_png(self.path(f"maps/{token}.png"), mask)
+            log = {"token": token, "logfile": scene.name, "location": scene.name, "vehicle": "", "date_captured": ""}
+            self._tables["log"].add(log)
+            entry = {"token": _token(digest, "map"), "category": "semantic_prior", "filename": f"maps/{token}.png"}
+            self._tables["map"].add(entry | {"log_tokens": [token]})
+            self._logs[digest] = origin, {actor.id for actor in scene.actors.values() if actor.parked}
+        return self._logs[digest]
+
+    def _add_sensor(
+        self,
+        clip: Clip,
+        channel: str,
+        camera: Camera | None,
+        frames: dict[int, Record],
+        stamps: dict[int, int],
+        origin: Array,
+    ) -> None:
+        run = clip.run["id"]
+        if channel not in self._channels:
+            self._channels.add(channel)
+            sensor = {"token": _token(channel), "channel": channel, "modality": "camera" if camera else "lidar"}
+            self._tables["sensor"].add(sensor)
+        calibration = {"token": _token(run, channel), "sensor_token": _token(channel)}
+        calibration |= _placed(camera.ego_from_camera if camera else clip.labels["lidar"]["ego_from_lidar"])
+        self._tables["calibrated_sensor"].add(
+            calibration | {"camera_intrinsic": camera.matrix.tolist() if camera else []}
+        )
+        records = []
+        for index, frame in frames.items():
+            token, stem = _token(run, channel, index), f"{channel}/{run}__{channel}__{stamps[index]}"
+            common = {"token": token, "timestamp": stamps[index]}
+            self._tables["ego_pose"].add(common | _placed(frame["world_from_ego"], origin))
+            record = common | {"sample_token": _token(run, index), "ego_pose_token": token, "is_key_frame": True}
+            record["calibrated_sensor_token"] = calibration["token"]
+            if camera is None:
+                scan, name = clip.scan(index), f"samples/{stem}.pcd.bin"
+                rows = np.zeros((len(scan), 5), "<f4")
+                rows[:, :3], rows[:, 4] = scan["xyz"], scan["beam"]
+                self.path(name).write_bytes(rows.tobytes())
+                records.append(record | {"filename": name, "fileformat": "pcd", "width": 0, "height": 0})
+                continue
+            for kind, path in clip.files(camera, index).items():
+                self.link(path, f"{'samples' if kind == 'rgb' else kind}/{stem}{path.suffix}")
+            record |= {"filename": f"samples/{stem}.{clip.labels['images']}", "fileformat": clip.labels["images"]}
+            records.append(record | {"width": camera.width, "height": camera.height})
+            for number, region in enumerate(frame["images"][camera.name]["ignore"]):
+                entry = {"token": _token(token, number), "sample_data_token": token, "bbox": region["box"]}
+                self._tables["ignore_region"].add(entry | {"found_by": region["found_by"]})
+        self._add_chain("sample_data", records)
+
+    def _add_tracks(self, run: str, frames: dict[int, Record], origin: Array, parked: set[str]) -> None:
+        tracks, kinds = defaultdict(list), {}
+        for index, frame in frames.items():
+            sightings = defaultdict(list)
+            for image in frame["images"].values():
+                for sighting in image["objects"]:
+                    sightings[sighting["instance"]].append(sighting)
+            for actor in frame["actors"]:
+                name, (length, width, height) = actor["id"], actor["size"]
+                kinds[name] = Kind(actor["kind"])
+                world_from_centre = np.array(actor["world_from_actor"])
+                world_from_centre[:3, 3] += world_from_centre[:3, 2] * height / 2
+                attribute = _attribute(
+                    kinds[name], abs(actor["speed"]) > _MOVING, name in parked and not actor["edited"]
+                )
+                annotation = {
+                    "token": _token(run, index, "actor", name),
+                    "sample_token": _token(run, index),
+                    "instance_token": _token(run, "actor", name),
+                    "visibility_token": _visibility(sightings[actor["instance"]]),
+                    "attribute_tokens": [_token(attribute)] if attribute else [],
+                    **_placed(world_from_centre, origin),
+                    "size": [width, length, height],
+                    "num_lidar_pts": actor["lidar_points"],
+                    "num_radar_pts": 0,
+                    "instance": actor["instance"],
+                }
+                tracks[name].append(annotation)
+        for name, track in tracks.items():
+            self._add_chain("sample_annotation", track)
+            instance = {"token": track[0]["instance_token"], "category_token": _token(CATEGORIES[kinds[name]])}
+            ends = {"first_annotation_token": track[0]["token"], "last_annotation_token": track[-1]["token"]}
+            self._tables["instance"].add(instance | ends | {"nbr_annotations": len(track), "actor": name})
+
+
+def _channels(cameras: Sequence[Camera]) -> list[str]:
+    """Tools look for CAM_FRONT, so a first camera that faces forwards is given that name if none has it."""
+    names = ["CAM_" + re.sub(r"\W", "_", camera.name.upper()).removeprefix("CAM_") for camera in cameras]
+    if "CAM_FRONT" not in names and cameras[0].ego_from_camera[0, 2] > 0.95:
+        names[0] = "CAM_FRONT"
+    return [f"{name}_{place}" if name in names[:place] else name for place, name in enumerate(names)]
+
+
+def _placed(transform: Array | list[list[float]], origin: Array | float = 0.0) -> Record:
+    matrix = np.asarray(transform)
+    x, y, z, w = Rotation.from_matrix(matrix[:3, :3]).as_quat().round(9).tolist()
+    return {"translation": (matrix[:3, 3] - origin).round(6).tolist(), "rotation": [w, x, y, z]}
+
+
+def _attribute(kind: Kind, moving: bool, parked: bool) -> str | None:
+    if kind.is_vehicle:
+        return "vehicle.moving" if moving else "vehicle.parked" if parked else "vehicle.stopped"
+    if kind is Kind.PEDESTRIAN:
+        return "pedestrian.moving" if moving else "pedestrian.standing"
+    return None if kind is Kind.OBSTACLE else "cycle.with_rider"
+
+
+def _visibility(sightings: list[Record]) -> str:
+    """The level of the share that shows, over all the cameras."""
+    whole = sum(sighting["pixels"] / sighting["visibility"] for sighting in sightings)
+    share = sum(sighting["pixels"] for sighting in sightings) / whole if whole else 0
+    return str(1 + sum(share >= limit for limit in (0.4, 0.6, 0.8)))
+
+
+def _open_ground(scene: Scene) -> tuple[Array, Array]:
+    """The lower left corner of a map around the drive, and its mask of seen ground on which nothing stands."""
+    path = scene.world_from_ego[:, :2, 3]
+    low, high = np.floor(path.min(axis=0) - _MAP_MARGIN), np.ceil(path.max(axis=0) + _MAP_MARGIN)
+    world_from_pixel = np.array([[_MAP_PIXEL, 0, low[0]], [0, -_MAP_PIXEL, high[1]], [0, 0, 1]])
+    size = np.rint((high - low) / _MAP_PIXEL).astype(int).tolist()
+    free = (scene.ground.flags == SEEN).astype(np.uint8) * 255
+    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    return np.append(low, 0.0), cv2.warpAffine(free, scene.ground.grid_from_world @ world_from_pixel, size, flags=flags)

@@ -1,0 +1,99 @@
+"""Workers as actors on a Ray cluster. Every node needs the same installation, and the job's files at the same paths."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reindrive.jobs.local import THREAD_VARIABLES, WORKER_MEMORY
+from reindrive.jobs.plan import Run, Settings
+from reindrive.jobs.pool import Pool
+from reindrive.jobs.worker import Reply, Worker
+from reindrive_scene.errors import InputError, require_extra
+
+CORES_PER_GPU = 4
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Join a running cluster. None is ever started here: Ray would let anyone on the network run code on it."""
+    if address.strip() in ("", "local"):
+        raise InputError("--ray takes a running cluster's HOST:PORT, or auto. On one machine, leave it out")
+    require_extra("ray", "ray")
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(f"--ray {address}: no cluster can be joined there ({str(error).splitlines()[0]})") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+class _Actor(Worker):
+    def start(self) -> Reply:
+        with contextlib.suppress(OSError):  # `start` reports a node that lacks the shared folders.
+            os.chdir(self._settings.base)
+        sys.path.insert(0, str(self._settings.base))
+        return super().start()
+
+
+class RayPool(Pool):
+    """A worker that waits for room is given no run, so losing a node costs only the runs that it was doing."""
+
+    def __init__(self, settings: Settings, scratch: Path, surveys: Path, *, workers: int | None, runs: int) -> None:
+        import ray
+
+        self._ray, self._arguments = ray, (settings, scratch, surveys)
+        resources = ray.cluster_resources()
+        cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+        uses_gpu = settings.runs_a_model and settings.generator_options.get("device") != "cpu"
+        if uses_gpu:
+            usual, threads = gpus, max(min(cores // max(gpus, 1), CORES_PER_GPU), 1)
+        else:
+            usual, threads = min(cores, max(int(resources.get("memory", 0)) // WORKER_MEMORY, 1)), 1
+        if not (usual or workers):
+            lacks = "GPU. Add `device: cpu` to generator_options, or give" if uses_gpu else "CPU. Give"
+            raise InputError(f"the Ray cluster has no {lacks} --workers N to wait for nodes")
+        self.size = min(workers or usual, runs)
+        variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
+        options = {"num_cpus": threads, "num_gpus": int(uses_gpu), "runtime_env": {"env_vars": variables}}
+        self._remote: Any = ray.remote(**options)(_Actor)
+        self._actors: dict[int, Any] = {}
+        self._calls: dict[int, Any] = {}
+
+    def start(self, place: int) -> None:
+        self._actors[place] = self._remote.remote(*self._arguments)
+        self._calls[place] = self._actors[place].start.remote()
+
+    def send(self, place: int, run: Run) -> None:
+        self._calls[place] = self._actors[place].run.remote(run)
+
+    def replies(self, timeout: float) -> list[tuple[int, Reply]]:
+        places = {call: place for place, call in self._calls.items()}
+        replies = []
+        for call in self._ray.wait(list(places), timeout=timeout)[0]:
+            del self._calls[places[call]]
+            try:
+                replies.append((places[call], self._ray.get(call)))
+            except self._ray.exceptions.RayError as error:
+                replies.append(
+                    (places[call], Reply("lost", f"its worker was lost: {str(error).strip().splitlines()[-1]}"))
+                )
+        return replies
+
+    def stop(self, place: int, *, idle: bool = False) -> None:
+        self._calls.pop(place, None)
+        if (actor := self._actors.pop(place, None)) is not None:
+            if idle:
+                self._ray.wait([actor.close.remote()], timeout=10)
+            self._ray.kill(actor)

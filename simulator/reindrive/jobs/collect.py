@@ -1,0 +1,70 @@
+"""Once every run has been tried: the datasets, the policies' results and summary.json."""
+
+from collections import Counter
+from typing import Any
+
+from reindrive.datasets.clips import Clip
+from reindrive.jobs import digests
+from reindrive.jobs.folder import FORMAT_VERSION, RESULTS, SUMMARY, JobFolder
+from reindrive.jobs.plan import Plan
+from reindrive.jobs.worker import recipe_of
+
+
+def collect(plan: Plan, folder: JobFolder) -> dict[str, Any]:
+    """Returns the summary, which is written last. If it stands already for the same runs, nothing is written."""
+    job, finished = plan.settings.job, folder.finished()
+    folder.tidy(plan)
+    entries = []
+    for run in plan.runs:
+        record = folder.record(run.id) if run.id in finished else {"status": "failed", "reason": folder.failure(run.id)}
+        entries.append({"id": run.id, "run": run.title, "status": record["status"], "reason": record["reason"]})
+    formats = sorted(set(job.formats))
+    digest = digests.of_value([entries, formats, list(job.splits), plan.splits, job.min_observed])
+    outputs = [*formats, *(RESULTS if job.policies else ())]
+    if (earlier := folder.summary()).get("digest") == digest and all((folder.path / name).exists() for name in outputs):
+        return earlier
+
+    (folder.path / SUMMARY).unlink(missing_ok=True)
+    counts = Counter(entry["status"] for entry in entries)
+    summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "digest": digest}
+    summary |= {status: counts[status] for status in ("done", "skipped", "failed")}
+    summary["dataset"] = _export(plan, folder, entries, formats) if formats else None
+    summary["policies"] = _write_results(plan, folder, entries) if job.policies else None
+    folder.write_summary(summary := summary | {"runs": entries})
+    return summary
+
+
+def _export(plan: Plan, folder: JobFolder, entries: list[dict[str, Any]], formats: list[str]) -> dict[str, Any]:
+    from reindrive.datasets.export import export
+
+    clips = (
+        Clip(
+            folder=folder.runs / run.id,
+            run=folder.record(run.id),
+            scene_folder=run.scene.folder,
+            split=plan.splits[run.scene.log],
+            min_observed=plan.settings.job.min_observed,
+        )
+        for run, entry in zip(plan.runs, entries, strict=True)
+        if entry["status"] == "done" and not run.policy
+    )
+    return export(folder.path, clips, formats, list(plan.settings.job.splits))
+
+
+def _write_results(plan: Plan, folder: JobFolder, entries: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
+    """Returns how many of each policy's episodes had each outcome."""
+    from reindrive.driving import NotRun, write_results
+
+    episodes, not_run = [], []
+    for run, entry in zip(plan.runs, entries, strict=True):
+        if run.policy and entry["status"] == "done":
+            episodes.append(folder.runs / run.id)
+        elif run.policy:
+            why = {"reason": entry["reason"], "refused": entry["status"] == "skipped"}
+            not_run.append(
+                NotRun(scene=run.scene.log, recipe=recipe_of(run, plan.settings), policy=run.policy.name, **why)
+            )
+    outcomes: dict[str, Counter[str]] = {}
+    for episode in write_results(folder.path, episodes, not_run=not_run)["episodes"]:
+        outcomes.setdefault(episode["policy"], Counter())[episode["status"]] += 1
+    return {policy: dict(sorted(counts.items())) for policy, counts in outcomes.items()}

@@ -1,0 +1,108 @@
+"""Handing runs to workers, and keeping what comes back."""
+
+import errno
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from reindrive.jobs.folder import JobFolder
+from reindrive.jobs.plan import Run
+from reindrive.jobs.pool import Pool
+from reindrive.jobs.worker import Reply
+from reindrive_scene.errors import InputError
+
+ATTEMPTS = 3
+"""For a run whose worker dies. One that raises an error is tried once, and again when the job is next run."""
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        pool: Pool,
+        folder: JobFolder,
+        scratch: Path,
+        *,
+        generator: str | None,
+        timeout: float | None,
+        on_result: Callable[[Run, Reply], object],
+    ) -> None:
+        """`generator` is the name of the one that made the finished runs, if there are any."""
+        self._pool, self._folder, self._scratch = pool, folder, scratch
+        self._generator, self._timeout, self._on_result = generator, timeout, on_result
+        self._waiting: deque[Run] = deque()
+        self._busy: dict[int, tuple[Run, float]] = {}
+        self._idle: list[int] = []
+        self._deaths: Counter[str | int] = Counter()
+        """By run, and by place for those that died as they started."""
+
+    def do(self, runs: Sequence[Run]) -> None:
+        self._waiting.extend(runs)
+        try:
+            for place in range(self._pool.size):
+                self._pool.start(place)
+            while self._waiting or self._busy:
+                while self._waiting and self._idle:
+                    place, run = self._idle.pop(), self._waiting.popleft()
+                    self._busy[place] = run, time.monotonic()
+                    self._pool.send(place, run)
+                for place, reply in self._pool.replies(1.0):
+                    self._take(place, reply)
+                self._stop_overdue()
+        finally:
+            for place in range(self._pool.size):
+                self._pool.stop(place, idle=place in self._idle)
+
+    def _take(self, place: int, reply: Reply) -> None:
+        if reply.kind == "unusable":
+            raise InputError(reply.text)
+        if reply.kind == "full":
+            raise OSError(errno.ENOSPC, reply.text)
+        if reply.kind == "lost":
+            self._replace(place, reply)
+            return
+        if reply.kind == "ready":
+            self._check_generator(reply.text)
+            self._deaths[place] = 0
+        else:
+            self._finish(self._busy.pop(place)[0], reply)
+        self._idle.append(place)
+
+    def _finish(self, run: Run, reply: Reply) -> None:
+        if reply.folder:
+            self._folder.commit(run.id, reply.folder)
+        else:
+            record = {"run": run.title, "reason": reply.text, "traceback": reply.details}
+            self._folder.fail(run.id, record, self._scratch)
+        self._on_result(run, reply)
+
+    def _replace(self, place: int, reply: Reply) -> None:
+        self._pool.stop(place)
+        if place in self._idle:
+            self._idle.remove(place)
+        run = self._busy.pop(place)[0] if place in self._busy else None
+        self._deaths[run.id if run else place] += 1
+        if run is None and self._deaths[place] >= ATTEMPTS:
+            raise InputError(f"the job cannot start: {reply.text}")
+        if run and self._deaths[run.id] >= ATTEMPTS:
+            self._finish(run, Reply("failed", f"{reply.text}, in each of {ATTEMPTS} tries"))
+        elif run:
+            self._waiting.appendleft(run)
+        self._pool.start(place)
+
+    def _stop_overdue(self) -> None:
+        for place, (run, since) in list(self._busy.items()):
+            if self._timeout and time.monotonic() - since > self._timeout:
+                self._pool.stop(place)
+                del self._busy[place]
+                self._finish(run, Reply("failed", f"it was stopped after the job's timeout of {self._timeout:g} s"))
+                self._pool.start(place)
+
+    def _check_generator(self, name: str) -> None:
+        """A server at the same address may have been given other weights."""
+        if name != (self._generator or name):
+            raise InputError(
+                f"{self._folder.path}: its runs were made by {self._generator!r}, and the generator is now {name!r}. "
+                "Choose another folder, or pass --overwrite to start again"
+            )
+        self._generator = name

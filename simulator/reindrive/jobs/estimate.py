@@ -1,0 +1,268 @@
+"""The dry run: what a job would do, found by staging a spread of its runs and rendering a little."""
+
+import itertools
+import os
+import shutil
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+from reindrive.datasets.detection import views_to_survey
+from reindrive.jobs.folder import JobFolder
+from reindrive.jobs.inputs import working_in
+from reindrive.jobs.job import Job
+from reindrive.jobs.local import core_count, usual_workers
+from reindrive.jobs.plan import Plan, Run, plan_job
+from reindrive.jobs.worker import Worker, reason_of
+from reindrive_scenarios.playback import ConstraintError
+from reindrive_scenarios.staging import FitError, Staging
+from reindrive_scene.errors import InputError
+
+FIRST_LOOK_SECONDS = 30.0
+"""For staging one run of each pair."""
+SECOND_LOOK_SECONDS = 3.0
+_TIMED_FRAMES = 4
+_SCAN_COPIES = {"kitti": 16 / 17, "nuscenes": 20 / 17}
+"""Each format's own copy of a scan, against the clip's."""
+
+
+@dataclass(kw_only=True)
+class Pair:
+    """The runs of one scenario on one scene, for clips or for policies."""
+
+    scene: str
+    scenario: str
+    closed_loop: bool
+    runs: int
+    checked: int = 0
+    misfits: int = 0
+    errors: int = 0
+    reason: str | None = None
+    """For the first run that does not fit or that fails."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    runs: int
+    finished: int
+    pairs: list[Pair]
+    """Of the runs that are still to do, as are the time and the space."""
+    workers: int
+    seconds: float | None
+    bytes: int | None
+    free_bytes: int
+    notes: list[str]
+
+    @property
+    def text(self) -> str:
+        lines = [f"{self.runs} runs" + (f", of which {self.finished} are finished." if self.finished else ".")]
+        checked, total = sum(pair.checked for pair in self.pairs), self.runs - self.finished
+        if checked < total:
+            pairs = f"{sum(pair.checked > 0 for pair in self.pairs)} of {len(self.pairs)} pairs of scene and scenario"
+            lines.append(f"Staged {checked} of them, from {pairs}. --thorough stages them all.")
+        for pair in (pair for pair in self.pairs if pair.reason):
+            verdict = "fails" if pair.errors else "does not fit"
+            where = f"{'on ' * bool(pair.errors)}{pair.scene}{' in closed loop' * pair.closed_loop}"
+            share = f"{pair.errors or pair.misfits} of {pair.checked} staged"
+            lines.append(f"{pair.scenario} {verdict} {where} ({share}): {pair.reason}")
+        if checked and not any(pair.reason for pair in self.pairs):
+            lines.append("Every run that was staged fits.")
+        if self.seconds is not None and self.bytes is not None:
+            lines.append(f"Time: about {spoken_duration(self.seconds)} on this machine, with {self.workers} worker(s).")
+            lines.append(f"Disk: about {_spoken_size(self.bytes)}, of {_spoken_size(self.free_bytes)} free.")
+        return "\n".join([*lines, *self.notes])
+
+
+@dataclass
+class _Tally:
+    """What staging has shown of a pair."""
+
+    pair: Pair
+    runs: list[Run]
+    seconds: list[float] = field(default_factory=list)
+    work: list[float] = field(default_factory=list)
+    """Pixels to render in each run that was staged; zero for one that will not be rendered."""
+
+
+def dry_run(
+    job: Job | Plan | str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    workers: int | None = None,
+    shard: tuple[int, int] | None = None,
+    thorough: bool = False,
+) -> Estimate:
+    """Count a job's runs, find those that do not fit, and time a sample. Nothing is written to `output`."""
+    plan = job if isinstance(job, Plan) else plan_job(job)
+    runs, notes, finished = plan.shard(*shard) if shard else plan.runs, list(plan.notes), set()
+    if output is not None:
+        folder = JobFolder(output)
+        folder.check()
+        finished = folder.finished()
+        try:
+            folder.refuse_foreign(plan)
+        except InputError as error:
+            notes.append(str(error))
+    missing = [run for run in runs if run.id not in finished]
+    groups = defaultdict(list)
+    for run in missing:
+        groups[run.scene.folder, run.scenario.name, run.scenario.digest, bool(run.policy)].append(run)
+    tallies = [
+        _Tally(Pair(scene=scene.name, scenario=name, closed_loop=closed_loop, runs=len(own)), own)
+        for (scene, name, _, closed_loop), own in groups.items()
+    ]
+    workers = workers or usual_workers(plan.settings)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        working_in(plan.settings.base),
+        closing(Worker(plan.settings, Path(scratch), None)) as worker,
+    ):
+        trial = _Trial(plan, worker, Path(scratch), min(workers, max(len(missing), 1)))
+        trial.stage(tallies, thorough)
+        try:
+            seconds, size = trial.totals(tallies)
+        except InputError as error:
+            seconds, size = None, None
+            notes.append(f"Time and disk are not known, as no run could be tried here: {error}")
+    if trial.surveyed:
+        notes.append(
+            f"The time leaves out the detector's look at about {trial.surveyed} recorded images of each scene."
+        )
+    place = Path(output or ".").absolute()
+    return Estimate(
+        runs=len(runs),
+        finished=len(runs) - len(missing),
+        pairs=[tally.pair for tally in tallies],
+        workers=workers,
+        seconds=seconds,
+        bytes=size,
+        free_bytes=shutil.disk_usage(next(each for each in (place, *place.parents) if each.exists())).free,
+        notes=notes,
+    )
+
+
+class _Trial:
+    def __init__(self, plan: Plan, worker: Worker, scratch: Path, workers: int) -> None:
+        self._settings, self._worker, self._scratch, self._workers = plan.settings, worker, scratch, workers
+        self._samples: dict[bool, tuple[Run, Staging]] = {}
+        self.surveyed = 0
+
+    def stage(self, tallies: Sequence[_Tally], thorough: bool) -> None:
+        """One run of each pair, and then more of each in turn, until the time is up."""
+        deadline = time.monotonic() + FIRST_LOOK_SECONDS
+        for turn in range(max((len(tally.runs) for tally in tallies), default=0) if not thorough else 0):
+            for tally in (tally for tally in tallies if turn < len(tally.runs)):
+                # A large prime strides through the runs, so that the first few are far apart.
+                self._stage(tally, tally.runs[turn * 2_147_483_647 % len(tally.runs)])
+                if time.monotonic() > deadline:
+                    return
+            deadline = deadline if turn else time.monotonic() + SECOND_LOOK_SECONDS
+        for tally in tallies if thorough else ():
+            for run in tally.runs:
+                self._stage(tally, run)
+
+    def totals(self, tallies: Sequence[_Tally]) -> tuple[float, int]:
+        """Seconds and bytes. Pairs that were not staged are taken to be like those that were."""
+        staged = [tally for tally in tallies if tally.pair.checked]
+        if not staged:
+            return 0.0, 0
+        work: Counter[str | None] = Counter()
+        drivers = {}
+        for tally in staged:
+            for name, runs in itertools.groupby(sorted(tally.runs, key=_driver), _driver):
+                drivers[name] = (own := list(runs))[0].policy
+                work[name] += round(fmean(tally.work) * len(own))
+        # The first staging on a scene also surveys its street.
+        seconds = sum(fmean(each.seconds[1:] or each.seconds) * each.pair.runs for each in staged) / self._cores
+        size = 0.0
+        for name, pixels in (+work).items():
+            run, staging = self._samples[bool(name)]
+            measured = (
+                self._time_episode(run._replace(policy=drivers[name]), staging)
+                if name
+                else self._time_clip(run, staging)
+            )
+            seconds, size = seconds + measured[0] * pixels, size + measured[1] * pixels
+        scale = sum(tally.pair.runs for tally in tallies) / sum(tally.pair.runs for tally in staged)
+        return seconds * scale, round(size * scale)
+
+    @property
+    def _cores(self) -> int:
+        return min(core_count(), self._workers)
+
+    def _stage(self, tally: _Tally, run: Run) -> None:
+        pair, start, work = tally.pair, time.thread_time(), 0.0
+        try:
+            staging = self._worker.stage(run)
+            work = self._pixels(run, staging) * len(self._worker.states(staging))
+            self._samples.setdefault(pair.closed_loop, (run, staging))
+        except (FitError, ConstraintError) as error:
+            pair.misfits, pair.reason = pair.misfits + 1, pair.reason or reason_of(error)
+        except InputError as error:
+            pair.errors, pair.reason = pair.errors + 1, pair.reason if pair.errors else reason_of(error)
+        pair.checked += 1
+        tally.seconds.append(time.thread_time() - start)
+        tally.work.append(work)
+
+    def _pixels(self, run: Run, staging: Staging) -> int:
+        cameras = self._settings.rig.on(staging.scene, main_only=bool(run.policy)).cameras
+        return sum(camera.width * camera.height for camera in cameras)
+
+    def _time_clip(self, run: Run, staging: Staging) -> tuple[float, float]:
+        """Seconds and bytes for each pixel."""
+        settings, states = self._settings, self._worker.states(staging)
+        if settings.for_clips["ignore"]:
+            self.surveyed = len(views_to_survey(staging.scene, settings.clip_rig.on(staging.scene).cameras))
+        if settings.job.generator == "reproject":  # A video model takes as long for a few frames as for a whole clip.
+            middle = max(len(states) // 2 - _TIMED_FRAMES, 1)
+            self._worker.write_clip(run, staging, states[middle - 1 : middle], self._new_folder())
+            states = states[min(middle, len(states) - 1) :][:_TIMED_FRAMES]
+        self._worker.generator  # noqa: B018 - loads it before the clock starts
+        folder, start = self._new_folder(), self._clock()
+        self._worker.write_clip(run, staging, states, folder)
+        seconds, pixels = self._clock() - start, self._pixels(run, staging) * len(states)
+        copies = sum(_SCAN_COPIES.get(name, 0) for name in set(settings.job.formats))
+        labels = (folder / "labels.json").stat().st_size * (5 * ("coco" in settings.job.formats) + 1)
+        return seconds / pixels, (_size(folder) + copies * _size(folder / "lidar") + labels) / pixels
+
+    def _time_episode(self, run: Run, staging: Staging) -> tuple[float, float]:
+        self._worker.warm_up(run, staging)
+        folder, start = self._new_folder(), self._clock()
+        self._worker.write_episode(run, staging, folder)
+        pixels = self._pixels(run, staging) * len(self._worker.states(staging))
+        return (self._clock() - start) / pixels, _size(folder) / pixels
+
+    def _clock(self) -> float:
+        """Runs on the CPU share the cores, and those that wait for a GPU or a server overlap."""
+        job = self._settings.job
+        if job.generator == "reproject" and not any(each.policy.startswith("tcp://") for each in job.policies):
+            return time.process_time() / core_count()
+        return time.monotonic() / self._workers
+
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+
+def _driver(run: Run) -> str:
+    return run.policy.name if run.policy else ""
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def spoken_duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _spoken_size(size: int) -> str:
+    unit, scale = next((each for each in (("TB", 1e12), ("GB", 1e9)) if size >= each[1]), ("MB", 1e6))
+    return f"{size / scale:.1f} {unit}"

@@ -1,0 +1,252 @@
+"""A job's scenes, scenarios, policies and settings, found on disk and checked."""
+
+import contextlib
+import glob
+import importlib.util
+import json
+import os
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from reindrive.jobs import digests
+from reindrive.jobs.job import REPLAY, Job, PolicyEntry, ScenarioEntry
+from reindrive.rig import Rig
+from reindrive_scenarios.corner_cases import CORNER_CASES
+from reindrive_scenarios.playback import load_permutations, load_scenario
+from reindrive_scene.errors import InputError, require_extra, suggestion
+from reindrive_scene.scene import Scene
+from reindrive_scene.storage import is_scene
+from reindrive_training.detector import DEFAULT_DETECTOR
+
+_DETECTOR_MODULES = ("torch", "transformers", "timm")
+_WEIGHT_OPTIONS = ("model", "lora", "distilled", "tiny_vae")
+
+
+@dataclass(frozen=True)
+class SceneInput:
+    folder: Path
+    log: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class ScenarioInput:
+    name: str
+    source: str | None
+    """A corner case, a file's absolute path, or None to replay the drive."""
+    digest: str
+    options: Mapping[str, Any]
+    """`stage`'s keywords that are the same in all its runs."""
+    stamps: tuple[tuple[Path, int], ...] = ()
+    """Its files, and when each was last written."""
+
+    def check_unchanged(self) -> None:
+        """Files are read for every run, and one edited meanwhile would give a run that belies its id."""
+        for path, stamp in self.stamps:
+            if not path.exists() or path.stat().st_mtime_ns != stamp:
+                raise InputError(f"{path}: has changed or gone since the job started")
+
+
+@dataclass(frozen=True)
+class PolicyInput:
+    name: str
+    spec: str
+    options: Mapping[str, Any]
+    digest: str
+
+
+def find_scenes(patterns: Sequence[str], base: Path, rig: Rig | None = None) -> list[SceneInput]:
+    """Each once, however many patterns or copies name it. They must have the cameras of `rig`."""
+    found: dict[str, SceneInput] = {}
+    for pattern in patterns:
+        paths = _matches(pattern, base)
+        for folder in [path for path in paths if is_scene(path)] or paths:
+            scene = Scene.open(folder)
+            if rig:
+                rig.on(scene)
+            digest = digests.of_files([folder])
+            found.setdefault(digest, SceneInput(folder, scene.name, digest))
+    return list(found.values())
+
+
+def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput, Sequence[int | None]]]:
+    """The scenarios that an entry stands for, each with the permutations to run."""
+    road = _only(entry.road, base) if entry.road else None
+    catalogs = [path for pattern in entry.catalogs for path in _matches(pattern, base)]
+    fixed = {"window": entry.window, "placement": entry.place, "ego": entry.ego}
+    options = fixed | {"road": road and str(road), "catalogs": tuple(map(str, catalogs))}
+    if entry.scenario in (REPLAY, *CORNER_CASES):
+        source = None if entry.scenario == REPLAY else entry.scenario
+        scenario = ScenarioInput(entry.name or entry.scenario, source, digests.of_value([source, fixed]), options)
+        return [(scenario, _permutations(entry, entry.scenario, 1))]
+    if not Path(entry.scenario).suffix and not glob.has_magic(entry.scenario) and not (base / entry.scenario).is_file():
+        known = suggestion(entry.scenario, [REPLAY, *CORNER_CASES])
+        raise InputError(f"{entry.scenario!r} is no scenario file and no corner case. {known}")
+    paths, found = [path for path in _matches(entry.scenario, base) if not path.is_dir()], []
+    if not paths:
+        raise InputError(f"{entry.scenario}: names no file, only a folder")
+    for path in paths:
+        files, count = [path], None
+        if path.suffix.lower() in (".yaml", ".yml"):
+            count = 1
+        else:
+            files = digests.openscenario_files(path, catalogs) + ([road] if road and road.is_file() else [])
+            with contextlib.suppress(InputError):  # Its runs will fail with the reason, and the others go on.
+                count = len(load_permutations(path))
+                network = load_scenario(path, road=road, catalogs=catalogs, index=0, ego=entry.ego).road
+                files += [network.path] if network else []
+        name = path.stem if not entry.name else entry.name if len(paths) == 1 else f"{entry.name} {path.stem}"
+        stamps = tuple((file, file.stat().st_mtime_ns) for file in files)
+        scenario = ScenarioInput(name, str(path), digests.of_value([digests.of_files(files), fixed]), options, stamps)
+        found.append((scenario, _permutations(entry, str(path), count) if count else [None]))
+    return found
+
+
+def _permutations(entry: ScenarioEntry, source: str, count: int) -> Sequence[int | None]:
+    if entry.index:
+        indices = [int(float(str(index))) for index in entry.index.swept()]
+        if max(indices) >= count:
+            raise InputError(f"{source}: has no permutation {max(indices)}: they go from 0 to {count - 1}")
+        return indices
+    if count == 1:
+        return [None]
+    if entry.sample and entry.sample < count:
+        generator, picked = random.Random(0), set[int]()
+        while len(picked) < min(entry.sample, 10**7):  # A larger sample then holds every smaller one.
+            picked.add(int(generator.random() * count))
+        return sorted(picked)
+    return range(count)
+
+
+def find_policies(entries: Sequence[PolicyEntry], base: Path) -> list[PolicyInput]:
+    from reindrive.driving import check_policy
+
+    found: dict[str, PolicyInput] = {}
+    for entry in entries:
+        spec, (module, _, member) = entry.policy, entry.policy.rpartition(":")
+        code: list[Path] = []
+        if module.endswith(".py"):
+            code = [_only(module, base)]
+            spec = f"{code[0]}:{member}"
+        elif module and not spec.startswith("tcp://"):
+            code = _package_files(module.partition(".")[0], base)
+        with working_in(base):
+            check_policy(spec)
+        options = {key: _typed(value) for key, value in entry.options.items()}
+        files = [base / value for value in options.values() if isinstance(value, str) and os.path.isfile(base / value)]
+        name = entry.name or (entry.policy if not code else member)
+        if name in found:
+            raise InputError(f"two policies are called {name!r}. Give each a `name`")
+        identity = [member if module.endswith(".py") else spec, name, options, digests.of_files([*code, *files])]
+        found[name] = PolicyInput(name, spec, options, digests.of_value(identity))
+    return list(found.values())
+
+
+def _package_files(name: str, base: Path) -> list[Path]:
+    """The source of a top-level module or package, found without running it."""
+    spec = PathFinder.find_spec(name, [str(base)]) or (importlib.util.find_spec(name) if name.isidentifier() else None)
+    if spec is None or not spec.submodule_search_locations:
+        return [Path(spec.origin)] if spec and spec.origin else []
+    return sorted(file for folder in spec.submodule_search_locations for file in Path(folder).rglob("*.py"))
+
+
+def _typed(value: Any) -> Any:
+    """YAML's text as the number, truth value or None that it spells."""
+    if isinstance(value, dict):
+        return {key: _typed(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(each) for each in value]
+    if isinstance(value, str):
+        for read in (int, float, lambda text: json.loads(text.lower()) if text.isalpha() else text):
+            with contextlib.suppress(ValueError):
+                return read(value)
+    return value
+
+
+@contextlib.contextmanager
+def working_in(folder: Path) -> Iterator[None]:
+    """A policy is imported from the job's folder, and its relative paths start there."""
+    sys.path.insert(0, str(folder))
+    try:
+        with contextlib.chdir(folder):
+            yield
+    finally:
+        sys.path.remove(str(folder))
+
+
+def find_weights(job: Job, base: Path) -> tuple[dict[str, Any], dict[str, Any], str | None]:
+    """The generator's options with absolute paths, the same with digests in their place, and the digest of them all."""
+    if job.generator not in ("reproject", "vace") and not job.generator.startswith("tcp://"):
+        known = suggestion(job.generator, ["reproject", "vace", "tcp://HOST:PORT"])
+        raise InputError(f"unknown generator {job.generator!r}. {known}")
+    if job.generator == "vace":
+        require_extra("vace", "torch", "diffusers", "transformers", "peft")
+    options, identity, found = dict(job.generator_options), dict(job.generator_options), []
+    for key in (key for key in _WEIGHT_OPTIONS if key in options):
+        given = options[key]
+        paths, names = [], []
+        for text in map(str, given if isinstance(given, list) else [given]):
+            # A LoRA may be FILE:STRENGTH.
+            file = next((f for f in (text, text.rpartition(":")[0]) if f and _path(f, base).exists()), None)
+            found += [digests.of_files([_path(file, base)])] if file else []
+            paths.append(str(_path(file, base)) + text[len(file) :] if file else text)
+            names.append(found[-1] + text[len(file) :] if file else text)
+        options[key], identity[key] = list(paths) if isinstance(given, list) else paths[0], list(names)
+    return options, identity, digests.of_value(found) if found else None
+
+
+def find_detector(job: Job, base: Path, notes: list[str]) -> tuple[str, bool]:
+    """The detector's name or folder, and whether it is to look for what the logs left unlabelled."""
+    model = job.detector or DEFAULT_DETECTOR
+    model = str(_path(model, base)) if _path(model, base).is_dir() else model
+    if job.check or job.ignore == "detector" or (job.detector and job.ignore == "auto"):
+        require_extra("detect", *_DETECTOR_MODULES)
+        return model, job.ignore != "geometry"
+    if job.ignore == "geometry":
+        return model, False
+    cause = 'The detector is not installed (pip install ".[detect]")'
+    if all(map(importlib.util.find_spec, _DETECTOR_MODULES)):
+        if _can_be_had(model):
+            return model, True
+        cause = f"{model} cannot be downloaded"
+    notes.append(f"{cause}, so road users that a log never labelled are looked for in its LiDAR alone.")
+    return model, False
+
+
+def _can_be_had(model: str) -> bool:
+    import huggingface_hub
+
+    if isinstance(huggingface_hub.try_to_load_from_cache(model, "model.safetensors"), str):
+        return True
+    try:
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, "config.json"), timeout=5)
+    except Exception:  # Its errors differ from one release, and one HTTP library, to the next.
+        return False
+    return True
+
+
+def _path(text: str, base: Path) -> Path:
+    return Path(os.path.abspath(base / os.path.expanduser(text)))
+
+
+def _matches(pattern: str, base: Path) -> list[Path]:
+    if os.path.exists(path := _path(pattern, base)):
+        return [path]
+    names = sorted(glob.glob(os.path.expanduser(pattern), root_dir=base, recursive=True))
+    if not names:
+        siblings = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+        hint = f" {suggestion(path.name, sorted(siblings))}" if siblings and not glob.has_magic(pattern) else ""
+        raise InputError(f"{path}: not found. Paths start from the job's folder.{hint}")
+    return [_path(name, base) for name in names]
+
+
+def _only(pattern: str, base: Path) -> Path:
+    first, *others = _matches(pattern, base)
+    if others:
+        raise InputError(f"{pattern}: matches {len(others) + 1} files, where one is needed")
+    return first

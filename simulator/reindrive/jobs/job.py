@@ -1,0 +1,157 @@
+"""The job file. docs/batch.md describes every key."""
+
+import os
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from reindrive.jobs.values import Scalar, Values
+from reindrive.rig import Rig
+from reindrive_scene.conditions import Channel
+from reindrive_scene.errors import suggestion
+from reindrive_scene.yaml_files import Model, OneOrMore, Version1, load_yaml
+
+FORMATS = ("coco", "kitti", "nuscenes")
+REPLAY = "replay"
+
+
+def _one_of(*known: str) -> BeforeValidator:
+    def check(given: Any) -> str:
+        if (name := str(given).lower()) not in known:
+            raise ValueError(f"unknown name {str(given)[:40]!r}. {suggestion(name, known)}")
+        return name
+
+    return BeforeValidator(check)
+
+
+def _as_text(given: Any) -> Any:
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+_Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$"), BeforeValidator(_as_text)]
+_Shifts = Annotated[Values, AfterValidator(lambda values: values.check_numbers(-100, 100))]
+_Speeds = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0, 100))]
+_Counts = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0, 1e15, whole=True))]
+
+
+class _Entry(Model):
+    """A section that may be written as the value of its first key alone."""
+
+    _main: ClassVar[str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {cls._main: given} if isinstance(given, str | os.PathLike) else given
+
+
+class ScenarioEntry(_Entry):
+    _main = "scenario"
+
+    scenario: _Text
+    """`replay`, a corner case, or a file, which may have wildcards."""
+    name: _Text | None = None
+    parameters: dict[str, Values] = Field(default={})
+    shift: _Shifts | None = None
+    ego_speed: _Speeds | None = None
+    index: _Counts | None = None
+    """Of a distribution's permutations. By default, all are run."""
+    sample: Annotated[int, Field(ge=1)] | None = None
+    """Run only this many of them, picked at random once and for all."""
+    window: tuple[float, float] | None = None
+    place: tuple[float, float] | None = None
+    road: _Text | None = None
+    catalogs: OneOrMore[_Text] = Field(default=[])
+    ego: _Text | None = None
+
+    @field_validator("window", "place", mode="before")
+    @classmethod
+    def _as_on_the_command_line(cls, given: Any) -> Any:
+        return [*str(given).split(":"), 0][:2] if isinstance(given, str | int | float) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.index and self.sample:
+            raise ValueError("give either index or sample")
+        if self.window and not 0 <= self.window[0] < self.window[1]:
+            raise ValueError("a window is [START, END] in seconds, such as [2, 6.5]")
+        return self
+
+
+class PolicyEntry(_Entry):
+    _main = "policy"
+
+    policy: _Text
+    name: _Text | None = None
+    options: dict[str, Any] = Field(default={})
+
+
+class Job(Model):
+    """Paths are relative to the job's file."""
+
+    version: Version1 = 1
+    scenes: Annotated[OneOrMore[_Text], Field(min_length=1)]
+    scenarios: Annotated[OneOrMore[ScenarioEntry], Field(min_length=1)] = Field(
+        default=[ScenarioEntry(scenario=REPLAY)]
+    )
+    seeds: _Counts = Values(each=[0])
+    shift: _Shifts = Values(each=[0])
+    """For each scenario that gives none."""
+    rig: Rig = Rig()
+    rig_file: _Text | None = None
+    """Written as `rig: FILE`."""
+    generator: _Text = "reproject"
+    generator_options: dict[str, Scalar | list[Scalar]] = Field(default={})
+    donors: OneOrMore[_Text] = Field(default=[])
+    fps: Annotated[float, Field(ge=0.1, le=1000)] | None = None
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    """Seconds after which a run is stopped, and has failed."""
+
+    formats: OneOrMore[Annotated[str, _one_of(*FORMATS)]] = Field(default=[])
+    images: Literal["jpg", "png"] | None = None
+    maps: OneOrMore[Annotated[Channel, _one_of(*Channel)]] = Field(
+        default=[Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES]
+    )
+    splits: dict[str, Annotated[float, Field(ge=0)] | list[str]] = Field(default={"train": 0.8, "val": 0.2})
+    min_observed: Annotated[float, Field(ge=0, le=1)] = 0.5
+    ignore: Annotated[str, _one_of("auto", "geometry", "detector")] = "auto"
+    check: bool = False
+    detector: _Text | None = None
+
+    policies: OneOrMore[PolicyEntry] = Field(default=[])
+    video: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rig_in_a_file(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("rig"), str | os.PathLike) and given["rig"]:
+            return given | {"rig": {}, "rig_file": given["rig"]}
+        return given
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _not_a_count(cls, given: Any) -> Any:
+        if isinstance(given, Scalar):
+            raise ValueError("give a list such as [0, 1], or a range such as {range: [0, 99]}")
+        return given
+
+    @field_validator("splits")
+    @classmethod
+    def _file_names(cls, splits: dict[str, Any]) -> dict[str, Any]:
+        for name in splits:
+            if not re.fullmatch(r"[a-z0-9_-]{1,40}", name):
+                raise ValueError(f"{name!r} becomes part of file names, so use only a-z, 0-9, - and _")
+        return splits
+
+    @model_validator(mode="after")
+    def _has_a_purpose(self) -> Self:
+        if not self.formats and not self.policies:
+            raise ValueError("give `formats` to make a dataset, or `policies` to drive, such as `formats: [coco]`")
+        if self.images == "jpg" and "kitti" in self.formats:
+            raise ValueError("KITTI's images are PNG, so leave `images: jpg` out")
+        return self
+
+
+def load_job(path: str | os.PathLike[str]) -> Job:
+    return load_yaml(path, Job)

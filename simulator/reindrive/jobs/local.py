@@ -1,0 +1,115 @@
+"""Workers as processes on this machine. Each runs `serve`."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+
+from reindrive.jobs.inputs import working_in
+from reindrive.jobs.plan import Run, Settings
+from reindrive.jobs.pool import Pool
+from reindrive.jobs.worker import Reply, Worker
+
+WORKER_MEMORY = 2 * 2**30
+THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+# Unlike `multiprocessing`, this never runs the user's script again, and sets threads and GPUs before any import.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from reindrive.jobs.local import serve; serve(int(sys.argv[1]))"
+
+
+def core_count() -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, -(-int(quota) // int(period)))
+    return cores
+
+
+def gpus_for(settings: Settings) -> list[str]:
+    """The GPUs that the generator would use, as CUDA_VISIBLE_DEVICES names them."""
+    if not settings.runs_a_model or settings.generator_options.get("device", "cuda") != "cuda":
+        return []
+    import torch
+
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (visible.split(",") if visible else list(map(str, range(count))))[:count]
+
+
+def usual_workers(settings: Settings) -> int:
+    if settings.runs_a_model:
+        return max(len(gpus_for(settings)), 1)
+    return max(min(core_count(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // WORKER_MEMORY), 1)
+
+
+class LocalPool(Pool):
+    def __init__(self, settings: Settings, scratch: Path, surveys: Path, *, workers: int | None, runs: int) -> None:
+        self.size = min(workers or usual_workers(settings), runs)
+        self._arguments, self._gpus = (settings, scratch, surveys), gpus_for(settings)
+        self._workers: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
+
+    def start(self, place: int) -> None:
+        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(max(core_count() // self.size, 1)))
+        if self._gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = self._gpus[place % len(self._gpus)]
+        ours, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(os.path.abspath, sys.path)]
+            # In a group of its own, so that Ctrl-C reaches the runner alone.
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, env=environment, pass_fds=[theirs.fileno()], start_new_session=True
+            )
+        self._workers[place] = process, ours
+        self._send(place, self._arguments)
+
+    def send(self, place: int, run: Run) -> None:
+        self._send(place, run)
+
+    def replies(self, timeout: float) -> list[tuple[int, Reply]]:
+        ready = wait([connection for _, connection in self._workers.values()], timeout)
+        replies = []
+        for place, (process, connection) in self._workers.items():
+            if connection in ready:
+                try:
+                    replies.append((place, connection.recv()))
+                except (EOFError, OSError):
+                    replies.append((place, Reply("lost", _death(process.wait()))))
+        return replies
+
+    def stop(self, place: int, *, idle: bool = False) -> None:
+        if place not in self._workers:
+            return
+        process, connection = self._workers.pop(place)
+        connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(10 if idle else 0)
+        process.kill()
+        process.communicate()
+
+    def _send(self, place: int, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # `replies` reports its death.
+            self._workers[place][1].send(message)
+
+
+def _death(code: int) -> str:
+    if code >= 0:
+        return f"its worker exited with code {code}"
+    hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
+    return f"its worker was killed ({signal.strsignal(-code)}){hint}"
+
+
+def serve(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    # The runner holds the other end of standard input, so it closes however the runner dies.
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=lambda: (os.read(lifeline, 1), os._exit(1)), daemon=True).start()
+    with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
+        settings, scratch, surveys = connection.recv()
+        with working_in(settings.base), contextlib.closing(Worker(settings, scratch, surveys)) as worker:
+            connection.send(worker.start())
+            while True:
+                connection.send(worker.run(connection.recv()))

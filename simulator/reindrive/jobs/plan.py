@@ -1,0 +1,195 @@
+"""From a job to its list of runs. A run's id is a digest of all that decides its output, and of nothing else."""
+
+import hashlib
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reindrive.datasets.splits import assign_splits
+from reindrive.jobs import digests, inputs
+from reindrive.jobs.inputs import PolicyInput, ScenarioInput, SceneInput
+from reindrive.jobs.job import Job, ScenarioEntry, load_job
+from reindrive.jobs.values import MAX_RUNS, Scalar, Values
+from reindrive.rig import Rig, RigLidar, load_rig
+from reindrive_scene.errors import InputError
+
+
+class Run(NamedTuple):
+    id: str
+    scene: SceneInput
+    scenario: ScenarioInput
+    permutation: int | None
+    parameters: Mapping[str, Scalar]
+    shift: float
+    ego_speed: float | None
+    seed: int
+    policy: PolicyInput | None
+    """None for a dataset's clip."""
+
+    @property
+    def title(self) -> str:
+        details = [f"{name}={value}" for name, value in self.parameters.items()]
+        details += [f"permutation {self.permutation}"] * (self.permutation is not None)
+        details += [f"shift {self.shift:g}"] * bool(self.shift) + [f"seed {self.seed}"]
+        driver = f" with {self.policy.name}" if self.policy else ""
+        return f"{self.scenario.name} on {self.scene.folder.name}{driver} ({', '.join(details)})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every worker needs besides its runs."""
+
+    job: Job
+    base: Path
+    rig: Rig
+    clip_rig: Rig
+    generator_options: Mapping[str, Any]
+    weights: str | None
+    donors: Sequence[SceneInput]
+    detector: str
+    for_clips: Mapping[str, Any]
+    for_episodes: Mapping[str, Any]
+    """The settings that each kind of run depends on, with no paths. They go into its id and its run.json."""
+
+    @property
+    def runs_a_model(self) -> bool:
+        return self.job.generator == "vace"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    settings: Settings
+    runs: list[Run]
+    """Scene by scene, so that a worker seldom opens another."""
+    splits: Mapping[str, str]
+    """By log."""
+    notes: list[str]
+
+    def shard(self, index: int, count: int) -> list[Run]:
+        """Every `count`th run. Ids start with the scene, the scenario and the policy, so shards are alike."""
+        if not 0 <= index < count:
+            raise InputError(f"there is no shard {index} of {count}: they count from 0, up to {count - 1}")
+        return sorted(self.runs, key=lambda run: run.id)[index::count]
+
+
+def plan_job(job: Job | str | os.PathLike[str]) -> Plan:
+    """Check a job and list its runs. The paths in a `Job` that has no file start from the working folder."""
+    if isinstance(job, Job):
+        return _plan(job, Path.cwd())
+    loaded = load_job(job)
+    try:
+        return _plan(loaded, Path(job).absolute().parent)
+    except InputError as error:
+        raise InputError(f"{job}: {error}") from None
+
+
+def _plan(job: Job, base: Path) -> Plan:
+    notes: list[str] = []
+    settings = _settings(job, base, notes)
+    scenes = inputs.find_scenes(job.scenes, base, settings.rig)
+    scenarios = [(entry, *found) for entry in job.scenarios for found in inputs.find_scenarios(entry, base)]
+    policies = inputs.find_policies(job.policies, base) if job.policies else []
+    drivers: list[PolicyInput | None] = [None, *policies] if job.formats else [*policies]
+    cases = sum(len(chosen) * math.prod(each.count for each in _axes(job, entry)) for entry, _, chosen in scenarios)
+    if (count := cases * len(scenes) * job.seeds.count * len(drivers)) > MAX_RUNS:
+        raise InputError(f"it has {count:,} runs, and the limit is {MAX_RUNS:,}. Give large distributions a `sample`")
+    kinds = [digests.of_value([settings.for_episodes, each.digest] if each else settings.for_clips) for each in drivers]
+    seeds = [int(float(str(seed))) for seed in job.seeds.swept()]
+    runs: dict[str, Run] = {}
+    for scene, (entry, scenario, permutations) in itertools.product(scenes, scenarios):
+        names = (scene.log[-30:], scenario.name)
+        starts = ["_".join(map(_slug, (*names, each.name) if each else names)) for each in drivers]
+        for case in _cases(job, entry, f"{scene.log}/{scenario.name}", permutations, seeds):
+            text = repr((scene.digest, scenario.name, scenario.digest, case))
+            for driver, start, kind in zip(drivers, starts, kinds, strict=True):
+                name = f"{start}_{hashlib.blake2b((text + kind).encode(), digest_size=8).hexdigest()}"
+                runs[name] = Run(name, scene, scenario, *case, driver)
+    splits = _splits(job, scenes, settings.donors) if job.formats else {}
+    return Plan(settings=settings, runs=list(runs.values()), splits=splits, notes=notes)
+
+
+def _axes(job: Job, entry: ScenarioEntry) -> list[Values]:
+    speeds = [entry.ego_speed] if entry.ego_speed else []
+    return [*(entry.parameters[name] for name in sorted(entry.parameters)), entry.shift or job.shift, *speeds]
+
+
+def _cases(
+    job: Job, entry: ScenarioEntry, pair: str, permutations: Sequence[int | None], seeds: list[int]
+) -> Iterator[tuple[int | None, dict[str, Scalar], float, float | None, int]]:
+    """A drawn value depends on the pair's names, the seed and its own name, so policies and sweeps share it."""
+    names = sorted(entry.parameters)
+    keys = [*(f"parameters.{name}" for name in names), "shift", "ego_speed"]
+    swept = [axis.swept() for axis in _axes(job, entry)]
+    for permutation, *point, seed in itertools.product(permutations, *swept, seeds):
+        values: list[Any] = [
+            value.draw(f"{pair}/{seed}/{key}") if isinstance(value, Values) else value
+            for key, value in zip(keys, point, strict=False)
+        ]
+        speed = max(float(values[-1]), 0.0) if entry.ego_speed else None
+        yield permutation, dict(zip(names, values, strict=False)), float(values[len(names)]) + 0.0, speed, seed  # type: ignore[misc]
+
+
+def _settings(job: Job, base: Path, notes: list[str]) -> Settings:
+    rig = load_rig(base / os.path.expanduser(job.rig_file)) if job.rig_file else job.rig
+    needs_lidar = bool({"kitti", "nuscenes"} & set(job.formats))
+    clip_rig = rig.model_copy(update={"lidar": RigLidar()}) if needs_lidar and not rig.lidar else rig
+    options, identity, weights = inputs.find_weights(job, base)
+    donors = inputs.find_scenes(job.donors, base)
+    detector, surveys = inputs.find_detector(job, base, notes) if job.formats else ("", False)
+    detector_name = (
+        f"{Path(detector).name} {digests.of_files([Path(detector)])}" if os.path.isabs(detector) else detector
+    )
+    shared = {
+        "reindrive": version("reindrivegen"),
+        "generator": job.generator,
+        "generator_options": identity,
+        "donors": [donor.digest for donor in donors],
+        "fps": job.fps,
+    }
+    for_clips = {
+        "rig": _described(clip_rig),
+        "images": job.images or ("png" if "kitti" in job.formats else "jpg"),
+        "maps": sorted(set(map(str, job.maps))),
+        "ignore": detector_name if surveys else None,
+        "check": detector_name if job.check else None,
+    }
+    return Settings(
+        job=job,
+        base=base,
+        rig=rig,
+        clip_rig=clip_rig,
+        generator_options=options,
+        weights=weights,
+        donors=donors,
+        detector=detector,
+        for_clips=shared | for_clips,
+        for_episodes=shared | {"rig": _described(rig), "video": job.video},
+    )
+
+
+def _described(rig: Rig) -> dict[str, Any]:
+    """The cameras' order matters, which a digest of a mapping would not see."""
+    described = rig.model_dump(mode="json", exclude_defaults=True)
+    return described | {"cameras": [list(camera) for camera in described.get("cameras", {}).items()]}
+
+
+def _splits(job: Job, scenes: Sequence[SceneInput], donors: Sequence[SceneInput]) -> dict[str, str]:
+    names = {scene.folder.name: scene.log for scene in scenes} | {scene.log: scene.log for scene in scenes}
+    splits = assign_splits(names, job.splits)
+    for donor in donors:
+        if donor.log in splits and len(set(splits.values())) > 1:
+            raise InputError(
+                f"the donor {donor.folder.name} is from a log in {splits[donor.log]}, so its vehicles would leak into "
+                "the other splits. Take donors from logs that are not among the scenes"
+            )
+    return splits
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "x"
