@@ -9,7 +9,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import NEAREST_DEPTH, Canvas
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.projection import FOCAL, project
-from reindrive_scene.threads import THREADS, kernel, threaded
+from reindrive_scene.threads import THREADS, kernel, lean_kernel, threaded
 
 VOXEL = 0.05
 LEVELS = 6
@@ -57,14 +57,14 @@ class Cloud:
 
     def draw(self, canvas: Canvas, *, pixels: float = 2.0, ground: bool = True) -> None:
         runs = self.runs(canvas.camera, canvas.world_from_camera, pixels=pixels, ground=ground)
-        packed = canvas.projector()
+        packed, shares = canvas.projector(), min(THREADS, 1 + int(runs[:, 1].sum()) // 400_000)
 
         def draw_share(share: int) -> Array:
             buffer = np.zeros(canvas.inverse_depth.shape, np.uint64)
-            _splat(packed, as_words(self.points), np.ascontiguousarray(runs[share::THREADS]), VOXEL, buffer, 0, 0)
+            _splat(packed, as_words(self.points), np.ascontiguousarray(runs[share::shares]), VOXEL, buffer, 0, 0)
             return buffer
 
-        first, *others = threaded(draw_share, range(THREADS))
+        first, *others = threaded(draw_share, range(shares))
         for other in others:
             np.maximum(first, other, out=first)
         _resolve(first, 0, canvas.inverse_depth, canvas.instances, _colours_of(canvas), 0, 0)
@@ -93,7 +93,7 @@ def _colours_of(canvas: Canvas) -> Array:
     return np.zeros((0, 0, 3), np.uint8) if canvas.rgb is None else canvas.rgb
 
 
-@kernel
+@lean_kernel
 def project_batch(packed: Array, words: Array, start: int, count: int, scratch: Array, out: Array) -> None:
     """`project` up to `BATCH` point records."""
     for i in range(count):
@@ -146,7 +146,7 @@ def _splat(packed: Array, words: Array, runs: Array, side: float, buffer: Array,
                         column += 1
 
 
-@kernel
+@lean_kernel
 def _resolve(
     buffer: Array, instance: int, inverse_depth: Array, instances: Array, rgb: Array, left: int, top: int
 ) -> None:

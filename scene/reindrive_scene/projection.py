@@ -4,7 +4,7 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose
-from reindrive_scene.threads import kernel
+from reindrive_scene.threads import lean_kernel
 
 GLOBAL_SHUTTER = np.zeros(8)
 """A shutter is its delays across and down the image, then the camera's velocity and angular velocity in its axes."""
@@ -21,40 +21,43 @@ def projector(camera: Camera, camera_from_points: Pose, shutter: Array = GLOBAL_
     return np.concatenate([camera_from_points[:3].ravel(), lens, shutter, size], dtype=np.float32)
 
 
-@kernel
+@lean_kernel
 def project(packed: Array, points: Array, out: Array, count: int) -> None:
     """Project the first `count` columns of (4, N) homogeneous points into (3, N): column, row and inverse depth.
 
     Inverse depth is negative for a point that is behind the camera or past the lens's fold.
     """
-    r00, r01, r02, tx, r10, r11, r12, ty, r20, r21, r22, tz = packed[:12]
-    fx, fy, cx, cy, k1, k2, p1, p2, k3, fold = packed[12:22]
-    across, down, vx, vy, vz, wx, wy, wz, width, height = packed[22:32]
+    p = packed
+    r00, r01, r02, tx, r10, r11, r12, ty = p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]
+    r20, r21, r22, tz, fx, fy, cx, cy = p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15]
+    k1, k2, p1, p2, k3, fold, across, down = p[16], p[17], p[18], p[19], p[20], p[21], p[22], p[23]
+    vx, vy, vz, wx, wy, wz, width, height = p[24], p[25], p[26], p[27], p[28], p[29], p[30], p[31]
     one, two, half, tiny = np.float32(1), np.float32(2), np.float32(0.5), np.float32(1e-6)
-    xs, ys, zs, ws = points[0], points[1], points[2], points[3]
     us, vs, inverse_depths = out[0], out[1], out[2]
+    xs, ys, zs, ws = points[0], points[1], points[2], points[3]
     for i in range(count):
-        x = r00 * xs[i] + r01 * ys[i] + r02 * zs[i] + tx * ws[i]
-        y = r10 * xs[i] + r11 * ys[i] + r12 * zs[i] + ty * ws[i]
-        z = r20 * xs[i] + r21 * ys[i] + r22 * zs[i] + tz * ws[i]
-        # First order: the camera has moved on by the time the point's own column or row is exposed.
+        x, y, z, w = xs[i], ys[i], zs[i], ws[i]
+        us[i] = r00 * x + r01 * y + r02 * z + tx * w
+        vs[i] = r10 * x + r11 * y + r12 * z + ty * w
+        inverse_depths[i] = r20 * x + r21 * y + r22 * z + tz * w
+    # To first order, the camera has moved on by the time the point's own column or row is exposed.
+    for i in range(count if across != 0 or down != 0 else 0):
+        x, y, z, w = us[i], vs[i], inverse_depths[i], ws[i]
         q = one / max(z, tiny)
         delay = across * min(max((fx * x * q + cx) / width - half, -half), half)
         delay += down * min(max((fy * y * q + cy) / height - half, -half), half)
-        x, y, z = (
-            x - delay * (vx * ws[i] + wy * z - wz * y),
-            y - delay * (vy * ws[i] + wz * x - wx * z),
-            z - delay * (vz * ws[i] + wx * y - wy * x),
-        )
+        us[i] = x - delay * (vx * w + wy * z - wz * y)
+        vs[i] = y - delay * (vy * w + wz * x - wx * z)
+        inverse_depths[i] = z - delay * (vz * w + wx * y - wy * x)
+    for i in range(count):
+        z = inverse_depths[i]
         q = one / max(z, tiny)
-        a, b = x * q, y * q
+        a, b = us[i] * q, vs[i] * q
         s = a * a + b * b
-        valid = (z > tiny) & (s <= fold)
+        inverse_depths[i] = ws[i] * q if (z > tiny) & (s <= fold) else -one
         s = min(s, fold)
-        radial = one + s * (k1 + s * (k2 + s * k3))
-        us[i] = fx * (a * radial + two * p1 * a * b + p2 * (s + two * a * a)) + cx
-        vs[i] = fy * (b * radial + p1 * (s + two * b * b) + two * p2 * a * b) + cy
-        inverse_depths[i] = ws[i] * q if valid else -one
+        radial = one + s * (k1 + s * (k2 + s * k3)) + two * (p1 * b + p2 * a)
+        us[i], vs[i] = fx * (a * radial + p2 * s) + cx, fy * (b * radial + p1 * s) + cy
 
 
 def project_points(packed: Array, points: Array) -> Array:

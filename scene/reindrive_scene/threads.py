@@ -16,9 +16,17 @@ import numba
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-kernel = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp", "reassoc", "nsz"}, no_cfunc_wrapper=True
+_compiled = functools.partial(
+    numba.njit,
+    cache=True,
+    nogil=True,
+    error_model="numpy",
+    fastmath={"contract", "arcp", "reassoc", "nsz"},
+    no_cfunc_wrapper=True,
 )
+kernel = _compiled()
+lean_kernel = _compiled(_nrt=False)
+"""For a kernel that creates no array. It does not count references, which would cost more than its inner loops."""
 THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 16)
 _worker = threading.local()
 
@@ -47,7 +55,14 @@ def threaded(function: Callable[[Item], Result], items: Iterable[Item]) -> Itera
                 future.exception()
 
 
+def start(function: Callable[[], Result]) -> Callable[[], Result]:
+    """Run a function in the background. Calling what this returns waits for its result."""
+    if THREADS == 1 or getattr(_worker, "busy", False):
+        return functools.cache(function)
+    return _pool().submit(function).result
+
+
 def in_bands(function: Callable[[int, int], object], rows: int) -> None:
     """Call `function(start, stop)` on bands that together cover `rows`, in parallel."""
     step = -(-rows // (2 * THREADS))
-    list(threaded(lambda start: function(start, min(start + step, rows)), range(0, rows, step)))
+    list(threaded(lambda first: function(first, min(first + step, rows)), range(0, rows, step)))

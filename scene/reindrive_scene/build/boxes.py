@@ -26,7 +26,7 @@ def box_pose(box: Box) -> Pose:
 
 
 def claim_points(points: Array, frame_from_actors: Sequence[Pose], sizes: Sequence[Size], margin: float) -> Array:
-    """For each point, 1 + the index of the box that it lies deepest in, or 0 if it is over `margin` outside them all."""
+    """For each point, 1 + the index of the box that it lies deepest in, or 0 if over `margin` outside them all."""
     claims = np.zeros(len(points), np.uint16)
     if sizes:
         poses = np.array(frame_from_actors)

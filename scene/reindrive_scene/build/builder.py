@@ -47,10 +47,7 @@ def build_scene(
         street = sort_points(recording, gather_tracks(recording))
         (partial / SCANS).unlink()
         progress("Aligning the images")
-        ego_masks = {
-            camera.name: ego_mask(recording.views_of(camera), street.ground, recording.ego_size)
-            for camera in recording.cameras
-        }
+        ego_masks = {camera.name: ego_mask(recording.views_of(camera), street) for camera in recording.cameras}
         align_views(recording, street, ego_masks)
         for camera in recording.cameras:
             progress(f"Finding depth in {camera.name}")

@@ -1,65 +1,82 @@
-"""Find the pixels in which a camera sees its own vehicle: they stay put while the road slides by."""
+"""Find the pixels in which a camera sees its own vehicle.
+
+Paint reflects the passing street, so the body's pixels change as much as any. Its outline does not: it is an edge on
+the same pixels of every image. So is a lane line, but that runs along the flow of the road, and the outline crosses it.
+"""
 
 import cv2
 import numpy as np
 
-from reindrive_scene.build.alignment import inside, warp_map
+from reindrive_scene.build.alignment import warp_map
+from reindrive_scene.build.points import Street
+from reindrive_scene.build.priors import actors_in_view
 from reindrive_scene.canvas import Canvas
-from reindrive_scene.geometry import Array, Size
-from reindrive_scene.ground import Ground
+from reindrive_scene.geometry import Array
 from reindrive_scene.projection import unproject
 from reindrive_scene.threads import threaded
 from reindrive_scene.views import View
 
-PAIRS = 16
-BASELINE = 2.0
+SAMPLES = 20
+STEADY = 0.8
+"""How alike an edge's direction must be across the images, from 0 to 1."""
+CROSSING = 0.15
+"""The least sine of the angle between an outline and the road's flow."""
+BELOW_HORIZON = 0.1
 
 
-def ego_mask(views: list[View], ground: Ground, ego_size: Size) -> Array:
-    """A bool map for one camera's views. It is empty if the ego never moved, as then nothing tells body from road."""
+def ego_mask(views: list[View], street: Street) -> Array:
+    """A bool map for one camera's views. It is empty if the ego hardly moved, as then nothing tells body from road."""
     camera = views[0].map_camera
     path = np.array([view.world_from_camera[:3, 3] for view in views])
     driven = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1))])
-    if driven[-1] < 2 * BASELINE:
+    samples = np.unique(np.searchsorted(driven, np.linspace(1e-3, driven[-1] - 1e-6, SAMPLES)))
+    if driven[-1] < 4 or len(samples) < 4:
         return np.zeros((camera.height, camera.width), bool)
-    places = np.linspace(BASELINE, driven[-1] - 1e-6, PAIRS)
-    pairs = sorted(
-        set(zip(np.searchsorted(driven, places), np.searchsorted(driven, places - BASELINE, "right") - 1, strict=True))
+    rows, columns = np.indices((camera.height, camera.width), np.float32)
+
+    def edges(index: int) -> tuple[Array, Array]:
+        """Directions as complex numbers with their angles doubled, so that an edge's sign does not matter."""
+        view = views[index]
+        shade = np.log(cv2.GaussianBlur(view.image(camera), (0, 0), 0.8).mean(axis=2, dtype=np.float32) + 20)
+        down, across = np.gradient(shade)
+        direction = (across + 1j * down) ** 2 / (across**2 + down**2 + 1e-4)
+        for actor, window in actors_in_view(street.actors, view):
+            if not actor.parked and window[0].stop < camera.height:
+                direction[window] = 0
+        floor = Canvas.blank(camera, view.world_from_camera, shutter=view.shutter)
+        street.ground.draw(floor)
+        u, v, _ = warp_map(unproject(camera, floor.inverse_depth, view.shutter), view, views[index - 1], camera)
+        flow = np.clip(u - columns, -1e4, 1e4) + 1j * np.clip(v - rows, -1e4, 1e4)
+        return direction, flow / (np.abs(flow) + 1e-6)
+
+    direction, flow = (np.mean(each, axis=0) for each in zip(*threaded(edges, samples), strict=True))
+    crossing = np.abs(np.cos(np.angle(direction) / 2 - np.angle(flow)))
+    looks_down = (
+        np.tensordot(camera.ego_from_camera[2, :2], camera.rays, 1) + camera.ego_from_camera[2, 2] < -BELOW_HORIZON
     )
-
-    def compare(pair: tuple[int, int]) -> tuple[Array, Array, Array]:
-        later, earlier = views[pair[0]], views[pair[1]]
-        floor = Canvas.blank(camera, later.world_from_camera, shutter=later.shutter)
-        ground.draw(floor)
-        warped = warp_map(unproject(camera, floor.inverse_depth, later.shutter), later, earlier, camera)
-        here, before = (np.log(cv2.blur(view.image(camera), (3, 3)) + np.float32(30)) for view in (later, earlier))
-        as_road = np.abs(here - cv2.remap(before, warped[0], warped[1], cv2.INTER_LINEAR)).mean(axis=2)
-        as_body = np.abs(here - before).mean(axis=2)
-        return np.where(inside(warped, camera), as_road, as_body), as_body, here.mean(axis=2)
-
-    as_road, as_body, shades = (np.array(each) for each in zip(*threaded(compare, pairs), strict=True))
-    misfit = np.quantile(as_road, 0.3, axis=0) - np.median(as_body, axis=0)
-    # The body's outline is an edge in nearly every image, on the same pixels, and it does not move like road.
-    edges = np.quantile(np.abs(np.gradient(shades, axis=1)), 0.25, axis=0)
-    evidence = np.clip((np.maximum(misfit, 0) - 0.03) / 0.06, -0.25, 1) * _could_be_body(views[0], ego_size)
-    evidence -= ~_could_be_body(views[0], ego_size)
-    score = np.cumsum(cv2.blur(evidence.astype(np.float32), (9, 1))[::-1], axis=0)[::-1]
-    score += 60 * np.minimum(cv2.blur(edges.astype(np.float32), (5, 1)), 0.08) * (score > 2)
-    tops = np.where(score.max(axis=0) > 0.025 * camera.height, score.argmax(axis=0), camera.height + 9).astype(
-        np.float32
-    )
-    tops = np.median(np.lib.stride_tricks.sliding_window_view(np.pad(tops, 15, "edge"), 31), axis=1)
-    mask = np.arange(camera.height)[:, None] >= tops
-    return cv2.dilate(mask.astype(np.uint8), np.ones((7, 13), np.uint8)) > 0
+    # Few images agree by chance more often.
+    steady = (np.abs(direction) > max(STEADY, 1 - len(samples) / 60)) & looks_down
+    outline = _long_pieces(steady & (crossing > CROSSING))
+    found = np.flatnonzero(outline.any(axis=0))
+    if len(found) < 0.15 * camera.width:
+        return np.zeros(outline.shape, bool)
+    # A roof's edge runs along the road for part of its way. Unlike a lane line, it falls away from the rest.
+    tops = np.interp(np.arange(camera.width), found, outline.argmax(axis=0)[found])
+    return _under(outline | _long_pieces(steady & (rows >= tops - 1)))
 
 
-def _could_be_body(view: View, ego_size: Size) -> Array:
-    """Rays that pass low over the ego's footprint."""
-    camera = view.map_camera
-    directions = np.einsum(
-        "ij,jhw->ihw", camera.ego_from_camera[:3, :3], [*camera.rays, np.ones(camera.rays.shape[1:])]
-    )
-    x, y, z = camera.ego_from_camera[:3, 3]
-    limits = (np.array(ego_size[:2]) / 2 + 0.5)[:, None, None] * np.sign(directions[:2])
-    leave = (limits - np.array([x, y])[:, None, None]) / np.where(directions[:2] == 0, np.nan, directions[:2])
-    return (directions[2] < -0.08) & (z + np.fmin(*leave) * directions[2] < ego_size[2] + 0.1)
+def _long_pieces(edges: Array) -> Array:
+    thick = cv2.morphologyEx(edges.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
+    _, pieces, boxes, _ = cv2.connectedComponentsWithStats(thick)
+    return (thick > 0) & (boxes[:, cv2.CC_STAT_WIDTH] > 0.06 * edges.shape[1])[pieces]
+
+
+def _under(outline: Array) -> Array:
+    """All that lies below an outline, with its gaps bridged and its ends carried on down to the image's border."""
+    height, width = outline.shape
+    found = np.flatnonzero(outline.any(axis=0))
+    tops = np.interp(np.arange(width), found, outline.argmax(axis=0)[found])
+    beyond = np.maximum(np.maximum(found[0] - np.arange(width), np.arange(width) - found[-1]) - 0.05 * width, 0)
+    mask = (np.arange(height)[:, None] >= tops + 0.3 * beyond).astype(np.uint8)
+    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((1, width // 8 * 2 + 1), np.uint8))
+    return cv2.dilate(mask, np.ones((3, 5), np.uint8)) > 0

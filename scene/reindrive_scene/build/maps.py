@@ -22,7 +22,7 @@ def map_views(views: list[View], street: Street, own_body: Array) -> None:
 
     @functools.lru_cache(8 + 4 * THREADS)
     def shot(index: int) -> Shot:
-        return Shot.of(views[index])
+        return Shot.of(views[index], own_body)
 
     def neighbours(index: int) -> list[int]:
         """The nearest view on each side that stands far enough away to show depth."""

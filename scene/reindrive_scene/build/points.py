@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from reindrive_scene.build.boxes import claim_points, owners_of, settle
@@ -46,7 +47,7 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
         points = sweep.points()
         own = claim_points(points, [np.eye(4)], [(length, width, height + 0.5)], EGO_MARGIN)
         keep = (own == 0) & (np.einsum("ij,ij->i", points, points) < MAX_RANGE**2)
-        return transform_points(sweep.world_from_ego.astype(np.float32), points[keep])
+        return cv2.transform(points[:, None], sweep.world_from_ego[:3])[:, 0].compress(keep, axis=0)
 
     def unlabelled(sweep: Sweep) -> tuple[Array, Array]:
         points = outside_ego(sweep)

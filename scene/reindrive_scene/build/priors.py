@@ -66,8 +66,14 @@ def lidar_prior(street: Street, view: View) -> Prior:
 def actors_in_view(actors: list[RecordedActor], view: View) -> list[tuple[RecordedActor, tuple[slice, slice]]]:
     found = []
     camera_from_world = invert(view.world_from_camera)
+    spread = float(np.abs(view.map_camera.rays[0][:, [0, -1]]).max())
     for actor in actors:
         if not actor.present[0] - 0.05 <= view.time <= actor.present[1] + 0.05:
+            continue
+        # Most actors are behind or far to the side, which the nearest recorded pose is enough to tell.
+        nearby = actor.world_from_actor[min(np.searchsorted(actor.times, view.time), len(actor.times) - 1)]
+        x, _, z, _ = camera_from_world @ nearby[:, 3]
+        if abs(x) > z * spread + (actor.size[0] + 8) * (1 + spread):
             continue
         camera_from_actor = camera_from_world @ actor.pose_at(view.time)
         window = box_window(view, box_corners(camera_from_actor, padded(actor, BOX_MARGIN)))

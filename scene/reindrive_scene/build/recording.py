@@ -8,7 +8,7 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.errors import InputError
-from reindrive_scene.geometry import Array, Pose, Size, invert, pose, rotation_matrix, transform_points
+from reindrive_scene.geometry import Array, Pose, Size, invert, pose, rotation_matrix
 from reindrive_scene.logs import Box, Image, Log, checked_frames, chosen_cameras
 from reindrive_scene.projection import GLOBAL_SHUTTER
 from reindrive_scene.storage import IMAGES, new_maps
@@ -40,9 +40,6 @@ class Sweep:
     def points(self) -> Array:
         spooled = np.fromfile(self.spool, np.float32, 3 * self.count, offset=12 * self.start).reshape(-1, 3)
         return spooled - self.ego_origin.astype(np.float32)
-
-    def world_points(self) -> Array:
-        return transform_points(self.world_from_ego.astype(np.float32), self.points())
 
 
 @dataclass(eq=False, kw_only=True)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from reindrive_scene.build.alignment import warp_map
 from reindrive_scene.build.priors import BOX_MARGIN, Prior, box_span
 from reindrive_scene.geometry import Array, invert
-from reindrive_scene.projection import FAR, HEIGHT, WIDTH, project, unproject
-from reindrive_scene.sampling import STILL, as_pixels, bilinear, carry
+from reindrive_scene.projection import FAR, project, unproject
+from reindrive_scene.sampling import STILL, as_pixels, carry
 from reindrive_scene.threads import kernel
 from reindrive_scene.views import STRAY, View
 
@@ -23,6 +24,7 @@ WORST, UNSEEN = 80, 255
 SMALL_STEP, LARGE_STEP = 10, 140
 TRUST_GROUND, TRUST_POINTS, TRUST_GUESS, TRUST_SKY = 40, 14, 2, 5
 """What it costs to leave the prior."""
+CONFIRMED = 22
 GROUND_CLEARANCE = 0.12
 
 
@@ -34,15 +36,20 @@ class Shot:
     image: Array
     features: Array
     """Colour at a common exposure, and fine detail."""
+    finer: Array
+    """The same at twice the size, so that looking up stands in for interpolating. Zero where it shows no street."""
 
     @staticmethod
-    def of(view: View) -> "Shot":
+    def of(view: View, own_body: Array) -> "Shot":
         image = view.image(view.map_camera)
         curves = np.clip(255 * (np.arange(256)[:, None] / 255 / view.gain / 1.3) ** 0.7, 0, 255).astype(np.uint8)
         levelled = cv2.LUT(image, curves[:, None])
         grey = cv2.cvtColor(levelled, cv2.COLOR_RGB2GRAY)
         detail = cv2.addWeighted(grey, 3, cv2.blur(grey, (7, 7)), -3, 128)
-        return Shot(view, image, np.dstack([levelled, detail]))
+        features = cv2.merge([*cv2.split(levelled), np.maximum(detail, 1)])
+        finer = as_pixels(cv2.resize(features, None, fx=2, fy=2))
+        finer[own_body.repeat(2, axis=0).repeat(2, axis=1)] = finer[0, 0] = 0
+        return Shot(view, image, features, finer)
 
 
 def estimate_depth(shot: Shot, neighbours: Sequence[Shot], prior: Prior, own_body: Array) -> tuple[Array, Array]:
@@ -59,28 +66,53 @@ def estimate_depth(shot: Shot, neighbours: Sequence[Shot], prior: Prior, own_bod
         planes = (FAR + nearest * np.linspace(0, 1, PLANES) ** 2).astype(np.float32)
         guessed = np.minimum(np.rint(np.sqrt(guess / nearest) * (PLANES - 1)), PLANES - 1).astype(np.uint8)
         trust = np.select([sky, ~prior.measured, prior.on_ground], [TRUST_SKY, TRUST_GUESS, TRUST_GROUND], TRUST_POINTS)
-        trust[own_body | (prior.owners == STRAY)] = 2 * WORST
+        trust[prior.owners == STRAY] = 2 * WORST
         points[3] = guess
         slots, movers = np.full(STRAY + 1, STILL, np.uint16), [actor for actor, _ in prior.boxes if not actor.parked]
         slots[[actor.number for actor in movers]] = STILL + 1 + np.arange(len(movers))
-        costs = np.full((2, *guess.shape, PLANES), UNSEEN, np.uint8)
-        for cost, other in zip(costs, neighbours, strict=False):
-            moves = [np.eye(4)] * 2 + [
-                each.pose_at(other.view.time) @ invert(each.pose_at(view.time)) for each in movers
-            ]
-            motions = (invert(view.world_from_camera) @ np.array(moves) @ view.world_from_camera).astype(np.float32)
-            packed = other.view.projector(view.map_camera, view.world_from_camera)
-            pictures = as_pixels(shot.features), as_pixels(other.features)
-            _match(packed, *pictures, own_body, points, planes, guessed, slots[boxes], near, far, motions, cost)
-        total = _smooth(
-            _combine(costs, guessed, trust.astype(np.uint8), planes, prior.ground), shot.features[..., 1].copy()
-        )
-        inverse_depth = _choose(total, planes, guessed, guess, prior.measured | sky)
+        settled = _settled(shot, neighbours, points, prior, sky, slots[boxes] > STILL) | own_body
+        costs = np.empty((len(neighbours), np.count_nonzero(~settled), PLANES), np.uint8)
+        for cost, other in zip(costs, neighbours, strict=True):
+            moves = [each.pose_at(other.view.time) @ invert(each.pose_at(view.time)) for each in movers]
+            motions = invert(view.world_from_camera) @ np.array([np.eye(4)] * (STILL + 1) + moves)
+            _match(
+                other.view.projector(view.map_camera, view.world_from_camera),
+                *(as_pixels(shot.features)[~settled], other.finer),
+                *(
+                    np.ascontiguousarray(points[:, ~settled]),
+                    planes,
+                    guessed[~settled],
+                    slots[boxes[~settled]],
+                    near[~settled],
+                    far[~settled],
+                ),
+                (motions @ view.world_from_camera).astype(np.float32),
+                cost,
+            )
+        cost = _combine(costs, guessed[~settled], trust[~settled].astype(np.uint8), planes, prior.ground[~settled])
+        places = np.where(settled, -1, np.cumsum(~settled).reshape(settled.shape) - 1).astype(np.int32)
+        total = _smooth(cost, places, guessed, shot.features[..., 1].copy())
+        inverse_depth = guess.copy()
+        exact = prior.measured | sky
+        inverse_depth[~settled] = _choose(total, planes, guessed[~settled], guess[~settled], exact[~settled])
         inverse_depth = np.maximum(cv2.medianBlur(inverse_depth, 3), prior.ground)
     owners = np.where((inverse_depth <= near * 1.02) & (inverse_depth >= far * 0.98), boxes, 0).astype(np.uint16)
     owners[(inverse_depth <= prior.ground * 1.01) & (prior.owners != owners)] = 0
     owners[prior.owners == STRAY] = STRAY
     return inverse_depth, owners
+
+
+def _settled(shot: Shot, neighbours: Sequence[Shot], points: Array, prior: Prior, sky: Array, moves: Array) -> Array:
+    """Where no search is needed: in open sky, on open ground, and within smooth surfaces that the images confirm."""
+    mismatches = []
+    for other in neighbours:
+        u, v, _ = warp_map(points, shot.view, other.view, shot.view.map_camera)
+        difference = cv2.absdiff(cv2.remap(other.features, u, v, cv2.INTER_LINEAR), shot.features)
+        mismatches.append(cv2.blur(cv2.transform(difference, np.ones((1, 4))), (5, 5)))
+    confirmed = np.min(mismatches, axis=0) < np.where(prior.on_ground, 2 * CONFIRMED, CONFIRMED)
+    smooth = cv2.morphologyEx(points[3], cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) < 0.08 * points[3]
+    certain = sky | (prior.measured & confirmed & (smooth | prior.on_ground) & ~moves)
+    return cv2.erode(certain.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
 
 
 def _boxes_by_pixel(view: View, prior: Prior, points: Array) -> tuple[Array, Array, Array]:
@@ -119,7 +151,6 @@ def _match(
     packed: Array,
     here: Array,
     there: Array,
-    own_body: Array,
     points: Array,
     planes: Array,
     guessed: Array,
@@ -129,90 +160,89 @@ def _match(
     motions: Array,
     cost: Array,
 ) -> None:
-    height, width = here.shape
+    """The mismatch of each listed pixel at each plane."""
     batch = 16
     rays, out = np.empty((4, batch * PLANES), np.float32), np.empty((3, batch * PLANES), np.float32)
     ray_slots = np.empty(batch * PLANES, np.uint16)
-    right, bottom, byte = packed[WIDTH] - np.float32(1.01), packed[HEIGHT] - np.float32(1.01), np.uint64(255)
-    for row in range(height):
-        for start in range(0, width, batch):
-            count = min(batch, width - start)
-            for i in range(count):
-                column = start + i
-                for axis in range(3):
-                    rays[axis, i * PLANES : (i + 1) * PLANES] = points[axis, row, column]
-                for plane in range(PLANES):
-                    rays[3, i * PLANES + plane] = planes[plane]
-                rays[3, i * PLANES + guessed[row, column]] = points[3, row, column]
-                ray_slots[i * PLANES : (i + 1) * PLANES] = STILL
-                if slots[row, column] > STILL:
-                    for at in range(i * PLANES, (i + 1) * PLANES):
-                        if far[row, column] <= rays[3, at] <= near[row, column]:
-                            ray_slots[at] = slots[row, column]
+    places, found, flat = np.empty(batch * PLANES, np.uint32), np.empty(batch * PLANES, np.uint32), there.ravel()
+    right, bottom, stride = np.float32(there.shape[1]), np.float32(there.shape[0]), np.int32(there.shape[1])
+    for start in range(0, len(here), batch):
+        count, any_moves = min(batch, len(here) - start), False
+        for i in range(count):
+            pixel = start + i
+            x, y, z = points[0, pixel], points[1, pixel], points[2, pixel]
+            for plane in range(PLANES):
+                at = np.uint64(i * PLANES + plane)
+                rays[0, at], rays[1, at], rays[2, at], rays[3, at], ray_slots[at] = x, y, z, planes[plane], STILL
+            rays[3, i * PLANES + guessed[pixel]] = points[3, pixel]
+            if slots[pixel] > STILL:
+                any_moves = True
+                for place in range(i * PLANES, (i + 1) * PLANES):
+                    if far[pixel] <= rays[3, place] <= near[pixel]:
+                        ray_slots[place] = slots[pixel]
+        if any_moves:
             carry(rays, ray_slots, motions, count * PLANES)
-            project(packed, rays, out, count * PLANES)
-            for i in range(count):
-                own = np.uint64(here[row, start + i])
-                a, b = np.int64(own & byte), np.int64(own >> np.uint64(16) & byte)
-                c, d = np.int64(own >> np.uint64(8) & byte), np.int64(own >> np.uint64(24))
-                for plane in range(PLANES):
-                    at = np.uint64(i * PLANES + plane)
-                    u, v = out[0, at], out[1, at]
-                    if (
-                        out[2, at] > 0
-                        and 0 <= u < right
-                        and 0 <= v < bottom
-                        and not own_body[np.uint32(v), np.uint32(u)]
-                    ):
-                        lanes = bilinear(there, u, v)
-                        difference = abs(np.int64(lanes & byte) - a) + abs(np.int64(lanes >> np.uint64(16) & byte) - b)
-                        difference += abs(np.int64(lanes >> np.uint64(32) & byte) - c)
-                        difference += abs(np.int64(lanes >> np.uint64(48)) - d)
-                        cost[row, start + i, plane] = min(difference, WORST)
+        project(packed, rays, out, count * PLANES)
+        # Three short loops, of which the first and last vectorise.
+        for i in range(count * PLANES):
+            u, v = out[0, i] + out[0, i] + np.float32(1), out[1, i] + out[1, i] + np.float32(1)
+            seen = (out[2, i] > 0) & (u >= 0) & (u < right) & (v >= 0) & (v < bottom)
+            places[i] = np.int32(v) * stride + np.int32(u) if seen else 0
+        for i in range(count * PLANES):
+            found[i] = flat[places[i]]
+        for i in range(count):
+            own, pixel, first = here[start + i], np.uint64(start + i), np.uint64(i * PLANES)
+            for at in range(np.uint64(cost.shape[1])):
+                other, difference = found[first + at], np.int32(0)
+                for shift in (0, 8, 16, 24):
+                    difference = np.int32(difference + abs(np.int32((other >> shift & 255) - (own >> shift & 255))))
+                cost[pixel, at] = min(difference, np.int32(WORST)) if other else np.int32(UNSEEN)
 
 
 @kernel
 def _combine(costs: Array, guessed: Array, trust: Array, planes: Array, ground: Array) -> Array:
     """One cost from both neighbours, leaning to the better: the other may be blocked."""
-    _, height, width, _ = costs.shape
-    combined = np.empty((height, width, PLANES), np.uint8)
-    for row in range(height):
-        for column in range(width):
-            first, second, out = costs[0, row, column], costs[1, row, column], combined[row, column]
-            guess, weight, floor = np.int32(guessed[row, column]), np.int32(trust[row, column]), ground[row, column]
-            for plane in range(PLANES):
-                low, high = np.int32(min(first[plane], second[plane])), np.int32(max(first[plane], second[plane]))
-                low = WORST // 3 if low == UNSEEN else low
-                high = low if high == UNSEEN else high
-                away = min(abs(plane - guess), 2) * weight >> 1
-                out[plane] = 255 if planes[plane] < floor and plane != guess else (3 * low + high >> 2) + away
+    combined = np.empty(costs.shape[1:], np.uint8)
+    for pixel in range(len(combined)):
+        first, second, out = costs[0, pixel], costs[-1, pixel], combined[pixel]
+        guess, weight, floor = np.int32(guessed[pixel]), np.int32(trust[pixel]), ground[pixel]
+        for plane in range(PLANES):
+            low, high = np.int32(min(first[plane], second[plane])), np.int32(max(first[plane], second[plane]))
+            low = np.int32(WORST // 3) if low == UNSEEN else low
+            high = low if high == UNSEEN else high
+            away = np.int32(min(abs(np.int32(plane - guess)), np.int32(2)))
+            out[plane] = 255 if (planes[plane] < floor) & (away > 0) else (3 * low + high >> 2) + (away * weight >> 1)
     return combined
 
 
 @kernel
-def _smooth(cost: Array, grey: Array) -> Array:
-    """Sum the cheapest paths that reach each plane of each pixel from the left, right, above and below."""
-    height, width, _ = cost.shape
+def _smooth(cost: Array, places: Array, guessed: Array, grey: Array) -> Array:
+    """Sum the cheapest paths that reach each plane of each listed pixel from the left, right, above and below.
+
+    `places` holds each pixel's row of `cost`, or -1 where it is settled, which starts a path from its guess.
+    """
+    height, width = places.shape
     total = np.zeros(cost.shape, np.int16)
+    paths, fresh = np.empty((width, PLANES + 2), np.int16), np.empty(PLANES, np.int16)
+    lowest, blocked = np.zeros(width, np.int16), np.int16(9999)
     for direction in range(4):
         vertical, step = direction >= 2, 1 - 2 * (direction % 2)
-        paths, lowest = np.zeros((width, PLANES + 2), np.int16), np.zeros(width, np.int16)
-        paths[:, 0] = paths[:, -1] = 9999
-        fresh = np.empty(PLANES, np.int16)
         for i in range(height):
             row = i if step > 0 else height - 1 - i
-            if not vertical:
-                paths[0, 1:-1] = lowest[0] = 0
             for j in range(width):
                 column = j if step > 0 else width - 1 - j
-                line = column if vertical else 0
-                above = min(max(row - step, 0), height - 1) if vertical else row
-                beside = column if vertical else min(max(column - step, 0), width - 1)
-                contrast = abs(np.int32(grey[row, column]) - np.int32(grey[above, beside]))
-                least = lowest[line]
-                jump = np.int16(least + 2 * SMALL_STEP + (LARGE_STEP * 12) // (12 + contrast))
-                path, own, summed = paths[line], cost[row, column], total[row, column]
-                best = np.int16(9999)
+                if places[row, column] < 0:
+                    continue
+                line, is_first = (column, i == 0) if vertical else (0, j == 0)
+                before = (row, column) if is_first else (row - step, column) if vertical else (row, column - step)
+                path, own, summed = paths[line], cost[places[row, column]], total[places[row, column]]
+                if is_first or places[before] < 0:
+                    for plane in range(PLANES + 2):
+                        path[plane] = 0 if is_first else blocked
+                    path[guessed[before] + 1] = lowest[line] = 0
+                least, contrast = lowest[line], abs(np.int32(grey[row, column]) - np.int32(grey[before]))
+                jump = np.int16(least + 2 * SMALL_STEP + np.float32(LARGE_STEP * 12) / np.float32(12 + contrast))
+                path[0] = path[PLANES + 1] = best = blocked
                 for plane in range(PLANES):
                     nearby = np.int16(min(path[plane], path[plane + 2]) + SMALL_STEP)
                     fresh[plane] = own[plane] + min(min(path[plane + 1], nearby), jump) - least
@@ -226,20 +256,18 @@ def _smooth(cost: Array, grey: Array) -> Array:
 
 @kernel
 def _choose(total: Array, planes: Array, guessed: Array, guess: Array, exact: Array) -> Array:
-    height, width, _ = total.shape
-    inverse_depth = np.empty((height, width), np.float32)
-    for row in range(height):
-        for column in range(width):
-            sums, key = total[row, column], np.int32(1 << 30)
-            for plane in range(PLANES):
-                key = min(key, np.int32(np.int32(sums[plane]) << 8 | plane))
-            best = key & 255
-            if best == guessed[row, column] and (exact[row, column] or best == PLANES - 1):
-                inverse_depth[row, column] = guess[row, column]
-            elif 0 < best < PLANES - 1:
-                before, after = sums[best - 1] - sums[best], sums[best + 1] - sums[best]
-                offset = 0.5 * (before - after) / max(before + after, 1)
-                inverse_depth[row, column] = planes[best] + offset * 0.5 * (planes[best + 1] - planes[best - 1])
-            else:
-                inverse_depth[row, column] = planes[best]
+    inverse_depth = np.empty(len(total), np.float32)
+    for pixel in range(len(total)):
+        sums, key = total[pixel], np.int32(1 << 30)
+        for plane in range(PLANES):
+            key = min(key, np.int32(np.int32(sums[plane]) << 8 | plane))
+        best = key & 255
+        if best == guessed[pixel] and (exact[pixel] or best == PLANES - 1):
+            inverse_depth[pixel] = guess[pixel]
+        elif 0 < best < PLANES - 1:
+            before, after = sums[best - 1] - sums[best], sums[best + 1] - sums[best]
+            offset = 0.5 * (before - after) / max(before + after, 1)
+            inverse_depth[pixel] = planes[best] + offset * 0.5 * (planes[best + 1] - planes[best - 1])
+        else:
+            inverse_depth[pixel] = planes[best]
     return inverse_depth

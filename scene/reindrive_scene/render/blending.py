@@ -10,15 +10,15 @@ from reindrive_scene.geometry import Array, invert
 from reindrive_scene.projection import FOCAL, HEIGHT, WIDTH, project
 from reindrive_scene.render.selection import SHARPNESS, penalty
 from reindrive_scene.render.sources import Source
-from reindrive_scene.render.surfaces import SAME_SURFACE, SLACK
-from reindrive_scene.sampling import DROPPED, bilinear, carry
-from reindrive_scene.threads import in_bands, kernel, threaded
+from reindrive_scene.render.surfaces import SAME_SURFACE, SLACK, coarse_indices
+from reindrive_scene.sampling import DROPPED, STILL, carry
+from reindrive_scene.threads import in_bands, kernel, lean_kernel, threaded
 
 FEATHER = 6.0
 """Map pixels over which a source fades out towards its border."""
-NEGLIGIBLE = 0.03
-ROWS_AT_ONCE = 32
-_penalty = kernel(penalty)
+NEGLIGIBLE = 0.06
+ROWS_AT_ONCE, SPAN = 32, 64
+_penalty = lean_kernel(penalty)
 
 
 def blend_weights(coarse: Canvas, sources: Sequence[Source]) -> Array:
@@ -40,9 +40,7 @@ def blend_weights(coarse: Canvas, sources: Sequence[Source]) -> Array:
         )
 
     list(threaded(weigh, range(len(sources))))
-    weights -= NEGLIGIBLE * weights.max(axis=0)
-    np.maximum(weights, 0, out=weights)
-    weights *= 1 / np.maximum(weights.sum(axis=0), np.float32(1e-20))
+    _share_out(weights)
     return weights
 
 
@@ -72,44 +70,47 @@ def paint(
 
     def paint_band(start: int, stop: int) -> None:
         for first in range(start, stop, ROWS_AT_ONCE):
-            total = np.zeros((min(ROWS_AT_ONCE, stop - first), width, 3), np.float32)
+            total = np.zeros((min(ROWS_AT_ONCE, stop - first), 3, width), np.float32)
             for each in inputs:
                 _add_colours(*each, target, rows, columns, first, total)
-            rgb[first : first + len(total)] = np.minimum(total, 255, out=total) + np.float32(0.5)
+            _store(total, rgb[first:])
 
     in_bands(paint_band, height)
 
 
-def coarse_indices(fine: int, coarse: int) -> Array:
-    """The coarse pixel that holds each fine one's centre."""
-    return ((np.arange(fine) + 0.5) * (coarse / fine)).astype(np.uint32)
-
-
-@kernel
-def _project_row(
+@lean_kernel
+def _project_span(
     packed: Array,
     target: tuple[Array, Array, Array],
     slots: Array,
     motions: Array,
     row: int,
     start: int,
-    stop: int,
+    count: int,
     scratch: tuple[Array, Array, Array],
 ) -> None:
     rays, inverse_depth, owners = target
-    points, row_slots, out = scratch
+    points, span_slots, out = scratch
     xs, ys, ws, own = rays[0, row, start:], rays[1, row, start:], inverse_depth[row, start:], owners[row, start:]
-    for i in range(stop - start):
+    any_owner = 0
+    for i in range(count):
         points[0, i], points[1, i], points[2, i], points[3, i] = xs[i], ys[i], 1, ws[i]
-    for i in range(stop - start):
-        row_slots[i] = slots[own[i]]
-    carry(points, row_slots, motions, stop - start)
-    project(packed, points, out, stop - start)
+    for i in range(count):
+        span_slots[i] = STILL
+        any_owner |= own[i]
+    if any_owner:
+        for i in range(count):
+            span_slots[i] = slots[own[i]]
+        carry(points, span_slots, motions, count)
+    project(packed, points, out, count)
 
 
 @kernel
 def _scratch(width: int) -> tuple[Array, Array, Array]:
     return np.empty((4, width), np.float32), np.empty(width, np.uint16), np.empty((3, width), np.float32)
+
+
+# The two kernels below look things up in one short loop, and do their arithmetic in others that can vectorise.
 
 
 @kernel
@@ -123,40 +124,42 @@ def _weigh(
     handicap: float,
     weights: Array,
 ) -> None:
-    surface, nearest, owners = maps
+    surface, nearest, owners = maps[0].ravel(), maps[1].ravel(), maps[2].ravel()
     height, width = weights.shape
     scratch = points, row_slots, out = _scratch(width)
-    one, half = np.float32(1), np.float32(0.5)
-    ox, oy, oz = offset[0], offset[1], offset[2]
+    zero, one, half = np.float32(0), np.float32(1), np.float32(0.5)
+    ox, oy, oz, focal, stride = offset[0], offset[1], offset[2], packed[FOCAL], np.int32(packed[WIDTH])
     right, bottom, baseline = packed[WIDTH] - half, packed[HEIGHT] - half, ox * ox + oy * oy + oz * oz
-    parallax = np.empty(width, np.float32)
+    work, places = np.empty((5, width), np.float32), np.empty(width, np.uint32)
     for row in range(height):
-        _project_row(packed, target, slots, motions, row, np.int64(0), width, scratch)
-        line = weights[row]
+        _project_span(packed, target, slots, motions, row, np.int64(0), width, scratch)
         for i in range(width):
-            x, y, z, w = points[0, i], points[1, i], points[2, i], points[3, i]
-            squared_length = x * x + y * y + z * z
-            along = (ox * x + oy * y + oz * z) / squared_length
-            line[i] = _penalty(along * w, baseline * w * w / squared_length, handicap)
-            # Pixels by which the source's picture shifts for each unit of inverse depth.
-            parallax[i] = packed[FOCAL] * np.sqrt(max(baseline - along * along * squared_length, np.float32(0)))
-        for i in range(width):
-            u, v, nearness = out[0, i], out[1, i], out[2, i]
+            u, v = out[0, i], out[1, i]
             border = min(min(u + half, right - u), min(v + half, bottom - v))
-            if not (nearness > 0 and border > 0) or row_slots[i] == DROPPED:
-                line[i] = 0
-                continue
-            at = np.uint32(v + half), np.uint32(u + half)
-            gap, limit = surface[at] - nearness, np.float32(SAME_SURFACE) * nearness + np.float32(SLACK)
-            error = max(abs(gap) - half * limit, np.float32(0)) * parallax[i]
-            if slots[owners[at]] == DROPPED or (gap > 2 * limit and error > 2):
-                line[i] = 0
-                continue
-            bleed = max(nearest[at] - nearness - limit, np.float32(0)) * parallax[i]
+            border = border if (out[2, i] > 0) & (border > np.float32(0.01)) else zero
+            places[i] = np.int32(v + half) * stride + np.int32(u + half) if border else 0
+            work[0, i] = min(border / np.float32(FEATHER), one)
+        for i in range(width):
+            x, y, w = points[0, i], points[1, i], points[3, i]
+            squared_length = x * x + y * y + points[2, i] * points[2, i]
+            along = (ox * x + oy * y + oz * points[2, i]) / squared_length
+            work[0, i] /= _penalty(along * w, baseline * w * w / squared_length, handicap) ** SHARPNESS
+            # Pixels by which the source's picture shifts for each unit of inverse depth.
+            work[1, i] = focal * np.sqrt(max(baseline - along * along * squared_length, zero))
+        for i in range(width):
+            slot = slots[owners[places[i]]]
+            work[2, i], work[3, i] = surface[places[i]], nearest[places[i]]
+            work[4, i] = (
+                zero if min(slot, row_slots[i]) == DROPPED else one if slot == row_slots[i] else np.float32(0.03)
+            )
+        for i in range(width):
+            nearness, parallax = out[2, i], work[1, i]
+            gap, limit = work[2, i] - nearness, np.float32(SAME_SURFACE) * nearness + np.float32(SLACK)
+            error = max(abs(gap) - half * limit, zero) * parallax
+            bleed = max(work[3, i] - nearness - limit, zero) * parallax
             doubt = (one + min(error * error, np.float32(300))) * (one + min(bleed, np.float32(8)))
-            if slots[owners[at]] != row_slots[i]:
-                doubt *= np.float32(30)
-            line[i] = min(border / np.float32(FEATHER), one) / (doubt * line[i] ** SHARPNESS)
+            weight = work[0, i] * work[4, i] / doubt
+            weights[row, i] = zero if (gap > limit + limit) & (error > np.float32(2)) else weight
 
 
 @kernel
@@ -173,23 +176,68 @@ def _add_colours(
     first: int,
     total: Array,
 ) -> None:
-    height, width, _ = total.shape
-    scratch = _, _, out = _scratch(width)
-    right, bottom = packed[WIDTH] - np.float32(1.002), packed[HEIGHT] - np.float32(1.002)
-    red, green, blue, byte, zero = gain[0], gain[1], gain[2], np.uint64(255), np.float32(0)
+    height, _, width = total.shape
+    scratch = _, _, out = _scratch(SPAN)
+    places, corners, shares = np.empty(SPAN, np.uint32), np.empty((4, SPAN), np.int32), np.empty(SPAN, np.float32)
+    right, bottom, zero = packed[WIDTH] - np.float32(1.002), packed[HEIGHT] - np.float32(1.002), np.float32(0)
+    flat, stride, one = pixels.ravel(), np.uint64(pixels.shape[1]), np.uint64(1)
     for row in range(height):
-        shares, sums = weights[rows[first + row]], total[row]
-        start, stop = 0, width
-        while start < stop and shares[columns[start]] == 0:
-            start += 1
-        while start < stop and shares[columns[stop - 1]] == 0:
-            stop -= 1
-        _project_row(packed, target, slots, motions, first + row, start, stop, scratch)
-        for i in range(stop - start):
-            column = np.uint64(start + i)
-            share = shares[columns[column]]
-            if share > 0:
-                lanes = bilinear(pixels, min(max(out[0, i], zero), right), min(max(out[1, i], zero), bottom))
-                sums[column, 0] += share * red * np.float32(np.int32(lanes & byte))
-                sums[column, 1] += share * green * np.float32(np.int32(lanes >> np.uint64(32) & byte))
-                sums[column, 2] += share * blue * np.float32(np.int32(lanes >> np.uint64(16) & byte))
+        coarse_row = rows[first + row]
+        for start in range(0, width, SPAN):
+            count, heaviest = min(SPAN, width - start), zero
+            for column in range(np.uint64(columns[start]), np.uint64(columns[start + count - 1]) + one):
+                heaviest += weights[coarse_row, column]
+            if heaviest == 0:
+                continue
+            _project_span(packed, target, slots, motions, first + row, start, count, scratch)
+            for i in range(count):
+                u, v = min(max(out[0, i], zero), right), min(max(out[1, i], zero), bottom)
+                places[i] = np.int32(v) * np.int32(stride) + np.int32(u)
+                out[0, i], out[1, i] = u - np.float32(np.int32(u)), v - np.float32(np.int32(v))
+            for i in range(count):
+                place, shares[i] = np.uint64(places[i]), weights[coarse_row, columns[np.uint64(start + i)]]
+                corners[0, i], corners[1, i] = flat[place], flat[place + one]
+                corners[2, i], corners[3, i] = flat[place + stride], flat[place + stride + one]
+            for channel in range(3):
+                shift, scale = np.int32(8 * channel), gain[channel]
+                for i in range(count):
+                    a, b = _byte(corners[0, i], shift), _byte(corners[1, i], shift)
+                    c, d = _byte(corners[2, i], shift), _byte(corners[3, i], shift)
+                    upper, lower = a + out[0, i] * (b - a), c + out[0, i] * (d - c)
+                    total[row, channel, np.uint64(start + i)] += (
+                        shares[i] * scale * (upper + out[1, i] * (lower - upper))
+                    )
+
+
+@lean_kernel
+def _byte(word: int, shift: int) -> np.float32:
+    return np.float32(np.int32(np.int32(word >> (shift & 31)) & np.int32(255)))
+
+
+@lean_kernel
+def _store(total: Array, rgb: Array) -> None:
+    for row in range(total.shape[0]):
+        for column in range(total.shape[2]):
+            for channel in range(3):
+                rgb[row, column, channel] = np.int32(
+                    min(total[row, channel, column] + np.float32(0.5), np.float32(255))
+                )
+
+
+@kernel
+def _share_out(weights: Array) -> None:
+    """Make each pixel's weights sum to one, without the negligible ones."""
+    count, height, width = weights.shape
+    zero, heaviest, total = np.float32(0), np.empty(width, np.float32), np.empty(width, np.float32)
+    for row in range(height):
+        heaviest[:], total[:] = 0, 1e-20
+        for source in range(count):
+            for i in range(width):
+                heaviest[i] = max(heaviest[i], weights[source, row, i])
+        for source in range(count):
+            for i in range(width):
+                weights[source, row, i] = max(weights[source, row, i] - np.float32(NEGLIGIBLE) * heaviest[i], zero)
+                total[i] += weights[source, row, i]
+        for source in range(count):
+            for i in range(width):
+                weights[source, row, i] /= total[i]

@@ -16,7 +16,7 @@ SAMPLES = 500
 SHARPNESS = 3
 """A source's weight is its penalty to the power of minus this."""
 BLUR_PENALTY = 0.05
-"""For each factor of e by which a source is farther from a surface than the camera is."""
+"""For a source that is twice as far from a surface as the camera is."""
 WORST_PENALTY = 1.5
 
 
@@ -25,6 +25,7 @@ class Selector:
         self._views = scene.views
         poses = np.array([view.world_from_camera for view in scene.views])
         self._positions, self._forwards = poses[:, :3, 3], poses[:, :3, 2]
+        self._projectors = np.array([view.projector(view.map_camera) for view in scene.views])
         self._times = np.array([view.time for view in scene.views])
         self._half_angles = np.array([np.arctan(view.camera.width / 2 / view.camera.fx) for view in scene.views])
         # Views far from the camera are thinned to every 2nd, 4th, ... frame, so that the same ones serve for long.
@@ -83,13 +84,10 @@ class Selector:
         columns = np.linspace(0.005 * width, 0.995 * width - 0.5, across).astype(int)
         rays = np.vstack([rough.camera.rays[:, rows, columns].reshape(2, -1), np.ones(rows.size * across)])
         nearness = np.maximum(rough.inverse_depth[rows, columns].ravel(), FAR)
-        points = np.vstack([rays, nearness]).astype(np.float32)
+        points = (rough.world_from_camera @ np.vstack([rays, nearness])).astype(np.float32)
 
         views = [self._views[index] for index in candidates]
-        u, v, expected = np.stack(
-            [project_homogeneous(view.projector(view.map_camera, rough.world_from_camera), points) for view in views],
-            axis=1,
-        )
+        u, v, expected = np.stack([project_homogeneous(each, points) for each in self._projectors[candidates]], axis=1)
         heights, widths = np.array([view.owners.shape for view in views]).T[..., None]
         seen = (expected > 0) & (u > 0) & (u < widths - 1) & (v > 0) & (v < heights - 1)
         cells = np.where(seen, np.rint(v) * widths + np.rint(u), 0).astype(np.intp)
@@ -106,7 +104,7 @@ class Selector:
         along = offsets @ rays / lengths * (nearness / lengths)
         squared = np.square(offsets).sum(axis=1)[:, None] * np.square(nearness / lengths)
         penalties = penalty(along, squared, handicaps[candidates, None])
-        return np.where(seen, penalties**-SHARPNESS, 0)
+        return np.where(seen, 1 / penalties.astype(np.float32) ** SHARPNESS, 0)
 
 
 def penalty(along: Array, squared: Array, handicap: Array) -> Array:
@@ -115,6 +113,7 @@ def penalty(along: Array, squared: Array, handicap: Array) -> Array:
     `along` is the source's offset along the camera's ray and `squared` its squared length, in units of the distance
     to the point. This also runs compiled, on single numbers.
     """
-    distance = np.sqrt(np.maximum(1 - 2 * along + squared, 1e-6))
-    angle = np.sqrt(np.maximum(2 - 2 * (1 - along) / distance, 0))
-    return angle + BLUR_PENALTY * np.maximum(distance - 1, 0) / np.sqrt(distance) + handicap
+    zero, one, two = np.float32(0), np.float32(1), np.float32(2)
+    distance = np.sqrt(np.maximum(one - two * along + squared, np.float32(1e-6)))
+    angle = np.sqrt(np.maximum(squared - along * along, zero)) / distance + two * np.maximum(along - one, zero)
+    return angle + np.float32(BLUR_PENALTY) * np.maximum(distance - one, zero) + handicap

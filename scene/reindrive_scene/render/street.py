@@ -1,6 +1,7 @@
 """The recorded street, and the actors left as they were recorded, seen from any camera."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -8,14 +9,14 @@ import numpy as np
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import Canvas
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.render.blending import blend_weights, paint
 from reindrive_scene.render.selection import Selector
 from reindrive_scene.render.sources import Library, Roll, Source
-from reindrive_scene.render.surfaces import SAME_SURFACE, settle_depth, warp_layer
+from reindrive_scene.render.surfaces import blank_layers, coarse_indices, enlarged, settle_depth, warp_layer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
-from reindrive_scene.threads import threaded
+from reindrive_scene.threads import start, threaded
 from reindrive_scene.views import View
 
 COARSE_PIXELS = 135_000
@@ -49,74 +50,78 @@ class StreetRenderer:
         instance_of = np.zeros(1 << 16, np.uint16)
         instance_of[list(numbers.values())] = [i for i, actor in enumerate(state.actors, 1) if actor.id in numbers]
 
-        step = int(np.ceil(np.sqrt(camera.width * camera.height / COARSE_PIXELS)))
-        coarse_camera = camera.stretched(-(-camera.width // step), -(-camera.height // step))
-        rough = Canvas.blank(coarse_camera, world_from_camera, colour=colour)
-        self._scene.ground.draw(rough)
-        self._draw_structure(rough)
-        self._cast.draw(
-            rough,
-            [(numbers[each.id], each) for each in state.actors if each.id in numbers],
-            gain=nearest.gain,
-            as_recorded=True,
-        )
-        chosen = self.selector.choose(
-            rough, roll, [number for number, (each, _) in roll.kept.items() if not each.parked]
-        )
+        rough = self._rough(_coarse(camera, nearest), world_from_camera, state, numbers, nearest.gain, colour=colour)
+        chosen = self.selector.choose(rough, roll, [n for n, (actor, _) in roll.kept.items() if not actor.parked])
+        layers = blank_layers(rough, len(chosen))
 
-        def prepare(task: tuple[int, bool]) -> object:
-            view, handicap, weight = chosen[task[0]]
-            if task[1]:
-                return self.library.pixels(view, camera.fx)
+        def prepare(index: int) -> Source:
+            view, handicap, weight = chosen[index]
             source = Source.of(view, self.library.geometry(view), roll, handicap, weight)
-            return source, warp_layer(source, rough)
+            warp_layer(source, rough, layers[index])
+            return source
 
-        tasks = [
-            (index, is_image) for is_image in ((True, False) if colour else (False,)) for index in range(len(chosen))
-        ]
-        prepared: list = list(threaded(prepare, tasks))
-        sources, layers = zip(*prepared[-len(chosen) :], strict=True)
-        coarse = Canvas.blank(coarse_camera, world_from_camera)
+        images = [start(partial(self.library.pixels, view, camera.fx)) for view, _, _ in chosen if colour]
+        sources = list(threaded(prepare, range(len(chosen))))
+        coarse = Canvas.blank(rough.camera, world_from_camera)
         coarse.inverse_depth, coarse.instances = settle_depth(rough, sources, layers)
-
         canvas = Canvas.blank(camera, world_from_camera, colour=colour)
-        canvas.inverse_depth, canvas.instances = (
-            _finer_depth(coarse.inverse_depth, camera),
-            _finer(coarse.instances, camera),
+        canvas.inverse_depth, canvas.instances = enlarged(
+            coarse.inverse_depth, coarse.instances, camera.width, camera.height
         )
         # A gain that followed the mix of sources would flicker with it; the recorded exposure changes smoothly.
         shares = np.array([source.handicap**-3 * (source.view.camera is nearest.camera) for source in sources])
         gain = np.exp(np.log([source.view.gain for source in sources]).T @ shares / shares.sum())
-        unknown = modelled = np.zeros(coarse.instances.shape, bool)
+
+        unknown = modelled = np.zeros(canvas.instances.shape, bool)
         if colour or visibility:
             weights = blend_weights(coarse, sources)
-            unseen = ~weights.any(axis=0)
-            modelled = unseen & (coarse.instances == rough.instances) & (rough.instances > 0)
-            unknown = unseen & ~modelled
-        unknown, modelled = (_finer(mask.view(np.uint8), camera).view(bool) for mask in (unknown, modelled))
+            unseen = weights.max(axis=0) == 0
+            backed = unseen & (coarse.instances == rough.instances) & (rough.instances > 0)
+            unknown, modelled = (_finer(mask.view(np.uint8), camera).view(bool) for mask in (unseen & ~backed, backed))
         if canvas.rgb is not None:
-            paint(canvas, sources, prepared[: len(chosen)], weights, gain)
-            if modelled.any():
+            paint(canvas, sources, [image() for image in images], weights, gain)
+            if backed.any():
                 cv2.copyTo(cv2.resize(rough.rgb, (camera.width, camera.height)), modelled.view(np.uint8), canvas.rgb)
-        canvas.instances = _finer(instance_of[coarse.instances], camera)
+        canvas.instances = _finer(instance_of.take(coarse.instances), camera)
         left_over = [(index, actor) for index, actor in enumerate(state.actors, 1) if actor.id not in numbers]
         return StreetPicture(canvas, unknown, modelled, left_over, nearest, gain)
 
-    def _draw_structure(self, rough: Canvas) -> None:
-        """The points only back up the sources' own depth, so half the resolution serves."""
-        camera = rough.camera
-        half = Canvas.blank(camera.stretched(-(-camera.width // 2), -(-camera.height // 2)), rough.world_from_camera)
-        self._scene.cloud.draw(half, ground=False)
-        closed = cv2.morphologyEx(half.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-        np.maximum(rough.inverse_depth, _finer(closed, camera), out=rough.inverse_depth)
+    def _rough(
+        self,
+        camera: Camera,
+        world_from_camera: Pose,
+        state: WorldState,
+        numbers: dict[str, int],
+        gain: Array,
+        *,
+        colour: bool,
+    ) -> Canvas:
+        """The ground, the points and the kept actors' models, which back up the sources' own depth."""
+
+        def street_depth() -> Array:
+            floor = Canvas.blank(camera, world_from_camera)
+            self._scene.ground.draw(floor)
+            half = Canvas.blank(camera.stretched(-(-camera.width // 2), -(-camera.height // 2)), world_from_camera)
+            self._scene.cloud.draw(half, ground=False)
+            closed = cv2.morphologyEx(half.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+            return np.maximum(floor.inverse_depth, _finer(closed, camera))
+
+        street = start(street_depth)
+        rough = Canvas.blank(camera, world_from_camera, colour=colour)
+        kept = [(numbers[actor.id], actor) for actor in state.actors if actor.id in numbers]
+        self._cast.draw(rough, kept, gain=gain, as_recorded=True)
+        rough.instances *= rough.inverse_depth > street()
+        rough.inverse_depth = np.maximum(rough.inverse_depth, street())
+        return rough
+
+
+def _coarse(camera: Camera, nearest: View) -> Camera:
+    """No finer than the views' maps, which hold no more detail to find."""
+    scale = min(1 / np.ceil(np.sqrt(camera.width * camera.height / COARSE_PIXELS)), nearest.map_camera.fx / camera.fx)
+    scale = max(scale, min(0.25, np.sqrt(COARSE_PIXELS / camera.width / camera.height)))
+    return camera.stretched(int(np.ceil(camera.width * scale)), int(np.ceil(camera.height * scale)))
 
 
 def _finer(coarse: Array, camera: Camera) -> Array:
-    return cv2.resize(coarse, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-
-
-def _finer_depth(coarse: Array, camera: Camera) -> Array:
-    """Interpolated along surfaces, but never between them."""
-    smooth, stepped = cv2.resize(coarse, (camera.width, camera.height)), _finer(coarse, camera)
-    edges = cv2.compare(cv2.absdiff(smooth, stepped), stepped * np.float32(SAME_SURFACE / 2), cv2.CMP_GT)
-    return cv2.copyTo(stepped, edges, smooth)
+    columns = coarse.take(coarse_indices(camera.width, coarse.shape[1]), axis=1)
+    return columns.take(coarse_indices(camera.height, len(coarse)), axis=0)
