@@ -24,7 +24,7 @@ LEAST_SEEN = 0.42
 """A side of which less was seen is painted, since scraps of photograph look like damage."""
 MIRRORED = 45.0
 """The brightness that black gloss paint gets from its surroundings, on the scale of bare colours."""
-_MIRROR = np.float32([1, -1, 1])
+_MIRROR = np.array([1, -1, 1], np.float32)
 _SIDES = {REAR: "rear", FRONT: "front", SIDE: "side"}
 
 

@@ -101,7 +101,7 @@ class Casting:
     def _copy(self, source: Source, recorded: RecordedActor) -> Role:
         if entry := source.entries.get(recorded.id):
             model = source.model(recorded.id)
-            tone = self.light.levels[1] / source.light.levels[1] / np.float32(entry.gain)
+            tone = self.light.levels[1] / source.light.levels[1] / np.array(entry.gain, np.float32)
             return Role(Look(model, np.tile(tone, (len(model.images), 1))), recorded, entry)
         look = builtin_look(recorded.id, recorded.kind, recorded.size)
         tints = look.tints.copy()

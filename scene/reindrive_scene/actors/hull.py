@@ -1,6 +1,7 @@
 """The shape of a vehicle: a stack of rounded outlines, on wheels."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -138,13 +139,14 @@ class Hull:
             axles=(np.array(style.axles) - 0.5) * length,
         )
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return float(self.front.max() - self.rear.min()), float(2 * self.half_width.max()), float(self.heights[-1])
 
     @property
     def wheel(self) -> float:
-        return self.style.wheel * (self.size[2] / self.style.size[2]) ** 0.6
+        length, _, height = self.size
+        return min(self.style.wheel * (height / self.style.size[2]) ** 0.6, 0.11 * length, 0.27 * height)
 
     def from_hub(self, points: Array) -> Array:
         """How far (..., 3) points are from the nearest axle."""

@@ -117,7 +117,7 @@ class _Painter:
         inside = np.flatnonzero(distance < edge / 2)
         cover = np.minimum(0.5 - distance.ravel()[inside] / edge, 1)[:, None] * opacity
         texels = self.image.reshape(-1, 4)
-        texels[inside] += (np.float32(material) - texels[inside]) * cover
+        texels[inside] += (np.array(material, np.float32) - texels[inside]) * cover
 
     def seam(self, distance: Array, within: Array) -> None:
         self.put(np.maximum(np.abs(distance) - 0.004, within), GAP, opacity=min(0.008 / self.plan.texel, 0.8))
@@ -125,7 +125,7 @@ class _Painter:
     def panels(self) -> None:
         z, belt = self.z, self.belt
         # Creases catch the sky above them and the road below, and the sills gather dirt.
-        shade = np.interp(
+        shade: Array = np.interp(
             z,
             [self.floor, self.floor + 0.14, self.floor + 0.2, self.floor + 0.26, belt - 0.17, belt - 0.13, belt],
             [0.4, 0.72, 0.86, 0.7, 0.9, 1.08, 1.0],

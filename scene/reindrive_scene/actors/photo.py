@@ -241,7 +241,7 @@ def _evidence(image: Array, odds: Array, pixels: Array, normals: Array, reach: f
         for plane in (_lifted(image), odds)
     )
     contrast = np.linalg.norm(np.gradient(colours, axis=1), axis=2)
-    inner_minus_outer = np.float32([1, 1, 1, 1, 0, -1, -1, -1, -1])[None] / 8
+    inner_minus_outer = np.array([[1, 1, 1, 1, 0, -1, -1, -1, -1]], np.float32) / 8
     evidence = contrast / (contrast + 1 + 2 * np.median(contrast)) + cv2.filter2D(odds, -1, inner_minus_outer)
     return cv2.GaussianBlur(evidence, (5, 1), 0.8)
 

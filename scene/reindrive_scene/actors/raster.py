@@ -75,8 +75,8 @@ def draw_mesh(
             least_v, most_v = min(least_v, top), max(most_v, bottom)
     if not count:
         return
-    first, last = int(max(least_u, 0)), int(min(most_u + 2, width))
-    start, stop = int(max(least_v, start)), int(min(most_v + 2, stop))
+    first, last = int(max(least_u, _F(0))), int(min(most_u + _F(2), _F(width)))
+    start, stop = int(max(least_v, _F(start))), int(min(most_v + _F(2), _F(stop)))
 
     faces = np.empty((count, _FACE_WORDS), np.float32)
     lit = _light_vertices(placing, geometry[0], geometry[1], look[3], look[5], len(vertices) if len(rgb) else 0)
@@ -173,8 +173,8 @@ def _set_up(
         columns, lines = _F(table[chart, 0, 1]), _F(table[chart, 0, 2])
         across = math.sqrt((s_u * columns) ** 2 + (t_u * lines) ** 2)
         down = math.sqrt((s_v * columns) ** 2 + (t_v * lines) ** 2)
-        longer = max(across, down, _F(1))
-        side = max(min(across, down), longer / MAX_TAPS, _F(1))
+        longer = max(across, down, 1.0)
+        side = max(min(across, down), longer / MAX_TAPS, 1.0)
         taps = int(longer / side + 0.6)
         faces[i, _MIP], faces[i, _TAPS] = min(max(math.log2(side) - 0.4, 0), MIPS - 1.001), taps
         faces[i, _TAP_U], faces[i, _TAP_V] = (s_u / taps, t_u / taps) if across > down else (s_v / taps, t_v / taps)
@@ -319,7 +319,8 @@ def _read(texels: Array, start: int, width: int, height: int, u: float, v: float
 
 @kernel
 def _spread(texel: int) -> int:
-    return (np.int64(texel) | np.int64(texel) << 24) & 0x00FF00FF00FF00FF
+    word = int(np.int64(texel))
+    return (word | word << 24) & 0x00FF00FF00FF00FF
 
 
 @kernel
