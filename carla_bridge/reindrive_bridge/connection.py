@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from typing import Any
+from typing import Any, TypeVar
 
 import zmq
 
@@ -20,6 +20,7 @@ log = logging.getLogger("reindrive.bridge")
 TIMEOUT = 10.0
 PATIENCE = 3600.0
 _FORGET_US_AFTER_MS = 60_000
+Self = TypeVar("Self")
 
 
 class _Link:
@@ -27,14 +28,19 @@ class _Link:
 
     def __init__(self, endpoint: str, keys: Keys | None, timeout: float) -> None:
         self.socket: zmq.Socket[Any] = zmq.Context.instance().socket(zmq.DEALER)
-        self.socket.ipv6 = "[" in endpoint
-        self.socket.maxmsgsize = wire.MAX_MESSAGE + 1024
-        self.socket.heartbeat_ivl = interval = max(1, round(min(timeout / 5, 1.0) * 1000))
-        self.socket.heartbeat_timeout = max(1, round(timeout * 1000) - interval)
-        self.socket.heartbeat_ttl = _FORGET_US_AFTER_MS
+        interval = max(1, round(min(timeout / 5, 1.0) * 1000))
+        options: dict[int, int | bytes] = {
+            zmq.IPV6: "[" in endpoint,
+            zmq.MAXMSGSIZE: wire.MAX_MESSAGE + 1024,
+            zmq.HEARTBEAT_IVL: interval,
+            zmq.HEARTBEAT_TIMEOUT: max(1, round(timeout * 1000) - interval),
+            zmq.HEARTBEAT_TTL: _FORGET_US_AFTER_MS,
+        }
         if keys:
-            self.socket.curve_publickey, self.socket.curve_secretkey = keys.public, keys.secret
-            self.socket.curve_serverkey = keys.peer
+            options |= {zmq.CURVE_PUBLICKEY: keys.public, zmq.CURVE_SECRETKEY: keys.secret}
+            options |= {zmq.CURVE_SERVERKEY: keys.peer}
+        for option, value in options.items():
+            self.socket.set(option, value)
         self.monitor = watch(self.socket, zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
         self.close = weakref.finalize(self, close_watched, self.socket, self.monitor)
         self.poller = zmq.Poller()
@@ -98,7 +104,7 @@ class Connection:
         with self._lock:
             self._drop()
 
-    def __enter__(self) -> "Connection":
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

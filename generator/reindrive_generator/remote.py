@@ -9,6 +9,7 @@ from reindrive_bridge.connection import Connection
 from reindrive_bridge.errors import BridgeError
 from reindrive_bridge.wire import Fields
 from reindrive_generator.generator import Generator, Stream
+from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
@@ -88,10 +89,13 @@ class _RemoteStream(Stream):
         self._connection.close()
 
 
+def camera_fields(camera: Camera) -> Fields:
+    return dataclasses.asdict(camera) | {"ego_from_camera": camera.ego_from_camera.tolist()}
+
+
 def _fields(conditions: Conditions, channels: frozenset[Channel]) -> Fields:
-    camera = conditions.camera
     return {
-        "camera": dataclasses.asdict(camera) | {"ego_from_camera": camera.ego_from_camera.tolist()},
+        "camera": camera_fields(conditions.camera),
         "time": conditions.time,
         "actor_ids": conditions.actor_ids,
         "channels": {channel.value: getattr(conditions, channel) for channel in channels},

@@ -17,7 +17,8 @@ from reindrive_bridge import wire
 from reindrive_bridge.connection import Connection
 from reindrive_bridge.errors import BridgeError, Refused, Unreachable
 from reindrive_bridge.service import Service, Session
-from support.bridge import ANY_PORT, answering, started
+from support.bridge import ANY_PORT, answering
+from support.processes import started
 
 SERVER = """
 import ctypes, sys

@@ -1,7 +1,6 @@
 """Servers for tests: on a thread, or as the real command."""
 
 import queue
-import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from reindrive.server import serve
 from reindrive_bridge.service import Service
+from support.processes import started
 
 ANY_PORT = "tcp://127.0.0.1:0"
 
@@ -40,16 +40,6 @@ def answering(new_session, bind=ANY_PORT, **options):
             service.run(new_session)
 
     return _on_thread(run)
-
-
-@contextmanager
-def started(*command, **options):
-    """A process, and the last word of the first line that it prints."""
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield process, process.stdout.readline().split()[-1]
-        finally:
-            process.kill()
 
 
 def serve_command(*arguments, **options):

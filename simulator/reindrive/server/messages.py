@@ -9,6 +9,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, checked_pose
+from reindrive_scene.render import Lidar
 from reindrive_scene.state import ActorState, Kind, WorldState
 
 MAX_ACTORS = 5000
@@ -22,7 +23,9 @@ Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Number = Annotated[float, Field(ge=-1e12, le=1e12)]
 Row = tuple[Number, Number, Number, Number]
 Matrix = Annotated[tuple[Row, Row, Row, Row], AfterValidator(np.array)]
+Side = Annotated[float, Field(gt=0, le=MAX_SIZE)]
 Output = Literal["rgb", "bgra", "depth", "classes", "instances"]
+Outputs = Annotated[frozenset[Output], Field(min_length=1)]
 
 _LAYOUTS = {
     Channel.PSEUDO: ("uint8", (3,)),
@@ -63,6 +66,43 @@ class CameraMessage(Message):
         return Camera(
             **self.model_dump(include=set(CameraMessage.model_fields) - {"ego_from_camera"}), ego_from_camera=mount
         )
+
+
+class CalibratedSensor(CameraMessage):
+    type: Literal["camera"]
+    outputs: Outputs = frozenset({"rgb"})
+
+
+class PinholeSensor(Message):
+    type: Literal["pinhole"]
+    name: Name
+    width: int
+    height: int
+    fov: Number
+    mount: Matrix
+    outputs: Outputs = frozenset({"rgb"})
+
+    def camera(self) -> Camera:
+        mount = _pose(self.mount, f"camera {self.name!r}, mount", MAX_MOUNT)
+        return Camera.pinhole(self.name, self.width, self.height, fov=self.fov, mount=mount)
+
+
+class LidarSensor(Message):
+    type: Literal["lidar"]
+    name: Name
+    elevations: Annotated[tuple[Number, ...], Field(max_length=1024)]
+    columns: int
+    reach: Number
+    mount: Matrix
+
+    def lidar(self) -> Lidar:
+        mount = _pose(self.mount, f"LiDAR {self.name!r}, mount", MAX_MOUNT)
+        return Lidar(
+            name=self.name, ego_from_lidar=mount, elevations=self.elevations, columns=self.columns, max_range=self.reach
+        )
+
+
+SensorMessage = Annotated[CalibratedSensor | PinholeSensor | LidarSensor, Field(discriminator="type")]
 
 
 class ConditionsMessage(Message):

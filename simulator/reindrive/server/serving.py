@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from reindrive.server.scenes import served_scenes
 from reindrive.server.session import SimulatorSession
 from reindrive_bridge.security import DEFAULT_ADDRESS, write_keys
 from reindrive_bridge.service import IDLE_TIMEOUT, MAX_CLIENTS, Service, log
@@ -31,14 +32,15 @@ def serve(
     `on_listening` is given the service, for its `address` and `stop`. A generator named here is loaded after that,
     while clients wait.
     """
+    served = served_scenes(scenes)
     with bridge_errors_as_input_errors():
         service = Service(bind, keys=keys, idle_timeout=idle_timeout, max_clients=max_clients)
     with service:
         if on_listening:
             on_listening(service)
         opened = open_generator(generator, **(generator_options or {})) if isinstance(generator, str) else generator
-        log.info("Ready, with the generator %s.", opened.name)
-        service.run(lambda: SimulatorSession(opened))
+        log.info("Ready. Scenes: %s. Generator: %s.", ", ".join(served) or "none", opened.name)
+        service.run(lambda: SimulatorSession(served, opened))
 
 
 def make_keys(folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:

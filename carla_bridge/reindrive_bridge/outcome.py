@@ -1,0 +1,19 @@
+"""The exit codes of `reindrive-carla`."""
+
+from collections.abc import Collection
+from enum import IntEnum
+
+
+class Outcome(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    """A criterion failed, or the scenario timed out."""
+    ERROR = 2
+    """Nothing was measured: bad input, a crash, a refusal or a dead server."""
+    LEFT_SCENE = 3
+
+
+def worst(outcomes: Collection[Outcome]) -> Outcome:
+    """One code for a run of several scenarios. A run in which none finished is an error."""
+    order = (Outcome.ERROR, Outcome.FAILED, Outcome.LEFT_SCENE, Outcome.PASSED)
+    return next((outcome for outcome in order if outcome in outcomes), Outcome.ERROR)

@@ -1,0 +1,119 @@
+"""What our sensors hand to callbacks.
+
+CARLA's measurement classes cannot be constructed. These subclasses skip their constructors and replace every member,
+so they pass the `isinstance` checks of ScenarioRunner and the Leaderboard.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import carla
+import numpy as np
+
+from reindrive_bridge.plugin.encodings import converted
+from reindrive_bridge.security import FilePath
+from reindrive_bridge.wire import Array
+
+
+class _Measurement:
+    # Plain attributes here hide the native read-only properties.
+    frame = frame_number = 0
+    timestamp = 0.0
+    transform: Any = None
+
+    def __init__(self, snapshot: Any, transform: Any, rows: Array) -> None:
+        self.frame = self.frame_number = snapshot.frame
+        self.timestamp, self.transform = snapshot.timestamp.elapsed_seconds, transform
+        self._rows = rows
+
+    @property
+    def raw_data(self) -> memoryview:
+        return self._rows.reshape(-1).view(np.uint8).data.toreadonly()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}(frame={self.frame}, timestamp={self.timestamp:.6f}, size={len(self)})"
+
+
+def _output(path: FilePath, suffixes: tuple[str, ...]) -> Path:
+    """As CARLA does: make the folders, and add the first suffix to a name that has none of them."""
+    file = Path(path)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file if file.suffix.lower() in suffixes else file.with_name(file.name + suffixes[0])
+
+
+class Image(_Measurement, carla.Image):
+    width = height = 0
+    fov = 0.0
+
+    def __init__(self, snapshot: Any, transform: Any, pixels: Array, fov: float) -> None:
+        super().__init__(snapshot, transform, pixels.reshape(-1, 4))
+        self.height, self.width, self.fov = pixels.shape[0], pixels.shape[1], fov
+
+    def __getitem__(self, index: int) -> Any:
+        blue, green, red, alpha = self._rows[index].tolist()
+        return carla.Color(red, green, blue, alpha)
+
+    def __setitem__(self, index: int, colour: Any) -> None:
+        self._rows[index] = colour.b, colour.g, colour.r, colour.a
+
+    def convert(self, color_converter: Any) -> None:
+        self._rows[:] = converted(self._rows, color_converter.name)
+
+    def save_to_disk(self, path: FilePath, color_converter: Any = carla.ColorConverter.Raw) -> str:
+        """PNG needs no other package. JPEG and TIFF need Pillow."""
+        file = _output(path, (".png", ".jpg", ".jpeg", ".tiff"))
+        rgba = converted(self._rows, color_converter.name)[:, [2, 1, 0, 3]].reshape(self.height, self.width, 4)
+        if file.suffix.lower() == ".png":
+            file.write_bytes(_png(rgba))
+        else:
+            import PIL.Image
+
+            PIL.Image.fromarray(rgba[..., :3]).save(file)
+        return str(file)
+
+
+def _png(rgba: Array) -> bytes:
+    height, width, _ = rgba.shape
+    lines = np.pad(rgba.reshape(height, -1), ((0, 0), (1, 0))).tobytes()
+    chunks = (b"IHDR" + struct.pack(">II5B", width, height, 8, 6, 0, 0, 0), b"IDAT" + zlib.compress(lines, 1), b"IEND")
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+class LidarMeasurement(_Measurement, carla.LidarMeasurement):
+    """Rows are float32 x, y, z and intensity, one channel after another from the top."""
+
+    channels = 0
+    horizontal_angle = 0.0
+
+    def __init__(self, snapshot: Any, transform: Any, points: Array, counts: Array, horizontal_angle: float) -> None:
+        super().__init__(snapshot, transform, points)
+        self.channels, self.horizontal_angle, self._counts = len(counts), horizontal_angle, counts
+
+    def __getitem__(self, index: int) -> Any:
+        *point, intensity = self._rows[index].tolist()
+        detection = carla.LidarDetection()
+        detection.point, detection.intensity = carla.Location(*point), intensity
+        return detection
+
+    def get_point_count(self, channel: int) -> int:
+        return int(self._counts[channel])
+
+    def save_to_disk(self, path: FilePath) -> str:
+        file = _output(path, (".ply",))
+        columns = [f"property float32 {name}" for name in "xyzI"]
+        header = ["ply", "format ascii 1.0", f"element vertex {len(self)}", *columns, "end_header"]
+        np.savetxt(file, self._rows, "%.4f", header="\n".join(header), comments="")
+        return str(file)

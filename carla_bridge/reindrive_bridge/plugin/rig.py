@@ -1,0 +1,91 @@
+"""The served sensors of one CARLA actor, which share a connection and one request a tick."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import carla
+import numpy as np
+
+from reindrive_bridge.axes import pose_of, transform_of
+from reindrive_bridge.client import Actor, Client
+from reindrive_bridge.errors import LeftScene
+from reindrive_bridge.plugin.actors import Body, destroy, kind_of
+from reindrive_bridge.plugin.placement import Placement
+from reindrive_bridge.plugin.sensors import Sensor
+
+_UNDERFOOT = ("road", "sidewalk", "ground", "terrain")
+_ON_BOARD = 1.0
+"""A sensor further than this outside its parent's footprint sees its parent, as a chase camera does."""
+
+
+def sees_parent(body: Body, transform: Any) -> bool:
+    offset = np.linalg.solve(body.origin_from_base, pose_of(transform))[:2, 3]
+    return bool((np.abs(offset) > np.array(body.size[:2]) / 2 + _ON_BOARD).any())
+
+
+class Rig:
+    def __init__(
+        self, carla_client: Any, parent: Any, server: Client, placement: Placement, *, draws_parent: bool, seed: int
+    ) -> None:
+        self.parent_id, self.sensors = parent.id, list[Sensor]()
+        self._server, self._placement, self._draws_parent, self._seed = server, placement, draws_parent, seed
+        self._carla, self._body, world = carla_client, Body.of(parent), carla_client.get_world()
+        self._hit_scenery: str | None = None
+        blueprint = world.get_blueprint_library().find("sensor.other.collision")
+        self._bumper = world.spawn_actor(blueprint, carla.Transform(), parent)
+        self._bumper.listen(self._note_collision)
+
+    def set_sensors(self, sensors: list[Sensor]) -> None:
+        """If the server refuses them, the rig stays as it was."""
+        base_from_origin = np.linalg.inv(self._body.origin_from_base)
+        requests = [sensor.request(base_from_origin @ sensor.mount) for sensor in sensors]
+        self._server.open_sensors(requests, scene=self._placement.scene, ego_size=self._body.size, seed=self._seed)
+        self.sensors = sensors
+
+    def capture(
+        self, snapshot: Any, time: float, actors: Mapping[int, Actor]
+    ) -> list[tuple[Callable[[Any], object], Any]]:
+        """The callback and measurement of each sensor that is due."""
+        present = {sensor: snapshot.has_actor(sensor.actor.id) for sensor in self.sensors}
+        alive = [sensor for sensor, here in present.items() if here or not sensor.appeared]
+        for sensor, here in present.items():
+            sensor.appeared |= here
+        if len(alive) < len(present):
+            self.set_sensors(alive)
+        due = [sensor for sensor in alive if present[sensor] and sensor.due(snapshot.timestamp.elapsed_seconds)]
+        if not due or self.parent_id not in actors:
+            return []
+        if self._hit_scenery:
+            scenery, self._hit_scenery = self._hit_scenery, None
+            raise LeftScene(f"the ego hit CARLA's {scenery}, which is not in the picture")
+        ego = actors[self.parent_id]
+        self._placement.check_on_route(np.asarray(ego.world_from_actor)[:3, 3])
+        drawn = [id for id in actors if id != self.parent_id or self._draws_parent]
+        reply = self._server.render(
+            time,
+            ego.world_from_actor,
+            [actors[id] for id in drawn],
+            ego_speed=ego.speed,
+            sensors=[sensor.name for sensor in due],
+        )
+        if reply["outside"]:
+            raise LeftScene(reply["outside"])
+        origin = pose_of(snapshot.find(self.parent_id).get_transform())
+        return [
+            (
+                callback,
+                sensor.measurement(reply["sensors"][sensor.name], snapshot, transform_of(origin @ sensor.mount), drawn),
+            )
+            for sensor in due
+            if (callback := sensor.callback)
+        ]
+
+    def close(self) -> None:
+        self._server.close()
+        self._bumper.stop()
+        destroy(self._carla, [self._bumper, *(sensor.actor for sensor in self.sensors)])
+
+    def _note_collision(self, event: Any) -> None:
+        other = event.other_actor
+        if not kind_of(other.type_id, {}) and not any(word in other.type_id for word in _UNDERFOOT):
+            self._hit_scenery = other.type_id

@@ -1,0 +1,151 @@
+"""A CARLA world whose cameras and LiDARs are the scene's."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import carla
+
+from reindrive_bridge.axes import pose_of, transform_of
+from reindrive_bridge.client import Client
+from reindrive_bridge.errors import Refused
+from reindrive_bridge.plugin.actors import Body, Tracker, destroy, kind_of
+from reindrive_bridge.plugin.placement import Placement
+from reindrive_bridge.plugin.rig import Rig, sees_parent
+from reindrive_bridge.plugin.sensors import SERVED, Camera, Lidar, Sensor, check_servable
+
+_RANGING = ("sensor.lidar.", "sensor.other.radar")
+
+
+class SceneSensor(carla.ServerSideSensor):
+    """CARLA's own sensor actor, given this class, so that it still works wherever an actor is expected."""
+
+    served: Sensor
+    remount: Callable[[Any], None]
+
+    def listen(self, callback: Callable[[Any], object]) -> None:
+        self.served.callback = callback
+
+    def stop(self) -> None:
+        self.served.callback = None
+
+    def is_listening(self) -> bool:
+        return self.served.callback is not None
+
+    def set_transform(self, transform: Any) -> None:
+        self.remount(transform)
+        super().set_transform(transform)
+
+    def set_location(self, location: Any) -> None:
+        self.set_transform(carla.Transform(location, transform_of(self.served.mount).rotation))
+
+    def listen_to_gbuffer(self, *_: Any) -> None:
+        raise Refused("a recorded scene has no G-buffer")
+
+
+class SensingWorld:
+    """Stands in for a `carla.World`. Its sensors measure a snapshot when `deliver` is called."""
+
+    def __init__(self, carla_client: Any, placement: Placement, connect: Callable[[], Client], seed: int) -> None:
+        self.carla_world = world = carla_client.get_world()
+        self._carla, self.placement = carla_client, placement
+        self._connect, self._seed = connect, seed
+        self._tracker = Tracker(world, placement.scene_from_world, placement.road["actors"] if placement.road else ())
+        self._rigs: dict[tuple[int, bool], Rig] = {}
+        self._ours: set[int] = set()
+        self._lock = threading.RLock()
+        self._delivered = -1
+        self._started: float | None = None
+        self._parked: list[Any] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.carla_world, name)
+
+    def spawn_actor(
+        self,
+        blueprint: Any,
+        transform: Any,
+        attach_to: Any = None,
+        attachment_type: Any = carla.AttachmentType.Rigid,
+        bone: str = "",
+    ) -> Any:
+        """As CARLA's, but a camera or LiDAR sees the scene, and a sensor that cannot is refused."""
+        check_servable(blueprint.id)
+        if blueprint.id not in SERVED:
+            return self.carla_world.spawn_actor(blueprint, transform, attach_to, attachment_type, bone)
+        if attach_to is None or not kind_of(attach_to.type_id, {}):
+            raise Refused(f"{blueprint.id} must be attached to a vehicle, a walker or a prop")
+        if attachment_type != carla.AttachmentType.Rigid or bone:
+            raise Refused(f"{blueprint.id} must be attached rigidly: spring arms and bones are not served")
+        with self._lock:
+            rig = self._rig(attach_to, transform)
+            actor = self.carla_world.spawn_actor(blueprint, transform, attach_to)
+            sensor = (Camera if "camera" in blueprint.id else Lidar)(actor, transform, self._name(actor))
+            try:
+                rig.set_sensors([*rig.sensors, sensor])
+            except BaseException:
+                destroy(self._carla, [actor])
+                raise
+            self._ours.add(actor.id)
+        actor.__class__ = SceneSensor
+        actor.served, actor.remount = sensor, lambda moved: self._remount(rig, sensor, moved)
+        return actor
+
+    def try_spawn_actor(self, blueprint: Any, *placing: Any, **named: Any) -> Any:
+        """A refused sensor raises here too: None would hide the reason."""
+        spawn = self.spawn_actor if blueprint.id.startswith("sensor.") else self.carla_world.try_spawn_actor
+        return spawn(blueprint, *placing, **named)
+
+    def deliver(self) -> None:
+        """Call the listeners with the latest snapshot's measurements, once."""
+        with self._lock:
+            snapshot = self.carla_world.get_snapshot()
+            if snapshot.frame <= self._delivered or not self._rigs:
+                return
+            self._delivered, seconds = snapshot.frame, snapshot.timestamp.elapsed_seconds
+            self._started = seconds if self._started is None else self._started
+            actors = self._tracker.actors(snapshot)
+            self._check_no_town_sensors()
+            captured = []
+            for key, rig in list(self._rigs.items()):
+                captured += rig.capture(snapshot, seconds - self._started, actors)
+                if not rig.sensors:
+                    self._rigs.pop(key).close()
+            for callback, measurement in captured:
+                callback(measurement)
+
+    def close(self) -> None:
+        """Remove the served sensors and the parked cars from CARLA."""
+        with self._lock:
+            while self._rigs:
+                self._rigs.popitem()[1].close()
+            destroy(self._carla, self._parked)
+            self._parked = []
+
+    def _name(self, actor: Any) -> str:
+        """What messages call a sensor."""
+        return f"{actor.type_id} {actor.id}"
+
+    def _rig(self, parent: Any, transform: Any) -> Rig:
+        key = parent.id, sees_parent(Body.of(parent), transform)
+        if key not in self._rigs:
+            server = self._connect()
+            self._rigs[key] = Rig(self._carla, parent, server, self.placement, draws_parent=key[1], seed=self._seed)
+        return self._rigs[key]
+
+    def _remount(self, rig: Rig, sensor: Sensor, transform: Any) -> None:
+        with self._lock:
+            before, sensor.mount = sensor.mount, pose_of(transform)
+            try:
+                rig.set_sensors(rig.sensors)
+            except BaseException:
+                sensor.mount = before
+                raise
+
+    def _check_no_town_sensors(self) -> None:
+        """One that was spawned past us, by `actor.get_world()` or another client, would sense CARLA's town."""
+        parents = {rig.parent_id for rig in self._rigs.values()}
+        for id, sensor in self._tracker.sensors.items():
+            foreign = id not in self._ours and sensor.type_id.startswith(_RANGING)
+            if foreign and sensor.parent and sensor.parent.id in parents:
+                raise Refused(f"{sensor.type_id} {id} on the ego senses CARLA's town, and not the scene in the picture")

@@ -1,0 +1,208 @@
+"""Serve a driving policy from its own Python environment: `python -m reindrive_bridge.policy FILE.py:CLASS`.
+
+A policy is a class with `act(observation)`. It may have `reset(setup)`, `close()`, and `needs`, which lists the
+optional sensors that it reads. docs/driving.md describes what they are given.
+"""
+
+import argparse
+import contextlib
+import importlib
+import importlib.util
+import inspect
+import json
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reindrive_bridge.errors import BridgeError, Refused, StateLost
+from reindrive_bridge.service import Service, Session, log
+from reindrive_bridge.wire import Fields
+
+DEFAULT_POLICY_ADDRESS = "tcp://127.0.0.1:5560"
+OPTIONAL_SENSORS = ("depth", "lidar")
+
+
+class PolicyFailure(Exception):
+    """The policy raised, or returned something that is no action. It is the policy's failure, not the simulator's."""
+
+
+class Hosted:
+    """A user's policy, called in the same way whether it is in the simulator's process or behind the bridge."""
+
+    def __init__(self, policy: Any) -> None:
+        self._policy = policy
+        label = type(policy).__name__
+        if not callable(getattr(policy, "act", None)):
+            raise Refused(f"{label} is no policy: it has no act(observation) method")
+        needs = getattr(policy, "needs", ())
+        self.needs = [needs] if isinstance(needs, str) else list(needs)
+        if not set(self.needs) <= set(OPTIONAL_SENSORS):
+            raise Refused(f"{label}.needs may list {' and '.join(OPTIONAL_SENSORS)}, not {self.needs}")
+
+    def reset(self, setup: Fields) -> None:
+        if hasattr(self._policy, "reset"):
+            with _blaming_the_policy():
+                self._policy.reset(setup)
+
+    def act(self, observation: Fields) -> Any:
+        """The action, as plain lists and numbers."""
+        with _blaming_the_policy():
+            action = self._policy.act(observation)
+        if isinstance(action, Mapping):
+            return {str(key): _numbers(value) for key, value in action.items()}
+        return _numbers(action)
+
+    def close(self) -> None:
+        if hasattr(self._policy, "close"):
+            self._policy.close()
+
+
+@contextlib.contextmanager
+def _blaming_the_policy() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.exception("The policy raised.")
+        raise PolicyFailure(f"it raised {type(error).__name__}: {error}"[:1000]) from error
+
+
+def _numbers(value: Any) -> Any:
+    try:
+        # `tolist` takes tensors too, wherever they are.
+        array = np.asarray(value.tolist() if hasattr(value, "tolist") else value)
+    except (TypeError, ValueError, RuntimeError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "fiu" or array.size > 10_000:
+        raise PolicyFailure(f"it returned a {type(value).__name__} where an action's numbers belong")
+    return array.astype(np.float64).tolist()
+
+
+def find_policy(spec: str) -> Callable[..., Any]:
+    """The class, or other factory, that `MODULE:CLASS` or `FILE.py:CLASS` names."""
+    source, _, name = spec.rpartition(":")
+    if not source or not name:
+        raise Refused(f"policy {spec!r}: write it as MODULE:CLASS or FILE.py:CLASS")
+    is_file = source.endswith(".py")
+    if is_file and not Path(source).is_file():
+        raise Refused(f"{source}: no such file")
+    folder = str(Path(source).resolve().parent) if is_file else os.getcwd()
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        module = _import_file(Path(source).resolve()) if is_file else importlib.import_module(source)
+    except Exception as error:
+        raise Refused(f"{source}: cannot be imported: {type(error).__name__}: {error}") from error
+    if not callable(getattr(module, name, None)):
+        known = [key for key, value in vars(module).items() if inspect.isclass(value) and hasattr(value, "act")]
+        raise Refused(f"{source} has no class {name!r}. Its policies: {', '.join(known) or 'none'}")
+    return getattr(module, name)
+
+
+def _import_file(path: Path) -> Any:
+    # Named after the whole path, so that two files called policy.py can be compared.
+    name = "policy_in_" + "".join(each if each.isalnum() else f"_{ord(each):x}" for each in str(path))
+    if name not in sys.modules:
+        found = importlib.util.spec_from_file_location(name, path)
+        assert found and found.loader
+        sys.modules[name] = importlib.util.module_from_spec(found)
+        try:
+            found.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def build_policy(factory: Callable[..., Any], options: Mapping[str, Any]) -> Hosted:
+    """Text is read as JSON where it can be, so 2.5 is a number, unless the parameter is declared to be text."""
+    label, signature = getattr(factory, "__name__", "the policy"), inspect.signature(factory)
+    values = dict(options)
+    for key, value in options.items():
+        declared = signature.parameters.get(key)
+        is_text = declared and (isinstance(declared.default, str) or declared.annotation in (str, "str"))
+        if isinstance(value, str) and not is_text:
+            with contextlib.suppress(ValueError):
+                values[key] = json.loads(value.lower() if value in ("True", "False") else value)
+    try:
+        signature.bind(**values)
+    except TypeError as error:
+        raise Refused(f"{label}: {error}. Its options: {', '.join(signature.parameters) or 'none'}") from None
+    try:
+        policy = factory(**values)
+    except Exception as error:
+        raise Refused(f"{label} could not be made: {type(error).__name__}: {error}") from error
+    return Hosted(policy)
+
+
+def parse_options(assignments: Sequence[str]) -> dict[str, str]:
+    options = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise Refused(f"a policy's option is written KEY=VALUE, not {assignment!r}")
+        options[key.strip().replace("-", "_")] = value
+    return options
+
+
+class PolicySession(Session):
+    """Each simulator that connects drives a policy of its own."""
+
+    methods = ("describe", "reset", "act")
+
+    def __init__(self, make: Callable[[], Hosted], name: str) -> None:
+        self._policy, self._name, self._is_reset = make(), name, False
+
+    def describe(self) -> Fields:
+        return {"name": self._name, "needs": self._policy.needs}
+
+    def reset(self, setup: Fields) -> Fields:
+        self._is_reset = True
+        return self._answer(self._policy.reset, setup)
+
+    def act(self, observation: Fields) -> Fields:
+        if not self._is_reset:
+            raise StateLost("the policy's server restarted, or lost the connection, in the middle of an episode")
+        return self._answer(self._policy.act, observation)
+
+    def close(self) -> None:
+        self._policy.close()
+
+    def _answer(self, method: Callable[[Fields], Any], argument: Fields) -> Fields:
+        try:
+            return {"value": method(argument)}
+        except PolicyFailure as failure:
+            return {"failure": str(failure)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m reindrive_bridge.policy", description="Serve a policy to `reindrive drive --policy tcp://...`."
+    )
+    parser.add_argument("policy", metavar="MODULE:CLASS", help="or FILE.py:CLASS")
+    parser.add_argument("--bind", default=DEFAULT_POLICY_ADDRESS, metavar="ADDRESS", help="default: %(default)s")
+    parser.add_argument("--keys", metavar="FILE", help="server.key from `reindrive keys`; needed off loopback")
+    parser.add_argument("--name", help="its name in the results; by default the class's")
+    parser.add_argument("-p", "--option", action="append", default=[], metavar="KEY=VALUE", help="for its constructor")
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    try:
+        with Service(arguments.bind, keys=arguments.keys, idle_timeout=math.inf) as service:
+            factory, options = find_policy(arguments.policy), parse_options(arguments.option)
+            ready = [build_policy(factory, options)]  # The first is made now, so that mistakes show at once.
+            name = arguments.name or arguments.policy.rpartition(":")[2]
+            print(f"Serving {name} at {service.address}", flush=True)
+            service.run(lambda: PolicySession(lambda: ready.pop() if ready else build_policy(factory, options), name))
+    except BridgeError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        pass
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""An OpenSCENARIO controller for the stock ScenarioRunner. Its `module` property is this module's name."""
+
+from typing import Any
+
+import carla
+import numpy as np
+from srunner.scenariomanager.actorcontrols.basic_control import BasicControl
+from srunner.scenariomanager.carla_data_provider import CarlaDataProvider
+from srunner.scenariomanager.timer import GameTime
+from srunner.tools.openscenario_parser import OpenScenarioParser
+
+from reindrive_bridge.axes import pose_from_carla, pose_of, transform_of
+from reindrive_bridge.motions import Trajectory
+from reindrive_bridge.plugin.actors import Body
+from reindrive_bridge.wire import Array
+
+
+class TrajectoryControl(BasicControl):
+    """Puts the actor on its trajectory each tick, with physics off. Vertex times count from the action's start.
+
+    With no trajectory it goes straight on at its target speed. After one, it stands until it is given a speed.
+    """
+
+    _actor: Any
+    _target_speed: float
+
+    def __init__(self, actor: Any, args: dict[str, str] | None = None) -> None:
+        super().__init__(actor)
+        # A position in the file is on the ground, and a walker's origin is at mid-height.
+        lift = -Body.of(actor).origin_from_base[2, 3] if isinstance(actor, carla.Walker) else 0.0
+        self._ground_from_origin = pose_from_carla(z=lift)
+        self._trajectory: Trajectory | None = None
+        self._began = self._travelled = 0.0
+        self._pose: Array | None = None
+
+    def update_waypoints(self, waypoints: list[Any], times: Any = None, start_time: Any = None) -> None:
+        # ScenarioRunner mirrors y and yaw but not pitch, which is nose-down in OpenSCENARIO and nose-up in CARLA.
+        nose_up = 1 if OpenScenarioParser.use_carla_coordinate_system else -1
+        rows = [
+            (at.x, at.y, at.z, nose_up * turn.pitch, turn.yaw, turn.roll)
+            for at, turn in ((waypoint.location, waypoint.rotation) for waypoint in waypoints)
+        ]
+        self._trajectory = Trajectory(rows, times) if rows else None
+        self._began, self._travelled, self._reached_goal = GameTime.get_time(), 0.0, not rows
+
+    def run_step(self) -> None:
+        if not (self._actor and self._actor.is_alive):
+            return
+        step = CarlaDataProvider.get_world().get_snapshot().timestamp.delta_seconds
+        current = pose_of(self._actor.get_transform())
+        if self._pose is None:
+            self._actor.set_simulate_physics(False)
+            current = self._settled(current)
+        elif np.allclose(current, self._pose, atol=1e-2):  # Otherwise it was teleported.
+            current = self._pose
+        self._pose = self._next_pose(current, step)
+        self._actor.set_transform(transform_of(self._pose))
+
+    def reset(self) -> None:
+        if self._pose is not None and self._actor and self._actor.is_alive:
+            self._actor.set_simulate_physics(True)
+        self._actor = None
+
+    def _next_pose(self, current: Array, step: float) -> Array:
+        """Where the actor is to be in the coming snapshot."""
+        trajectory = self._trajectory
+        if trajectory is None:
+            return current @ pose_from_carla(float(self._target_speed) * step)
+        self._travelled += float(self._target_speed) * step
+        progress = GameTime.get_time() + step - self._began if trajectory.timed else self._travelled
+        if progress >= trajectory.end - 1e-6:
+            self._trajectory, self._target_speed, self._reached_goal = None, 0.0, True
+        return trajectory.pose(progress) @ self._ground_from_origin
+
+    def _settled(self, spawned: Array) -> Array:
+        """ScenarioRunner spawns actors in the air for physics to drop, so they are put on the nearest lane's level."""
+        lane = CarlaDataProvider.get_map().get_waypoint(self._actor.get_location())
+        drop = spawned[2, 3] - lane.transform.location.z - self._ground_from_origin[2, 3]
+        return pose_from_carla(z=-drop) @ spawned if abs(drop) < 1.5 else spawned

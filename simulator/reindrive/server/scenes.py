@@ -1,0 +1,99 @@
+"""The scenes being served. Clients know them by name alone, and never give a path."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from reindrive_bridge.wire import Fields
+from reindrive_generator.remote import camera_fields
+from reindrive_scenarios.retarget.road_export import opendrive_text
+from reindrive_scenarios.retarget.street import EGO_OVERRUN, street_of
+from reindrive_scenarios.retarget.town import fit_route
+from reindrive_scenarios.retarget.track import places_of
+from reindrive_scene.camera import Camera
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array, Pose, Size
+from reindrive_scene.render import Renderer
+from reindrive_scene.scene import Scene
+
+MAX_ROUTE_POINTS = 100_000
+MAX_HEIGHT_ERROR = 1.5
+"""Metres between the ego and the ground. CARLA drops a new vehicle from up to half of this."""
+MAX_OVERLAP = 0.3
+"""Metres that the ego's box may reach into a wall or unseen ground, which are known only to a cell of the grid."""
+
+
+class ServedScene:
+    def __init__(self, name: str, scene: Scene) -> None:
+        self.name, self.scene, self.renderer = name, scene, Renderer(scene)
+
+    def description(self) -> Fields:
+        scene = self.scene
+        return {
+            "name": self.name,
+            "log": scene.name,
+            "terms": scene.terms,
+            "duration": scene.duration,
+            "length": scene.length,
+            "ego_size": scene.ego_size,
+            "cameras": list(map(camera_fields, scene.cameras)),
+        }
+
+    @cached_property
+    def road(self) -> Fields:
+        parked = (actor for actor in self.scene.actors.values() if actor.parked and actor.kind.is_vehicle)
+        street = street_of(self.scene)
+        centre = street.centre.at(np.arange(-EGO_OVERRUN[0], street.length + EGO_OVERRUN[1]))[:, :2]
+        return {
+            "scene": self.name,
+            "route": np.column_stack([centre, self.scene.ground.height(centre)]),
+            "opendrive": opendrive_text(self.scene),
+            "start": np.array(self.scene.world_from_ego[0]),
+            "actors": list(self.scene.actors),
+            "parked": [
+                {"id": actor.id, "kind": actor.kind.value, "size": actor.size, "world_from_actor": actor.pose_at(0)}
+                for actor in parked
+            ],
+        }
+
+    def fit(self, route: Array, lane_width: float) -> Fields:
+        if route.ndim != 2 or route.shape[1] != 3 or not 2 <= len(route) <= MAX_ROUTE_POINTS:
+            raise InputError(f"route: expected 2 to {MAX_ROUTE_POINTS} rows of x, y and z, got shape {route.shape}")
+        if not (np.abs(route) < 1e7).all():
+            raise InputError("route: holds a number that is not finite, or over 10,000 km")
+        fit = fit_route(self.scene, route.astype(np.float64), lane_width=lane_width)
+        return {"scene": self.name, "scene_from_world": fit.scene_from_town, "length": fit.length, "error": fit.error}
+
+    def usually_observed(self, camera: Camera) -> float:
+        """The median share of a camera's view that was recorded, at a few places along the drive."""
+        states = (self.scene.state_at(share * self.scene.duration) for share in (0.1, 0.5, 0.9))
+        return float(np.median([self.renderer.observed_share(camera, state) for state in states]))
+
+    def outside(self, world_from_ego: Pose, size: Size) -> str | None:
+        """Why an ego standing there has left the scene, if it has."""
+        street, place = street_of(self.scene), places_of(world_from_ego)
+        station = street.centre.locate(place[None])[0, 0]
+        if street.overrun(station) > 1:
+            return f"the ego is past the {'end' if station > 0 else 'start'} of the recorded drive in {self.name}"
+        if street.clearance(place, size) < -MAX_OVERLAP:
+            return f"the ego has driven into a wall, or off the ground that {self.name} recorded"
+        height = world_from_ego[2, 3] - self.scene.ground.height(place[:2])
+        if abs(height) > MAX_HEIGHT_ERROR:
+            return f"the ego is {abs(height):.1f} m {'above' if height > 0 else 'below'} the ground of {self.name}"
+        return None
+
+
+def served_scenes(scenes: Sequence[Scene | str | os.PathLike[str]]) -> dict[str, ServedScene]:
+    """By the names of their folders, since several scenes may come from one log."""
+    served: dict[str, ServedScene] = {}
+    for given in scenes:
+        scene = given if isinstance(given, Scene) else Scene.open(given)
+        name = os.path.basename(os.path.abspath(scene.folder))
+        if name in served:
+            raise InputError(
+                f"{scene.folder} and {served[name].scene.folder} would both be served as {name!r}. Rename one"
+            )
+        served[name] = ServedScene(name, scene)
+    return served

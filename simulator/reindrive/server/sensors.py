@@ -1,0 +1,151 @@
+"""One ego's cameras and LiDARs: world state in, frames out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+
+from reindrive.server.messages import LidarSensor, Output, SensorMessage
+from reindrive.server.scenes import ServedScene
+from reindrive_bridge import wire
+from reindrive_bridge.wire import Fields
+from reindrive_generator.frames import LiveCamera
+from reindrive_generator.generator import Generator
+from reindrive_scene.camera import Camera
+from reindrive_scene.conditions import Channel
+from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.geometry import Size
+from reindrive_scene.render import Lidar
+from reindrive_scene.state import WorldState
+
+MAX_SENSORS = 32
+MIN_OBSERVED = 0.25
+"""A camera is refused if, at most places along the recorded drive, less of its view than this was recorded."""
+MIN_OBSERVED_LIVE = 0.1
+BURIED = 2.0
+"""Scenarios keep waiting actors underground. One whose top is this far down is not drawn."""
+_BYTES_PER_PIXEL = {"rgb": 3, "bgra": 4, "depth": 4, "classes": 1, "instances": 2}
+_BYTES_PER_RAY = 17
+_COLOUR = frozenset({"rgb", "bgra"})
+
+
+@dataclass
+class _Viewpoint:
+    """Cameras with the same lens and mount, which one rendering serves."""
+
+    camera: Camera
+    outputs: dict[str, frozenset[Output]] = field(default_factory=dict)
+    live: LiveCamera | None = None
+    has_seen: bool = False
+
+    @property
+    def channels(self) -> set[Channel]:
+        return {Channel(output) for outputs in self.outputs.values() for output in outputs - _COLOUR}
+
+
+class Sensors:
+    def __init__(
+        self, served: ServedScene, generator: Generator, sensors: Sequence[SensorMessage], ego_size: Size, seed: int
+    ) -> None:
+        self._served, self._generator, self._ego_size, self._seed = served, generator, ego_size, seed
+        self._names = [sensor.name for sensor in sensors]
+        if len(set(self._names)) < len(self._names):
+            raise InputError(f"two sensors have the same name, among {', '.join(self._names)}")
+        self._viewpoints: dict[object, _Viewpoint] = {}
+        self._lidars: list[Lidar] = []
+        size = 0
+        for sensor in sensors:
+            if isinstance(sensor, LidarSensor):
+                self._lidars.append(sensor.lidar())
+                size += len(sensor.elevations) * sensor.columns * _BYTES_PER_RAY
+            else:
+                camera = sensor.camera()
+                key = camera.lens, camera.ego_from_camera.tobytes()
+                self._viewpoints.setdefault(key, _Viewpoint(camera)).outputs[sensor.name] = sensor.outputs
+                size += camera.width * camera.height * sum(_BYTES_PER_PIXEL[output] for output in sensor.outputs)
+        if size > wire.MAX_MESSAGE - wire.MAX_BODY:
+            raise InputError(
+                f"these sensors make {size >> 20} MiB a tick, and a message holds {wire.MAX_MESSAGE >> 20}"
+            )
+        for viewpoint in self._viewpoints.values():
+            self._check_facing(viewpoint)
+
+    def take_streams_from(self, earlier: "Sensors") -> None:
+        if (earlier._served, earlier._seed) == (self._served, self._seed):
+            for key, viewpoint in self._viewpoints.items():
+                if (same := earlier._viewpoints.get(key)) and same.channels >= viewpoint.channels:
+                    viewpoint.live, viewpoint.has_seen, same.live = same.live, same.has_seen, None
+
+    def render(self, state: WorldState, names: Sequence[str] | None) -> Fields:
+        wanted = set(self._names if names is None else names)
+        for name in wanted.difference(self._names):
+            raise InputError(f"no sensor is named {name!r}. {suggestion(name, self._names)}")
+        outside = self._served.outside(state.world_from_ego, self._ego_size)
+        state, numbers = self._without_buried(state)
+        seen: dict[str, Fields] = {}
+        for viewpoint in self._viewpoints.values():
+            if due := {name: outputs for name, outputs in viewpoint.outputs.items() if name in wanted}:
+                images, observed = self._look(viewpoint, state, frozenset().union(*due.values()))
+                seen |= {name: {"observed": observed, **{key: images[key] for key in due[name]}} for name in due}
+                if observed < MIN_OBSERVED_LIVE and not outside:
+                    outside = self._check_empty_street(viewpoint, state)
+                viewpoint.has_seen = True
+        for lidar in self._lidars:
+            if lidar.name in wanted:
+                seen[lidar.name] = dict(vars(self._served.renderer.lidar(lidar, state)))
+        for fields in seen.values():
+            if numbers is not None and "instances" in fields:
+                fields["instances"] = numbers[fields["instances"]]
+        return {"time": state.time, "sensors": seen, "outside": outside}
+
+    def close(self) -> None:
+        for viewpoint in self._viewpoints.values():
+            if viewpoint.live:
+                viewpoint.live.close()
+
+    def _look(self, viewpoint: _Viewpoint, state: WorldState, outputs: frozenset[Output]) -> tuple[Fields, float]:
+        renderer, camera, images = self._served.renderer, viewpoint.camera, {}
+        channels = {Channel(output) for output in outputs - _COLOUR}
+        if outputs & _COLOUR:
+            if viewpoint.live is None:
+                viewpoint.live = LiveCamera(
+                    renderer, self._generator, camera, channels=viewpoint.channels, seed=self._seed
+                )
+            frame = viewpoint.live.step(state)
+            # A generator may reuse its array for the next camera.
+            conditions, images["rgb"] = frame.conditions, frame.rgb.copy() if "rgb" in outputs else None
+            images["bgra"] = cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2BGRA) if "bgra" in outputs else None
+        else:
+            conditions = renderer.conditions(camera, state, {*channels, Channel.UNKNOWN, Channel.EDITED})
+        return images | {channel.value: getattr(conditions, channel) for channel in channels}, conditions.observed
+
+    def _without_buried(self, state: WorldState) -> tuple[WorldState, np.ndarray | None]:
+        """The state to draw and, if actors were left out, the caller's instance value for each of ours."""
+        origins = np.array([actor.world_from_actor[:3, 3] for actor in state.actors]).reshape(-1, 3)
+        tops = origins[:, 2] + [max(actor.size) for actor in state.actors]
+        shown = np.flatnonzero(tops > self._served.scene.ground.height(origins[:, :2]) - BURIED)
+        if len(shown) == len(state.actors):
+            return state, None
+        return replace(state, actors=tuple(state.actors[i] for i in shown)), np.append(0, shown + 1).astype(np.uint16)
+
+    def _check_facing(self, viewpoint: _Viewpoint) -> None:
+        observed = self._served.usually_observed(viewpoint.camera)
+        if observed < MIN_OBSERVED:
+            raise InputError(self._unseen(viewpoint, observed))
+
+    def _check_empty_street(self, viewpoint: _Viewpoint, state: WorldState) -> str | None:
+        """Beside an actor that fills the view, the sliver of street that is left says little."""
+        observed = self._served.renderer.observed_share(viewpoint.camera, replace(state, actors=()))
+        if observed >= MIN_OBSERVED_LIVE:
+            return None
+        if not viewpoint.has_seen:
+            raise InputError(self._unseen(viewpoint, observed))
+        return self._unseen(viewpoint, observed)
+
+    def _unseen(self, viewpoint: _Viewpoint, observed: float) -> str:
+        recorded = ", ".join(camera.name for camera in self._served.scene.cameras)
+        return (
+            f"the camera {' and '.join(map(repr, viewpoint.outputs))} faces what {self._served.name} never saw: "
+            f"{observed:.0%} of its view was recorded, by the cameras {recorded}"
+        )

@@ -1,0 +1,356 @@
+"""The real `carla` client, the stand-in for its server, and our server on a synthetic street."""
+
+import gc
+import queue
+from collections import deque
+
+import cv2
+import numpy as np
+import pytest
+
+from reindrive_scene.geometry import box_corners, invert, transform_points
+from reindrive_scene.render import Renderer
+from support.bridge import serving
+from support.carla_worlds import TESTS, standin_command, write_towns
+from support.processes import started
+
+carla = pytest.importorskip("carla")
+
+from reindrive_bridge.errors import LeftScene, Refused, Unreachable  # noqa: E402
+from reindrive_bridge.plugin import SceneWorld  # noqa: E402
+
+CYCLE_LANE = 2.4
+"""Metres to the right of the middle of the synthetic street's lane."""
+ROOF = carla.Transform(carla.Location(x=1.0, z=1.7))
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with started(*standin_command(write_towns(tmp_path_factory.mktemp("maps"))), cwd=TESTS) as (_, address):
+        client = carla.Client("127.0.0.1", int(address.rpartition(":")[2]))
+        client.set_timeout(30.0)
+        yield client
+        del client
+        gc.collect()
+
+
+@pytest.fixture(scope="module")
+def server(scene):
+    with serving([scene]) as address:
+        yield address
+
+
+def in_lockstep(world):
+    world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=0.05))
+    return world
+
+
+@pytest.fixture
+def world(client, server):
+    with SceneWorld.load(client, server=server, parked=False) as world:
+        yield in_lockstep(world)
+
+
+def spawn(world, name, transform, parent=None, **attributes):
+    blueprint = world.get_blueprint_library().find(name)
+    for key, value in attributes.items():
+        blueprint.set_attribute(key, str(value))
+    return world.spawn_actor(blueprint, transform, attach_to=parent)
+
+
+def ahead(world, x, y=0.0, z=0.0, **angles):
+    """A transform relative to the start, on the ground."""
+    at = world.start.transform(carla.Location(x, y, z - 0.3))
+    angles["yaw"] = angles.get("yaw", 0) + world.start.rotation.yaw
+    return carla.Transform(carla.Location(at), carla.Rotation(**angles))
+
+
+def spawn_ego(world, y=0.0):
+    return spawn(world, "vehicle.lincoln.mkz_2017", ahead(world, 0, y))
+
+
+def listening(world, kind, ego, size=(96, 64), mount=ROOF, **attributes):
+    if "camera" in kind:
+        attributes = {"image_size_x": size[0], "image_size_y": size[1], "fov": 60} | attributes
+    inbox = deque()
+    sensor = spawn(world, f"sensor.{kind}", mount, ego, **attributes)
+    sensor.listen(inbox.append)
+    return sensor, inbox
+
+
+def pixels(image):
+    return np.frombuffer(image.raw_data, np.uint8).reshape(image.height, image.width, 4)
+
+
+def metres(image):
+    blue, green, red, _ = np.moveaxis(pixels(image).astype(float), 2, 0)
+    return (red + 256 * green + 65536 * blue) / (2**24 - 1) * 1000
+
+
+def actor_ids(image):
+    return pixels(image)[..., 1] + 256 * pixels(image)[..., 0].astype(int)
+
+
+def projected(image, points):
+    """CARLA's own recipe, in which pixel i spans i to i + 1."""
+    seen = np.array([[at.x, at.y, at.z, 1] for at in points]) @ np.array(image.transform.get_inverse_matrix()).T
+    focal = image.width / (2 * np.tan(np.radians(image.fov) / 2))
+    return np.column_stack([seen[:, 1], -seen[:, 2]]) / seen[:, :1] * focal + (image.width / 2, image.height / 2)
+
+
+def drive_by_sight(colour, depth, speed):
+    """Keep the red cycle lane where it belongs, and brake for whatever stands ahead."""
+    focal = depth.width / (2 * np.tan(np.radians(depth.fov) / 2))
+    rows, columns = np.indices((depth.height, depth.width)) + 0.5
+    forward = metres(depth)
+    right, up = (columns - depth.width / 2) / focal * forward, 1.7 - (rows - depth.height / 2) / focal * forward
+    gap = forward[(np.abs(right) < 0.6) & (up > 0.4) & (up < 1.4)].min(initial=100)
+    red = (pixels(colour)[..., 2] > 1.3 * pixels(colour)[..., 1]) & (forward < 9) & (up < 0.1)
+    steer = 0.12 * (np.median(right[red]) - CYCLE_LANE) if red.any() else 0.0
+    brake = gap < 4 + speed**2 / 12
+    return carla.VehicleControl(throttle=0.0 if brake else float(speed < 9), steer=float(steer), brake=float(brake))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_agent_on_pixels_alone_stops_behind_a_car_and_hits_it_when_its_frames_freeze(world, frozen):
+    ego = spawn_ego(world, y=-1.0)
+    lead = spawn(world, "vehicle.audi.tt", ahead(world, 26))
+    colours, depths = (listening(world, f"camera.{kind}", ego, (96, 64), fov=70)[1] for kind in ("rgb", "depth"))
+    bumper, hits = listening(world, "other.collision", ego)
+    for _ in range(150):
+        world.tick()
+        speed = ego.get_velocity().length()
+        if not (frozen and ego.get_location().distance(lead.get_location()) < 17):
+            sight = colours[-1], depths[-1]
+        control = drive_by_sight(*sight, speed)
+        ego.apply_control(control)
+        if hits or (control.brake and speed == 0):
+            break
+    gap = lead.get_location().distance(ego.get_location()) - ego.bounding_box.extent.x - lead.bounding_box.extent.x
+    assert bumper.is_listening()
+    if frozen:
+        assert hits[0].other_actor.id == lead.id
+    else:
+        assert not hits and speed == 0 and 1 < gap < 7
+        assert ego.get_location().distance(world.get_map().get_waypoint(ego.get_location()).transform.location) < 0.5
+
+
+def test_over_a_thousand_ticks_each_frame_has_its_own_number_and_poses(world):
+    ego = spawn_ego(world)
+    ego.set_simulate_physics(False)
+    mount = carla.Transform(carla.Location(x=1.0, z=1.0))
+    _, depths = listening(world, "camera.depth", ego, (16, 12), mount, fov=30)
+    _, masks = listening(world, "camera.instance_segmentation", ego, (16, 12), mount, fov=30)
+    random, box, spawned = np.random.default_rng(0), None, set()
+    for tick in range(1000):
+        station, gap = random.uniform(0, 20), random.uniform(4, 8)
+        if tick % 7 == 0:
+            box = spawn(world, "static.prop.container", ahead(world, 0, z=50))
+            spawned.add(box.id)
+        elif tick % 7 == 5:
+            box, _ = None, box.destroy()
+        ego.set_transform(ahead(world, station))
+        if box:
+            box.set_transform(ahead(world, station + 1.0 + gap + 0.95))
+        frame = world.tick()
+        snapshot, depth, mask = world.get_snapshot(), depths.pop(), masks.pop()
+        assert (depth.frame, mask.frame, depth.timestamp) == (frame, frame, snapshot.timestamp.elapsed_seconds)
+        assert depth.transform.location.distance(ahead(world, station + 1.0, z=1.0).location) < 0.02
+        assert actor_ids(mask)[6, 8] == (box.id if box else 0)
+        assert abs(metres(depth)[6, 8] - gap) < 0.05 if box else metres(depth)[6, 8] > 12
+    assert len(spawned) == 143 and not depths and not masks
+
+
+@pytest.mark.parametrize(
+    ("name", "fills"),
+    [("vehicle.nissan.patrol", 0.55), ("walker.pedestrian.0001", 0.45), ("static.prop.container", 0.85)],
+)
+def test_boxes_projected_with_carlas_matrices_land_on_our_masks(world, name, fills, monkeypatch):
+    drawn, conditions = [], Renderer.conditions
+    monkeypatch.setattr(Renderer, "conditions", lambda *given: drawn.append(given[1:3]) or conditions(*given))
+    ego, actor = spawn_ego(world), spawn(world, name, ahead(world, 12))
+    mount = carla.Transform(carla.Location(1.0, 0.3, 1.8), carla.Rotation(pitch=-3, yaw=5, roll=7))
+    _, masks = listening(world, "camera.instance_segmentation", ego, (320, 240), mount)
+    random = np.random.default_rng(1)
+    for each in (ego, actor):
+        each.set_simulate_physics(False)
+    for _ in range(4):
+        pitch, yaw, roll = random.uniform(-1, 1, 3)
+        ego.set_transform(ahead(world, 2, z=0.3, pitch=4 * pitch, yaw=4 * yaw, roll=6 * roll))
+        actor.set_transform(ahead(world, 12, z=1.6, pitch=25 * roll, yaw=180 * pitch, roll=40 * yaw))
+        world.tick()
+        world.tick()  # It has stopped now. A walker's stride reaches out of its box, as it does in CARLA.
+        image, (camera, state) = masks.pop(), drawn[-1]
+        corners = projected(image, actor.bounding_box.get_world_vertices(actor.get_transform()))
+
+        (ours,) = state.actors
+        camera_from_actor = invert(state.world_from_ego @ camera.ego_from_camera) @ ours.world_from_actor
+        our_corners = camera.project(transform_points(camera_from_actor, box_corners(np.eye(4), ours.size))) + 0.5
+        assert np.linalg.norm(corners[:, None] - our_corners, axis=2).min(axis=1).max() < 0.05
+
+        mask = np.argwhere(actor_ids(image) == actor.id)[:, ::-1] + 0.5
+        hull, outline = (cv2.convexHull(points.astype(np.float32)) for points in (corners, mask))
+        assert min(cv2.pointPolygonTest(hull, point, True) for point in outline[:, 0].tolist()) > -1
+        assert cv2.contourArea(outline) > fills * cv2.contourArea(hull)
+
+
+def test_images_are_in_carlas_encodings_and_have_its_members(world, tmp_path):
+    ego, car = spawn_ego(world), spawn(world, "vehicle.tesla.model3", ahead(world, 10))
+    inboxes = [listening(world, f"camera.{kind}", ego)[1] for kind in ("rgb", "depth", "semantic_segmentation")]
+    frame = world.tick()
+    rgb, depth, semantic = (inbox.pop() for inbox in inboxes)
+    assert isinstance(rgb, carla.Image) and rgb.raw_data.readonly
+    assert (rgb.frame, rgb.frame_number, rgb.width, rgb.height, rgb.fov, len(rgb)) == (
+        frame,
+        frame,
+        96,
+        64,
+        60,
+        96 * 64,
+    )
+    sky, road, rear = (2, 48), (62, 70), (42, 48)
+    assert rgb[sky[0] * 96 + sky[1]].b > rgb[sky[0] * 96 + sky[1]].r + 20 and (pixels(rgb)[..., 3] == 255).all()
+    assert [pixels(semantic)[at].tolist() for at in (sky, road, rear)] == [[0, 0, tag, 255] for tag in (11, 1, 14)]
+    assert metres(depth)[sky] == 1000
+    assert metres(depth)[rear] == pytest.approx(9 - car.bounding_box.extent.x, abs=0.4)
+    assert metres(depth)[road] == pytest.approx(1.7 * 48 / np.tan(np.pi / 6) / 30.5, rel=0.03)
+
+    for name in ("out/a b.png", "out/plain"):
+        np.testing.assert_array_equal(cv2.imread(rgb.save_to_disk(tmp_path / name), cv2.IMREAD_UNCHANGED), pixels(rgb))
+    grey = cv2.imread(depth.save_to_disk(tmp_path / "depth.png", carla.ColorConverter.LogarithmicDepth))
+    assert grey[sky][0] == 255 and grey[rear][0] == round(255 * (1 + np.log(metres(depth)[rear] / 1000) / 5.70378))
+    semantic.convert(carla.ColorConverter.CityScapesPalette)
+    assert pixels(semantic)[rear].tolist() == [142, 0, 0, 255]
+
+
+def test_the_lidar_sweeps_as_carlas_does(world, tmp_path):
+    ego = spawn_ego(world)
+    spawn(world, "static.prop.container", ahead(world, 1, 3.5, z=0.5))
+    options = {"range": 40, "channels": 8, "upper_fov": 0, "lower_fov": -21, "points_per_second": 28800}
+    _, whole = listening(world, "lidar.ray_cast", ego, **options, dropoff_general_rate=0)
+    _, lossy = listening(world, "lidar.ray_cast", ego, **options)
+    frames = [world.tick(), world.tick()]
+    left, right = (np.frombuffer(scan.raw_data, np.float32).reshape(-1, 4) for scan in whole)
+    assert isinstance(whole[0], carla.LidarMeasurement) and [scan.frame for scan in whole] == frames
+    assert (left[:, 1] < 0).all() and (right[:, 1] > 0).all() and whole[0].horizontal_angle == pytest.approx(np.pi)
+    assert whole[0].channels == 8 and whole[0].get_point_count(7) == 180
+    np.testing.assert_allclose(left[-180:, 2], -1.7, atol=0.05)
+    np.testing.assert_allclose(left[:, 3], np.exp(-0.004 * np.linalg.norm(left[:, :3], axis=1)), rtol=1e-5)
+    beside = right[(np.abs(right[:, 0]) < 0.5) & (right[:, 2] > -1)]
+    assert len(beside) > 20 and np.abs(beside[:, 1] - 3.0).max() < 0.1
+    assert len(lossy[0]) / len(left) == pytest.approx(0.55, abs=0.05)
+    assert [[at.point.x, at.point.y, at.point.z, at.intensity] for at in whole[0]] == left.tolist()
+    np.testing.assert_allclose(np.loadtxt(whole[0].save_to_disk(tmp_path / "scan"), skiprows=8), left, atol=1e-4)
+
+
+def test_sensors_stop_slow_down_move_and_are_destroyed_as_carlas_are(client, world):
+    ego = spawn_ego(world)
+    camera, frames = listening(world, "camera.depth", ego, (16, 12))
+    _, slow = listening(world, "camera.rgb", ego, (16, 12), sensor_tick=0.1)
+    ticks = [world.tick() for _ in range(4)]
+    assert [image.frame for image in frames] == ticks and [image.frame for image in slow] == ticks[::2]
+    assert camera.is_listening() and (camera.type_id, camera.parent.id) == ("sensor.camera.depth", ego.id)
+    camera.set_location(carla.Location(x=1.0, z=0.85))
+    world.tick()
+    assert metres(frames[-1])[-1, 8] == pytest.approx(metres(frames[0])[-1, 8] / 2, rel=0.05)
+    camera.stop()
+    world.tick()
+    camera.listen(frames.append)
+    client.apply_batch_sync([carla.command.DestroyActor(camera)])
+    world.tick()
+    assert len(frames) == 5 and len(slow) == 4
+
+
+def test_a_chase_camera_sees_the_ego(world):
+    ego = spawn_ego(world)
+    ego.set_transform(ahead(world, 10))
+    behind = carla.Transform(carla.Location(x=-8, z=2.5))
+    chase, roof = (listening(world, "camera.instance_segmentation", ego, mount=at)[1] for at in (behind, ROOF))
+    world.tick()
+    assert ego.id in actor_ids(chase.pop()) and ego.id not in actor_ids(roof.pop())
+
+
+def test_an_asynchronous_world_is_served_too(client, server):
+    with SceneWorld.load(client, server=server, parked=False) as world:
+        inbox = queue.Queue()
+        listening(world, "camera.rgb", spawn_ego(world), (16, 12))[0].listen(inbox.put)
+        assert inbox.get(timeout=20).frame < inbox.get(timeout=20).frame
+
+
+def test_what_the_scene_cannot_serve_is_refused_by_name(world):
+    ego = spawn_ego(world)
+    _, frames = listening(world, "camera.rgb", ego)
+    for kind in ("other.radar", "camera.dvs"):
+        with pytest.raises(Refused, match=f"sensor.{kind} cannot be served"):
+            listening(world, kind, ego)
+    with pytest.raises(Refused, match=r"'sensor.camera.rgb \d+' faces what small street never saw"):
+        listening(world, "camera.rgb", ego, mount=carla.Transform(ROOF.location, carla.Rotation(yaw=180)))
+    with pytest.raises(Refused, match="must be attached"):
+        listening(world, "camera.rgb", None)
+    world.tick()
+    assert len(frames) == 1 and len(world.get_actors().filter("sensor.camera.*")) == 1
+    spawn(ego.get_world(), "sensor.lidar.ray_cast", ROOF, ego)
+    with pytest.raises(Refused, match=r"sensor.lidar.ray_cast \d+ on the ego senses CARLA's town"):
+        world.tick()
+    assert len(frames) == 1
+
+
+def test_the_parked_cars_in_the_picture_are_in_carla(client, server, scene):
+    with SceneWorld.load(client, server=server) as world:
+        ego = spawn_ego(in_lockstep(world))
+        _, masks = listening(world, "camera.instance_segmentation", ego, (160, 96))
+        _, hits = listening(world, "other.collision", ego)
+        world.tick()
+        cars = {car.attributes["role_name"]: car for car in world.get_actors().filter("vehicle.*") if car.id != ego.id}
+        assert cars.keys() == {actor.id for actor in scene.actors.values() if actor.parked and actor.kind.is_vehicle}
+        for name, car in cars.items():
+            at = car.get_location()
+            np.testing.assert_allclose([at.x, -at.y, at.z], scene.actors[name].pose_at(0)[:3, 3], atol=1e-3)
+        nearest = world.get_actor(int(np.bincount(actor_ids(masks.pop()).ravel())[1:].argmax() + 1))
+        ego.set_transform(nearest.get_transform())
+        world.carla_world.tick()
+        world.carla_world.tick()
+        assert hits[0].other_actor.id == nearest.id
+
+
+def test_a_town_is_fitted_rigidly_and_the_run_ends_where_the_scene_does(client, server, scene):
+    town = in_lockstep(client.load_world("Straight"))
+    town.tick()
+    (light,) = town.get_actors().filter("traffic.traffic_light")
+    light.set_state(carla.TrafficLightState.Red)
+    with SceneWorld.fit(client, town.get_map().get_waypoint_xodr(1, -1, 20).transform.location, server=server) as world:
+        ego = spawn_ego(world)
+        spawn(world, "static.prop.container", ahead(world, 12))
+        _, frames = listening(world, "camera.depth", ego)
+        world.tick()
+        assert light.get_state() == carla.TrafficLightState.Green
+        assert metres(frames[0])[38, 48] == pytest.approx(12 - 0.95 - 1, abs=0.03)
+        assert metres(frames[0])[62, 70] == pytest.approx(1.7 * 48 / np.tan(np.pi / 6) / 30.5, rel=0.05)
+
+        with pytest.raises(LeftScene, match=r"past the end|left the part"):
+            for station in range(20, 80):
+                ego.set_transform(ahead(world, station))
+                world.tick()
+        assert scene.length < station < scene.length + 13
+
+        ego.set_transform(ahead(world, 0))
+        spawn(world, "static.pole", ahead(world, 1))
+        with pytest.raises(LeftScene, match=r"static\.pole, which is not in the picture"):
+            for _ in range(20):
+                world.tick()
+
+
+def test_a_town_that_does_not_fit_is_refused(client, server):
+    town = client.load_world("Hairpin")
+    with pytest.raises(Refused, match="does not fit"):
+        SceneWorld.fit(client, town.get_map().get_waypoint_xodr(1, -1, 2).transform.location, server=server)
+
+
+def test_a_server_that_has_gone_is_an_error_and_never_an_old_frame(client, scene):
+    with serving([scene]) as address:
+        world = in_lockstep(SceneWorld.load(client, server=address, parked=False, timeout=0.5))
+        _, frames = listening(world, "camera.rgb", spawn_ego(world), (16, 12))
+        world.tick()
+    with world, pytest.raises(Unreachable, match=address):
+        world.tick()
+    assert len(frames) == 1

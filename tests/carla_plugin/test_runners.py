@@ -1,0 +1,195 @@
+"""Unmodified ScenarioRunner and Leaderboard checkouts, against the stand-in. docs/carla.md says how to point at them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from reindrive_scenarios.export import export_scenario
+from reindrive_scenarios.staging import stage
+from support.carla_worlds import TESTS, write_towns
+
+FILES = Path(__file__).with_name("user_files")
+ROUTE = """<routes><route id="0" town="{}"><weathers><weather route_percentage="0"/></weathers><waypoints>
+<position x="{}" y="{}" z="0"/><position x="{}" y="{}" z="0"/></waypoints><scenarios/></route></routes>"""
+REAR_END = "openscenario/scenarios/ncap/OpenSCENARIO/NCAP/AEB_C2C_2023/NCAP_AEB_C2C_CCR_2023.xosc"
+REAR = {"type": "sensor.camera.rgb", "id": "mirror", "width": 32, "height": 32, "fov": 60, "yaw": 180}
+RADAR = {"type": "sensor.other.radar", "id": "radar", "horizontal_fov": 30, "vertical_fov": 30}
+
+pytestmark = pytest.mark.skipif(
+    not (os.environ.get("SCENARIO_RUNNER_ROOT") and os.environ.get("SCENARIO_RUNNER_PYTHON")),
+    reason="SCENARIO_RUNNER_ROOT and SCENARIO_RUNNER_PYTHON are not set",
+)
+needs_leaderboard = pytest.mark.skipif(not os.environ.get("LEADERBOARD_ROOT"), reason="LEADERBOARD_ROOT is not set")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run the Python that has ScenarioRunner's requirements, beside a fresh stand-in and server."""
+
+    def run(scene, *arguments, maps=None):
+        towns = (maps, "Town01") if maps else (write_towns(tmp_path), "Hairpin")
+        isolated = ["unshare", "--net", sys.executable, "-m", "support.isolated_carla", *towns, scene.folder]
+        path = os.pathsep.join([str(TESTS), str(TESTS.parent / "carla_bridge"), os.environ.get("PYTHONPATH", "")])
+        done = subprocess.run(
+            list(map(str, [*isolated, os.environ["SCENARIO_RUNNER_PYTHON"], *arguments])),
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": path},
+            capture_output=True,
+            text=True,
+        )
+        output = "\n".join(line for line in (done.stdout + done.stderr).splitlines() if "[Agent]" not in line)
+        print(output)
+        return SimpleNamespace(code=done.returncode, output=output)
+
+    return run
+
+
+@pytest.fixture
+def launch(run, tmp_path):
+    def launch(scene, *arguments, maps=None, **options):
+        (tmp_path / "agent.json").write_text(json.dumps(options))
+        if arguments[0] == "leaderboard":
+            agent = ["--agent", FILES / "board_agent.py", "--agent-config", "agent.json", "--host", "127.0.0.1"]
+        else:
+            agent = ["--agent", FILES / "runner_agent.py", "--agentConfig", "agent.json", "--output"]
+        waits = ["--timeout", "60", "--server-timeout", "5"]
+        result = run(scene, "-m", "reindrive_bridge.launcher", *arguments, *agent, *waits, maps=maps)
+        if (tmp_path / "seen.json").exists():
+            result.seen = SimpleNamespace(**json.loads((tmp_path / "seen.json").read_text()))
+        return result
+
+    return launch
+
+
+@pytest.fixture
+def route(tmp_path):
+    def route(*values):
+        (tmp_path / "route.xml").write_text(ROUTE.format(*values))
+        return tmp_path / "route.xml"
+
+    return route
+
+
+@pytest.fixture
+def maps(real_data):
+    return real_data / "carla" / "maps"
+
+
+def assert_ran_on_our_frames(result):
+    """The stand-in's own frames are one flat colour."""
+    assert "Traceback" not in result.output
+    assert set(result.seen.lags) == {0} and min(result.seen.contrast) > 10
+    assert not re.search(r"│ Running(RedLight|Stop)Test", result.output)
+
+
+def records(tmp_path):
+    return json.loads((tmp_path / "simulation_results.json").read_text())["_checkpoint"]["records"]
+
+
+@pytest.mark.parametrize("brakes", [True, False])
+def test_an_exported_scenario_runs_to_its_end_on_kitti(launch, kitti_scene, real_data, tmp_path, brakes):
+    staging = stage(kitti_scene, real_data / REAR_END, closed_loop=True)
+    file = export_scenario(staging, tmp_path / "my export")
+    result = launch(kitti_scene, "--openscenario", file, brakes=brakes, speed=staging.ego_speed)
+    assert result.code == (0 if brakes else 1)
+    assert re.search(f"CollisionTest.*{'SUCCESS' if brakes else 'FAILURE'}", result.output)
+    assert result.seen.speeds[1] == pytest.approx(staging.ego_speed, abs=0.5)
+    assert_ran_on_our_frames(result)
+
+
+def test_the_stock_command_follows_trajectories_exactly_with_our_controller(run, scene, tmp_path):
+    staging = stage(scene, "rollover")
+    file = export_scenario(staging, tmp_path / "export")
+    assert run(scene, FILES / "traced_runner.py", "--openscenario", file, "--sync").code == 0
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    errors = []
+    for state in staging.states(0.05)[2:]:
+        played = trace[round((state.time - staging.start_time) / 0.05)]
+        for actor in state.actors:
+            if actor.id in played and (actor.speed or actor.id in staging.actor_ids):
+                errors.append(np.abs(np.array(played[actor.id]) - actor.world_from_actor).max())
+    assert len(errors) > 50 and max(errors) < 0.03
+
+
+def test_a_stock_openscenario_file_runs_to_its_end(launch, long_scene, maps, real_data):
+    result = launch(long_scene, "--openscenario", real_data / "carla/xosc/CatalogExample.xosc", maps=maps, brakes=True)
+    assert result.code == 0
+    assert_ran_on_our_frames(result)
+
+
+def test_a_stock_python_scenario_runs_to_its_end(launch, long_scene, maps):
+    result = launch(long_scene, "--scenario", "FollowLeadingVehicle_1", maps=maps, brakes=True)
+    assert result.code == 0 and "SUCCESS" in result.output
+    assert max(result.seen.speeds) > 8 and result.seen.speeds[-1] < 0.1
+    assert_ran_on_our_frames(result)
+
+
+def test_a_route_on_the_scenes_own_road_has_its_parked_cars(launch, scene, route):
+    result = launch(scene, "--route", route("OpenDriveMap", 1, 0, 36, 0))
+    assert result.code == 0 and re.search(r"RouteCompletionTest.*SUCCESS", result.output)
+    assert {actor.id for actor in scene.actors.values() if actor.parked} <= set(result.seen.others)
+    assert_ran_on_our_frames(result)
+
+
+@needs_leaderboard
+def test_a_leaderboard_route_runs_to_its_end(launch, long_scene, maps, route, tmp_path):
+    speedometer = {"type": "sensor.speedometer", "id": "speed"}
+    routes = route("Town01", 120, 133.5, 220, 133.5)
+    result = launch(long_scene, "leaderboard", "--routes", routes, maps=maps, brakes=True, sensors=[speedometer])
+    assert result.code == 0 and records(tmp_path)[0]["scores"]["score_route"] == 100
+    assert min(result.seen.points) > 3000
+    assert_ran_on_our_frames(result)
+
+
+@pytest.fixture
+def stunts(tmp_path):
+    (tmp_path / "stunts.xml").write_text(
+        '<scenarios><scenario name="Stunts_1" type="Stunts" town="OpenDriveMap">'
+        '<ego_vehicle x="0" y="0" z="0" yaw="0" model="vehicle.lincoln.mkz_2017"/></scenario></scenarios>'
+    )
+    return "--scenario", "Stunts_1", "--configFile", "stunts.xml", "--additionalScenario", FILES / "stunt_scenario.py"
+
+
+def test_the_stunts_end_where_they_should(launch, scene, stunts, tmp_path):
+    assert launch(scene, *stunts).code == 0
+    expected = [(35, 0, 0, 90, 0), (59.8, -1.73, 0, -20, 0), (75, 3.38, 1.39, 0, 180)]
+    np.testing.assert_allclose(json.loads((tmp_path / "ends.json").read_text()), expected, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sensors": [RADAR]}, "error: the agent's sensor 'radar': sensor.other.radar cannot be served"),
+        ({"sensors": [REAR]}, "error: the camera 'mirror' faces what small street never saw"),
+        ({"fault": "kill the server"}, "error: nothing answered at tcp://127.0.0.1:5555"),
+        ({"fault": "crash"}, "ZeroDivisionError"),
+    ],
+)
+@pytest.mark.parametrize("runner", ["ScenarioRunner", pytest.param("Leaderboard", marks=needs_leaderboard)])
+def test_a_run_that_measured_nothing_exits_with_2(launch, scene, stunts, route, runner, options, message, tmp_path):
+    arguments = (
+        stunts if runner == "ScenarioRunner" else ("leaderboard", "--routes", route("OpenDriveMap", 1, 0, 36, 0))
+    )
+    result = launch(scene, *arguments, **options)
+    assert result.code == 2 and message in result.output
+    assert ("Traceback" in result.output) == (options.get("fault") == "crash")
+    if runner == "Leaderboard":
+        assert records(tmp_path)[0]["status"].endswith("crashed")
+
+
+def test_a_route_longer_than_the_scene_is_refused(launch, scene, maps, route):
+    result = launch(scene, "--route", route("Town01", 120, 133.5, 220, 133.5), maps=maps)
+    assert result.code == 2 and "of this 100 m route fit small street" in result.output
+
+
+def test_leaving_the_scene_ends_the_run_with_a_table_and_3(launch, scene, maps):
+    result = launch(scene, "--scenario", "FollowLeadingVehicle_1", maps=maps, brakes=True)
+    assert result.code == 3 and "The run ends here" in result.output and "StayedInRecordedScene" in result.output
+    assert_ran_on_our_frames(result)
