@@ -31,6 +31,8 @@ scenario_app.command()(scenario_play.play)
 scenario_app.command()(scenario_fit.check)
 scenario_app.command()(scenario_fit.export)
 scenario_app.command()(scenario_fit.sheet)
+train_app = typer.Typer(help="Train the generator, its reward and the vehicle completer.", no_args_is_help=True)
+app.add_typer(train_app, name="train")
 
 
 def main() -> None:

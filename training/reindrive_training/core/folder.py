@@ -1,0 +1,119 @@
+"""A run's folder: what was asked for, the one checkpoint, and the exported model."""
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from reindrive_scene.errors import InputError
+from reindrive_scene.files import check_folder_is_free, new_file
+from reindrive_training.core.settings import FREE_ON_RESUME
+
+RUN_FILE = "training.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+RESULTS_FILE = "results.json"
+RUN_FORMAT = 1
+
+
+def write_json(path: Path, content: Any) -> None:
+    with new_file(path, overwrite=True) as partial:
+        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    path = folder / RUN_FILE
+    try:
+        record = json.loads(path.read_bytes())
+        version = record["format"]
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        raise InputError(f"{path}: cannot be read as the record of a training run ({error})") from error
+    if version != RUN_FORMAT:
+        raise InputError(f"{path}: has format {version!r}, and this version reads {RUN_FORMAT}. Upgrade")
+    return record
+
+
+@contextmanager
+def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Iterator[None]:
+    """Hold `folder` for a new run, or for the rest of the same one."""
+    record = json.loads(json.dumps({"format": RUN_FORMAT, **asked}))
+    check_folder_is_free(folder, marker=RUN_FILE, overwrite=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder}: another run is training into it") from None
+        if (folder / RUN_FILE).exists():
+            if overwrite:
+                _empty(folder)
+            elif (folder / CHECKPOINT_FILE).exists() or (folder / RESULTS_FILE).exists():
+                _check_same(folder, read_run(folder), record)
+        for leftover in folder.glob(".partial-*"):
+            _remove(leftover)
+        write_json(folder / RUN_FILE, record)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def _empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.name != RUN_FILE:
+            _remove(path)
+
+
+def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    old, new = ({"stage": each["stage"], **each["inputs"], **each["settings"]} for each in (before, now))
+    for key, value in new.items():
+        if key not in FREE_ON_RESUME and old.get(key) != value:
+            raise InputError(
+                f"{folder}: holds a run with {key} = {str(old.get(key))[:200]}, not {str(value)[:200]}. "
+                "Repeat its command to continue it, choose another folder, or pass --overwrite"
+            )
+
+
+def save_checkpoint(folder: Path, tensors: Mapping[str, Tensor]) -> None:
+    with new_file(folder / CHECKPOINT_FILE, overwrite=True) as partial:
+        save_file({key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}, partial)
+        with partial.open("rb") as file:  # it replaces the only other copy, so it must be on the disk first
+            os.fsync(file.fileno())
+
+
+def load_checkpoint(folder: Path) -> dict[str, Tensor] | None:
+    path = folder / CHECKPOINT_FILE
+    if not path.exists():
+        if (folder / RESULTS_FILE).exists():
+            raise InputError(f"{path}: is gone, so the run cannot continue. Choose another folder, or pass --overwrite")
+        return None
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise InputError(f"{path}: is damaged ({error}). Restore it, or start again with --overwrite") from error
+
+
+@contextmanager
+def exporting(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder. When the block ends, each of its files replaces the one in `folder` whole."""
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        yield Path(name)
+        for path in [path for path in Path(name).rglob("*") if path.is_file()]:
+            target = folder / path.relative_to(name)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)

@@ -1,0 +1,51 @@
+"""What every stage lets its user set, and how a file and options are laid over a stage's defaults."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field
+
+from reindrive_scene.yaml_files import Model, load_yaml, validated
+
+
+class Settings(Model):
+    """A stage subclasses this, with the paper's values as its defaults."""
+
+    steps: int = Field(1000, ge=1)
+    batch_size: int = Field(32, ge=1)
+    """Samples in one update, over all processes."""
+    micro_batch: int = Field(32, ge=1)
+    """Samples in one forward pass. It sets the memory needed, and does not change the update."""
+    learning_rate: float = Field(1e-5, gt=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup: float = Field(0.0, ge=0, le=1)
+    """The share of the steps over which the rate rises from zero."""
+    weight_decay: float = Field(0.0, ge=0)
+    clip_norm: float = Field(1.0, gt=0)
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """Of the arithmetic; trained weights stay in float32. `auto` is bfloat16 on a GPU that has it."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    save_every: int = Field(100, ge=1)
+    evaluate_every: int = Field(100, ge=1)
+    workers: int = Field(0, ge=0, le=64)
+    """Processes that prepare samples for each training process."""
+
+
+FREE_ON_RESUME = frozenset(
+    {"steps", "micro_batch", "save_every", "evaluate_every", "workers", "gradient_checkpointing", "compile"}
+)
+"""Settings that may differ when a run is continued."""
+
+_Settings = TypeVar("_Settings", bound=Settings)
+Config = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def settle(kind: type[_Settings], config: Config, *, preset: Mapping[str, Any] = {}, **options: Any) -> _Settings:
+    """The `options` that are not None, over a YAML file or a mapping, over a `preset`, over the defaults."""
+    if config is None or isinstance(config, Mapping):
+        source, given = "the settings", dict(config or {})
+    else:
+        source, given = os.fspath(config), load_yaml(config, kind).model_dump(exclude_unset=True)
+    chosen = {key: value for key, value in options.items() if value is not None}
+    return validated({**preset, **given, **chosen}, kind, source)
