@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reindrive_bridge.axes import MIRROR
 from reindrive_scenarios.blueprints import blueprint_kind
 from reindrive_scenarios.opendrive.reader import find_road, load_road
 from reindrive_scenarios.playback import (
@@ -137,7 +138,7 @@ class _Track:
         self.begin, self.end = actor.added, actor.removed
         sound = (np.abs(raw) < 1e9).all(axis=1) & (np.diff(times, append=math.inf) > 0)
         times, raw = times[sound], raw[sound].astype(float)
-        xyz = raw[:, :3] * (0.01, -0.01, 0.01)
+        xyz = raw[:, :3] * MIRROR / 100
         # A walker's origin is at its waist.
         xyz[:, 2] += actor.box[2] - actor.box[5] if actor.box else -0.9 * (actor.kind is Kind.PEDESTRIAN)
         angles = np.unwrap(np.radians(raw[:, [5, 4, 3]]) * (-1, -1, 1), axis=0)
@@ -208,6 +209,9 @@ class Recording(Scenario):
             raise InputError(f"{path}: records no vehicle, walker or prop")
         self.entities = entities
         self.ego = choose_ego(path, entities, ego)
+        self.begin = self.tracks[self.ego].begin
+        if self.begin:
+            self.notes = [*self.notes, f"Time 0 is when {self.ego} is spawned, {self.begin:.2f} s into the recording."]
         # Scenarios park waiting actors far under the map, which itself may lie below zero.
         if len(heights := self.tracks[self.ego].heights):
             for track in self.tracks.values():
@@ -221,7 +225,7 @@ class _Replay(Playback):
     def __init__(self, recording: Recording) -> None:
         self._recording, self.log = recording, []
         self._ego: EntityState | None = None
-        self._end = min(recording.duration, recording.tracks[recording.ego].end - 1e-6)
+        self._end = min(recording.duration, recording.tracks[recording.ego].end - 1e-6) - recording.begin
 
     def step(self, dt: float, ego: EntityState | None = None) -> None:
         check_step(dt, ego)
@@ -231,7 +235,7 @@ class _Replay(Playback):
 
     def states(self) -> dict[str, EntityState]:
         # Past the end, whoever was there at the end stays.
-        time = min(self.time, self._end)
+        time = self._recording.begin + max(min(self.time, self._end), 0.0)
         found = {name: track.at(time) for name, track in self._recording.tracks.items()}
         states = {name: state for name, state in found.items() if state is not None}
         if self.time > self._end + _SPEED_WINDOW:

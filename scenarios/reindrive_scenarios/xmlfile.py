@@ -35,9 +35,9 @@ def read_xml(path: Path, root_tag: str | None = None) -> Element:
     except etree.XMLSyntaxError as error:
         raise InputError(f"{path}: is not well-formed XML: {error}") from None
     dtd = None if root is None else root.getroottree().docinfo.internalDTD
-    if dtd is not None and any(True for _ in dtd.iterentities()):  # type: ignore[attr-defined]
+    if dtd is not None and any(True for _ in dtd.iterentities()):  # type: ignore[union-attr]
         raise InputError(f"{path}: declares XML entities, which are refused as unsafe. Remove its DOCTYPE")
-    for fault in parser.error_log.filter_from_errors():  # type: ignore[attr-defined]
+    for fault in parser.error_log.filter_from_errors():
         if fault.type_name not in _HARMLESS:
             raise InputError(f"{path}:{fault.line}: is not well-formed XML: {fault.message.strip()}")
     if root is None:

@@ -3,8 +3,10 @@ import math
 import pytest
 from pytest import approx
 
+from reindrive_bridge.axes import pose_from_carla
 from reindrive_scenarios.playback import EntityState, load_scenario
 from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import pose
 from reindrive_scene.state import Kind
 from support.carla_log import recording
 from support.xosc import Played
@@ -22,6 +24,12 @@ def test_poses_become_right_handed_metres(log):
     assert (run.scenario.ego, run.playback.done, run.playback.time) == ("hero", True, 2)
     hero = run.scenario.entities["hero"]
     assert (*hero.size, *hero.centre) == approx((4.8, 2, 1.5, 0.1, 0, 0.75))
+
+
+def test_angles_are_converted_as_the_bridge_converts_them(log):
+    log.write_bytes(recording(pitch=10, roll=-4))
+    x, y, z, heading, pitch, roll, _, _ = Played(log)[0, "hero"]
+    assert pose(x, y, z, yaw=heading, pitch=pitch, roll=roll) == approx(pose_from_carla(1, yaw=90, pitch=10, roll=-4))
 
 
 def test_a_walker_stands_on_the_ground_and_exists_only_while_above_it(log):

@@ -24,7 +24,7 @@ def _six(number, *values):
     return struct.pack("<I6f", number, *values)
 
 
-def recording():
+def recording(pitch=0, roll=0):
     """Two seconds at 10 Hz. A hero drives along +y at 10 m/s; a walker waits underground, appears, and is destroyed."""
     data = struct.pack("<H", 1) + _text("CARLA_RECORDER") + struct.pack("<q", 0) + _text("/Game/Carla/Maps/Nowhere")
     for frame in range(21):
@@ -36,6 +36,8 @@ def recording():
         data += _listed(3, [struct.pack("<I", 2)] if frame == 15 else [])
         walker = [_six(2, 500, 500, 90 if frame >= 5 else -5000, 0, 0, 0)] if frame < 15 else []
         data += (
-            _listed(6, [_six(1, 100, 100 * frame, 0, 0, 0, 90), *walker]) + _packet(99, b"unknown") + _packet(1, b"")
+            _listed(6, [_six(1, 100, 100 * frame, 0, roll, pitch, 90), *walker])
+            + _packet(99, b"unknown")
+            + _packet(1, b"")
         )
     return data

@@ -76,10 +76,13 @@ class SetEnvironment(Action):
 
     def __init__(self, reading: Reading, node: Node) -> None:
         reading.ignored[node.tag] = None
-        self._clock = None
-        if reading.tests_time_of_day:
-            time = reading.catalogs.inline_or_entry(node, "Environment").find("TimeOfDay")
-            self._clock = time and (read_moment(time), float(time.flag("animation", False)))
+        self._reading, self._node = reading, node
+        self._clock: tuple[float, float] | None = None
+
+    def read_clock(self) -> None:
+        """Called once the whole file is read, if a condition needs it."""
+        if time := self._reading.catalogs.inline_or_entry(self._node, "Environment").find("TimeOfDay"):
+            self._clock = read_moment(time), float(time.flag("animation", False))
 
     def start(self, world: World) -> None:
         if self._clock:
@@ -203,6 +206,8 @@ class SetValue(Action):
         self._key = reading.value_key(node, node.tag.removesuffix("Action").lower())
         kind, change = reading.value_types[self._key], node.one_of(("SetAction", "ModifyAction"))
         self._apply: Callable
+        if self._key[0] == "parameter" and (name := self._key[1]) in reading.used_in_stories:
+            reading.notes[f"Conditions see {name} change during the run, but ${name} keeps its first value."] = None
         if change.tag == "SetAction":
             value = change.typed("value", change.value("value"), kind)
             self._apply = lambda _old: value

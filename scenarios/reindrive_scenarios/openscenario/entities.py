@@ -109,5 +109,6 @@ def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> 
     elif inline := thing.find("Trailer/Trailer"):
         trailer = f"{name}+"  # Its own name would repeat wherever a catalog's vehicle is used twice.
         _read_object(reading, inline, trailer, marked)
-    hitch, coupler = (part and part.number("dx") for part in map(thing.find, ("TrailerHitch", "TrailerCoupler")))
+    parts = thing.find("TrailerHitch"), thing.find("TrailerCoupler")
+    hitch, coupler = (part.number("dx") if part else None for part in parts)
     reading.couplings[name] = Couplings(hitch, coupler, trailer)

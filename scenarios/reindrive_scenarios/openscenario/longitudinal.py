@@ -242,7 +242,7 @@ class Synchronize(_Longitudinal):
         lead = abs(ahead) - self._tolerances[1]
         pace = master.speed if ahead >= 0 else -master.speed
         time = lead / pace if pace > EPSILON else math.inf
-        final = self._final and self._final.now(world)
+        final = self._final.now(world) if self._final else None
         passed = distance > self._before[0] + EPSILON and self._before[0] < 2 * abs(body.speed) * dt
         passed |= lead > self._before[1] + EPSILON and self._before[1] < 2 * abs(master.speed) * dt
         self._before = (distance, lead)

@@ -1,7 +1,7 @@
 """The storyboard as the file gives it: Init, and the tree of stories, acts, maneuvers, events and actions."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from reindrive_scenarios.openscenario import actions, following, lateral, longitudinal
@@ -67,6 +67,10 @@ class Deed:
     mentions: list[str]
     """Those that it is relative to."""
 
+    def actors(self, of_group: list[str]) -> Sequence[str | None]:
+        """Whom it is done to. An action on the world is done once, to None."""
+        return list(dict.fromkeys(of_group)) if self.private else self.entities or (None,)
+
 
 @dataclass(eq=False)
 class Plan:
@@ -117,8 +121,7 @@ def read_init(reading: Reading, storyboard: Node) -> list[tuple[Deed, str | None
             for deed in _read_deeds(reading, part):
                 if deed.private and node.tag != "Private":
                     raise node.fault("belongs in a <Private> that names its entity")
-                names = reading.group(node) if deed.private else deed.entities or [None]
-                listed += [(deed, name) for name in names]
+                listed += [(deed, name) for name in deed.actors(reading.group(node) if deed.private else [])]
     teleported = {name for deed, name in listed if isinstance(deed.action, actions.Teleport)}
 
     def stage(deed: Deed, name: str | None) -> int:
@@ -156,8 +159,8 @@ def read_init(reading: Reading, storyboard: Node) -> list[tuple[Deed, str | None
                     done[i] = None
             if not any(i in done for i in batch):
                 if level == 1:
-                    names = ", ".join(dict.fromkeys(str(listed[i][1]) for i in batch))
-                    raise listed[batch[0]][0].node.fault(f"is circular: {names} are placed relative to each other")
+                    stuck = ", ".join(dict.fromkeys(str(listed[i][1]) for i in batch))
+                    raise listed[batch[0]][0].node.fault(f"is circular: {stuck} are placed relative to each other")
                 done[batch[0]] = None
             batch = [i for i in batch if i not in done]
     return [listed[i] for i in done]

@@ -212,11 +212,12 @@ def _relative_lane(reading: Reading, node: Node) -> Late[Place]:
 
 def route_through(node: Node, stops: Sequence[Body], strategies: Sequence[str], closed: bool = False) -> Route:
     """The route along the roads through some positions. Each is left the way it faces, or else with the traffic."""
-    waypoints = []
+    network, waypoints = stops[0].network, []
+    assert network is not None
     for stop, strategy in zip(stops, strategies, strict=True):
-        assert stop.point is not None and stop.network is not None
+        assert stop.point is not None
         waypoints.append(Waypoint(stop.point, stop.facing > 0, COSTS.get(strategy, COSTS["shortest"])))
-    route = plan_route(stop.network, waypoints, closed=closed)
+    route = plan_route(network, waypoints, closed=closed)
     if route is None:
         roads = ", ".join(waypoint.point.road.id for waypoint in waypoints)
         raise node.fault(f"cannot be followed: no way leads through the roads {roads}")

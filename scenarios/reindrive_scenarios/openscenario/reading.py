@@ -1,7 +1,9 @@
 """What is known while one scenario is being read: its road, entities and dialect, and what has been met so far."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,7 +36,7 @@ class Reading:
             condition.get("name", "").startswith("criteria_") for condition in root.element.iter("Condition")
         )
         """The file is written for CARLA's ScenarioRunner, and relies on how that departs from the standard."""
-        self.tests_time_of_day = root.find(".//TimeOfDayCondition") is not None
+        self._root = root
         self.features: set[str] = set()
         self.ignored: dict[str, None] = {}
         """What only changes looks, in the order met."""
@@ -87,6 +89,13 @@ class Reading:
         if found != named and given is None:
             self.notes[f"The road {logic.text('filepath')!r} is taken to be {os.path.normpath(found)}."] = None
         return load_road(found)
+
+    @cached_property
+    def used_in_stories(self) -> set[str]:
+        """The parameters whose values are put into attributes of the stories."""
+        elements = self._root.element.iterfind("Storyboard/Story//*")
+        texts = (str(text) for element in elements for name, text in element.items() if name != "parameterRef")
+        return {name for text in texts for name in re.findall(r"\$(\w+)", text)}
 
     def road(self, node: Node) -> RoadNetwork:
         """The network, for an element that cannot do without one."""

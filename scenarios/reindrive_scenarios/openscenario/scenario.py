@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reindrive_scenarios.openscenario.actions import AssignController, Teleport
+from reindrive_scenarios.openscenario.actions import AssignController, SetEnvironment, Teleport
 from reindrive_scenarios.openscenario.distributions import read_distribution
 from reindrive_scenarios.openscenario.entities import read_entities
 from reindrive_scenarios.openscenario.following import FollowTrajectory
@@ -30,6 +30,11 @@ class OpenScenario(Scenario):
         self.init = read_init(reading, root.need("Storyboard"))
         self.storyboard = read_stories(reading, root.need("Storyboard"))
         self.parameters = {name: root.scope.lookup(name) for name in root.scope.declarations}
+        if "TimeOfDayCondition" in reading.features:
+            in_stories = (deed for plan in self.storyboard.walk() for deed in plan.deeds)
+            for deed in [*(deed for deed, _ in self.init), *in_stories]:
+                if isinstance(deed.action, SetEnvironment):
+                    deed.action.read_clock()
         deeds = self._deeds_by_actor()
         for deed, name in deeds:
             if isinstance(deed.action, AssignController) and deed.action.controller:

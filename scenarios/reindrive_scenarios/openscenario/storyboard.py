@@ -106,7 +106,7 @@ class Element:
         begun = [
             self.world.begin(deed.action, actor, self.plan.index)
             for deed in self.plan.deeds
-            for actor in (dict.fromkeys(self._actors) if deed.private else deed.entities or [None])
+            for actor in deed.actors(self._actors)
         ]
         self._running = [action for action in begun if action in self.world.running]
         for action in self._running:

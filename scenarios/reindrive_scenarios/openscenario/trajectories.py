@@ -101,7 +101,7 @@ def _spline(reading: Reading, shape: Node, position: PositionReader, timed: bool
         raise shape.fault("has no segments")
     segments = [
         (
-            (start := node.find("PositionStart")) and position(reading, start),
+            position(reading, start) if (start := node.find("PositionStart")) else None,
             node.number("hOffset", 0.0),
             _curve_sampler(node, node.number("curvatureStart"), node.number("curvatureEnd"), node.amount("length")),
         )
@@ -177,7 +177,7 @@ def _nurbs(reading: Reading, shape: Node, position: PositionReader, timed: bool,
             headings = blend(np.unwrap([point.heading for point in points]))
         else:
             headings = np.arctan2(np.gradient(y), np.gradient(x))
-        places = [Place(*pose, aimed=aimed) for pose in zip(x.tolist(), y.tolist(), z, headings.tolist(), strict=True)]  # type: ignore[misc]
+        places = [Place(*pose, aimed=aimed) for pose in zip(x.tolist(), y.tolist(), z, headings.tolist(), strict=True)]
         times = None
         if stamps:
             # A control point's time is when its pull on the curve is strongest.
