@@ -47,6 +47,8 @@ def extracted_lora(transformer):
     """Factors for each matrix and plain differences for the rest, as Kijai's are, and the change that they make."""
     tensors, changes = {}, {}
     for key, weight in main_branch(transformer).items():
+        if key == "patch_embedding.weight":
+            continue
         module, _, kind = f"diffusion_model.{wan_name(key)}".rpartition(".")
         if weight.ndim == 2:
             down, up = torch.randn(2, weight.shape[1]).half() / 8, torch.randn(len(weight), 2).half() / 8

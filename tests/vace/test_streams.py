@@ -86,9 +86,7 @@ def test_the_streaming_vae_matches_the_whole_clip_one(small_model, channels_last
     mean, deviation = (torch.tensor(vae.config[key]).view(-1, 1, 1, 1) for key in ("latents_mean", "latents_std"))
     latents, decoded = (raw - mean) / deviation, vae.decode(raw).sample
 
-    codec, encoding, decoding = WanCodec(vae), [], []
-    if channels_last:
-        codec.use_channels_last()
+    codec, encoding, decoding = WanCodec(vae, channels_last=channels_last), [], []
     pieces = [codec.encode(part, encoding) for part in video.split([1, 4, 12], dim=2)]
     torch.testing.assert_close(torch.cat(pieces, dim=2), latents, atol=1e-5, rtol=0)
     pieces = [codec.decode(part, decoding) for part in latents.split([2, 1, 2], dim=2)]

@@ -81,9 +81,9 @@ class BlockCausal:
 
 
 class KeyValueCache:
-    """`BlockCausal`, one block at a time. Its buffers never move or grow, so a CUDA graph can replay on them.
+    """`BlockCausal`, one block at a time: the anchor, then a ring of earlier blocks.
 
-    They hold the anchor, then a ring of earlier blocks, then the block being generated.
+    `anchor`, `read` and `write` are each an `Attention`. The buffers never move or grow, so a CUDA graph can read them.
     """
 
     def __init__(self, pattern: BlockCausal, layers: int) -> None:
@@ -100,36 +100,33 @@ class KeyValueCache:
     def full(self) -> bool:
         return self.blocks >= self.pattern.history
 
+    @property
+    def _forgotten(self) -> int:
+        return max(0, self.blocks - self.pattern.history) * self.pattern.chunk
+
     def anchor(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """The attention for a pass over the anchor frame alone, which sets or replaces the anchor."""
+        """For a pass over the anchor frame alone, which sets or replaces the anchor."""
         if not self._keys.numel():
-            frames = 1 + (self.pattern.history + 1) * self.pattern.chunk
-            shape = (self.layers, len(key), frames, *key.shape[2:])
+            shape = (self.layers, len(key), 1 + self.pattern.history * self.pattern.chunk, *key.shape[2:])
             self._keys, self._values = key.new_empty(shape), key.new_empty(shape)
             self._anchor_keys = key.new_empty((self.layers, *key.shape))
         self._anchor_keys[layer] = key
         self._keys[layer, :, :1], self._values[layer, :, :1] = _delayed(key, self._forgotten), value
         return attend(query, key, value)
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        current = self._slot(min(self.blocks, self.pattern.history))
-        keys, values = self._keys[layer], self._values[layer]
-        keys[:, current], values[:, current] = key, value
-        return attend(query, keys[:, : current.stop], values[:, : current.stop])
+    def read(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        keys = torch.cat([self._keys[layer, :, : self.position], key], dim=1)
+        return attend(query, keys, torch.cat([self._values[layer, :, : self.position], value], dim=1))
+
+    def write(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """For the pass over a finished block, which takes the place of the oldest. Follow it with `advance`."""
+        attended = self.read(layer, query, key, value)
+        start = 1 + self.blocks % self.pattern.history * self.pattern.chunk
+        slot = slice(start, start + self.pattern.chunk)
+        self._keys[layer, :, slot], self._values[layer, :, slot] = key, value
+        return attended
 
     def advance(self) -> None:
-        """Keep the block that was last passed through, in place of the oldest."""
-        if self.full:
-            oldest, current = self._slot(self.blocks % self.pattern.history), self._slot(self.pattern.history)
-            for buffer in (self._keys, self._values):
-                buffer[:, :, oldest] = buffer[:, :, current]
         self.blocks += 1
         if self._forgotten:
             self._keys[:, :, :1] = _delayed(self._anchor_keys, self._forgotten)
-
-    def _slot(self, index: int) -> slice:
-        return slice(1 + index * self.pattern.chunk, 1 + (index + 1) * self.pattern.chunk)
-
-    @property
-    def _forgotten(self) -> int:
-        return max(0, self.blocks - self.pattern.history) * self.pattern.chunk

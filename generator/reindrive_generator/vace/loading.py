@@ -71,7 +71,8 @@ def assemble(
             codec = TinyCodec(autoencoder, device, vae_dtype)
         else:
             # diffusers' own `to` warns about every cast.
-            codec = WanCodec(torch.nn.Module.to(autoencoder, device, vae_dtype), compile=compile)
+            torch.nn.Module.to(autoencoder, device, vae_dtype)
+            codec = WanCodec(autoencoder, channels_last=device.type == "cuda", compile=compile)
         texts = [denoiser.read(prompt.to(device)) for prompt in prompts]
     sampler = Sampler(options, scheduler)
     return Model(options=options, device=device, denoiser=denoiser, codec=codec, sampler=sampler, texts=texts)

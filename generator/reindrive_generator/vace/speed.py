@@ -41,9 +41,9 @@ def cast(transformer: Any, dtype: torch.dtype) -> None:
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    # Past its limit of variants, PyTorch would give up on a function; a few cameras and modes need more than 8.
+    # Past its limit of variants, PyTorch would give up on a function; the VAE alone has more than 8.
     config = torch._dynamo.config
-    config.recompile_limit = max(config.recompile_limit, 64)
+    config.recompile_limit = max(config.recompile_limit, 256)
     return torch.compile(function, **options)
 
 

@@ -45,12 +45,15 @@ class CachedPass:
         return (self._replay or self._run)(*inputs)
 
     def _run(self, latents: Tensor, timestep: Tensor, control: Tensor, position: Tensor) -> Tensor:
-        return self._model.denoiser(latents, timestep, control, self._text, attention=self.cache, position=position)
+        return self._model.denoiser(
+            latents, timestep, control, self._text, attention=self.cache.read, position=position
+        )
 
     def remember(self, latents: Tensor, control: Tensor) -> None:
         """Add a finished block to the cache."""
-        self(latents, latents.new_zeros(()), control)
-        self.cache.advance()
+        cache, clean = self.cache, latents.new_zeros(())
+        self._model.denoiser(latents, clean, control, self._text, attention=cache.write, position=cache.position)
+        cache.advance()
 
 
 class CausalVideo:
@@ -68,11 +71,10 @@ class CausalVideo:
         """How many frames the next block has."""
         return frames_in(self._chunk, first=not self._latents)
 
-    def generate(self, shots: Sequence[Shot]) -> Tensor:
-        """The next block's frames, one for each shot.
+    def generate(self, shots: Sequence[Shot], *, draft: bool = False) -> Tensor:
+        """The next block's frames, one for each shot. Short of a whole block, the last shot is held.
 
-        Short of a whole block, the last shot is held and the result is a draft: nothing of it is remembered, and the
-        next call generates that block again from the same noise.
+        Nothing of a `draft` is remembered: the next call generates that block again, from the same noise.
         """
         model = self._model
         if self._latents >= self._anchor_due:
@@ -82,8 +84,7 @@ class CausalVideo:
                 cached.anchor(reference)
             self._anchor_due = self._latents + model.options.window // FRAMES_PER_LATENT
 
-        draft = len(shots) < self.block_frames
-        *encoding, decoding = [state.copy() for state in self._codec_states] if draft else self._codec_states
+        *encoding, decoding = map(model.codec.draft, self._codec_states) if draft else self._codec_states
         control = encode_control(model.codec, *video_and_mask(shots, self.block_frames, model.device), encoding)
         noise_before = self._noise.get_state()
         latents = model.sampler.sample(
@@ -128,10 +129,10 @@ class CausalLockstep(Stream):
         if self._video is None:
             raise ValueError("the stream is closed")
         shots = [*self._shots, self._shot(conditions)]
-        settles = len(shots) == self._video.block_frames
+        draft = len(shots) < self._video.block_frames
         with running_on(self._model.device):
-            picture = pictures(self._video.generate(shots)[:, -1:], conditions.camera)[0]
-        self._shots = [] if settles else shots
+            picture = pictures(self._video.generate(shots, draft=draft)[:, -1:], conditions.camera)[0]
+        self._shots = shots if draft else []
         return picture
 
     def close(self) -> None:
