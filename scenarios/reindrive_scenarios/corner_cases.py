@@ -119,6 +119,8 @@ def _layouts(
     if duration < length:  # A very short drive is taken slowly, to leave time for the action.
         spans = [(0.0, 0.0, length, duration / length)]
     spans += [(3.0, 0.0, length, pace * spans[0][3]) for pace in (0.6, 0.3)]
+    if window and window[1] - window[0] < 1:
+        raise InputError(f"{name}: needs a window of a second or more")
     if window:
         spans = [(0.0, window[0], window[1], 1.0)]
     sides = [side] if side else sides if case.sided else [1]
@@ -167,13 +169,10 @@ def _judged(street: Street, case: CornerCase, name: str, layout: Layout, edits: 
         seen = street.in_sight(ego, places) & track.present_at(times)
         clearance = street.clearance(places, track.size)[seen]
         if clearance.min(initial=0) < (-0.4 if track.recorded else -0.05):
-            raise FitError(
-                name,
-                street.name,
-                f"{'the ego' if track is plan.ego else repr(track.id)} would be in a wall or on ground that was never seen",
-            )
+            who = "the ego" if track is plan.ego else repr(track.id)
+            raise FitError(name, street.name, f"{who} would be in a wall or on ground that was never seen")
         cost += 2 * np.maximum(0.3 - clearance, 0).max(initial=0)
-        cost += (1 if case.crosses else 5) * np.mean(seen & ~street.on_road(places))
+        cost += (1 if case.crosses else 5) * np.mean(seen & street.off_road(places, track.size))
         if track is not plan.ego:
             ahead, left, _ = relative(ego, places).T
             in_view = track.present_at(times) & (np.abs(left) < math.tan(street.main_half_view) * (ahead - 2))

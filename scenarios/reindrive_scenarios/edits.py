@@ -56,6 +56,8 @@ class Waypoint(Model):
     time: _Seconds
     along: _Metres
     left: _Metres = 0.0
+    yaw_deg: _Degrees | None = None
+    """By default the actor faces the way it goes."""
 
 
 class EgoEdit(Model):
@@ -94,6 +96,8 @@ class ActorEdit(EgoEdit):
         times = [waypoint.time for waypoint in self.path]
         if len(times) == 1 or times != sorted(set(times)):
             raise ValueError("a path needs two or more waypoints, at increasing times")
+        if len({waypoint.yaw_deg is None for waypoint in self.path}) > 1:
+            raise ValueError("give yaw_deg at every waypoint of a path, or at none")
         return self
 
 

@@ -26,6 +26,8 @@ _NEAR = 60.0
 _HIDDEN_DEPTH = 200.0
 """An actor that is out of the scene waits underground, as in ScenarioRunner's own scenarios."""
 _TOLERANCE = 0.01
+_MAX_TURN = 0.04
+"""Radians between two vertices. Players differ in how they spread a turn along a segment."""
 _BLUEPRINTS = {
     Kind.CAR: {3.7: "vehicle.audi.a2", 4.5: "vehicle.toyota.prius", 4.9: "vehicle.lincoln.mkz_2017"},
     Kind.VAN: {4.5: "vehicle.volkswagen.t2", 5.9: "vehicle.mercedes.sprinter"},
@@ -119,16 +121,12 @@ class _Writer:
         self._position(_nested(private, "PrivateAction", "TeleportAction"), vertices[0])
         if track.id != self._ego:
             self._assign_controller(_nested(private, "PrivateAction", "ControllerAction"))
-        moves = bool(np.ptp(vertices[:, 1:], axis=0).max() > _TOLERANCE)
-        if moves or track.id == self._ego:
-            speed = _nested(private, "PrivateAction", "LongitudinalAction", "SpeedAction")
-            add(speed, "SpeedActionDynamics", dynamicsShape="step", value=0, dynamicsDimension="time")
-            add(add(speed, "SpeedActionTarget"), "AbsoluteTargetSpeed", value=track.speed_at(start))
-        if not (moves or cue or track.id == self._ego):
-            return
+        speed = _nested(private, "PrivateAction", "LongitudinalAction", "SpeedAction")
+        add(speed, "SpeedActionDynamics", dynamicsShape="step", value=0, dynamicsDimension="time")
+        add(add(speed, "SpeedActionTarget"), "AbsoluteTargetSpeed", value=track.speed_at(start))
+        # One who stands still has a trajectory too, as ScenarioRunner spawns it in the air.
         maneuver = self._new_maneuver(self._act, track.id, track.id)
-        if moves or not cue:
-            self._time_is_past(self._follow(maneuver, f"{track.id} sets off", vertices), -1.0)
+        self._time_is_past(self._follow(maneuver, f"{track.id} begins", vertices), -1.0)
         if cue and cue.standing:
             manoeuvre = cue.manoeuvres[0]
             vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
@@ -184,7 +182,7 @@ class _Writer:
         times = start + STEP * np.arange(max(int((end - start) / STEP), 0) + 3)
         present = track.present_at(times)
         places, tilts = track.place_at(times), track.tilts_at(times)
-        shape = np.column_stack([places * (1, 1, 2), self._staging.scene.ground.height(places) / 3, tilts])
+        shape = np.column_stack([places, tilts[:, ::-1], self._staging.scene.ground.height(places) / 3])
         shown = np.maximum.accumulate(np.where(present, np.arange(len(times)), np.argmax(present)))
         rows = []
         for row in _corners(np.column_stack([shape[shown], present])):
@@ -258,13 +256,15 @@ class _Writer:
 
 
 def _corners(samples: Array) -> list[int]:
-    """The rows between which straight lines pass within `_TOLERANCE` of all the others."""
+    """The rows between which straight lines pass close to all the others. Columns 2 to 4 are angles."""
     kept, spans = {0, len(samples) - 1}, [(0, len(samples) - 1)]
     while spans:
         first, last = spans.pop()
         errors = np.abs(samples[first : last + 1] - np.linspace(samples[first], samples[last], last - first + 1))
         worst = first + int(np.argmax(errors.max(axis=1)))
-        if errors.max() > _TOLERANCE:
+        turns = np.abs(samples[last, 2:5] - samples[first, 2:5]).max() > _MAX_TURN and last - first > 1
+        if turns or errors.max() > _TOLERANCE:
+            worst = (first + last) // 2 if turns else worst
             kept.add(worst)
             spans += [(first, worst), (worst, last)]
     return sorted(kept)

@@ -126,7 +126,7 @@ class Ranking:
             yield _Batch("rigid", places, partial(_rigid_warp, source, frames))
 
     def _rank(self, batch: _Batch) -> Iterator[Candidate]:
-        faults, costs, parked_hits = self._judge(batch)
+        faults, costs, penalties = self._judge(batch)
         faulty = np.any(list(faults.values()), axis=0)
         needed = slice(self._first, self._last + 1)
         counts = faulty[:, needed].sum(axis=1)
@@ -143,7 +143,7 @@ class Ranking:
         onwards = np.cumsum((costs[fitting] * shown)[:, ::-1], axis=1)[:, ::-1]
         starts = slice(0, self._first + 1)
         totals = onwards[:, starts] / (lasts[:, None] + 1 - np.arange(self._first + 1))
-        totals += 1.5 * _any_onwards(parked_hits[fitting] & shown)[:, starts]
+        totals += _most_onwards(penalties[fitting] * shown)[:, starts]
         totals += 0.5 * (times[starts] - window.start) + 0.5 * (window.end - times[lasts])[:, None]
         if window.onset is not None:
             totals += 0.7 * (times[starts] > window.onset - STEP)
@@ -151,7 +151,7 @@ class Ranking:
             travelled = np.interp(times, self._partner.times, self._partner.travelled)
             stillness = np.exp(2 * (travelled[starts] - travelled[self._last]))
             totals += 4 * (stillness - stillness[0])
-        totals[_any_onwards(faulty & shown)[:, starts]] = np.inf
+        totals[_most_onwards(faulty & shown)[:, starts]] = np.inf
         best = totals.min(axis=1) + 1e-3 * fitting
         for _ in range(_KEPT):
             row = int(np.argmin(best))
@@ -166,7 +166,7 @@ class Ranking:
             best[np.abs(self._stations[fitting] - self._stations[fitting[row]]) < 3] = np.inf
 
     def _judge(self, batch: _Batch) -> tuple[dict[str, Array], Array, Array]:
-        """For each placement and time: what rules it out, what it costs, and whether a parked actor is in the way."""
+        """For each placement and time: what rules it out, what it costs on average, and what it costs once."""
         street, ego = self._street, batch.places[0]
         located = street.centre.locate(ego, self._stations[:, None] + self._advance)
         overrun, offset, turn = street.overrun(located[..., 0]), np.abs(located[..., 1]), np.abs(located[..., 2])
@@ -176,16 +176,16 @@ class Ranking:
             f"the ego would stray over {EGO_OFFSET:g} m from the recorded path": offset > EGO_OFFSET,
         }
         costs = 8 * overrun + 0.9 * offset + 6 * turn
-        parked_hits = np.zeros(costs.shape, bool)
-        swerves = np.zeros(costs.shape, bool)
+        parked_hits, strays, swerves = np.zeros((3, *costs.shape), bool)
         actors = zip(self._tracks, batch.places, self._sources, self._present, self._speeds, strict=True)
         for track, places, source, present, speeds in actors:
             seen = present & street.in_sight(ego, places, math.inf if track is self._partner else SIGHT)
             clearance = street.clearance(places, track.size)
             name = "the ego" if track is self._tracks[0] else repr(track.id)
             faults[f"{name} would be in a wall or on ground that was never seen"] = seen & (clearance < 0.05)
-            off_road = _OFF_ROAD_COST.get(track.kind, 5.0) * ~street.on_road(places)
-            costs += seen * (off_road + 2 * np.maximum(0.4 - clearance, 0))
+            off_road = seen & street.off_road(places, track.size)
+            strays |= off_road & track.kind.is_vehicle
+            costs += seen * (_OFF_ROAD_COST.get(track.kind, 5.0) * off_road + 2 * np.maximum(0.4 - clearance, 0))
             parked_hits |= seen & (street.clearance(places, track.size, parked=True) < 0.1)
             added = added_acceleration(places[..., 2], source[:, 2], speeds, self._times)
             swerves |= seen & (added > MAX_ADDED_ACCELERATION * 0.97)
@@ -194,7 +194,7 @@ class Ranking:
             partner = batch.places[self._tracks.index(self._partner)]
             between = ego + np.linspace(0.3, 0.9, 5)[:, None, None, None] * (partner - ego)
             costs += 1.5 * ((street.room(between) < 0.1).any(axis=0) & street.in_sight(ego, partner))
-        return faults, costs, parked_hits
+        return faults, costs, 1.5 * parked_hits + (4.0 if street.has_map else 1.5) * strays
 
 
 def added_acceleration(yaws: Array, source_yaws: Array, speeds: Array, times: Array) -> Array:
@@ -204,8 +204,8 @@ def added_acceleration(yaws: Array, source_yaws: Array, speeds: Array, times: Ar
     return np.abs(speeds) * np.concatenate([rates, rates[..., -1:]], axis=-1)
 
 
-def _any_onwards(flags: Array) -> Array:
-    return np.maximum.accumulate(flags[:, ::-1], axis=1)[:, ::-1]
+def _most_onwards(values: Array) -> Array:
+    return np.maximum.accumulate(values[:, ::-1], axis=1)[:, ::-1]
 
 
 def _bent_warp(source: Curve, target: Curve, shifts: Array, number: int) -> Warp:

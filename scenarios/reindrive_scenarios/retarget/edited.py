@@ -129,15 +129,15 @@ def _straight_from(street: Street, place: Place) -> _Route:
 
 
 def _through(street: Street, path: Sequence[Waypoint], times: Array) -> Array:
-    """Smoothly through waypoints, facing the way it goes. It stands at the first until then, and at the last after."""
+    """Smoothly through waypoints. The actor stands at the first until then, and at the last after."""
     from scipy.interpolate import PchipInterpolator
 
-    given = np.array([(waypoint.time, waypoint.along, waypoint.left) for waypoint in path])
-    along, left = PchipInterpolator(given[:, 0], given[:, 1:])(np.clip(times, given[0, 0], given[-1, 0])).T
-    places = street.centre.at(along, left)
+    given = np.array([(waypoint.time, waypoint.along, waypoint.left, waypoint.yaw_deg or 0) for waypoint in path])
+    along, left, yaw = PchipInterpolator(given[:, 0], given[:, 1:])(np.clip(times, given[0, 0], given[-1, 0])).T
+    places = street.centre.at(along, left, np.radians(yaw))
     steps = np.gradient(places[:, :2], axis=0)
     moving = np.hypot(*steps.T) > 0.1 * STEP
-    if moving.any():
+    if moving.any() and path[0].yaw_deg is None:
         places[:, 2] = np.interp(times, times[moving], np.unwrap(np.arctan2(*steps[moving].T[::-1])))
     return places
 

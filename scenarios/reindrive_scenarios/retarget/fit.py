@@ -286,7 +286,7 @@ def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, en
             raise _Misfit(f"the street's bend would change the speed of {track.id!r} by {errors.max():.1f} m/s")
         acceleration, speed_error = added.max(initial=acceleration), errors.max(initial=speed_error)
         if track.kind.is_vehicle and seen.any():
-            off_road = max(off_road, 1 - street.on_road(track.places[seen]).mean())
+            off_road = max(off_road, street.off_road(track.places[seen], track.size).mean())
     if acceleration > MAX_ADDED_ACCELERATION:
         raise _Misfit(f"the street's bends would add {acceleration:.1f} m/s² of lateral acceleration")
     path_error = np.abs(street.centre.locate(ego.places[rows])[:, 1]).max()

@@ -6,23 +6,25 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, Move, Rotate, SpeedChange, Waypoint
+from reindrive_scenarios.retarget.boxes import time_to_collision
 from reindrive_scenarios.retarget.curve import composed, relative, stacked
 from reindrive_scenarios.retarget.edited import edited_ego
 from reindrive_scenarios.retarget.street import Street
-from reindrive_scenarios.retarget.track import interpolated
 from reindrive_scenarios.retarget.traffic import traffic_of
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import USUAL_SIZE, Kind
 
 ONSET = 0.2
 """The share of the window that passes before anything unusual happens."""
-_CAR_LENGTH, _CAR_WIDTH, _ = USUAL_SIZE[Kind.CAR]
-_INTERVAL = 0.2
+_CAR_LENGTH = USUAL_SIZE[Kind.CAR][0]
+_WAYPOINTS = 24
 _AFTERWARDS = 16.0
 _TURN_RADIUS = 5.5
 _BRAKING = 4.0
+_DENT = 0.08
 
 
 @dataclass(eq=False)
@@ -40,9 +42,13 @@ class Layout:
     shortfall: float = 0.0
     """A script sets this to the cost of what it had to give up."""
 
+    @property
+    def interval(self) -> float:
+        return (self.end - self.start) / _WAYPOINTS
+
     @cached_property
     def times(self) -> Array:
-        return np.arange(self.start, self.end + _AFTERWARDS, _INTERVAL)
+        return np.arange(self.start, self.end + _AFTERWARDS, self.interval)
 
     @cached_property
     def ego(self) -> Array:
@@ -58,7 +64,7 @@ class Layout:
 
     @cached_property
     def speeds(self) -> Array:
-        return np.gradient(self.ego, _INTERVAL)
+        return np.gradient(self.ego, self.interval)
 
     def with_braking(self, begins: float) -> "Layout":
         """The same, with an ego that brakes for what it sees. That lets the action be nearer."""
@@ -86,16 +92,20 @@ class Layout:
         return float(np.interp(self.at(share), self.times, values))
 
     def driven(self, speeds: Array) -> Array:
-        return np.concatenate([[0], np.cumsum(speeds[1:] + speeds[:-1]) * _INTERVAL / 2])
+        return np.concatenate([[0], np.cumsum(speeds[1:] + speeds[:-1]) * self.interval / 2])
 
     def ahead(self, speeds: Array, until: float = 1.0) -> Array:
-        """The stations of a car with these speeds whose rear comes as close to the ego as `distance`."""
-        metres = self.driven(speeds)
+        return self.clear_of_ego(self.driven(speeds), until)
+
+    def clear_of_ego(self, metres: Array, until: float = 1.0) -> Array:
+        """The stations of a car that drives these metres, and whose rear comes as close to the ego as `distance`."""
         return metres + (self.ego - metres)[self.times <= self.at(until) + 1e-6].max() + self.distance + _CAR_LENGTH / 2
 
-    def actor(self, along: Array | float, left: Array | float, kind: Kind = Kind.CAR, **more: Any) -> ActorEdit:
-        rows = stacked(self.times, along, left).tolist()
-        path = [Waypoint.model_construct(time=time, along=station, left=offset) for time, station, offset in rows]
+    def actor(
+        self, along: ArrayLike, left: ArrayLike, kind: Kind = Kind.CAR, *, yaws: Array | None = None, **more: Any
+    ) -> ActorEdit:
+        rows = stacked(self.times, along, left, 0 if yaws is None else np.degrees(yaws)).tolist()
+        path = [Waypoint(time=t, along=s, left=d, yaw_deg=None if yaws is None else yaw) for t, s, d, yaw in rows]
         return ActorEdit(insert=kind, path=path, **more)
 
     def edits(self, critical: float, actors: dict[str, ActorEdit], ego: Move | None = None) -> Edits:
@@ -104,44 +114,51 @@ class Layout:
 
 
 def lead_collision(layout: Layout) -> Edits:
-    impact, rest, side = 0.65, 0.9, layout.side
-    after = np.where(layout.times < layout.at(impact), 1.0, 0.45 * (1 - layout.ramp(impact, rest)))
-    speeds, layout = np.maximum(layout.speeds, 3.5) * after, layout.with_braking(impact)
-    lead = layout.ahead(speeds)
-    pushed = np.maximum(lead - layout.value(lead, impact), 0)
-    standing = layout.value(lead, impact) + _CAR_LENGTH - 0.05 + 1.25 * pushed
-    jolt = [Rotate(pitch_deg=3, **layout.during(impact, 0.69)), Rotate(pitch_deg=-3, **layout.during(0.69, 0.77))]
-    turned = layout.during(impact, rest)
-    actors = {
-        "lead": layout.actor(lead, -0.2 * side, rotate=[Rotate(yaw_deg=20 * side, **turned), *jolt]),
-        "standing": layout.actor(standing, layout.variant * side, rotate=[Rotate(yaw_deg=30 * side, **turned)]),
-    }
-    return layout.edits(rest, actors)
+    impact, rest, side = 15 / _WAYPOINTS, 21 / _WAYPOINTS, layout.side
+    layout, lead, slid = _crashing(layout, impact, rest, 0.45)
+    lead = lead + stacked(0, -0.2 * side, 0.35 * side * slid)
+    standing = stacked(1.5 * slid, layout.variant * side, 0.5 * side * slid)
+    return _collision(layout, impact, rest, lead, standing, "standing")
 
 
 def left_turn_collision(layout: Layout) -> Edits:
-    impact, rest = 0.7, 0.92
+    impact, rest = 16 / _WAYPOINTS, 22 / _WAYPOINTS
     own, opposite, speed = [(0, 3.5, 3.5), (0, 2.8, 2.0), (-1, 2.0, 1.5), (-3, 0, 1.5)][int(layout.variant)]
-    after = np.where(layout.times < layout.at(impact), 1.0, 0.3 * (1 - layout.ramp(impact, rest)))
-    speeds, layout = np.maximum(layout.speeds, 3.5) * after, layout.with_braking(impact)
-    lead = layout.ahead(speeds)
+    layout, lead, slid = _crashing(layout, impact, rest, 0.3)
     # The oncoming car has turned far enough for its front door to be in the lead's way.
-    angle = math.acos(1 - (opposite - own - 0.7) / _TURN_RADIUS)
-    metres = layout.driven(speed * after)
-    metres += angle * _TURN_RADIUS - layout.value(metres, impact)
-    path = _turning(metres, 1, angle)
-    struck = interpolated(layout.at(impact), layout.times, path)
-    reach = (_CAR_WIDTH / 2 + (0.7 + _CAR_WIDTH / 2 - 2 * 0.7) * math.cos(angle)) / math.sin(angle)
-    corner = layout.value(lead, impact) + _CAR_LENGTH / 2 + reach + struck[0]
-    pushed = np.maximum(lead - layout.value(lead, impact), 0)
-    turner = layout.actor(
-        corner - path[:, 0],
-        opposite - path[:, 1],
-        move=[Move(left=1.2 * float(pushed[-1]), **layout.during(impact, rest))],
-        rotate=[Rotate(yaw_deg=25, **layout.during(impact, rest))],
-    )
-    jolt = [Rotate(pitch_deg=3, **layout.during(impact, 0.74)), Rotate(pitch_deg=-3, **layout.during(0.74, 0.82))]
-    return layout.edits(0.85, {"lead": layout.actor(lead, own, rotate=jolt), "turning": turner})
+    angle = math.acos(1 - (opposite - own - 1.0) / _TURN_RADIUS)
+    metres = angle * _TURN_RADIUS + speed * np.minimum(layout.times - layout.at(impact), 0)
+    turning = composed(np.array([0, opposite, np.pi]), _turning(metres, 1, angle)) + stacked(0, 0, 0.4 * slid)
+    return _collision(layout, impact, rest, lead + stacked(0, own, -0.15 * slid), turning, "turning")
+
+
+def _crashing(layout: Layout, impact: float, rest: float, kept: float) -> tuple[Layout, Array, Array]:
+    """A layout whose ego brakes, the road places of a lead that keeps a share of its speed, and how far it has slid."""
+    speeds, layout = np.maximum(layout.speeds, 3.5), layout.with_braking(impact)
+    slid = 1 - (1 - layout.ramp(impact, rest)) ** 2
+    slide = min(kept * layout.value(speeds, impact) * layout.during(impact, rest)["duration"] / 2, 6.0)
+    metres = layout.driven(speeds)
+    metres = np.minimum(metres, layout.value(metres, impact)) + slide * slid
+    return layout, stacked(layout.clear_of_ego(metres), 0, 0), slid
+
+
+def _collision(layout: Layout, impact: float, rest: float, lead: Array, other: Array, name: str) -> Edits:
+    """The other car is moved along the street so that the lead just touches it at impact, and pushes it after."""
+    size, far = USUAL_SIZE[Kind.CAR], 1000.0
+    free = time_to_collision(lead, np.array([1.0, 0]), size, other + stacked(far + lead[:, 0], 0, 0), np.zeros(2), size)
+    touching = far + lead[:, 0] - free - _DENT
+    after = layout.times >= layout.at(impact) - layout.interval / 2
+    pushed = np.maximum.accumulate(np.where(after, touching, -np.inf))
+    along = other[:, 0] + np.maximum(pushed, touching[after][0])
+    jolt = [
+        Rotate(pitch_deg=3 * way, **layout.during(impact + lag, impact + lag + 0.06))
+        for way, lag in ((1, 0), (-1, 0.06))
+    ]
+    actors = {
+        "lead": layout.actor(lead[:, 0], lead[:, 1], yaws=lead[:, 2], rotate=jolt),
+        name: layout.actor(along, other[:, 1], yaws=other[:, 2]),
+    }
+    return layout.edits((impact + rest) / 2, actors)
 
 
 def turn(side: int, layout: Layout) -> Edits | None:
@@ -222,7 +239,7 @@ def vehicle_shift(layout: Layout) -> Edits | None:
 
 def cut_in(layout: Layout) -> Edits:
     speeds = np.maximum(layout.speeds - np.minimum(0.2 * layout.speeds, 1.5), 2.5)
-    along = layout.ahead(speeds) - layout.distance / 2
+    along = layout.ahead(speeds)
     left = layout.variant * layout.side * (1 - layout.eased(ONSET + 0.05, 0.8))
     return layout.edits(0.55, {"cutting_in": layout.actor(along, left)})
 
@@ -247,7 +264,7 @@ def jaywalker(layout: Layout) -> Edits | None:
 def crossing_cyclist(layout: Layout) -> Edits:
     """Rides along one side of the street, cuts across, and rides on along the other."""
     across = layout.eased(0.3, 0.9)
-    sideways = np.abs(np.gradient(2 * layout.variant * across, _INTERVAL))
+    sideways = np.abs(np.gradient(2 * layout.variant * across, layout.interval))
     speeds = np.sqrt(np.maximum(4.0**2 - sideways**2, 1.5**2))
     along = layout.ahead(speeds, until=0.7) - _CAR_LENGTH / 2
     left = layout.side * layout.variant * (1 - 2 * across)

@@ -85,13 +85,19 @@ class Street:
     def on_road(self, xy: Array) -> Array:
         return self._read(self.road, xy) > 0
 
+    def off_road(self, places: Array, size: Size) -> Array:
+        """Whether either side of a box is well over the road's edge."""
+        sides = composed(places[..., None, :], stacked(0, [-0.3 * size[1], 0.3 * size[1]], 0))
+        return ~self.on_road(sides).all(axis=-1)
+
     def clearance(self, places: Array, size: Size, *, parked: bool = False) -> Array:
         """Roughly how far a box is from walls and unseen ground, or else from parked actors. Negative is inside."""
         length, width = max(size[:2]), min(size[:2])
         reach = length / 2 - 0.35 * width if length > 1.5 * width else 0.0
         along = np.linspace(-reach, reach, math.ceil(2 * reach / max(width, 1.0)) + 1)
         discs = composed(places[..., None, :], stacked(along, 0, 0) if size[0] >= size[1] else stacked(0, along, 0))
-        return self._read(self._parked_room if parked else self._room, discs).min(axis=-1) - width / 2
+        room = self._read(self._parked_room if parked else self._room, discs).min(axis=-1)
+        return np.where(room > 0, room, -1.0) - width / 2
 
     def in_sight(self, ego: Array, places: Array, reach: float = SIGHT) -> Array:
         """Whether places are near enough, and in a direction, for the ego's cameras to notice a change there."""
@@ -182,18 +188,22 @@ class Street:
             if relative(path[-1], place)[0] > 0.4:
                 path.append(place)
         from_lane = _distances(1 - self._drawn(self.lanes or self.driven[1:], CELL))
-        behind = self._carry_on(path[0] + (0, 0, np.pi), _BEHIND, from_lane)
-        points = np.vstack([behind[::-1], path, self._carry_on(path[-1], _AHEAD, from_lane)])
+        driven = np.array(path)
+        behind = self._carry_on(driven[::-1] + np.array([0, 0, np.pi]), _BEHIND, from_lane)
+        points = np.vstack([behind[::-1], driven, self._carry_on(driven, _AHEAD, from_lane)])
         return Curve.through(points, smoothing=1.5).starting_at(self.ego_places[0])
 
-    def _carry_on(self, place: Array, length: float, from_lane: Array) -> Array:
-        """Drive on from a place, steering for open road and along lanes."""
+    def _carry_on(self, driven: Array, length: float, from_lane: Array) -> Array:
+        """Drive on from the end of a path, steering for open road and along lanes. A steady bend goes on a while."""
+        along = distances_along(driven)
+        bends = np.diff(np.interp(along[-1] - np.array([24, 16, 8, 0]), along, driven[:, 2])) / 8
+        bend = float(np.clip(np.median([0, bends.min(), bends.max()]), -1 / 60, 1 / 60))
         curvatures, stride = np.linspace(-0.05, 0.05, 21)[:, None], 2.0
-        yaws = curvatures * np.minimum(stride * np.arange(1, 11), 8.0)
-        midway = yaws - np.diff(yaws, prepend=0) / 2
-        arcs = stacked(np.cumsum(np.cos(midway), axis=1) * stride, np.cumsum(np.sin(midway), axis=1) * stride, yaws)
-        places = []
-        for _ in range(int(length / stride)):
+        metres, place, places = stride * np.arange(1, 11), driven[-1], []
+        for step in range(int(length / stride)):
+            yaws = curvatures * np.minimum(metres, 8.0) + bend * metres * (step * stride < 40)
+            midway = yaws - np.diff(yaws, prepend=0) / 2
+            arcs = stacked(stride * np.cos(midway).cumsum(axis=1), stride * np.sin(midway).cumsum(axis=1), yaws)
             ahead = composed(place, arcs)
             room = np.minimum(self.room(ahead), self._read(self._parked_room, ahead) + 0.5)
             slope = np.abs(np.diff(self.ground.height(ahead), n=2, axis=1))
@@ -219,5 +229,5 @@ class Street:
 
 
 def _distances(free: Array) -> Array:
-    """Metres from each cell to the nearest that is not free."""
-    return np.minimum(cv2.distanceTransform(free, cv2.DIST_L2, 5), 1e3) * np.float32(CELL)
+    """Metres from each cell to the rim of the nearest that is not free."""
+    return np.clip(cv2.distanceTransform(free, cv2.DIST_L2, 5) - 0.5, 0, 1e3) * np.float32(CELL)

@@ -1,0 +1,151 @@
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reindrive_scenarios.export import export_scenario
+from reindrive_scenarios.playback import EntityState, load_scenario
+from reindrive_scenarios.retarget.road_export import opendrive_text, road_layout
+from reindrive_scenarios.retarget.street import street_of
+from reindrive_scenarios.retarget.town import fit_route
+from reindrive_scenarios.staging import FitError, stage
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import angles_of, pose, transform_points
+from reindrive_scene.state import Kind
+from support import encounters
+from support.bare_scenes import Lane, bare_scene, by_id, recorded
+
+BEND = Lane(curvature=1 / 120, slope=0.03, right=8)
+ODD_NAME = '$car <1> & "two"'
+
+
+@pytest.fixture(scope="module")
+def scene():
+    actors = {
+        ODD_NAME: recorded(30, 7),
+        "hero": recorded(95, 3.5, 7, yaw=math.pi),
+        "follower": recorded(-30, 0, 10),
+        "walker": recorded(60, -6.8, 1.2, kind=Kind.PEDESTRIAN),
+    }
+    return bare_scene(BEND, actors=actors)
+
+
+@pytest.fixture(scope="module")
+def exports(scene, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
+    scenarios = {"cut in": encounters.cut_in(folder / "a"), "crossing": encounters.crossing(folder / "b")}
+    stagings = {name: stage(scene, each, closed_loop=True) for name, each in (scenarios | {"roll": "rollover"}).items()}
+    return {name: (staging, export_scenario(staging, folder / name)) for name, staging in stagings.items()}
+
+
+@pytest.mark.parametrize("name", ["cut in", "crossing", "roll"])
+def test_an_export_replays_to_the_same_trajectories(exports, name):
+    staging, path = exports[name]
+    exported = load_scenario(path)
+    assert {*staging.actor_ids, "hero", "walker", ODD_NAME.replace("$", "_")} <= exported.entities.keys()
+    assert "follower" not in exported.entities
+    playback = exported.start()
+    for time, states in playback.run(until=60):
+        if staging.start_time + time <= staging.end_time:
+            state = staging.state_at(staging.start_time + time)
+            poses = {actor: each.world_from_actor for actor, each in by_id(state).items() if actor in states}
+            for actor, wanted in (poses | {exported.ego: state.world_from_ego}).items():
+                x, y, z, yaw, pitch, roll, *_ = states[actor]
+                assert pose(x, y, z, yaw=yaw, pitch=pitch, roll=roll) == pytest.approx(wanted, abs=0.06), (actor, time)
+    assert playback.done
+
+
+@pytest.mark.parametrize(("name", "slower"), [("cut in", 9), ("crossing", 5)])
+def test_a_slower_ego_delays_the_exported_manoeuvre(exports, name, slower):
+    staging, path = exports[name]
+    exported = load_scenario(path)
+    along, left = BEND.where(staging.start().state.world_from_ego)
+
+    def run(speed):
+        playback, rows = exported.start(), []
+        while not playback.done:
+            ego = BEND.pose(along + speed * (playback.time + 0.05), left)
+            playback.step(0.05, EntityState(*ego[:3, 3], angles_of(ego)[0], speed=speed))
+            if (other := playback.states()["Other"]).z > -100:
+                rows.append((playback.time, *BEND.locate(np.array(other[:2])), math.dist(other[:2], ego[:2, 3])))
+        times, stations, lefts, distances = np.transpose(rows)
+        assert np.hypot(np.diff(stations), np.diff(lefts)).max() < 0.45
+        onset = np.argmax(np.abs(lefts - lefts[0]) > 0.1)
+        return times[onset], distances[onset], lefts[onset + 38]
+
+    on_time, late = run(staging.ego_speed), run(slower)
+    assert late[0] > on_time[0] + 0.8
+    assert late[1] == pytest.approx(on_time[1], abs=1.5)
+    assert late[2] == pytest.approx(on_time[2], abs=0.1)
+
+
+def test_exports_follow_the_schemas(exports):
+    if not (folder := os.environ.get("REINDRIVE_SCHEMAS")):
+        pytest.skip("REINDRIVE_SCHEMAS does not name a folder with OpenSCENARIOv1.0.xsd and OpenDRIVE_1.4H.xsd")
+    from lxml import etree
+
+    for schema, file in (("OpenSCENARIOv1.0.xsd", "scenario.xosc"), ("OpenDRIVE_1.4H.xsd", "road.xodr")):
+        checker = etree.XMLSchema(file=Path(folder) / schema)
+        for _, path in exports.values():
+            checker.assertValid(etree.parse(path.with_name(file)))
+
+
+def test_an_export_never_overwrites_unasked_and_repeats_exactly(exports):
+    staging, path = exports["crossing"]
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="already exists"):
+        export_scenario(staging, path.parent)
+    assert export_scenario(staging, path.parent, overwrite=True).read_bytes() == before
+    assert path.with_name("road.xodr").read_text() == opendrive_text(staging.scene)
+
+
+@pytest.mark.parametrize(
+    ("options", "ego_lane"),
+    [({"lane": BEND}, -1), ({"lane": Lane(), "mapped": {0: 1, 3.5: 1, 7: -1}}, -2), ({"lane": Lane(), "speed": 0}, -1)],
+)
+def test_carla_finds_the_ego_s_lane_under_the_recorded_drive(options, ego_lane):
+    carla = pytest.importorskip("carla")
+    scene = bare_scene(**options)
+    town = carla.Map("scene", opendrive_text(scene))
+    assert road_layout(street_of(scene)).ego_lane == ego_lane
+    assert ego_lane in {start.lane_id for start, _ in town.get_topology()}
+    for recorded_pose in scene.world_from_ego[::5]:
+        x, y, z = recorded_pose[:3, 3]
+        lane = town.get_waypoint(carla.Location(x, -y, z))
+        at = lane.transform.location
+        assert (lane.lane_id, at.x, -at.y, at.z) == pytest.approx((ego_lane, x, y, z), abs=0.06)
+        turn = math.radians(-lane.transform.rotation.yaw) - angles_of(recorded_pose)[0]
+        assert math.remainder(turn, math.tau) == pytest.approx(0, abs=0.02)
+
+
+def test_a_kerb_is_the_road_s_edge():
+    scene = bare_scene()
+    scene.ground.heights[scene.ground.centres()[..., 1] < -2.5] += 0.12
+    on_road = street_of(scene).on_road(np.array([[20, -2.0], [20, -3.5], [20, 7.0], [20, 11.0]]))
+    assert on_road.tolist() == [True, False, True, False]
+
+
+def town_route(lane, length):
+    points = np.array([lane.pose(along)[:3, 3] for along in range(length)]) * (1, 1, 0)
+    return transform_points(pose(300, -80, 5, yaw=2.0), points)
+
+
+def test_a_town_route_is_laid_rigidly_on_the_drive(scene):
+    fit = fit_route(scene, town_route(BEND, 300))
+    assert fit.length > 80
+    placed = transform_points(fit.scene_from_town, town_route(BEND, int(fit.length)))
+    assert np.abs(BEND.locate(placed)[1]).max() < 0.2
+    assert placed[:, 2] == pytest.approx(0.03 * placed[:, 0], abs=0.1)
+    assert fit.scene_from_town[:3, :3] @ fit.scene_from_town[:3, :3].T == pytest.approx(np.eye(3))
+
+
+def test_a_route_of_another_shape_is_cut_short_or_refused(scene):
+    fit = fit_route(scene, town_route(Lane(), 300)[:, :2])
+    assert 25 < fit.length < 45
+    assert fit.error <= 0.8
+    with pytest.raises(FitError, match="to the side of the recorded path"):
+        fit_route(scene, town_route(Lane(curvature=-1 / 10), 30))
+    with pytest.raises(InputError, match="finite"):
+        fit_route(scene, [[0, 0], [math.nan, 1]])
