@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reindrive.cli import batch, render, scenario_fit, scenario_play, scene, serve
+from reindrive.cli import batch, drive, render, scenario_fit, scenario_play, scene, serve
 from reindrive_scene.errors import InputError
 
 app = typer.Typer(
@@ -21,6 +21,8 @@ scene_app = typer.Typer(help="Build and inspect scenes.", no_args_is_help=True)
 app.add_typer(scene_app, name="scene")
 for command in (scene.build, scene.info, scene.view):
     scene_app.command()(command)
+for command in (drive.drive, drive.replay, drive.compare):
+    app.command()(command)
 app.command()(batch.batch)
 app.command()(serve.serve)
 app.command()(serve.keys)

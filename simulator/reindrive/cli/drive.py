@@ -1,0 +1,151 @@
+"""`reindrive drive`, `reindrive replay` and `reindrive compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reindrive.cli.generator_options import GeneratorName, GeneratorOptions, Model, Seed, Steps, generator_arguments
+from reindrive.cli.progress import status_line
+from reindrive.cli.render import OutputOption
+from reindrive.cli.scenario_fit import (
+    EgoSpeedOption,
+    PlaceOption,
+    ScenarioOption,
+    ShiftOption,
+    WindowOption,
+    staging_options,
+)
+from reindrive.cli.scenario_play import CatalogsOption, EgoOption, IndexOption, RoadOption, SetOption
+from reindrive.cli.scene import OverwriteOption
+from reindrive.cli.sensor_options import CamerasOption, RigOption, SizeOption
+
+NOT_PASSED = 3
+"""The exit code under --strict. Bad input gives 1, and a wrong command line 2."""
+
+
+def drive(
+    scene: Annotated[Path, typer.Argument(help="A scene's folder.")],
+    output: OutputOption,
+    policy: Annotated[
+        list[str],
+        typer.Option(
+            metavar="NAME|MODULE:CLASS",
+            help="cruise, brake, detector, MODULE:CLASS, FILE.py:CLASS or tcp://HOST:PORT. Repeat it to compare.",
+        ),
+    ],
+    scenario: ScenarioOption = None,
+    policy_option: Annotated[
+        list[str] | None,
+        typer.Option("--policy-option", "-p", metavar="KEY=VALUE", help="For each policy's constructor. Repeatable."),
+    ] = None,
+    episodes: Annotated[int, typer.Option(min=1, help="For each policy, on seeds that count up from --seed.")] = 1,
+    jitter: Annotated[
+        float, typer.Option(metavar="METRES", help="Move each seed's route sideways, at random, by up to this.")
+    ] = 0.0,
+    rate: Annotated[float, typer.Option(metavar="HZ", help="How often the policy sees and acts.")] = 10.0,
+    cameras: CamerasOption = None,
+    size: SizeOption = None,
+    rig: RigOption = None,
+    depth: Annotated[bool, typer.Option("--depth", help="Give depth even to a policy that does not ask.")] = False,
+    video: Annotated[bool, typer.Option(help="Keep each camera's video.")] = True,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 unless every episode passed.")] = False,
+    donor: Annotated[
+        list[Path] | None, typer.Option(metavar="SCENE", help="Inserted vehicles may be borrowed from it too.")
+    ] = None,
+    generator: GeneratorName = "reproject",
+    model: Model = None,
+    steps: Steps = None,
+    generator_option: GeneratorOptions = None,
+    seed: Seed = 0,
+    shift: ShiftOption = 0.0,
+    assignments: SetOption = None,
+    road: RoadOption = None,
+    catalogs: CatalogsOption = None,
+    index: IndexOption = None,
+    ego: EgoOption = None,
+    ego_speed: EgoSpeedOption = None,
+    window: WindowOption = None,
+    place: PlaceOption = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Let a policy drive through a scenario, and score it."""
+    from reindrive import driving
+    from reindrive_bridge.policy import parse_options
+    from reindrive_generator.remote import bridge_errors_as_input_errors
+
+    with bridge_errors_as_input_errors():
+        policy_options = parse_options(policy_option or ())
+    with status_line() as show:
+        results = driving.drive(
+            scene,
+            output,
+            policy=policy,
+            policy_options=policy_options,
+            scenario=scenario,
+            episodes=episodes,
+            jitter=jitter,
+            rate=rate,
+            cameras=cameras,
+            size=size,
+            rig=rig,
+            depth=depth,
+            video=video,
+            donors=donor or (),
+            generator=generator,
+            generator_options=generator_arguments(model, steps, generator_option),
+            shift=shift,
+            overwrite=overwrite,
+            progress=show,
+            **staging_options(assignments, road, catalogs, index, seed, ego, ego_speed, window, place),
+        )
+    every = [*results["episodes"], *results["not_run"]]
+    for episode in every:
+        typer.echo(_line(episode))
+    typer.echo(f"Open {output / 'report.html'}")
+    if any(episode["status"] == "error" for episode in every):
+        raise typer.Exit(1)
+    if strict and any(episode["status"] != "passed" for episode in every):
+        raise typer.Exit(NOT_PASSED)
+
+
+def replay(
+    episode: Annotated[Path, typer.Argument(help="One episode's folder, such as DIR/episodes/0000.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Keep the new run, with its video.")
+    ] = None,
+    scene: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the scene is, if it has moved.")] = None,
+    scenario: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where the scenario is, if it has moved.")
+    ] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Drive an episode again from its recorded actions. The exit code is 1 if any pose or pixel differs."""
+    from reindrive import driving
+
+    again = driving.replay(episode, output=output, scene=scene, scenario=scenario, overwrite=overwrite)
+    typer.echo(_line(again.episode))
+    if again.difference:
+        typer.echo(f"The replay differs: {again.difference}.", err=True)
+        raise typer.Exit(1)
+    typer.echo(f"The replay is exact: every pose and every pixel of {again.episode['steps']} steps.")
+
+
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders written by `drive` or `batch`.")],
+    output: OutputOption,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Put earlier closed-loop runs in one report, and compare their policies on the episodes that they share."""
+    from reindrive import driving
+
+    for each in driving.compare_runs(runs, output, overwrite=overwrite)["comparisons"]:
+        typer.echo(f"{each['second']} against {each['first']}: {each['pairs']} distinct pairs")
+    typer.echo(f"Open {output / 'report.html'}")
+
+
+def _line(episode: dict[str, Any]) -> str:
+    reason = episode["reason"] or "no collision"
+    if episode["status"] == "passed" and episode["min_gap"] is not None:
+        reason += f", and at least {episode['min_gap']:.1f} m from the scenario's actors"
+    return f"{episode['policy']}, seed {episode['seed']}: {episode['status']}: {reason}"

@@ -1,0 +1,104 @@
+"""Summaries of a policy's episodes, and two policies compared on the episodes that both drove."""
+
+import itertools
+import json
+import math
+import statistics
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from scipy.special import stdtrit
+
+Record = Mapping[str, Any]
+
+_Z = statistics.NormalDist().inv_cdf(0.975)
+RATES: dict[str, Callable[[Record], bool | None]] = {
+    "passed": lambda episode: episode["status"] == "passed",
+    # One that broke down before it could hit anything has not shown that it would not.
+    "collision": lambda episode: None if episode["end"] == "policy_error" else episode["collision"],
+    "at_fault": lambda episode: None if episode["end"] == "policy_error" else bool(episode["at_fault"]),
+    "off_road": lambda episode: None if episode["end"] == "policy_error" else episode["off_road"],
+}
+MEANS = ("neuroncap", "hd_score", "progress", "comfort")
+
+
+def summarise(episodes: Sequence[Record], not_run: Sequence[Record]) -> dict[str, Any]:
+    """For each policy, how its episodes ended and its mean scores. Invalid episodes count towards no score."""
+    summary = {}
+    for name in dict.fromkeys(each["policy"] for each in [*episodes, *not_run]):
+        counts = Counter(each["status"] for each in [*episodes, *not_run] if each["policy"] == name)
+        valid = [each for each in episodes if each["policy"] == name and each["status"] != "invalid"]
+        scores = {}
+        for measure in (*RATES, *MEANS):
+            values = [value for each in valid if (value := _value(each, measure)) is not None]
+            scores[measure] = {"mean": round(statistics.fmean(values), 4) if values else None, "episodes": len(values)}
+        statuses = {status: counts[status] for status in ("passed", "failed", "invalid", "refused", "error")}
+        summary[name] = {**statuses, "scores": scores}
+    return summary
+
+
+def compare(episodes: Sequence[Record]) -> list[dict[str, Any]]:
+    """Every two policies, with 95% intervals for the second's scores less the first's."""
+    by_policy: dict[str, dict[str, Record]] = {}
+    for episode in episodes:
+        key = json.dumps([episode["scene_folder"], episode["recipe"]], sort_keys=True)
+        by_policy.setdefault(episode["policy"], {}).setdefault(key, episode)
+    comparisons = []
+    for (first, ones), (second, others) in itertools.combinations(by_policy.items(), 2):
+        paired = [(one, others[key]) for key, one in ones.items() if key in others]
+        valid = [pair for pair in paired if all(each["status"] != "invalid" for each in pair)]
+        # Seeds that change nothing give the same pair again, which is no further evidence.
+        pairs = list({(one["checksum"], other["checksum"]): (one, other) for one, other in valid}.values())
+        comparisons.append(
+            {
+                "first": first,
+                "second": second,
+                "pairs": len(pairs),
+                "repeats": len(valid) - len(pairs),
+                "invalid": len(paired) - len(valid),
+                "unpaired": len(ones) + len(others) - 2 * len(paired),
+                "scores": {measure: _difference(pairs, measure) for measure in (*RATES, *MEANS)},
+            }
+        )
+    return comparisons
+
+
+def paired_rate_interval(gained: int, lost: int, pairs: int) -> tuple[float, float]:
+    """Bonett and Price's interval for a difference of paired proportions, which holds for few pairs too."""
+    up, down = (gained + 1) / (pairs + 2), (lost + 1) / (pairs + 2)
+    half = _Z * math.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
+    return max(up - down - half, -1.0), min(up - down + half, 1.0)
+
+
+def paired_mean_interval(differences: Sequence[float]) -> tuple[float, float]:
+    """Student's t interval."""
+    count, mean = len(differences), statistics.fmean(differences)
+    half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(differences) / math.sqrt(count)
+    return mean - half, mean + half
+
+
+def _value(episode: Record, measure: str) -> float | None:
+    value = RATES[measure](episode) if measure in RATES else episode[measure]
+    return None if value is None else float(value)
+
+
+def _difference(pairs: Sequence[tuple[Record, Record]], measure: str) -> dict[str, Any]:
+    both = ((_value(one, measure), _value(other, measure)) for one, other in pairs)
+    values = [(one, other) for one, other in both if one is not None and other is not None]
+    if not values:
+        return {"pairs": 0, "first": None, "second": None, "difference": None, "interval": None}
+    differences = [other - one for one, other in values]
+    interval = None
+    if len(values) > 1 and measure in RATES:
+        interval = paired_rate_interval(differences.count(1), differences.count(-1), len(values))
+    elif len(values) > 1:
+        interval = paired_mean_interval(differences)
+    first, second = (round(statistics.fmean(column), 4) for column in zip(*values, strict=True))
+    return {
+        "pairs": len(values),
+        "first": first,
+        "second": second,
+        "difference": round(statistics.fmean(differences), 4),
+        "interval": interval and [round(end, 4) for end in interval],
+    }

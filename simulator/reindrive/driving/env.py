@@ -1,0 +1,131 @@
+"""The Gymnasium environment."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from reindrive.driving.actions import WAYPOINT_INTERVAL, read_action
+from reindrive.driving.episode import Episode
+from reindrive.driving.recipe import Recipe
+from reindrive.driving.scores import score
+from reindrive.driving.sensing import Observation, observation_space
+from reindrive.driving.simulation import End, check_rate
+from reindrive.driving.vehicle import MAX_SPEED
+from reindrive.rig import Rig, choose_sensors
+from reindrive_generator.registry import open_generator
+from reindrive_scenarios.staging import FitError, Staging
+from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.geometry import Array
+from reindrive_scene.render import Lidar, Renderer
+from reindrive_scene.scene import Scene
+from reindrive_scene.yaml_files import validated
+
+ENV_ID = "ReinDrive-v0"
+_WAYPOINTS = 6
+_DRAWS = 5
+
+
+class DrivingEnv(gymnasium.Env[Observation, Any]):
+    """A scenario on a scene, driven by the caller. docs/driving.md describes observations, actions and rewards.
+
+    `action` chooses the action space, "controls" or "trajectory"; `step` takes every form of action either way. The
+    further `options`, such as `parameters` and `generator`, are a `Recipe`'s. The seed given to `reset` is the
+    scenario's and the generator's.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10.0}  # noqa: RUF012 - Gymnasium declares it so
+
+    def __init__(
+        self,
+        scene: Scene | str | os.PathLike[str],
+        scenario: Any = None,
+        *,
+        rig: Rig | str | os.PathLike[str] | None = None,
+        cameras: str | Sequence[str] | None = None,
+        size: str | tuple[int, int] | None = None,
+        depth: bool = False,
+        lidar: bool = False,
+        rate: float = 10.0,
+        action: str = "controls",
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        check_rate(rate)
+        reach = _WAYPOINTS * WAYPOINT_INTERVAL * MAX_SPEED
+        action_spaces = {"controls": spaces.Box(-1, 1, (2,)), "trajectory": spaces.Box(-reach, reach, (_WAYPOINTS, 2))}
+        if action not in action_spaces:
+            raise InputError(f"unknown kind of action {action!r}. {suggestion(action, action_spaces)}")
+        if render_mode not in (None, "rgb_array"):
+            raise InputError(f"render_mode is 'rgb_array' or None, not {render_mode!r}")
+        if "seed" in options:
+            raise InputError("the seed goes to reset(seed=...)")
+        self._recipe = validated({"scenario": scenario, **options}, Recipe, "DrivingEnv")
+        self.scene = scene if isinstance(scene, Scene) else Scene.open(scene)
+        sensors = choose_sensors(self.scene, cameras=cameras, size=size, rig=rig, main_only=True)
+        self._sensors = replace(sensors, lidar=Lidar()) if lidar and not sensors.lidar else sensors
+        self._renderer = Renderer(self.scene, donors=[Scene.open(donor) for donor in self._recipe.donors])
+        self._generator = open_generator(self._recipe.generator, **self._recipe.generator_options)
+        self._depth, self._rate = depth, rate
+        self._episode: Episode | None = None
+        self._staged: tuple[int, Staging] | None = None
+        self.action_space, self.observation_space = action_spaces[action], observation_space(self._sensors, depth=depth)
+        self.render_mode, self.metadata = render_mode, {**self.metadata, "render_fps": rate}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """`info["setup"]` is what a policy's `reset` takes. Raises `FitError` if the episode is refused."""
+        super().reset(seed=seed)
+        self.close()
+        for draws_left in reversed(range(_DRAWS)):
+            try:
+                episode = self._episode = self._start(int(self.np_random.integers(2**31)) if seed is None else seed)
+                break
+            except FitError:  # One unlucky draw should not end a night's training.
+                if seed is not None or not draws_left:
+                    raise
+        return episode.observation, {"setup": episode.setup, "observed": episode.observed[-1]}
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """When the episode ends, `info["scores"]` holds its scores."""
+        episode = self._episode
+        if episode is None or episode.simulation.end is not None:
+            raise gymnasium.error.ResetNeeded("no episode is running: call reset() first")
+        run = episode.simulation
+        first = len(run.moments) - 1
+        episode.step(read_action(action))
+        before, now = run.moments[first], run.moments[-1]
+        reward = (now.station - before.station) / max(run.route.goal, 1.0)
+        reward -= (now.time - before.time) * (now.on_road is False) + (run.end is End.COLLISION)
+        info: dict[str, Any] = {"observed": episode.observed[-1]}
+        if run.end is not None:
+            info["scores"] = score(episode.outcome)
+        terminated = run.end in (End.COLLISION, End.ARRIVED)
+        return episode.observation, reward, terminated, run.end is not None and not terminated, info
+
+    def render(self) -> Array | None:  # type: ignore[override]
+        """The first camera's latest picture."""
+        if self.render_mode is None or self._episode is None:
+            return None
+        return np.array(self._episode.observation["rgb"][self._sensors.cameras[0].name])
+
+    def close(self) -> None:
+        if self._episode:
+            self._episode.close()
+        self._episode = None
+
+    def _start(self, seed: int) -> Episode:
+        if self._staged is None or self._staged[0] != seed:
+            self._staged = seed, self._recipe.model_copy(update={"seed": seed}).stage(self.scene)
+        staging = self._staged[1]
+        return Episode(
+            self._renderer, self._generator, staging, self._sensors, depth=self._depth, rate=self._rate, seed=seed
+        )
+
+
+gymnasium.register(ENV_ID, entry_point="reindrive.driving.env:DrivingEnv")

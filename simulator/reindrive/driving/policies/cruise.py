@@ -1,0 +1,29 @@
+"""The policy that looks at nothing."""
+
+from typing import Any
+
+from reindrive.driving.actions import steering_along
+from reindrive.driving.vehicle import MAX_SPEED
+
+_GENTLE = 1.5
+
+
+class Cruise:
+    """Follows the route at `speed`, in m/s; by default the speed that it starts with."""
+
+    def __init__(self, speed: float | None = None) -> None:
+        if speed is not None and not (isinstance(speed, int | float) and 0 <= speed <= MAX_SPEED):
+            raise ValueError(f"speed must be 0 to {MAX_SPEED:g} m/s, not {speed!r}")
+        self._chosen_speed = speed
+
+    def reset(self, setup: dict[str, Any]) -> None:
+        self._wheelbase, self._speed = setup["ego"]["wheelbase"], self._chosen_speed
+
+    def act(self, observation: dict[str, Any]) -> dict[str, float]:
+        speed = float(observation["speed"])
+        if self._speed is None:
+            self._speed = speed
+        return {
+            "acceleration": min(max(self._speed - speed, -_GENTLE), _GENTLE),
+            "steering": steering_along(observation["route"], speed, self._wheelbase),
+        }

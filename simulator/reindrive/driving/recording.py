@@ -1,0 +1,156 @@
+"""Running one episode into a folder."""
+
+import contextlib
+import csv
+import hashlib
+import json
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from reindrive.driving.actions import Action, read_action
+from reindrive.driving.drivers import Driver, open_policy
+from reindrive.driving.episode import Episode
+from reindrive.driving.recipe import Recipe
+from reindrive.driving.scores import score
+from reindrive.driving.sensing import describe_sensors
+from reindrive.driving.simulation import End, Simulation
+from reindrive.driving.view import write_view
+from reindrive.rig import Rig, Sensors
+from reindrive.video import VideoWriter
+from reindrive_bridge.policy import PolicyFailure
+from reindrive_generator.generator import Generator
+from reindrive_scenarios.staging import Staging
+from reindrive_scene.errors import InputError
+from reindrive_scene.render import Lidar, Renderer
+
+VERSION = 1
+EPISODE_FILE, ACTIONS_FILE = "episode.json", "actions.json"
+
+
+def run_episode(
+    folder: Path,
+    *,
+    renderer: Renderer,
+    generator: Generator,
+    staging: Staging,
+    recipe: Recipe,
+    policy: Any,
+    rig: Rig | Sensors | None = None,
+    rate: float = 10.0,
+    depth: bool = False,
+    video: bool = True,
+    progress: Callable[[str], object] = lambda text: None,
+) -> dict[str, Any]:
+    """Drive one episode, write its files into `folder`, and return what episode.json holds.
+
+    `policy` is a `Driver`, or anything that `open_policy` takes. It gets depth or LiDAR if its `needs` says so, as well
+    as when `depth` or the rig does. A policy that raises has failed its episode; any other error is raised.
+    """
+    with contextlib.ExitStack() as stack:
+        driver = policy if isinstance(policy, Driver) else stack.enter_context(contextlib.closing(open_policy(policy)))
+        sensors = rig if isinstance(rig, Sensors) else (rig or Rig()).on(staging.scene, main_only=True)
+        if "lidar" in driver.policy.needs and sensors.lidar is None:
+            sensors = replace(sensors, lidar=Lidar())
+        depth = depth or "depth" in driver.policy.needs
+        episode = Episode(renderer, generator, staging, sensors, depth=depth, rate=rate, seed=recipe.seed)
+        stack.callback(episode.close)
+        videos = {camera.name: f"{camera.name}.mp4" for camera in sensors.cameras if video}
+        writers = {name: stack.enter_context(VideoWriter(folder / file, rate)) for name, file in videos.items()}
+        actions, checksums = _drive(episode, driver, writers, progress)
+
+    run = episode.simulation
+    measured = {**score(episode.outcome), "steps": len(actions), "min_observed": min(episode.observed)}
+    record = {
+        "version": VERSION,
+        "policy": driver.name,
+        "scene": staging.scene.name,
+        "scenario": staging.name,
+        "seed": recipe.seed,
+        **_rounded(measured),
+        "road_source": "map" if staging.street.has_map else "kerbs",
+        "checksum": hashlib.sha256(" ".join(checksums).encode()).hexdigest()[:16],
+        "videos": videos,
+        "generator": generator.name,
+        "terms": staging.scene.terms,
+        "fit": staging.report,
+        "policy_options": dict(driver.options),
+        "scene_folder": str(staging.scene.folder.absolute()),
+        "recipe": recipe.model_dump(mode="json"),
+        "sensors": {**describe_sensors(sensors), "depth": depth, "rate": rate},
+    }
+    failure = run.reason if run.end is End.POLICY_ERROR else None
+    log = {"version": VERSION, "actions": actions, "checksums": checksums, "failure": failure}
+    (folder / ACTIONS_FILE).write_text(json.dumps(log) + "\n")
+    _write_trace(folder / "trace.csv", run)
+    write_view(folder / "view.js", run)
+    text = json.dumps(record, indent=1, allow_nan=False, default=lambda value: f"<{type(value).__name__}>")
+    (folder / EPISODE_FILE).write_text(text + "\n")
+    return dict(json.loads(text))
+
+
+def read_stored(path: Path, *keys: str) -> dict[str, Any]:
+    """One of our JSON files, which must have these keys."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is damaged ({error})") from error
+    if not isinstance(content, dict) or not {"version", *keys} <= content.keys():
+        raise InputError(f"{path}: was not written by `reindrive drive` or a batch job")
+    if content["version"] != VERSION:
+        raise InputError(f"{path}: has format version {content['version']}, and this release reads version {VERSION}")
+    return content
+
+
+def _drive(
+    episode: Episode, driver: Driver, writers: dict[str, VideoWriter], progress: Callable[[str], object]
+) -> tuple[list[Action], list[str]]:
+    actions: list[Action] = []
+    checksums = []
+    while True:
+        # Both before the policy sees the observation, as it may draw on it.
+        checksums.append(episode.checksums)
+        for name, writer in writers.items():
+            writer.write(episode.observation["rgb"][name])
+        if episode.simulation.end is not None:
+            return actions, checksums
+        try:
+            if not actions:
+                driver.policy.reset(episode.setup)
+            actions.append(_checked(driver.policy.act(episode.observation)))
+        except PolicyFailure as failure:
+            episode.simulation.stop(End.POLICY_ERROR, str(failure))
+            return actions, checksums
+        episode.step(actions[-1])
+        progress(f"{driver.name}, seed {episode.seed}: {episode.simulation.moments[-1].time:.1f} s driven")
+
+
+def _checked(action: Any) -> Action:
+    try:
+        return read_action(action)
+    except InputError as error:
+        raise PolicyFailure(str(error)) from None
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_rounded(each) for each in value]
+    return round(value, 4) + 0.0 if isinstance(value, float) else value
+
+
+def _write_trace(path: Path, run: Simulation) -> None:
+    own = ("x", "y", "yaw", "speed", "acceleration", "steering")
+    measured = ("station", "offset", "time_to_collision", "gap", "on_road")
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["time", *own, *measured])
+        for moment in run.moments:
+            values = [moment.time, *(getattr(moment.vehicle, name) for name in own)]
+            values += [getattr(moment, name) for name in measured]
+            writer.writerow("" if each is None or math.isinf(each) else _rounded(each + 0) for each in values)

@@ -1,0 +1,113 @@
+"""Gathering episodes into results.json, junit.xml and report.html."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reindrive.driving.comparison import MEANS, compare, summarise
+from reindrive.driving.junit import junit_xml
+from reindrive.driving.recipe import Recipe
+from reindrive.driving.recording import EPISODE_FILE, VERSION, read_stored
+from reindrive.driving.report import report_html
+from reindrive_scene.errors import InputError
+from reindrive_scene.files import new_file, new_folder
+
+RESULTS_FILE = "results.json"
+_LEFT_IN_THE_EPISODE = ("version", "sensors", "fit")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NotRun:
+    """An episode that was refused because it does not fit, or else lost to a fault of the simulator's."""
+
+    scene: str
+    recipe: Recipe
+    policy: str
+    reason: str
+    refused: bool
+
+
+def write_results(folder: Path, episodes: Iterable[Path], *, not_run: Iterable[NotRun] = ()) -> dict[str, Any]:
+    """Write the three files into `folder`, replacing earlier ones, and return what results.json holds.
+
+    The report links to the files in the `episodes` folders, so those must stay where they are.
+    """
+    missing = [
+        {
+            "policy": each.policy,
+            "scene": each.scene,
+            "scenario": each.recipe.name,
+            "seed": each.recipe.seed,
+            "variant": _variant(recipe := each.recipe.model_dump(mode="json")),
+            "status": "refused" if each.refused else "error",
+            "reason": each.reason,
+            "recipe": recipe,
+        }
+        for each in not_run
+    ]
+    return _write(folder, [_row(Path(episode), folder) for episode in episodes], missing)
+
+
+def compare_runs(
+    runs: Sequence[str | os.PathLike[str]], output: str | os.PathLike[str], *, overwrite: bool = False
+) -> dict[str, Any]:
+    """One report for earlier runs' folders. A policy that is in several is named after each folder."""
+    folders, output = [Path(run).resolve() for run in runs], Path(output)
+    if any(folder.is_relative_to(output.resolve()) for folder in folders):
+        raise InputError(f"{output}: holds one of the runs. Choose another folder for the comparison")
+    if len(set(folders)) < len(folders):
+        raise InputError("one run is given twice")
+    stored = [read_stored(Path(run) / RESULTS_FILE, "summary", "episodes", "not_run") for run in runs]
+    parent = Path(os.path.commonpath([folder.parent for folder in folders]))
+    episodes, missing = [], []
+    for folder, results in zip(folders, stored, strict=True):
+        shared = {name for other in stored if other is not results for name in other["summary"]}
+        names = {name: f"{name} ({folder.relative_to(parent)})" for name in shared}
+        for each in [*results["episodes"], *results["not_run"]]:
+            each["policy"] = names.get(each["policy"], each["policy"])
+        episodes += [each | {"folder": _link(folder / each["folder"], output)} for each in results["episodes"]]
+        missing += results["not_run"]
+    if (output / "episodes").exists() or (output / "runs").exists():
+        raise InputError(f"{output}: holds a run's episodes. Choose another folder for the comparison")
+    with new_folder(output, marker=RESULTS_FILE, overwrite=overwrite) as partial:
+        return _write(partial, episodes, missing)
+
+
+def _write(folder: Path, episodes: list[dict[str, Any]], not_run: list[dict[str, Any]]) -> dict[str, Any]:
+    results = {
+        "version": VERSION,
+        "summary": summarise(episodes, not_run),
+        "comparisons": compare(episodes),
+        "episodes": episodes,
+        "not_run": not_run,
+    }
+    files = {
+        "junit.xml": junit_xml(results),
+        "report.html": report_html(results).encode(),
+        RESULTS_FILE: (json.dumps(results, indent=1, allow_nan=False) + "\n").encode(),
+    }
+    for name, content in files.items():
+        with new_file(Path(folder) / name, overwrite=True) as partial:
+            partial.write_bytes(content)
+    return results
+
+
+def _row(episode: Path, folder: Path) -> dict[str, Any]:
+    record = read_stored(episode / EPISODE_FILE, "policy", "status", "collision", "recipe", "checksum", *MEANS)
+    kept = {key: value for key, value in record.items() if key not in _LEFT_IN_THE_EPISODE}
+    return {"folder": _link(episode, folder), "variant": _variant(record["recipe"]), **kept}
+
+
+def _link(episode: Path, folder: Path) -> str:
+    return Path(os.path.relpath(episode.resolve(), Path(folder).resolve())).as_posix()
+
+
+def _variant(recipe: Mapping[str, Any]) -> str:
+    """What sets an episode apart from others of its scenario and seed, in a few words."""
+    settings = {"index": recipe["index"], **recipe["parameters"], "shift": recipe["shift"] or None}
+    settings["ego_speed"] = recipe["ego_speed"]
+    shown = {key: f"{value:.4g}" if isinstance(value, float) else value for key, value in settings.items()}
+    return ", ".join(f"{key}={value}" for key, value in shown.items() if value is not None)

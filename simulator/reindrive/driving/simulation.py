@@ -1,0 +1,229 @@
+"""One closed-loop run without its sensors: the ego moves, the scenario reacts, and what happens is noted."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import numpy as np
+
+from reindrive.driving.actions import Action, controller_for, steering_along
+from reindrive.driving.contact import Collision, Others, first_touch, is_at_fault, shortest_time_to_collision
+from reindrive.driving.route import Route
+from reindrive.driving.vehicle import MAX_STEERING, WHEELBASE_SHARE, Vehicle
+from reindrive_scenarios.retarget.boxes import gaps, overlaps, side_touched
+from reindrive_scenarios.retarget.curve import composed, stacked
+from reindrive_scenarios.retarget.encounter import time_to_stop
+from reindrive_scenarios.retarget.track import places_of
+from reindrive_scenarios.staging import MAX_SCENARIO_STEP, FitError, Staging
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array, blend_poses
+from reindrive_scene.ground import CELL
+from reindrive_scene.state import WorldState
+
+MIN_RATE, MAX_RATE = 1.0, 100.0
+_WALL_TOLERANCE = 0.3
+"""Metres by which the ego may seem to enter a wall, whose outline is known only to a cell of the ground's grid."""
+_IN_LANE = 0.9
+"""Metres beside the route within which a car is still in the route's lane."""
+_CHANGING_LANE = 0.5
+"""m/s across the street."""
+_HELD_UP_WITHIN = 15.0
+
+
+class End(StrEnum):
+    ARRIVED = "arrived"
+    TIME_UP = "time_up"
+    COLLISION = "collision"
+    POLICY_ERROR = "policy_error"
+    LEFT_SCENE = "left_scene"
+    SIMULATOR_FAULT = "simulator_fault"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Moment:
+    time: float
+    """Seconds from the episode's start."""
+    vehicle: Vehicle
+    station: float = 0.0
+    offset: float = 0.0
+    time_to_collision: float = math.inf
+    gap: float = math.inf
+    """Metres to the nearest of the scenario's own actors."""
+    on_road: bool | None = True
+    """None where a scene without a map cannot tell."""
+    others: Others | None = None
+
+
+class Simulation:
+    """A policy acts `rate` times a second. The world moves in steps no longer than a tenth of a second."""
+
+    def __init__(self, staging: Staging, *, rate: float) -> None:
+        check_rate(rate)
+        self.staging, self.rate, self.route = staging, rate, Route(staging)
+        self._stepper, self._street, self._size = staging.start(), staging.street, staging.ego_size
+        self._substeps = math.ceil(1 / rate / MAX_SCENARIO_STEP - 1e-9)
+        halves = (side / 2 - min(_WALL_TOLERANCE, side / 4) for side in self._size[:2])
+        along, across = np.meshgrid(*(np.linspace(-half, half, math.ceil(2 * half / CELL) + 1) for half in halves))
+        self._body = stacked(along.ravel(), across.ravel(), 0)
+
+        self.state = self._stepper.state
+        place, wheelbase = places_of(self.state.world_from_ego), WHEELBASE_SHARE * self._size[0]
+        speed = max(self.state.ego_speed, 0.0)
+        steering = steering_along(self.route.ahead(place, 0.0), speed, wheelbase)
+        x, y, yaw = place.tolist()
+        steering = min(max(steering, -MAX_STEERING), MAX_STEERING)
+        self.vehicle = Vehicle(wheelbase=wheelbase, x=x, y=y, yaw=yaw, speed=speed, steering=steering)
+        self._others = Others.of(self.state, self._size)
+        self.moments: list[Moment] = []
+        self.kinds = {actor.id: actor.kind.value for actor in self.state.actors}
+        self.collision: Collision | None = None
+        self.end: End | None = None
+        self.reason = ""
+        """Why it ended, where `end` and `collision` do not say it all."""
+        self._note(0.0)
+
+    def step(self, action: Action) -> None:
+        controller, dt = controller_for(action, self.vehicle), 1 / self.rate / self._substeps
+        for number in range(self._substeps):
+            if self.end is None:
+                self._advance(*controller(self.vehicle, number * dt), dt)
+
+    def stop(self, end: End, reason: str = "") -> None:
+        self.end, self.reason = end, reason
+
+    @property
+    def held_up(self) -> bool:
+        """Whether someone is on the route just ahead."""
+        stations = self.moments[-1].station + np.arange(0, _HELD_UP_WITHIN)
+        path = self.route.curve.at(stations)[:, None]
+        return bool(overlaps(path, self._size, self._others.places, self._others.sizes).any())
+
+    def _advance(self, acceleration: float, steering: float, dt: float) -> None:
+        before, earlier, time = self.vehicle, self.state, self.moments[-1].time
+        self.vehicle = after = before.driven(acceleration, steering, dt)
+        self.state = self._stepper.step(dt, (self._street.ego_pose(after.x, after.y, after.yaw), after.speed))
+        self._others = others = Others.of(self.state, self._size, self._others, dt)
+        self.kinds |= {actor.id: actor.kind.value for actor in self.state.actors if actor.id not in self.kinds}
+        touch = first_touch(before.place, after.place, self._size, others)
+        if touch is None:
+            self._note(time + dt)
+            self._check_surroundings()
+            return
+        row, share = touch
+        if others.appeared[row]:
+            self._note(time + dt)
+            self.stop(End.SIMULATOR_FAULT, f"{others.ids[row]!r} appeared inside the ego")
+            return
+        # Back to the instant of contact, so that neither the scores nor the last picture show one box in another.
+        share = max(share, 0.005)
+        self.vehicle = before.driven(acceleration, steering, share * dt)
+        self.state = _blended(earlier, self.state, share)
+        self._others = Others.of(self.state, self._size)
+        self._note(time + share * dt, touching=True)
+        self._collide(others, row, share)
+
+    def _note(self, time: float, *, touching: bool = False) -> None:
+        ego, others = self.vehicle, self._others
+        last = self.moments[-1] if self.moments else Moment(time=0.0, vehicle=ego)
+        station, offset = self.route.locate(ego.place, last.station + ego.odometer - last.vehicle.odometer)
+        own = np.array([name in self.staging.actor_ids for name in others.ids], bool)
+        # The policy is not blamed for following its route, wherever the scenario put that.
+        on_road = abs(offset) <= _IN_LANE or bool(self._street.on_road(ego.place))
+        self.moments.append(
+            Moment(
+                time=time,
+                vehicle=ego,
+                station=station,
+                offset=offset,
+                time_to_collision=0.0 if touching else shortest_time_to_collision(ego, self._size, others),
+                gap=float(gaps(ego.place, self._size, others.places[own], others.sizes[own]).min(initial=np.inf)),
+                on_road=on_road or (False if self._street.has_map else None),
+                others=others,
+            )
+        )
+
+    def _collide(self, others: Others, row: int, share: float) -> None:
+        ego, now, name = self.vehicle, self.moments[-1], others.ids[row]
+        velocity = others.velocity_between(row, share)
+        side = side_touched(ego.place, self._size, others.between(row, share), others.sizes[row])
+        drift = ego.speed * math.sin(self._street.centre.locate(ego.place)[2]) * (1 if side == "left" else -1)
+        left_its_lane = abs(now.offset) > _IN_LANE or drift > _CHANGING_LANE
+        self.collision = Collision(
+            time=now.time,
+            actor=name,
+            kind=self.kinds[name],
+            ego_side=side,
+            at_fault=is_at_fault(side, ego.speed, math.hypot(*velocity), left_its_lane=left_its_lane),
+            impact_speed=math.hypot(*(ego.velocity - velocity)),
+            ego_speed=ego.speed,
+        )
+        if self.collision.at_fault or name in self.staging.actor_ids:
+            self.stop(End.COLLISION)
+        else:
+            self.stop(End.SIMULATOR_FAULT, f"the recorded {name!r} did not give way, and ran into the ego")
+
+    def _check_surroundings(self) -> None:
+        ego, street, now = self.vehicle, self._street, self.moments[-1]
+        body = composed(ego.place, self._body)
+        closed = street.room(body) <= 0
+        walls = closed & street.ground.blocked(body)
+        if walls.any() and ego.speed > 0:
+            self.collision = Collision(
+                time=now.time,
+                actor=None,
+                kind="static",
+                ego_side=_side_of(self._body[walls].mean(axis=0) / self._size),
+                at_fault=True,
+                impact_speed=ego.speed,
+                ego_speed=ego.speed,
+            )
+            self.moments[-1] = replace(now, time_to_collision=0.0)
+            self.stop(End.COLLISION)
+        elif self._stepper.arrived and abs(now.offset) < 5:
+            self.stop(End.ARRIVED)
+        elif closed.mean() > 0.5:
+            self.stop(End.LEFT_SCENE, "the ego drove onto ground that the recording never saw")
+        elif self._stepper.done:
+            beside = "the ego passed the route's end, far to its side"
+            self.stop(*((End.LEFT_SCENE, beside) if self._stepper.arrived else (End.TIME_UP, "")))
+
+
+def check_rate(rate: float) -> None:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise InputError(f"the rate must be {MIN_RATE:g} to {MAX_RATE:g} steps a second, not {rate}")
+
+
+def do_nothing(staging: Staging, *, rate: float) -> Collision | None:
+    """What an ego that only holds its speed along the route runs into. Raises `FitError` if that comes too soon."""
+    run = Simulation(staging, rate=rate)
+    if run.state.ego_speed < -0.5:
+        raise FitError(staging.name, staging.scene.name, "its ego starts in reverse, and a policy drives forwards only")
+    while run.end is None:
+        ego = run.vehicle
+        path = run.route.ahead(ego.place, run.moments[-1].station)
+        run.step({"acceleration": 0.0, "steering": steering_along(path, ego.speed, ego.wheelbase)})
+    hit = run.collision if run.end is End.COLLISION else None
+    if hit and hit.time < (needed := time_to_stop(hit.ego_speed)) - 0.05:
+        left = f"it leaves the ego {hit.time:.1f} s before it hits {repr(hit.actor) if hit.actor else 'a wall'}"
+        raise FitError(staging.name, staging.scene.name, f"{left}, and reacting and stopping take {needed:.1f} s")
+    return hit if hit and hit.actor is not None else None
+
+
+def _side_of(point: Array) -> str:
+    if abs(point[0]) >= abs(point[1]):
+        return "front" if point[0] > 0 else "rear"
+    return "left" if point[1] > 0 else "right"
+
+
+def _blended(first: WorldState, second: WorldState, share: float) -> WorldState:
+    poses = {actor.id: actor.world_from_actor for actor in first.actors}
+    return WorldState(
+        time=first.time + share * (second.time - first.time),
+        world_from_ego=blend_poses(first.world_from_ego, second.world_from_ego, share),
+        ego_speed=first.ego_speed + share * (second.ego_speed - first.ego_speed),
+        actors=tuple(
+            replace(actor, world_from_actor=blend_poses(poses[actor.id], actor.world_from_actor, share))
+            for actor in second.actors
+            if actor.id in poses
+        ),
+    )
