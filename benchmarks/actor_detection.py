@@ -2,7 +2,8 @@
 
     python benchmarks/actor_detection.py SCENE... [--shots 12] [--pictures DIR]
 
-A shot is one recorded view, cropped to 1242x375. Shots are spread evenly over the drive and take the cameras in turn.
+A shot is one recorded view, cropped to 1242x375. The drive is cut into equal spans, and each gives the view, from
+any camera, that shows the most vehicles.
 Each gives seven images, which the detector sees at that size:
 
     recorded        the photograph itself, which is the baseline
@@ -156,9 +157,17 @@ def measure(scene: Scene, detector: Detector, shots: int, pictures: Path | None)
         for key, group in groups.items():
             results[key] += [(each.box[3] - each.box[1], each.overlap(each.best(detections))) for each in group]
 
+    vehicle_numbers = [actor.number for actor in scene.actors.values() if actor.kind.is_vehicle]
+
+    def vehicles_in(view: View) -> int:
+        areas = np.bincount(view.owners.ravel(), minlength=len(scene.actors) + 1)[vehicle_numbers]
+        return int(np.sum(areas * view.camera.width * view.camera.height / view.owners.size > HEIGHT_BINS[0] ** 2))
+
     for number in range(shots):
-        views = [view for view in scene.views if view.camera is scene.cameras[number % len(scene.cameras)]]
-        shot = Shot(renderer, cast, views[int((number + 0.5) / shots * len(views))], number)
+        span = (view for view in scene.views if view.frame * shots // len(scene.times) == number)
+        if (view := max(span, key=vehicles_in, default=None)) is None:
+            continue
+        shot = Shot(renderer, cast, view, number)
         recorded = shot.state.actors
         seen = [each for each in shot.render(recorded)[1] if each.clear and each.actor.kind.is_vehicle]
         score("recorded", shot.photograph(), {"recorded": seen})

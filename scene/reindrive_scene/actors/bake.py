@@ -146,7 +146,7 @@ def _matched(layers: list[list[_Layer]], exposures: list[Array]) -> list[Array]:
             for other in each[: 2 * number]
         ]
         if len(overlap := np.concatenate(ratios)) > 30:
-            exposures[number] = exposures[number] * np.clip(np.median(overlap, axis=0), 0.5, 2)
+            exposures[number] = exposures[number] * np.clip(np.median(overlap), 0.6, 1.6)
     return [exposure.astype(np.float32) for exposure in exposures]
 
 

@@ -8,7 +8,7 @@ from reindrive_scene.actors.bake import bake
 from reindrive_scene.actors.fit import LEAST_POINTS, fit_hull
 from reindrive_scene.actors.light import light_of
 from reindrive_scene.actors.mesh import Model
-from reindrive_scene.actors.photo import photo_of
+from reindrive_scene.actors.photo import photos_of
 from reindrive_scene.actors.sightings import Sightings
 from reindrive_scene.actors.store import FOLDER, Entry, write_index, write_model
 from reindrive_scene.errors import InputError
@@ -35,7 +35,7 @@ def build_models(scene: Scene, *, completer: Completer | None = None) -> None:
         actor, points = job
         fit = fit_hull(points, actor.kind, actor.size)
         levels = [fit.hull.mesh(level) for level in range(3)]
-        photos = [photo for each in sightings.best(actor, fit) if (photo := photo_of(each, actor, fit.hull, levels[1]))]
+        photos = photos_of(sightings.best(actor, fit), actor, fit.hull)
         doors = actor.points["coloured"] & (np.abs(actor.points["xyz"][:, 2] / actor.size[2] - 0.48) < 0.12)
         baked = bake(fit.hull, levels[0], photos, light, actor.points["rgb"][doors])
         entry = Entry(

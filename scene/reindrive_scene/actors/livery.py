@@ -125,12 +125,12 @@ class _Painter:
     def panels(self) -> None:
         z, belt = self.z, self.belt
         # Creases catch the sky above them and the road below, and the sills gather dirt.
-        shade: Array = np.interp(
+        shade = np.interp(
             z,
             [self.floor, self.floor + 0.14, self.floor + 0.2, self.floor + 0.26, belt - 0.17, belt - 0.13, belt],
             [0.4, 0.72, 0.86, 0.7, 0.9, 1.08, 1.0],
         )
-        self.image[..., :3] *= shade[..., None].astype(np.float32)
+        self.image[..., :3] *= np.asarray(shade, np.float32)[..., None]
         self.put(
             np.minimum(
                 z - self.floor - 0.06, np.maximum(0.3 * (self.plan.normals[..., 2] + 0.6), z - 0.4 * self.height)

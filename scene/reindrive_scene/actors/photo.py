@@ -5,6 +5,7 @@ Labels, clocks and calibration each put a body some centimetres off, and a fast 
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -42,6 +43,8 @@ class Photo:
     focal: float
     wholeness: float
     half_size: tuple[float, float]
+    slide: float
+    """Metres that the body was moved forwards to line it up."""
     off_centre: float = 0.0
     """Metres to the left at which the middle of the nearer end shows."""
 
@@ -64,6 +67,22 @@ class Photo:
 def _mapped(mapping: Array, u: Array, v: Array) -> Array:
     (su, du), (sv, dv) = mapping.tolist()
     return cv2.merge([u * su + du, v * sv + dv])
+
+
+def photos_of(sightings: Sequence[Sighting], actor: RecordedActor, hull: Hull) -> list[Photo]:
+    """In the order given. A label's lag shows best from the side, so the others start from what that view finds."""
+
+    def side_on(sighting: Sighting) -> float:
+        x, y, _ = (invert(sighting.world_from_hull) @ sighting.view.world_from_camera)[:3, 3]
+        return float(np.arctan2(abs(y), abs(x)))
+
+    mesh, photos, lag = hull.mesh(1), {}, None
+    for sighting in sorted(sightings, key=side_on, reverse=True):
+        ahead = sighting.world_from_hull @ pose((lag or 0) * sighting.speed)
+        photos[sighting] = photo = photo_of(replace(sighting, world_from_hull=ahead), actor, hull, mesh)
+        if lag is None and photo and abs(sighting.speed) > 2:
+            lag = float(np.clip(photo.slide / sighting.speed, -CLOCK_ERROR, CLOCK_ERROR))
+    return [photo for sighting in sightings if (photo := photos[sighting])]
 
 
 def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -> Photo | None:
@@ -159,6 +178,7 @@ def photo_of(sighting: Sighting, actor: RecordedActor, hull: Hull, mesh: Mesh) -
         eye=(invert(sighting.world_from_hull @ pose(slide.mean())) @ view.world_from_camera)[:3, 3].astype(np.float32),
         focal=view.camera.fx,
         wholeness=sighting.wholeness,
+        slide=float(slide.mean()),
         half_size=(hull.size[0] / 2, hull.size[1] / 2),
     )
     return _centred(photo, hull)

@@ -11,7 +11,7 @@ from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.threads import kernel
 
 _SHADES = {
-    Kind.PEDESTRIAN: (0.7, 0.62),
+    Kind.PEDESTRIAN: (0.85, 0.62),
     Kind.CYCLIST: (0.35, 0.66),
     Kind.MOTORCYCLE: (0.4, 0.78),
     Kind.OBSTACLE: (0.9, 0.7),
@@ -33,7 +33,7 @@ def draw_shadow(canvas: Canvas, actor: ActorState) -> None:
     along = along / np.hypot(*along)
     axes = np.array([[along[0], along[1], 0], [-along[1], along[0], 0], [0, 0, 1]])
     halves = np.abs((corners - centre) @ axes[:2].T).max(axis=0) * (
-        0.97,
+        1.3 if actor.kind is Kind.PEDESTRIAN else 0.97,
         solid,
     )
     shadow_from_world = np.eye(4)
