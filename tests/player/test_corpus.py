@@ -67,3 +67,11 @@ def test_scenario_runner_s_cyclist_rides_into_the_path_of_a_driven_ego(real_data
     run = Played(real_data / "carla" / "xosc" / "CyclistCrossing.xosc", ego_speed=6)
     assert run.scenario.ego_needs_driver
     assert min(math.dist(states["hero"][:2], states["adversary"][:2]) for states in run.frames.values()) < 2
+
+
+def test_scenario_runner_s_junction_scenario_lasts_until_the_cyclist_has_crossed(real_data):
+    run = Played(real_data / "carla" / "xosc" / "IntersectionCollisionAvoidance.xosc", ego_speed=6, until=30)
+    cyclist = run.track("adversary")
+    assert run.playback.done
+    assert cyclist[-1][:2] == pytest.approx((92, -13.5), abs=4)
+    assert max(state.speed for state in cyclist) < 10

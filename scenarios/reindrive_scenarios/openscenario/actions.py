@@ -1,10 +1,11 @@
 """What all actions share, and those that take no time."""
 
+import math
 import random
 from collections.abc import Callable
 from enum import IntFlag
 
-from reindrive_scenarios.openscenario.bodies import Body
+from reindrive_scenarios.openscenario.bodies import Body, Place
 from reindrive_scenarios.openscenario.conditions import read_moment, read_phase
 from reindrive_scenarios.openscenario.entities import controller_name
 from reindrive_scenarios.openscenario.nodes import Node
@@ -12,6 +13,9 @@ from reindrive_scenarios.openscenario.positions import read_position, read_route
 from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.signals import spelling
 from reindrive_scenarios.openscenario.world import Owner, World
+
+_ARRIVED = 4.0
+"""Metres from a destination, which may be in the next lane."""
 
 
 class Control(IntFlag):
@@ -142,27 +146,45 @@ class OverrideController(Action):
                 raise control.fault(f"in an {node.tag} is not supported: pedals and wheels need a vehicle model")
 
 
-class AssignRoute(Action):
+class _Routing(Action):
+    """Ends at once, except that ScenarioRunner waits for the entity to arrive."""
+
     moves = True
 
     def __init__(self, reading: Reading, node: Node) -> None:
+        self._waits = reading.for_runner
+
+    def _head_for(self, places: list[Place]) -> None:
+        self._goals = self.body.goals = [place[:2] for place in places]
+        self._destination, self.body.route_progress = self._goals[-1], 0
+
+    def step(self, world: World, dt: float) -> bool:
+        body = self.body
+        replaced = body.goals is not self._goals
+        return (
+            not self._waits or replaced or body.at_dead_end or math.dist((body.x, body.y), self._destination) < _ARRIVED
+        )
+
+
+class AssignRoute(_Routing):
+    def __init__(self, reading: Reading, node: Node) -> None:
+        super().__init__(reading, node)
         self._route = read_route(reading, node)
 
     def start(self, world: World) -> None:
         self.body.route, places = self._route(world, self.body)
-        self.body.route_progress, self.body.goals = 0, [(place.x, place.y) for place in places]
+        self._head_for(places)
 
 
-class AcquirePosition(Action):
-    moves = True
-
+class AcquirePosition(_Routing):
     def __init__(self, reading: Reading, node: Node) -> None:
+        super().__init__(reading, node)
         self._node, self._position = node, read_position(reading, node.need("Position"))
 
     def start(self, world: World) -> None:
         body = self.body
         goal = self._position(world, body)
-        body.route_progress, body.goals = 0, [(goal.x, goal.y)]
+        self._head_for([goal])
         if not body.ignores_lanes and body.point is not None:
             body.route = route_through(self._node, [body, waypoint(goal, world.network)], ["shortest"] * 2)
 
