@@ -39,10 +39,11 @@ class Canvas:
         camera_from_points = camera_from_world if world_from_points is None else camera_from_world @ world_from_points
         return projector(self.camera, camera_from_points, self.shutter)
 
-    def draw_surface(self, vertices: Array, triangles: Array) -> None:
-        """Draw the depth of a mesh of small triangles in world coordinates."""
-        faces = np.empty(self.inverse_depth.shape, np.int32)
+    def draw_surface(self, vertices: Array, triangles: Array) -> Array:
+        """Draw the depth of a mesh of small triangles in world coordinates. Returns each pixel's triangle, or -1."""
+        faces = np.full(self.inverse_depth.shape, -1, np.int32)
         rasterize(project_points(self.projector(), vertices), triangles, self.inverse_depth, faces)
+        return faces
 
 
 @kernel

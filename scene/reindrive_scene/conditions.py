@@ -7,6 +7,7 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
+from reindrive_scene.state import WorldState
 
 
 class Channel(StrEnum):
@@ -37,6 +38,13 @@ class PixelClass(IntEnum):
     PEDESTRIAN = 9
     OBSTACLE = 10
     EGO = 11
+    UNLABELLED = 12
+    """Something that the log shows moving and has no box for."""
+
+
+def classes_by_instance(state: WorldState) -> Array:
+    """A table from instance values to classes, in which no actor means a structure."""
+    return np.array([PixelClass.STRUCTURE, *(PixelClass[actor.kind.name] for actor in state.actors)], np.uint8)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

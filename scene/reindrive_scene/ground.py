@@ -63,14 +63,15 @@ class Ground:
         rows, columns = np.indices(self.heights.shape)
         return np.stack([columns, rows], axis=-1) @ world_from_grid[:2, :2].T + world_from_grid[:2, 2]
 
-    def draw(self, canvas: Canvas) -> None:
-        """Draw its depth, finely near the camera and out to the horizon."""
+    def draw(self, canvas: Canvas) -> Array:
+        """Draw its depth, finely near the camera and out to the horizon. Returns where it shows `seen` ground."""
         forward, rays = canvas.world_from_camera[:3, 2], canvas.camera.rays
         half_angle = math.atan(np.abs(rays[0][:, [0, -1]]).max())
         is_level = abs(forward[2]) < 0.3 and abs(canvas.world_from_camera[2, 0]) < 0.2
         xy, triangles = _fan(round(half_angle + 0.3, 1) if is_level else math.pi)
         xy = xy @ pose(yaw=math.atan2(forward[1], forward[0]))[:2, :2].T + canvas.world_from_camera[:2, 3]
-        canvas.draw_surface(np.column_stack([xy, self.height(xy)]), triangles)
+        faces = canvas.draw_surface(np.column_stack([xy, self.height(xy)]), triangles)
+        return np.append(self.seen(xy).take(triangles[:, 0]), False).take(faces)
 
     def _flag(self, xy: Array, bit: int) -> Array:
         rows, columns = self.cells(xy)

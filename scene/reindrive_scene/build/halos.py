@@ -24,13 +24,29 @@ def mark_halos(view: View, image: Array, inverse_depth: Array, owners: Array, pr
     for actor, _ in prior.boxes:
         _mark_shadow(view, actor, points, grey, on_ground, owners, nearest)
     for actor, window in prior.boxes:
-        # Depth goes wrong around an outline and on glass, so all that shows through the box is suspect.
-        enter, leave = box_span(view, actor, points[:, window[0], window[1]], BOX_MARGIN, 0.0)
-        suspect = (enter >= leave) & (inverse_depth[window] < 1.3 * enter) | (owners[window] == actor.number)
-        suspect = cv2.dilate(suspect.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
+        suspect = _suspect(view, actor, points[:, window[0], window[1]], owners[window] == actor.number)
         owners[window][suspect & ((owners[window] == 0) | (owners[window] & HALO > 0))] = actor.number | HALO
     strays = cv2.dilate((owners & NUMBER == STRAY).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
     owners[strays & (owners == 0)] = STRAY
+
+
+def _suspect(view: View, actor: RecordedActor, points: Array, body: Array) -> Array:
+    """Where an actor may show outside its `body`: depth goes wrong along an outline, on glass and on thin parts."""
+    enter, leave = box_span(view, actor, points, BOX_MARGIN, 0.0)
+    behind = (enter >= leave) & (points[3] < 1.2 * enter)
+    tight_enter, tight_leave = box_span(view, actor, points, 0.0, 0.0)
+    boxed = behind & (tight_enter >= tight_leave)
+    outline = body.astype(np.uint8)
+    if body.sum() < 0.3 * boxed.sum():
+        outline |= boxed
+    elif body.any():
+        cv2.fillConvexPoly(outline, cv2.convexHull(cv2.findNonZero(outline)), 1)
+    # A moving actor's points are smeared along its way, as a sweep takes time.
+    metres = 0.1, 0.1 + 0.04 * abs(actor.state_at(view.time).speed)
+    rows, columns = (2 * min(round(each * view.map_camera.fx * float(enter.max())), 12) + 1 for each in metres)
+    near_outline = cv2.dilate(outline, np.ones((rows, columns), np.uint8)) > 0
+    suspect = body | (behind & (near_outline | (points[3] > 0.9 * leave)))
+    return cv2.dilate(suspect.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
 
 
 def _mark_shadow(
@@ -53,12 +69,14 @@ def _mark_shadow(
     attached = np.zeros(count, bool)
     attached[regions[foot]] = True
     shaded = attached[regions]
+    # Other views show the ground that a moving actor passed, so there is no need to spare any of it.
+    doubtful = foot if actor.parked else dark | foot
     # A dark patch that fills much of the rim is a building's or a tree's, and only its near part may be the actor's.
     rim = around & (away > 0.85 * reach)
     if (shaded & rim).sum() > 0.2 * rim.sum():
         shaded &= away < 0.8
     mine = around & (away < nearest[window])
-    touched = mine & (cv2.dilate(shaded.astype(np.uint8), np.ones((5, 9), np.uint8)) > 0)
+    touched = mine & (cv2.dilate((shaded | doubtful).astype(np.uint8), np.ones((5, 9), np.uint8)) > 0)
     owners[window][touched] = actor.number | HALO
     owners[window][mine & (cv2.dilate((shaded & dark).astype(np.uint8), np.ones((3, 3), np.uint8)) > 0)] = (
         actor.number | SHADOW

@@ -25,6 +25,7 @@ SMALL_STEP, LARGE_STEP = 10, 140
 TRUST_GROUND, TRUST_POINTS, TRUST_GUESS, TRUST_SKY = 40, 14, 2, 5
 """What it costs to leave the prior."""
 CONFIRMED = 22
+DISTANT = 35.0
 GROUND_CLEARANCE = 0.12
 
 
@@ -95,7 +96,7 @@ def estimate_depth(shot: Shot, neighbours: Sequence[Shot], prior: Prior, own_bod
         inverse_depth = guess.copy()
         exact = prior.measured | sky
         inverse_depth[~settled] = _choose(total, planes, guessed[~settled], guess[~settled], exact[~settled])
-        inverse_depth = np.maximum(cv2.medianBlur(inverse_depth, 3), prior.ground)
+        inverse_depth = np.maximum(_calmed(cv2.medianBlur(inverse_depth, 3), ~exact), prior.ground)
     owners = np.where((inverse_depth <= near * 1.02) & (inverse_depth >= far * 0.98), boxes, 0).astype(np.uint16)
     owners[(inverse_depth <= prior.ground * 1.01) & (prior.owners != owners)] = 0
     owners[prior.owners == STRAY] = STRAY
@@ -113,6 +114,15 @@ def _settled(shot: Shot, neighbours: Sequence[Shot], points: Array, prior: Prior
     smooth = cv2.morphologyEx(points[3], cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) < 0.08 * points[3]
     certain = sky | (prior.measured & confirmed & (smooth | prior.on_ground) & ~moves)
     return cv2.erode(certain.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
+
+
+def _calmed(inverse_depth: Array, unmeasured: Array) -> Array:
+    """Far things hardly move between neighbours, so their depth is noisy and takes a wide median."""
+    steps = np.minimum(inverse_depth * np.float32(255 * DISTANT), 255).astype(np.uint8)
+    wide = cv2.medianBlur(steps, 11)
+    return np.where(
+        unmeasured & (steps < 255) & (wide < 255), np.maximum(wide / np.float32(255 * DISTANT), FAR), inverse_depth
+    )
 
 
 def _boxes_by_pixel(view: View, prior: Prior, points: Array) -> tuple[Array, Array, Array]:

@@ -14,8 +14,10 @@ from reindrive_scene.render.surfaces import SAME_SURFACE, SLACK, coarse_indices
 from reindrive_scene.sampling import DROPPED, STILL, carry
 from reindrive_scene.threads import in_bands, kernel, lean_kernel, threaded
 
-FEATHER = 6.0
+FEATHER = 24.0
 """Map pixels over which a source fades out towards its border."""
+MAX_BLEED = 6.0
+"""Map pixels by which a foreground's fringe may be displaced before it would show as a ghost."""
 NEGLIGIBLE = 0.06
 ROWS_AT_ONCE, SPAN = 32, 64
 _penalty = lean_kernel(penalty)
@@ -138,7 +140,7 @@ def _weigh(
             border = min(min(u + half, right - u), min(v + half, bottom - v))
             border = border if (out[2, i] > 0) & (border > np.float32(0.01)) else zero
             places[i] = np.int32(v + half) * stride + np.int32(u + half) if border else 0
-            work[0, i] = min(border / np.float32(FEATHER), one)
+            work[0, i] = min(border / np.float32(FEATHER) + np.float32(0.05), one) ** 2 if border else zero
         for i in range(width):
             x, y, w = points[0, i], points[1, i], points[3, i]
             squared_length = x * x + y * y + points[2, i] * points[2, i]
@@ -159,7 +161,9 @@ def _weigh(
             bleed = max(work[3, i] - nearness - limit, zero) * parallax
             doubt = (one + min(error * error, np.float32(300))) * (one + min(bleed, np.float32(8)))
             weight = work[0, i] * work[4, i] / doubt
-            weights[row, i] = zero if (gap > limit + limit) & (error > np.float32(2)) else weight
+            weights[row, i] = (
+                zero if ((gap > limit + limit) & (error > np.float32(2))) | (bleed > np.float32(MAX_BLEED)) else weight
+            )
 
 
 @kernel

@@ -9,9 +9,9 @@ import numpy as np
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import Canvas
+from reindrive_scene.conditions import PixelClass, classes_by_instance
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, checked_pose, pose
-from reindrive_scene.render.classes import classify
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 
@@ -69,23 +69,23 @@ class LidarScan:
 def scan(scene: Scene, cast: Cast, lidar: Lidar, state: WorldState) -> LidarScan:
     directions = lidar.directions().reshape(-1, 3)
     world_from_lidar = state.world_from_ego @ lidar.ego_from_lidar
-    ranges, instances = cast_rays(scene, cast, state, world_from_lidar, directions)
+    ranges, instances, on_ground = cast_rays(scene, cast, state, world_from_lidar, directions)
     hit = ranges <= lidar.max_range
     points = directions[hit] * ranges[hit, None]
-    world_points = points @ world_from_lidar[:3, :3].T + world_from_lidar[:3, 3]
     return LidarScan(
         points=points.astype(np.float32),
         beams=(np.flatnonzero(hit) // lidar.columns).astype(np.uint16),
         instances=instances[hit],
-        classes=classify(scene.ground, state, world_points, instances[hit]),
+        classes=np.where(on_ground, np.uint8(PixelClass.GROUND), classes_by_instance(state)[instances])[hit],
     )
 
 
 def cast_rays(
     scene: Scene, cast: Cast, state: WorldState, world_from_sensor: Pose, directions: Array
-) -> tuple[Array, Array]:
-    """The range, infinite for a miss, and the instance along each unit vector in the sensor's axes."""
+) -> tuple[Array, Array, Array]:
+    """Along unit vectors in sensor axes: the range, infinite for a miss, the instance, and whether it is ground."""
     ranges, instances = np.full(len(directions), np.inf), np.zeros(len(directions), np.uint16)
+    on_ground = np.zeros(len(directions), bool)
     sectors = np.rint(np.arctan2(directions[:, 1], directions[:, 0]) * (SECTORS / math.tau)).astype(int) % SECTORS
     for sector in np.unique(sectors):
         rays = np.flatnonzero(sectors == sector)
@@ -109,4 +109,5 @@ def cast_rays(
         with np.errstate(divide="ignore"):
             ranges[rays] = 1 / (np.maximum(ground, standing) * z)
         instances[rays] = canvas.instances[row, column] * (standing >= ground)
-    return ranges, instances
+        on_ground[rays] = standing < ground
+    return ranges, instances, on_ground

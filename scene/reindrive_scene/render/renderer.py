@@ -9,17 +9,15 @@ import numpy as np
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import Canvas
-from reindrive_scene.conditions import Channel, Conditions, PixelClass
+from reindrive_scene.conditions import Channel, Conditions, PixelClass, classes_by_instance
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.classes import classify
 from reindrive_scene.render.lidar import Lidar, LidarScan, scan
 from reindrive_scene.render.own_body import draw_own_body, reference_image
-from reindrive_scene.render.street import StreetRenderer
+from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 
-SKY_DEPTH = 1000.0
 MAX_ACTORS = 10_000
 _MASKS = frozenset({Channel.UNKNOWN, Channel.EDITED})
 _SURFACES = _MASKS | {Channel.REPROJECTED, Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES}
@@ -28,11 +26,12 @@ _SURFACES = _MASKS | {Channel.REPROJECTED, Channel.DEPTH, Channel.INSTANCES, Cha
 class Renderer:
     """Renders one scene. It caches decoded images, so keep it between frames; what it returns never depends on them.
 
-    Inserted actors may borrow their looks from the `donors`.
+    Inserted actors may borrow their looks from the `donors`. Without `completion`, pseudo-images leave out the
+    surfaces of vehicles that no LiDAR point covers.
     """
 
-    def __init__(self, scene: Scene, *, donors: Sequence[Scene] = ()) -> None:
-        self.scene = scene
+    def __init__(self, scene: Scene, *, donors: Sequence[Scene] = (), completion: bool = True) -> None:
+        self.scene, self._completion = scene, completion
         self._cast = Cast(scene, donors)
         self._street = StreetRenderer(scene, self._cast)
 
@@ -68,7 +67,7 @@ class Renderer:
     def _points(self, camera: Camera, state: WorldState) -> Canvas:
         canvas = Canvas.blank(camera, state.world_from_ego @ camera.ego_from_camera, colour=True)
         self.scene.cloud.draw(canvas)
-        self._cast.draw_points(canvas, list(enumerate(state.actors, 1)), time=state.time)
+        self._cast.draw_points(canvas, list(enumerate(state.actors, 1)), time=state.time, completion=self._completion)
         return canvas
 
     def _surfaces(self, camera: Camera, state: WorldState, wanted: frozenset[Channel]) -> dict[Channel, Array | None]:
@@ -94,19 +93,15 @@ class Renderer:
             Channel.UNKNOWN: unknown,
             Channel.EDITED: edited,
         }
-        if wanted & {Channel.DEPTH, Channel.CLASSES}:
-            depth, sky = 1 / canvas.inverse_depth, canvas.inverse_depth < 1 / SKY_DEPTH
-            if Channel.CLASSES in wanted:
-                rotation, position = (
-                    each.astype(np.float32) for each in np.split(canvas.world_from_camera[:3], [3], axis=1)
-                )
-                points = cv2.transform(cv2.merge([*(camera.rays * depth), depth]), np.hstack([rotation, position]))
-                classes = images[Channel.CLASSES] = classify(self.scene.ground, state, points, canvas.instances)
-                classes[sky] = PixelClass.SKY
-                if own_body is not None:
-                    classes[own_body] = PixelClass.EGO
-            depth[sky] = np.inf
-            images[Channel.DEPTH] = depth
+        if Channel.DEPTH in wanted:
+            depth = images[Channel.DEPTH] = 1 / canvas.inverse_depth
+            np.putmask(depth, depth > SKY_DEPTH, np.inf)
+        if Channel.CLASSES in wanted:
+            classes = images[Channel.CLASSES] = picture.classes
+            if picture.left_over:
+                classes[drawn] = classes_by_instance(state)[canvas.instances[drawn]]
+            if own_body is not None:
+                np.putmask(classes, own_body, PixelClass.EGO)
         return images
 
 

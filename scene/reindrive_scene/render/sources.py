@@ -18,6 +18,7 @@ from reindrive_scene.views import HALO, NUMBER, SHADOW, STRAY, View
 
 IN_STEP = 0.65
 """Seconds. Further from a view's own time than this, what moves in it no longer looks right or stands right."""
+WIDEST_TURN, WIDEST_TURN_OF_PEOPLE = np.radians(25), np.radians(12)
 CACHED_VIEWS = 48
 
 
@@ -74,9 +75,11 @@ class Roll:
     still: Array
     """Slots by owner, with everything that moves dropped."""
     is_replay: bool
+    pose_slack: float
+    """Only views this close in time show people and what is around a moving actor, as limbs and shade change."""
 
     @staticmethod
-    def call(scene: Scene, state: WorldState, nearest: View) -> "Roll":
+    def call(scene: Scene, state: WorldState, nearest: View, eye: Array) -> "Roll":
         time = min(max(state.time, 0.0), scene.duration)
         in_step = abs(nearest.time - time) <= IN_STEP
         kept = {}
@@ -90,7 +93,8 @@ class Roll:
         still[_with_surroundings([0, *(number for number, (actor, _) in kept.items() if actor.parked)])] = STILL
         # What moves without a box is in no world state, so it is shown only while nothing else has been changed.
         is_replay = in_step and len(kept) == len(state.actors)
-        return Roll(time, kept, still, is_replay)
+        kept = {number: each for number, each in kept.items() if _looks_the_same(*each, nearest, eye)}
+        return Roll(time, kept, still, is_replay, 1.3 * abs(nearest.time - time) + 0.04)
 
     def slots(self, view: View, moving: Collection[int]) -> Array:
         """Slots by owner for a view, in which the motions of the `moving` actors follow `STILL` in order."""
@@ -99,8 +103,20 @@ class Roll:
         slots = self.still.copy()
         slots[STRAY] = STILL if self.is_replay else DROPPED
         for slot, number in enumerate(moving, STILL + 1):
-            slots[number], slots[number | SHADOW], slots[number | HALO] = slot, slot, STILL
+            if abs(view.time - self.time) <= self.pose_slack:
+                slots[number], slots[number | SHADOW], slots[number | HALO] = slot, slot, STILL
+            elif not self.kept[number][0].kind.is_deformable:
+                slots[number] = slots[number | SHADOW] = slot
         return slots
+
+
+def _looks_the_same(actor: RecordedActor, world_from_actor: Pose, view: View, eye: Array) -> bool:
+    """Whether a view saw a moving actor from nearly this side. If not, its model looks better than its picture."""
+    if actor.parked:
+        return True
+    now, then = eye - world_from_actor[:3, 3], view.world_from_camera[:3, 3] - actor.pose_at(view.time)[:3, 3]
+    widest = WIDEST_TURN_OF_PEOPLE if actor.kind.is_deformable else WIDEST_TURN
+    return bool(now @ then >= np.cos(widest) * np.sqrt((now @ now) * (then @ then)))
 
 
 def _with_surroundings(numbers: list[int]) -> Array:

@@ -9,16 +9,19 @@ import numpy as np
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import Canvas
+from reindrive_scene.conditions import PixelClass, classes_by_instance
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.render.blending import blend_weights, paint
 from reindrive_scene.render.selection import Selector
 from reindrive_scene.render.sources import Library, Roll, Source
-from reindrive_scene.render.surfaces import blank_layers, coarse_indices, enlarged, settle_depth, warp_layer
+from reindrive_scene.render.surfaces import blank_layers, close_gaps, coarse_indices, enlarged, settle_depth, warp_layer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
 from reindrive_scene.threads import start, threaded
-from reindrive_scene.views import View
+from reindrive_scene.views import STRAY, View
 
+SKY_DEPTH = 1000.0
+GROUND_HEIGHT = 0.15
 COARSE_PIXELS = 135_000
 """Depth and blend weights are found on a grid of at most this size, like the views' own maps."""
 
@@ -27,6 +30,7 @@ COARSE_PIXELS = 135_000
 class StreetPicture:
     canvas: Canvas
     """Its instances count the state's actors from 1."""
+    classes: Array
     unknown: Array
     modelled: Array
     """Pixels of unedited actors that no source sees, and which their models have coloured."""
@@ -45,12 +49,14 @@ class StreetRenderer:
         """`visibility` asks for the masks, which `colour` needs anyway."""
         world_from_camera = state.world_from_ego @ camera.ego_from_camera
         nearest = self.selector.nearest(world_from_camera, state.time)
-        roll = Roll.call(self._scene, state, nearest)
+        roll = Roll.call(self._scene, state, nearest, world_from_camera[:3, 3])
         numbers = {actor.id: number for number, (actor, _) in roll.kept.items()}
         instance_of = np.zeros(1 << 16, np.uint16)
         instance_of[list(numbers.values())] = [i for i, actor in enumerate(state.actors, 1) if actor.id in numbers]
 
-        rough = self._rough(_coarse(camera, nearest), world_from_camera, state, numbers, nearest.gain, colour=colour)
+        rough, floor, floor_seen = self._rough(
+            _coarse(camera, nearest), world_from_camera, state, numbers, nearest.gain, colour=colour
+        )
         chosen = self.selector.choose(rough, roll, [n for n, (actor, _) in roll.kept.items() if not actor.parked])
         layers = blank_layers(rough, len(chosen))
 
@@ -64,6 +70,7 @@ class StreetRenderer:
         sources = list(threaded(prepare, range(len(chosen))))
         coarse = Canvas.blank(rough.camera, world_from_camera)
         coarse.inverse_depth, coarse.instances = settle_depth(rough, sources, layers)
+        close_gaps(coarse.inverse_depth, floor, floor_seen)
         canvas = Canvas.blank(camera, world_from_camera, colour=colour)
         canvas.inverse_depth, canvas.instances = enlarged(
             coarse.inverse_depth, coarse.instances, camera.width, camera.height
@@ -75,16 +82,25 @@ class StreetRenderer:
         unknown = modelled = np.zeros(canvas.instances.shape, bool)
         if colour or visibility:
             weights = blend_weights(coarse, sources)
-            unseen = weights.max(axis=0) == 0
+            # Lone pixels that show in a hole are more often a foreground's fringe than a glimpse of what is behind.
+            holes = (weights.max(axis=0) == 0).view(np.uint8)
+            unseen = cv2.morphologyEx(holes, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)).view(bool)
             backed = unseen & (coarse.instances == rough.instances) & (rough.instances > 0)
             unknown, modelled = (_finer(mask.view(np.uint8), camera).view(bool) for mask in (unseen & ~backed, backed))
         if canvas.rgb is not None:
             paint(canvas, sources, [image() for image in images], weights, gain)
             if backed.any():
                 cv2.copyTo(cv2.resize(rough.rgb, (camera.width, camera.height)), modelled.view(np.uint8), canvas.rgb)
-        canvas.instances = _finer(instance_of.take(coarse.instances), camera)
+        instances = instance_of.take(coarse.instances)
+        canvas.instances = _finer(instances, camera)
+        eye_level = max(world_from_camera[2, 3] - self._scene.ground.height(world_from_camera[:2, 3]), 0.3)
+        classes = classes_by_instance(state).take(instances)
+        on_ground = (floor > coarse.inverse_depth * np.float32(1 - GROUND_HEIGHT / eye_level)) & (instances == 0)
+        np.putmask(classes, on_ground, PixelClass.GROUND)
+        np.putmask(classes, (coarse.instances == STRAY) & ~on_ground, PixelClass.UNLABELLED)
+        np.putmask(classes, coarse.inverse_depth < 1 / SKY_DEPTH, PixelClass.SKY)
         left_over = [(index, actor) for index, actor in enumerate(state.actors, 1) if actor.id not in numbers]
-        return StreetPicture(canvas, unknown, modelled, left_over, nearest, gain)
+        return StreetPicture(canvas, _finer(classes, camera), unknown, modelled, left_over, nearest, gain)
 
     def _rough(
         self,
@@ -95,24 +111,26 @@ class StreetRenderer:
         gain: Array,
         *,
         colour: bool,
-    ) -> Canvas:
-        """The ground, the points and the kept actors' models, which back up the sources' own depth."""
+    ) -> tuple[Canvas, Array, Array]:
+        """The ground, points and kept actors' models, which back up the sources' depth; and the ground alone."""
 
-        def street_depth() -> Array:
-            floor = Canvas.blank(camera, world_from_camera)
-            self._scene.ground.draw(floor)
+        floor = Canvas.blank(camera, world_from_camera)
+
+        def street_depth() -> tuple[Array, Array]:
+            seen = self._scene.ground.draw(floor)
             half = Canvas.blank(camera.stretched(-(-camera.width // 2), -(-camera.height // 2)), world_from_camera)
             self._scene.cloud.draw(half, ground=False)
             closed = cv2.morphologyEx(half.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-            return np.maximum(floor.inverse_depth, _finer(closed, camera))
+            return np.maximum(floor.inverse_depth, _finer(closed, camera)), seen
 
         street = start(street_depth)
         rough = Canvas.blank(camera, world_from_camera, colour=colour)
         kept = [(numbers[actor.id], actor) for actor in state.actors if actor.id in numbers]
         self._cast.draw(rough, kept, gain=gain, as_recorded=True)
-        rough.instances *= rough.inverse_depth > street()
-        rough.inverse_depth = np.maximum(rough.inverse_depth, street())
-        return rough
+        inverse_depth, floor_seen = street()
+        rough.instances *= rough.inverse_depth > inverse_depth
+        rough.inverse_depth = np.maximum(rough.inverse_depth, inverse_depth)
+        return rough, floor.inverse_depth, floor_seen
 
 
 def _coarse(camera: Camera, nearest: View) -> Camera:

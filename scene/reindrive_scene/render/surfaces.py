@@ -10,7 +10,7 @@ from reindrive_scene.projection import FAR, project
 from reindrive_scene.render.sources import Source
 from reindrive_scene.sampling import DROPPED, STILL, carry
 from reindrive_scene.threads import THREADS, in_bands, kernel, lean_kernel, threaded
-from reindrive_scene.views import HALO, STRAY
+from reindrive_scene.views import HALO
 
 SAME_SURFACE = 0.06
 """Relative difference in depth."""
@@ -45,7 +45,7 @@ def settle_depth(rough: Canvas, sources: Sequence[Source], drawn: Array) -> tupl
     """One inverse depth and one owner for each pixel of the layers."""
     layers = drawn.reshape(len(drawn), -1)
     weights = np.array([*(source.weight for source in sources), 1e-4], np.float32)
-    inverse_depth, owners = np.full(layers.shape[1], FAR), np.zeros(layers.shape[1], np.uint16)
+    inverse_depth, owners = np.zeros(layers.shape[1], np.float32), np.zeros(layers.shape[1], np.uint16)
     rays = rough.camera.rays.reshape(2, -1)
     judges = [
         (
@@ -91,7 +91,7 @@ def _warp(
                 owner = owners[at]
                 line_slots[turn, place], labels[turn, place] = (
                     slots[owner],
-                    owner if owner < HALO and owner != STRAY else 0,
+                    owner if owner < HALO else 0,
                 )
                 moves |= slots[owner] > STILL
                 for axis in range(4):
@@ -192,7 +192,9 @@ def _nearest(layers: Array, weights: Array, pixels: Array, inverse_depth: Array,
             present += weights[layer] if word else zero
             total, agreed = total + weight * _nearness(word), agreed + weight
             chosen, heaviest = word if weight > heaviest else chosen, max(weight, heaviest)
-        inverse_depth[pixel], owners[pixel] = total / agreed if agreed else FAR, np.uint16(chosen)
+        # Where only the rough layer has it, its exact value tells `close_gaps` so.
+        alone = agreed <= weights[-1]
+        inverse_depth[pixel], owners[pixel] = _nearness(nearest) if alone else total / agreed, np.uint16(chosen)
         disputed[count] = pixel
         count += present > np.float32(1.5) * agreed
     return disputed[:count]
@@ -228,6 +230,23 @@ def _strike_out(layers: Array, pixels: Array, inverse_depth: Array) -> None:
         for layer in range(len(layers)):
             if _nearness(layers[layer, pixel]) >= inverse_depth[pixel] * np.float32(0.999):
                 layers[layer, pixel] = 0
+
+
+@lean_kernel
+def close_gaps(inverse_depth: Array, floor: Array, floor_seen: Array) -> None:
+    """Carry walls down to the ground where something hid their feet, and surfaces up into what nothing saw."""
+    height, width = inverse_depth.shape
+    for row in range(1, height):
+        for column in range(width):
+            if not floor_seen[row, column] and 0 < inverse_depth[row, column] <= floor[row, column]:
+                inverse_depth[row, column] = max(inverse_depth[row, column], inverse_depth[row - 1, column])
+    for row in range(height - 1, -1, -1):
+        for column in range(width):
+            if inverse_depth[row, column] == 0:
+                # The middle one of three, so that a pole does not grow to the top of the picture.
+                below = inverse_depth[min(row + 1, height - 1)]
+                left, own, right = below[max(column - 5, 0)], below[column], below[min(column + 5, width - 1)]
+                inverse_depth[row, column] = max(min(left, right), min(max(left, right), own), FAR)
 
 
 def enlarged(inverse_depth: Array, labels: Array, width: int, height: int) -> tuple[Array, Array]:
