@@ -1,19 +1,20 @@
 """The detector's two jobs: finding what a log never labelled, and checking generated frames against their labels."""
 
+import contextlib
 import json
 import math
 import os
 import random
-import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.ignore import IgnoreRegion, covered_share
+from reindrive.datasets.ignore import PLAIN_HEIGHT, IgnoreRegion, covered_share
 from reindrive.datasets.labels import Sighting
 from reindrive.datasets.suspects import KINDS_OF_LABEL
 from reindrive_scene.camera import Camera
+from reindrive_scene.files import new_file
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind, WorldState
@@ -23,8 +24,6 @@ Detect = Callable[[Array], Sequence[Detection]]
 SURVEY_SECONDS = 1.0
 SURE = 0.95
 """The score from which a detection without a label counts against a frame."""
-_MIN_HEIGHT = 0.07
-"""Of the image's. Smaller things are missed too often in real photographs to prove anything."""
 
 
 def views_to_survey(scene: Scene, cameras: Sequence[Camera]) -> list[int]:
@@ -38,20 +37,20 @@ def views_to_survey(scene: Scene, cameras: Sequence[Camera]) -> list[int]:
     return sorted(chosen)
 
 
-def survey(
-    scene: Scene, views: Sequence[int], detect: Detect, folder: Path, scratch: Path
-) -> dict[int, list[Detection]]:
-    """The road users in recorded images. Each image's are kept in `folder`, so workers share the work."""
+def survey(scene: Scene, views: Sequence[int], detect: Detect, key: str) -> dict[int, list[Detection]]:
+    """The road users in recorded images. They are cached under `key`, which stands for the scene and the detector."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reindrive" / "surveys-1" / key
     found = {}
-    for index in random.sample(views, len(views)):  # Each worker has its own order, so few images are done twice.
+    for index in random.sample(views, len(views)):  # Each worker has its own order, so they share the images out.
         path = folder / f"{index:06d}.json"
-        if not path.exists():
+        try:
+            rows = json.loads(path.read_bytes())
+        except (OSError, ValueError):
             detections = (each for each in detect(scene.views[index].image()) if each.label in KINDS_OF_LABEL)
-            partial = scratch / secrets.token_hex(8)
-            partial.write_text(json.dumps(sorted([each.label, *map(round, each.box)] for each in detections)))
-            folder.mkdir(parents=True, exist_ok=True)
-            os.replace(partial, path)
-        found[index] = [Detection(tuple(box), label, 1.0) for label, *box in json.loads(path.read_bytes())]
+            rows = sorted([each.label, *map(round, each.box)] for each in detections)
+            with contextlib.suppress(OSError), new_file(path, overwrite=True) as partial:
+                partial.write_text(json.dumps(rows))
+        found[index] = [Detection(tuple(box), label, 1.0) for label, *box in rows]
     return found
 
 
@@ -68,12 +67,12 @@ def disagreement(
         actor, (_, top, _, bottom) = state.actors[sighting.instance - 1], sighting.box
         is_plain = sighting.visibility >= 0.8 and sighting.truncation <= 0.2 and actor.kind is not Kind.OBSTACLE
         alike = (each.box for each in detections if actor.kind in KINDS_OF_LABEL[each.label])
-        is_large = bottom - top >= _MIN_HEIGHT * image_height
+        is_large = bottom - top >= PLAIN_HEIGHT * image_height
         if is_plain and is_large and not any(box_iou(box, sighting.box) >= 0.3 for box in alike):
             return f"no {actor.kind} was detected where {actor.id} is labelled"
     covers = [*(each.full_box for each in sightings), *(region.box for region in regions)]
     for each in detections:
-        is_large = each.box[3] - each.box[1] >= _MIN_HEIGHT * image_height
+        is_large = each.box[3] - each.box[1] >= PLAIN_HEIGHT * image_height
         if each.score >= SURE and is_large and sum(covered_share(each.box, cover) for cover in covers) < 0.5:
             return f"a {each.label} was detected at {[round(side) for side in each.box]}, where nothing is labelled"
     return None

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,12 +11,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from reindrive.datasets.clips import Clip, Exporter, JsonList, Record, compact
 from reindrive.images import write_png
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, rotation_vector
 from reindrive_scene.ground import SEEN
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind
@@ -206,8 +206,10 @@ def _channels(cameras: Sequence[Camera]) -> list[str]:
 
 def _placed(transform: Array | list[list[float]], origin: Array | float = 0.0) -> Record:
     matrix = np.asarray(transform)
-    x, y, z, w = Rotation.from_matrix(matrix[:3, :3]).as_quat().round(9).tolist()
-    return {"translation": (matrix[:3, 3] - origin).round(6).tolist(), "rotation": [w, x, y, z]}
+    turn = rotation_vector(matrix[:3, :3])
+    angle = math.hypot(*turn)
+    quaternion = np.array([math.cos(angle / 2), *(turn * (math.sin(angle / 2) / angle if angle else 0))])
+    return {"translation": (matrix[:3, 3] - origin).round(6).tolist(), "rotation": quaternion.round(9).tolist()}
 
 
 def _attribute(kind: Kind, moving: bool, parked: bool) -> str | None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from reindrive_scene.cloud import VOXEL
 from reindrive_scene.geometry import Array, transform_points
 from reindrive_scene.projection import FAR
 from reindrive_scene.scene import Scene
@@ -25,6 +24,7 @@ _LAYER, _LAYERS, _LOWEST = 0.2, 24, 0.3
 _GAP = 4
 """Empty layers that part a thing from the branches or the roof above it."""
 _TALLEST = 2.9
+_SIDE_CELL, _MIN_SOLIDITY, _MIN_THICKNESS = 0.3, 0.5, 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,40 +77,40 @@ def _judged(points: Array, above: Array) -> Iterable[Suspect]:
         return
     corners = cv2.boxPoints(cv2.minAreaRect(np.ascontiguousarray(points[:, :2])))
     across, along = sorted((corners[1] - corners[0], corners[2] - corners[1]), key=np.linalg.norm)
-    width, length, height = float(np.linalg.norm(across)), float(np.linalg.norm(along)), above.max()
-    kinds = (
-        VEHICLES if (1.2 < length < 7 and (width > 0.3 or length < 2.6)) or (1.2 < width < 7 and length < 40) else ()
-    )
-    if 2 * VOXEL * 2**_LEVEL < length < 2.4 and width < 1.5 and 1.2 < height < 2.2:
-        kinds = (*kinds, *PEOPLE)
-    if not kinds:
+    width, length, height = float(np.linalg.norm(across)), float(np.linalg.norm(along)), float(above.max())
+    if not (kinds := _kinds_of_size(length, width, height)):
         return
     station = (points[:, :2] - corners.mean(axis=0)) @ along / length**2 + 0.5
     count = math.ceil(length / 6)
     pieces = np.clip(station * count, 0, count - 1).astype(int)
     for piece in np.unique(pieces):
         own = pieces == piece
+        if _is_flimsy(points[own], station[own] * length, above[own]):
+            continue
         sample = _spread(points[own])
         # The points under `_LOWEST` were left out, and the outline must reach the ground.
         sample[:4, 2] = (points[own, 2] - above[own]).min()
         yield Suspect(sample, kinds, "shape")
 
 
-def strays(view: View) -> list[Suspect]:
-    """What the LiDAR saw moving in a recorded image."""
-    mask = view.owners == STRAY
-    if not mask.any():
-        return []
-    count, clusters = cv2.connectedComponents(cv2.dilate(mask.view(np.uint8), np.ones((5, 5), np.uint8)))
-    rows, columns = np.nonzero(mask)
-    cluster_of = clusters[rows, columns]
-    points = _lifted(view, rows, columns, view.inverse_depth[rows, columns].astype(np.float32))
-    groups = (points[cluster_of == cluster] for cluster in range(1, count))
-    return [Suspect(_spread(group), (*VEHICLES, *PEOPLE), "motion") for group in groups if len(group) >= 4]
+def _kinds_of_size(length: float, width: float, height: float) -> tuple[Kind, ...]:
+    """The LiDAR may have seen only a vehicle's end. What is both flat and higher than a car is a wall."""
+    is_single = 1.2 < length < 7 and (width > 0.3 or length < 2.6) and (height < 2.1 or width > 1.4)
+    is_row = 1.4 < width < 7 and 7 <= length < 40
+    is_person = 0.25 < length < 2.4 and width < 1.5 and 1.2 < height < 2.2
+    return VEHICLES * (is_single or is_row) + PEOPLE * is_person
+
+
+def _is_flimsy(points: Array, along: Array, above: Array) -> bool:
+    """Posts and chains fill little of their side view. A fence is long, yet covers little ground."""
+    columns, rows = ((along - along.min()) / _SIDE_CELL).astype(int), ((above - above.min()) / _SIDE_CELL).astype(int)
+    solidity = len(np.unique(columns * _LAYERS + rows)) / ((columns.max() + 1) * (rows.max() + 1))
+    thickness = len(np.unique(points[:, :2] // _SIDE_CELL, axis=0)) * _SIDE_CELL / (columns.max() + 1)
+    return bool(solidity < _MIN_SOLIDITY or (np.ptp(along) > 2.6 and thickness < _MIN_THICKNESS))
 
 
 def detected(view: View, detections: Sequence[Detection]) -> list[Suspect]:
-    """Detections in a recorded image, each as a card that stands at its depth. Labelled ones are among them."""
+    """The detections in a recorded image that are of no labelled actor, each as a card standing at its depth."""
     height, width = view.owners.shape
     scale = np.tile([width / view.camera.width, height / view.camera.height], 2)
     found = []
@@ -119,15 +119,17 @@ def detected(view: View, detections: Sequence[Detection]) -> list[Suspect]:
         side = math.isqrt(POINTS)
         rows, columns = np.rint(np.meshgrid(np.linspace(top, bottom, side), np.linspace(left, right, side))).astype(int)
         middle = rows[1:-1, 1:-1], columns[1:-1, 1:-1]
+        if np.mean(labelled(view.owners[middle])) > 0.5:
+            continue
         nearness = float(np.median(view.inverse_depth[middle]))
-        points = _lifted(view, rows.ravel(), columns.ravel(), np.full(POINTS, nearness))
+        rays = np.column_stack([*view.map_camera.rays[:, rows.ravel(), columns.ravel()], np.ones(POINTS)])
+        points = transform_points(view.world_from_camera, rays / max(nearness, FAR))
         found.append(Suspect(points, KINDS_OF_LABEL[detection.label], "detector"))
     return found
 
 
-def _lifted(view: View, rows: Array, columns: Array, nearness: Array) -> Array:
-    rays = np.column_stack([*view.map_camera.rays[:, rows, columns], np.ones(len(rows))])
-    return transform_points(view.world_from_camera, rays / np.maximum(nearness, FAR)[:, None])
+def labelled(owners: Array) -> Array:
+    return (owners > 0) & (owners < STRAY)
 
 
 def _spread(points: Array) -> Array:

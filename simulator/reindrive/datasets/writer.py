@@ -60,7 +60,7 @@ class ClipWriter:
         """`edited` are the ids of the scenario's own actors."""
         states = list(states)
         recorded = self._renderer.scene.actors.keys() - edited
-        channels = {Channel.DEPTH, Channel.INSTANCES, *self._maps}
+        channels = {Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES, *self._maps}
         images: list[dict[str, Any]] = [{} for _ in states]
         for camera in self._cameras:
             for name in ("rgb", *self._maps):

@@ -50,10 +50,10 @@ class _Actor(Worker):
 class RayPool(Pool):
     """A worker that waits for room is given no run, so losing a node costs only the runs that it was doing."""
 
-    def __init__(self, settings: Settings, scratch: Path, surveys: Path, *, workers: int | None, runs: int) -> None:
+    def __init__(self, settings: Settings, scratch: Path, *, workers: int | None, runs: int) -> None:
         import ray
 
-        self._ray, self._arguments = ray, (settings, scratch, surveys)
+        self._ray, self._arguments = ray, (settings, scratch)
         resources = ray.cluster_resources()
         cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
         uses_gpu = settings.runs_a_model and settings.generator_options.get("device") != "cpu"

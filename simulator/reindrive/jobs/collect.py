@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from reindrive.datasets.clips import Clip
+from reindrive.datasets.export import export
 from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RESULTS, SUMMARY, JobFolder
 from reindrive.jobs.plan import Plan
@@ -35,8 +36,6 @@ def collect(plan: Plan, folder: JobFolder) -> dict[str, Any]:
 
 
 def _export(plan: Plan, folder: JobFolder, entries: list[dict[str, Any]], formats: list[str]) -> dict[str, Any]:
-    from reindrive.datasets.export import export
-
     clips = (
         Clip(
             folder=folder.runs / run.id,

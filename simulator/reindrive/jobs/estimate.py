@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
+from reindrive.datasets.clips import Clip
 from reindrive.datasets.detection import views_to_survey
+from reindrive.datasets.export import CARD, export
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.inputs import working_in
 from reindrive.jobs.job import Job
@@ -27,8 +29,6 @@ FIRST_LOOK_SECONDS = 30.0
 """For staging one run of each pair."""
 SECOND_LOOK_SECONDS = 3.0
 _TIMED_FRAMES = 4
-_SCAN_COPIES = {"kitti": 16 / 17, "nuscenes": 20 / 17}
-"""Each format's own copy of a scan, against the clip's."""
 
 
 @dataclass(kw_only=True)
@@ -120,7 +120,7 @@ def dry_run(
     with (
         tempfile.TemporaryDirectory() as scratch,
         working_in(plan.settings.base),
-        closing(Worker(plan.settings, Path(scratch), None)) as worker,
+        closing(Worker(plan.settings, Path(scratch), surveys=False)) as worker,
     ):
         trial = _Trial(plan, worker, Path(scratch), min(workers, max(len(missing), 1)))
         trial.stage(tallies, thorough)
@@ -131,7 +131,7 @@ def dry_run(
             notes.append(f"Time and disk are not known, as no run could be tried here: {error}")
     if trial.surveyed:
         notes.append(
-            f"The time leaves out the detector's look at about {trial.surveyed} recorded images of each scene."
+            f"The time leaves out the detector's one look at about {trial.surveyed} recorded images of each scene."
         )
     place = Path(output or ".").absolute()
     return Estimate(
@@ -226,9 +226,11 @@ class _Trial:
         folder, start = self._new_folder(), self._clock()
         self._worker.write_clip(run, staging, states, folder)
         seconds, pixels = self._clock() - start, self._pixels(run, staging) * len(states)
-        copies = sum(_SCAN_COPIES.get(name, 0) for name in set(settings.job.formats))
-        labels = (folder / "labels.json").stat().st_size * (5 * ("coco" in settings.job.formats) + 1)
-        return seconds / pixels, (_size(folder) + copies * _size(folder / "lidar") + labels) / pixels
+        clip = Clip(
+            folder=folder, run=self._worker.record(run), scene_folder=run.scene.folder, split="all", min_observed=0
+        )
+        export(folder, [clip], set(settings.job.formats), ["all"])
+        return seconds / pixels, _size(folder) / pixels
 
     def _time_episode(self, run: Run, staging: Staging) -> tuple[float, float]:
         self._worker.warm_up(run, staging)
@@ -253,7 +255,9 @@ def _driver(run: Run) -> str:
 
 
 def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    """Of what grows with the frames: a card or a map is written once, and a linked file takes its space once."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != CARD and path.parent.name != "maps")
+    return sum({path.stat().st_ino: path.stat().st_size for path in files}.values())
 
 
 def spoken_duration(seconds: float) -> str:

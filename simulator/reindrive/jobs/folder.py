@@ -26,7 +26,7 @@ _LEFTOVERS = (".partial-", ".replaced-")
 class JobFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        self.runs, self.failures, self.surveys = self.path / "runs", self.path / "failed", self.path / "surveys"
+        self.runs, self.failures = self.path / "runs", self.path / "failed"
 
     def check(self) -> None:
         """Refuse a folder that is neither new, empty, nor a job's."""

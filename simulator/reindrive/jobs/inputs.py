@@ -137,7 +137,8 @@ def find_policies(entries: Sequence[PolicyEntry], base: Path) -> list[PolicyInpu
             code = _package_files(module.partition(".")[0], base)
         with working_in(base):
             check_policy(spec)
-        options = {key: _typed(value) for key, value in entry.options.items()}
+        # A lone value stays text, which the policy's own signature then decides about.
+        options = {key: value if isinstance(value, str) else _typed(value) for key, value in entry.options.items()}
         files = [base / value for value in options.values() if isinstance(value, str) and os.path.isfile(base / value)]
         name = entry.name or (entry.policy if not code else member)
         if name in found:

@@ -46,9 +46,9 @@ def usual_workers(settings: Settings) -> int:
 
 
 class LocalPool(Pool):
-    def __init__(self, settings: Settings, scratch: Path, surveys: Path, *, workers: int | None, runs: int) -> None:
+    def __init__(self, settings: Settings, scratch: Path, *, workers: int | None, runs: int) -> None:
         self.size = min(workers or usual_workers(settings), runs)
-        self._arguments, self._gpus = (settings, scratch, surveys), gpus_for(settings)
+        self._arguments, self._gpus = (settings, scratch), gpus_for(settings)
         self._workers: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
 
     def start(self, place: int) -> None:
@@ -108,8 +108,8 @@ def serve(descriptor: int) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=lambda: (os.read(lifeline, 1), os._exit(1)), daemon=True).start()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
-        settings, scratch, surveys = connection.recv()
-        with working_in(settings.base), contextlib.closing(Worker(settings, scratch, surveys)) as worker:
+        settings, scratch = connection.recv()
+        with working_in(settings.base), contextlib.closing(Worker(settings, scratch)) as worker:
             connection.send(worker.start())
             while True:
                 connection.send(worker.run(connection.recv()))

@@ -72,7 +72,7 @@ def run_job(
             if not (prune or overwrite):
                 folder.refuse_foreign(plan)
             if not shard:
-                folder.remove([folder.runs, folder.failures, folder.surveys] if overwrite else folder.foreign(plan))
+                folder.remove([folder.runs, folder.failures] if overwrite else folder.foreign(plan))
             new = _do(plan, runs, folder, workers, ray is not None, progress, warn)
             progress("Collecting the runs")
             collected = None if shard else collect(plan, folder)
@@ -126,7 +126,7 @@ def _do(
     generator = folder.record(earlier)["generator"] if earlier and is_remote else None
     with folder.scratch() as scratch:
         kind = cluster.RayPool if on_ray else LocalPool
-        pool = kind(plan.settings, scratch, folder.surveys, workers=workers, runs=len(missing))
+        pool = kind(plan.settings, scratch, workers=workers, runs=len(missing))
         progress(f"{len(missing)} of {len(runs)} runs to do, on {pool.size} worker{'s' * (pool.size > 1)}")
         timeout = plan.settings.job.timeout
         Dispatcher(pool, folder, scratch, generator=generator, timeout=timeout, on_result=on_result).do(missing)

@@ -41,8 +41,8 @@ class Reply(NamedTuple):
 
 
 class Worker:
-    def __init__(self, settings: Settings, scratch: Path, surveys: Path | None) -> None:
-        """Without a folder for `surveys`, none is made."""
+    def __init__(self, settings: Settings, scratch: Path, *, surveys: bool = True) -> None:
+        """Without `surveys`, the detector is kept from the recorded images, whatever the job says."""
         self._settings, self._scratch, self._surveys = settings, scratch, surveys
         self._open: _OpenScene | None = None
         self._drivers: dict[str, Any] = {}
@@ -83,10 +83,39 @@ class Worker:
             return _failure(error)
         return Reply(record["status"], record["reason"] or "", folder)
 
+    def record(self, run: Run) -> dict[str, Any]:
+        """What run.json says of it."""
+        settings, parameters = self._settings, dict(run.parameters)
+        if run.permutation is not None and run.scenario.source and Path(run.scenario.source).suffix.lower() == ".xosc":
+            parameters = {**load_permutations(run.scenario.source, seed=run.seed)[run.permutation], **parameters}
+        return {
+            "format_version": FORMAT_VERSION,
+            "id": run.id,
+            "status": "done",
+            "reason": None,
+            "scene": run.scene.log,
+            "scene_digest": run.scene.digest,
+            "terms": list(dict.fromkeys(each.terms for each in (self._scene(run.scene).scene, *self._donors))),
+            "scenario": run.scenario.name,
+            "scenario_digest": run.scenario.digest,
+            "index": run.permutation,
+            "parameters": parameters,
+            "shift": run.shift,
+            "ego_speed": run.ego_speed,
+            "seed": run.seed,
+            "policy": run.policy and run.policy.name,
+            "policy_digest": run.policy and run.policy.digest,
+            "generator": self.generator.name,
+            "weights": settings.weights,
+            "settings": settings.for_episodes if run.policy else settings.for_clips,
+        }
+
     def stage(self, run: Run) -> Staging:
         options = _stage_options(run)
         options["placement"] = options["placement"] and Placement(*options["placement"])
-        return stage(self._scene(run.scene).scene, run.scenario.source, closed_loop=bool(run.policy), **options)
+        staging = stage(self._scene(run.scene).scene, run.scenario.source, closed_loop=bool(run.policy), **options)
+        staging.name = run.scenario.name
+        return staging
 
     def states(self, staging: Staging) -> Sequence[WorldState]:
         return staging.states(1 / fps if (fps := self._settings.job.fps) else None)
@@ -96,9 +125,9 @@ class Worker:
         if opened.clips is None:
             sensors, detections = settings.clip_rig.on(opened.scene), {}
             if settings.for_clips["ignore"] and self._surveys:
-                kept = self._surveys / digests.of_value([run.scene.digest, settings.for_clips["ignore"]])
+                key = digests.of_value([run.scene.digest, settings.for_clips["ignore"]])
                 views = views_to_survey(opened.scene, sensors.cameras)
-                detections = survey(opened.scene, views, lambda rgb: self.detector.detect(rgb), kept, self._scratch)
+                detections = survey(opened.scene, views, lambda rgb: self.detector.detect(rgb), key)
             opened.clips = ClipWriter(
                 opened.renderer,
                 sensors,
@@ -155,39 +184,18 @@ class Worker:
         return self._open
 
     def _write(self, run: Run, folder: Path) -> dict[str, Any]:
-        settings, parameters = self._settings, dict(run.parameters)
         run.scenario.check_unchanged()
-        if run.permutation is not None and run.scenario.source and Path(run.scenario.source).suffix.lower() == ".xosc":
-            parameters = {**load_permutations(run.scenario.source, seed=run.seed)[run.permutation], **parameters}
-        record = {
-            "format_version": FORMAT_VERSION,
-            "id": run.id,
-            "status": "done",
-            "reason": None,
-            "scene": run.scene.log,
-            "scene_digest": run.scene.digest,
-            "terms": list(dict.fromkeys(each.terms for each in (self._scene(run.scene).scene, *self._donors))),
-            "scenario": run.scenario.name,
-            "scenario_digest": run.scenario.digest,
-            "index": run.permutation,
-            "parameters": parameters,
-            "shift": run.shift,
-            "ego_speed": run.ego_speed,
-            "seed": run.seed,
-            "policy": run.policy and run.policy.name,
-            "policy_digest": run.policy and run.policy.digest,
-            "generator": self.generator.name,
-            "weights": settings.weights,
-            "settings": settings.for_episodes if run.policy else settings.for_clips,
-        }
+        record = self.record(run)
         try:
             staging = self.stage(run)
+            if run.policy:
+                self.write_episode(run, staging, folder)
+            else:
+                self.write_clip(run, staging, self.states(staging), folder)
         except (FitError, ConstraintError) as error:
+            shutil.rmtree(folder)
+            folder.mkdir()
             return record | {"status": "skipped", "reason": reason_of(error)}
-        if run.policy:
-            self.write_episode(run, staging, folder)
-        else:
-            self.write_clip(run, staging, self.states(staging), folder)
         return record | {"fit": staging.report}
 
 

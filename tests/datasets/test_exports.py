@@ -1,0 +1,191 @@
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from reindrive.jobs import run_job
+from reindrive_training.detector import box_iou
+
+
+def read_png(path):
+    return cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+
+
+def outline(mask):
+    rows, columns = np.nonzero(mask)
+    return columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+
+
+def share_inside(mask, pixels):
+    """Of a mask, in the hull of a box's projected corners."""
+    hull = cv2.fillConvexPoly(np.zeros(mask.shape, np.uint8), cv2.convexHull(np.rint(pixels).astype(np.int32)), 1)
+    return cv2.dilate(hull, np.ones((3, 3), np.uint8))[mask].mean()
+
+
+@pytest.fixture(scope="module")
+def coco(dataset):
+    return pytest.importorskip("pycocotools.coco").COCO(dataset.folder / "coco" / "annotations.json")
+
+
+def test_coco_masks_and_boxes_are_the_instance_maps(coco, dataset):
+    assert len(coco.imgs) == sum(dataset.summary.collected["dataset"]["images"].values()) >= 12
+    for annotation in coco.anns.values():
+        image, mask = coco.imgs[annotation["image_id"]], coco.annToMask(annotation).astype(bool)
+        left, top, width, height = annotation["bbox"]
+        assert outline(mask) == (left, top, left + width, top + height) and mask.sum() == annotation["area"]
+        assert sum(annotation["segmentation"]["counts"]) == mask.size
+        if not annotation["iscrowd"]:
+            instances = read_png(dataset.folder / "coco" / image["instances_file"])
+            assert np.mean(mask != (instances == annotation["instance"])) < 2e-4
+
+
+def test_coco_boxes_are_where_the_ray_tracer_puts_the_actors(coco, street, scene):
+    overlaps = []
+    for image in (each for each in coco.imgs.values() if each["scenario"] == "replay" and each["camera"] == "front"):
+        state = street.state_at(image["time"])
+        truth = street.truth(street.cameras[0], state).instances
+        found = {each["actor"]: each["bbox"] for each in coco.imgToAnns[image["id"]] if not each["iscrowd"]}
+        for number, actor in enumerate(state.actors, 1):
+            if np.count_nonzero(truth == number) > 300:
+                left, top, width, height = found[actor.id]
+                overlaps.append(box_iou((left, top, left + width, top + height), outline(truth == number)))
+    assert len(overlaps) >= 8 and min(overlaps) > 0.6 and np.mean(overlaps) > 0.8
+
+
+def test_hidden_actors_have_no_box_and_others_say_how_much_shows(coco):
+    image = next(each for each in coco.imgs.values() if each["scenario"] != "replay" and each["camera"] == "front")
+    shown = {each["actor"]: each for each in coco.imgToAnns[image["id"]] if not each["iscrowd"]}
+    assert "hidden" not in shown
+    assert (shown["truck"]["visibility"], shown["truck"]["truncation"], shown["truck"]["edited"]) == (1, 0, True)
+    assert 0.1 < shown["half hidden"]["visibility"] < 0.9
+    assert shown["half hidden"]["full_bbox"][2] > shown["half hidden"]["bbox"][2]
+    assert 0.1 < shown["cut off"]["truncation"] < 0.9
+
+
+def test_a_track_keeps_its_id_within_a_run_only(coco):
+    objects = [each for each in coco.anns.values() if not each["iscrowd"]]
+    tracks = {(coco.imgs[each["image_id"]]["run"], each["actor"], each["track_id"]) for each in objects}
+    assert len(tracks) == len({track[:2] for track in tracks}) == len({track[2] for track in tracks}) < len(objects)
+
+
+def test_kitti_boxes_hold_their_pixels_and_their_points(dataset):
+    root, checked = dataset.folder / "kitti" / "training", 0
+    samples = [json.loads(line) for line in (root.parent / "samples.jsonl").read_text().splitlines()]
+    assert (root.parent / "ImageSets" / "train.txt").read_text().split() == [each["sample"] for each in samples]
+    for sample in samples:
+        name = sample["sample"]
+        lines = (root / "calib" / f"{name}.txt").read_text().splitlines()
+        calibration = {key: np.array(values.split(), float) for key, values in (line.split(":") for line in lines)}
+        projection = calibration["P2"].reshape(3, 4)
+        scan = np.fromfile(root / "velodyne" / f"{name}.bin", np.float32).reshape(-1, 4)
+        points = np.c_[scan[:, :3], np.ones(len(scan))] @ calibration["Tr_velo_to_cam"].reshape(3, 4).T
+        owners = np.load(dataset.folder / "runs" / sample["run"] / "lidar" / f"{sample['frame']:06d}.npy")["instance"]
+        instances = read_png(root / "instances_2" / f"{name}.png")
+        labels = [line.split() for line in (root / "label_2" / f"{name}.txt").read_text().splitlines()]
+        assert all(len(label) == 15 for label in labels)
+        for instance, label in zip(
+            sample["instances"], (each for each in labels if each[0] != "DontCare"), strict=True
+        ):
+            alpha, (height, width, length, x, y, z, turn) = float(label[3]), map(float, label[8:])
+            assert np.cos(alpha + np.arctan2(x, z) - turn) > 0.999
+            rotation = Rotation.from_euler("y", turn).as_matrix()
+            unit = np.array([(a, b, c) for a in (-0.5, 0.5) for b in (-1, 0) for c in (-0.5, 0.5)])
+            corners = np.c_[unit * (length, height, width) @ rotation.T + (x, y, z), np.ones(8)] @ projection.T
+            if corners[:, 2].min() > 1 and np.count_nonzero(instances == instance) > 200:
+                assert share_inside(instances == instance, corners[:, :2] / corners[:, 2:]) > 0.9
+                local = (points[owners == instance] - (x, y - height / 2, z)) @ rotation
+                assert (np.abs(local) < np.array([length, height, width]) / 2 + 0.25).all()
+                checked += len(local) > 20
+    assert checked > 20
+
+
+def test_nuscenes_boxes_hold_their_pixels_and_their_points(dataset):
+    root = dataset.folder / "nuscenes"
+    rows = {path.stem: json.loads(path.read_text()) for path in (root / "v1.0-trainval").glob("*.json")}
+    assert rows.pop("splits") == {"reindrive_train": [each["name"] for each in rows["scene"]], "reindrive_val": []}
+    tables = {name: {row["token"]: row for row in table} for name, table in rows.items()}
+    assert all(len(tables[name]) == len(table) for name, table in rows.items())
+    for name in ("sample", "sample_data", "sample_annotation"):
+        assert all(tables[name][row["next"]]["prev"] == row["token"] for row in rows[name] if row["next"])
+
+    def matrix(row):
+        rotation = Rotation.from_quat(np.roll(row["rotation"], -1)).as_matrix()
+        return np.vstack([np.c_[rotation, row["translation"]], [0, 0, 0, 1]])
+
+    checked = 0
+    for data in rows["sample_data"]:
+        sensor = tables["calibrated_sensor"][data["calibrated_sensor_token"]]
+        sensor_from_world = np.linalg.inv(matrix(tables["ego_pose"][data["ego_pose_token"]]) @ matrix(sensor))
+        for box in (each for each in rows["sample_annotation"] if each["sample_token"] == data["sample_token"]):
+            sensor_from_box, half = sensor_from_world @ matrix(box), np.array(box["size"])[[1, 0, 2]] / 2
+            if data["fileformat"] == "pcd":
+                points = np.fromfile(root / data["filename"], np.float32).reshape(-1, 5)[:, :3]
+                local = (points - sensor_from_box[:3, 3]) @ sensor_from_box[:3, :3]
+                assert np.count_nonzero((np.abs(local) < half + 0.25).all(axis=1)) >= box["num_lidar_pts"]
+                continue
+            mask = read_png(root / data["filename"].replace("samples", "instances", 1)) == box["instance"]
+            unit = np.array([(a, b, c) for a in (-1, 1) for b in (-1, 1) for c in (-1, 1)])
+            corners = (np.c_[unit * half, np.ones(8)] @ sensor_from_box[:3].T) @ np.transpose(
+                sensor["camera_intrinsic"]
+            )
+            if corners[:, 2].min() > 1 and mask.sum() > 200:
+                assert share_inside(mask, corners[:, :2] / corners[:, 2:]) > 0.9
+                checked += 1
+    assert checked > 20
+    assert "hidden" not in {instance["actor"] for instance in rows["instance"]}
+
+
+def test_the_nuscenes_devkit_loads_and_draws_it(dataset, tmp_path):
+    if not (python := os.environ.get("REINDRIVE_NUSCENES_PYTHON")):
+        pytest.skip("REINDRIVE_NUSCENES_PYTHON does not name a Python that has nuscenes-devkit")
+    script = """
+import sys
+from nuscenes.nuscenes import NuScenes
+from nuscenes.utils.splits import get_scenes_of_split
+data = NuScenes("v1.0-trainval", sys.argv[1])
+assert len(get_scenes_of_split("reindrive_train", data)) == 2
+assert set(data.sample[0]["data"]) == {"CAM_FRONT", "CAM_HIGH", "LIDAR_TOP"}
+data.render_sample(data.sample[0]["token"], out_path=sys.argv[2], verbose=False)
+"""
+    command = [python, "-c", script, dataset.folder / "nuscenes", tmp_path / "sample.png"]
+    subprocess.run(command, check=True, env=os.environ | {"MPLBACKEND": "Agg"})
+    assert read_png(tmp_path / "sample.png").std() > 10
+
+
+def test_every_sample_and_the_card_say_where_the_data_came_from(dataset, scene, coco):
+    lines = (
+        line
+        for name in ("kitti", "nuscenes")
+        for line in (dataset.folder / name / "samples.jsonl").read_text().splitlines()
+    )
+    for sample in (*coco.imgs.values(), *map(json.loads, lines)):
+        assert (sample["scene"], sample["seed"], sample["generator"]) == (scene.name, 7, "reproject")
+        assert (
+            json.loads((dataset.folder / "runs" / sample["run"] / "run.json").read_text())["scenario"]
+            == sample["scenario"]
+        )
+    for name in ("coco", "kitti", "nuscenes"):
+        card = (dataset.folder / name / "README.md").read_text()
+        assert scene.terms in card and r"\<b\>A\|B\</b\>" in card
+
+
+def test_images_that_were_hardly_observed_or_are_disputed_are_left_out(dataset, tmp_path):
+    folder = shutil.copytree(dataset.folder, tmp_path / "out")
+    (folder / "summary.json").unlink()
+    path = next(folder.glob("runs/*replay*/labels.json"))
+    labels = json.loads(path.read_text())
+    labels["frames"][1]["images"]["high"]["observed"] = 0.2
+    labels["frames"][2]["images"]["front"]["disagreement"] = "no car was detected"
+    path.write_text(json.dumps(labels))
+    assert sum(run_job(dataset.job, folder).collected["dataset"]["dropped"].values()) == 2
+    for name in ("kitti", "nuscenes"):
+        before, after = (
+            len(Path(each, name, "samples.jsonl").read_text().splitlines()) for each in (dataset.folder, folder)
+        )
+        assert before - after == 2

@@ -1,0 +1,158 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from reindrive.datasets.detection import disagreement, survey, views_to_survey
+from reindrive.datasets.ignore import IgnoreRegion, Unlabelled, covered_share
+from reindrive.datasets.labels import Labeller, run_lengths
+from reindrive_scene.actors import Cast
+from reindrive_scene.build import build_scene
+from reindrive_scene.camera import Camera
+from reindrive_scene.geometry import invert, pose
+from reindrive_scene.render import Renderer
+from reindrive_scene.state import USUAL_SIZE, ActorState, Kind
+from reindrive_scene.synthetic import StreetActor
+from reindrive_training.detector import Detection
+from support.streets import small_street
+
+CHANNELS = ("depth", "instances", "classes")
+CAMERA = Camera.pinhole("test", 480, 240, fov=math.radians(60))
+
+
+def with_actors(scene, **places):
+    state = scene.state_at(0.4)
+    actors = (
+        ActorState(id=name, kind=kind, size=USUAL_SIZE[kind], world_from_actor=state.world_from_ego @ pose(x, y))
+        for name, (kind, x, y) in places.items()
+    )
+    return replace(state, actors=tuple(actors))
+
+
+@pytest.fixture(scope="module")
+def look(scene):
+    renderer, labeller = Renderer(scene), Labeller(Cast(scene), CAMERA)
+    return lambda state: labeller.sightings(state, renderer.conditions(CAMERA, state, CHANNELS), ())
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=5)), st.tuples(*[st.integers(0, 2)] * 4))
+def test_run_lengths_decode_to_the_mask(mask, margins):
+    top, bottom, left, right = margins
+    image = np.pad(mask, ((top, bottom), (left, right)))
+    counts = run_lengths(mask, left, top, image.shape[1], image.shape[0])
+    assert np.array_equal(np.repeat(np.arange(len(counts)) % 2, counts), image.T.ravel())
+
+
+@pytest.mark.parametrize("left", [1.7, 2.1, 2.5])
+def test_visibility_is_the_share_of_what_would_show_alone(scene, look, left):
+    (alone,) = look(with_actors(scene, car=(Kind.CAR, 22, left)))
+    behind, _ = look(with_actors(scene, car=(Kind.CAR, 22, left), van=(Kind.VAN, 12, 0)))
+    assert alone.visibility == 1 and 0.05 < behind.pixels / alone.pixels < 0.95
+    assert behind.visibility == pytest.approx(behind.pixels / alone.pixels, abs=0.06)
+    assert behind.full_box == pytest.approx(alone.box, abs=3)
+
+
+def test_truncation_is_the_share_of_the_box_outside_the_image(scene, look):
+    (cut,) = look(with_actors(scene, car=(Kind.CAR, 9, 4)))
+    length, width, _ = USUAL_SIZE[Kind.CAR]
+    outer, inner = (4 + width / 2) / (8 - length / 2), (4 - width / 2) / (8 + length / 2)
+    assert cut.truncation == pytest.approx((outer - math.tan(math.radians(30))) / (outer - inner), abs=0.002)
+    (alongside,) = look(with_actors(scene, bus=(Kind.BUS, 3, 3)))
+    assert 0.9 < alongside.truncation <= 1 and alongside.box[0] == 0
+    assert look(with_actors(scene, car=(Kind.CAR, -9, 0))) == []
+
+
+def test_the_check_finds_missing_and_phantom_objects(scene, look):
+    state = with_actors(scene, car=(Kind.CAR, 12, 0))
+    (car,) = look(state)
+    right, phantom = Detection(car.box, "truck", 0.6), Detection((10, 100, 60, 150), "car", 0.99)
+
+    def verdict(*detections, regions=()):
+        return disagreement(detections, state, [car], regions, CAMERA.height)
+
+    assert (
+        verdict(right) is None and verdict(right, replace(phantom, label="bench"), replace(phantom, score=0.6)) is None
+    )
+    assert "no car was detected" in verdict() and "no car was detected" in verdict(replace(right, label="person"))
+    assert "nothing is labelled" in verdict(right, phantom)
+    assert verdict(right, phantom, regions=[IgnoreRegion(box=(0, 90, 70, 160), kinds=(), found_by="shape")]) is None
+
+
+UNLABELLED = {
+    "parked": StreetActor(id="parked", station=24, offset=-4.1, labelled=False),
+    "standing": StreetActor(id="standing", kind=Kind.PEDESTRIAN, station=21, offset=2.0, labelled=False),
+    "oncoming": StreetActor(id="oncoming", station=38, offset=7.0, speed=8, oncoming=True, labelled=False),
+    "too tall": StreetActor(id="too tall", kind=Kind.BUS, station=45, offset=0, labelled=False),
+}
+
+
+@pytest.fixture(scope="module")
+def careless(tmp_path_factory):
+    """A street in which nobody was labelled, and the true boxes in any view of it."""
+    street = small_street(frames=8, traffic=False, actors=UNLABELLED.values())
+    scene = build_scene(street, tmp_path_factory.mktemp("careless") / "scene")
+
+    def true_boxes(state):
+        true_state = replace(
+            street.state_at(state.time), world_from_ego=invert(scene.world_from_log) @ state.world_from_ego
+        )
+        instances = street.truth(scene.cameras[0], true_state).instances
+        found = {actor.id: np.nonzero(instances == number) for number, actor in enumerate(true_state.actors, 1)}
+        return {name: (x.min(), y.min(), x.max() + 1, y.max() + 1) for name, (y, x) in found.items() if len(x)}
+
+    return scene, true_boxes
+
+
+def regions_in(scene, state, detections=None):
+    conditions = Renderer(scene).conditions(scene.cameras[0], state, CHANNELS)
+    return Unlabelled(scene, detections or {}).regions(state, conditions, [])
+
+
+def covering(regions, box, kind):
+    return [each.found_by for each in regions if covered_share(box, each.box) > 0.7 and kind in each.kinds]
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_unlabelled_road_users_become_ignore_regions(careless, shift):
+    scene, true_boxes = careless
+    state = scene.state_at(0.6)
+    state = replace(state, world_from_ego=state.world_from_ego @ pose(y=shift))
+    regions, boxes = regions_in(scene, state), true_boxes(state)
+    for name, how in (("parked", "shape"), ("standing", "shape"), ("oncoming", "motion")):
+        assert how in covering(regions, boxes[name], UNLABELLED[name].kind)
+    camera = scene.cameras[0]
+    assert (
+        sum((r - left) * (b - top) for left, top, r, b in (each.box for each in regions))
+        < 0.15 * camera.width * camera.height
+    )
+
+
+def test_what_is_not_drawn_is_not_ignored(careless):
+    scene, true_boxes = careless
+    state = with_actors(scene, truck=(Kind.TRUCK, 9, -1.2))
+    regions, boxes = regions_in(scene, state), true_boxes(state)
+    assert not covering(regions, boxes["parked"], Kind.CAR)
+    assert "motion" not in {region.found_by for region in regions}
+
+
+def test_the_detector_adds_what_shape_misses_and_rules_out_the_rest(careless, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    scene, true_boxes = careless
+    views = views_to_survey(scene, scene.cameras)
+    assert views == [0, 7] and not views_to_survey(scene, [Camera.pinhole("rear", 9, 9, fov=1, mount=pose(yaw=3))])
+    buses = {scene.views[i].image().tobytes(): true_boxes(scene.state_at(scene.times[i]))["too tall"] for i in views}
+
+    def detect(image):
+        return [Detection(buses.pop(image.tobytes()), "bus", 0.9), Detection((0, 0, 50, 50), "kite", 0.9)]
+
+    found = survey(scene, views, detect, "key")
+    assert survey(scene, views, detect, "key") == found and not buses
+    state = scene.state_at(0.6)
+    regions, boxes = regions_in(scene, state, found), true_boxes(state)
+    assert covering(regions, boxes["too tall"], Kind.BUS) == ["detector"]
+    assert not covering(regions, boxes["parked"], Kind.CAR)

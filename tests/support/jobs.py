@@ -1,0 +1,50 @@
+"""Writing jobs, and comparing what they leave on disk."""
+
+import hashlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+REINDRIVE = str(Path(sys.executable).with_name("reindrive"))
+SMALL_RIG = {"size": "64x40", "lidar": {"beams": 4, "columns": 60, "upper_deg": -2, "lower_deg": -6}}
+
+
+def write_job(folder, scene, **keys):
+    """A job of quick runs, two frames each."""
+    job = {
+        "scenes": [str(scene.folder)],
+        "scenarios": [{"scenario": "replay", "window": [0.4, 0.6]}],
+        "seeds": [0],
+        "formats": ["coco"],
+        "rig": {"size": "64x40"},
+        "ignore": "geometry",
+    }
+    path = folder / "my job.yaml"
+    path.write_text(yaml.safe_dump(job | keys, sort_keys=False))
+    return path
+
+
+def contents(folder):
+    """Everything under a folder, hidden files and empty folders too."""
+    return {
+        str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+        for path in folder.rglob("*")
+    }
+
+
+def finished_runs(output):
+    return sorted(path.name for path in (output / "runs").glob("*"))
+
+
+def start_batch(job, output, *options):
+    command = [REINDRIVE, "batch", str(job), "-o", str(output), *options]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def wait_for_runs(process, output, count):
+    while len(finished_runs(output)) < count:
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.01)

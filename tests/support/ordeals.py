@@ -1,0 +1,63 @@
+"""What tests/jobs/test_endurance.py runs inside namespaces. Each prints what it saw as JSON."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from support.jobs import contents, finished_runs, start_batch, wait_for_runs
+
+ADDRESS = "127.0.0.1:6399"
+
+
+def lose_a_node(job, output):
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    assert all(name == "lo" or not psutil.net_if_stats()[name].isup for _, name in socket.if_nameindex())
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/mnt"], check=True)
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_TMPDIR="/mnt", RAY_raylet_start_wait_time_s="120")
+    start = [str(Path(sys.executable).with_name("ray")), "start", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
+    start += ["--object-store-memory=80000000", "--disable-usage-stats"]
+    subprocess.run([*start, "--head", "--port=6399", "--include-dashboard=false"], check=True, stdout=sys.stderr)
+    head = set(psutil.pids())
+    subprocess.run([*start, f"--address={ADDRESS}"], check=True, stdout=sys.stderr)
+    (raylet,) = (each for each in psutil.process_iter() if each.name() == "raylet" and each.pid not in head)
+
+    batch = start_batch(job, output, "--ray", ADDRESS)
+    wait_for_runs(batch, output, 40)
+    while not (busy := [each for each in raylet.children(recursive=True) if "Actor.run" in " ".join(each.cmdline())]):
+        assert batch.poll() is None
+        time.sleep(0.02)
+    for process in (raylet, *busy):
+        process.kill()
+    seen = {"workers_killed": len(busy), "finished_at_loss": len(finished_runs(output))}
+    print(text := batch.communicate()[0])
+    assert batch.returncode == 0, text
+    import ray
+
+    ray.init(ADDRESS)
+    return seen | {"nodes_alive": sorted(node["Alive"] for node in ray.nodes())}
+
+
+def fill_the_disk(job, disk, expected):
+    """The disk first runs out amid the runs, and then amid the exports."""
+    needed = sum(path.stat().st_blocks * 512 for path in (expected / "runs").rglob("*") if path.is_file())
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", disk], check=True)
+    stops, output = [], disk / "out"
+    for size in (needed // 2, needed + 100_000, 10 * needed):
+        subprocess.run(["mount", "-o", f"remount,size={size}", disk], check=True)
+        batch = start_batch(job, output, "--workers", "2")
+        text = batch.communicate()[0]
+        if batch.returncode:
+            stop = {"output": text, "finished": len(finished_runs(output)), "names": sorted(os.listdir(output))}
+            stops.append(stop | {"files": contents(output)})
+    return {"stops": stops, "files": contents(output)}
+
+
+if __name__ == "__main__":
+    ordeal = {"lose_a_node": lose_a_node, "fill_the_disk": fill_the_disk}[sys.argv[1]]
+    print(json.dumps(ordeal(*map(Path, sys.argv[2:]))))
