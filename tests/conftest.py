@@ -2,6 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
+
+from reindrive_scene.scene import Scene
+from support import streets
 
 
 @pytest.fixture(scope="session")
@@ -13,28 +17,37 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """`built(name, log)` is that log's scene, built once for all tests and workers. Leave its folder as it is."""
+    base = tmp_path_factory.getbasetemp()
+    shelf = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "scenes"
+    shelf.mkdir(exist_ok=True)
+
+    def build_once(name, log):
+        from reindrive_scene.build import build_scene
+
+        with FileLock(shelf / f"{name}.lock"):
+            return Scene.open(shelf / name) if (shelf / name).exists() else build_scene(log, shelf / name)
+
+    return build_once
+
+
+@pytest.fixture(scope="session")
 def street():
     """The synthetic drive behind `scene`, which knows the true picture for any camera and state."""
-    from support.streets import small_street
-
-    return small_street()
+    return streets.small_street()
 
 
 @pytest.fixture(scope="session")
-def scene(street, tmp_path_factory):
-    """38 m of synthetic street with traffic. Shared by all tests, so leave its folder as it is."""
-    from reindrive_scene.build import build_scene
-
-    return build_scene(street, tmp_path_factory.mktemp("scenes") / "small street")
+def scene(built, street):
+    """38 m of synthetic street with traffic."""
+    return built("small street", street)
 
 
 @pytest.fixture(scope="session")
-def long_scene(tmp_path_factory):
+def long_scene(built):
     """400 m of synthetic street, at a low resolution."""
-    from reindrive_scene.build import build_scene
-    from support.streets import long_street
-
-    return build_scene(long_street(), tmp_path_factory.mktemp("scenes") / "long street")
+    return built("long street", streets.long_street())
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +56,17 @@ def kitti_drive(real_data):
 
 
 @pytest.fixture(scope="session")
-def kitti_scene(kitti_drive, tmp_path_factory):
-    from reindrive_scene.build import build_scene
+def kitti_scene(built, kitti_drive):
+    return built("kitti", kitti_drive)
 
-    return build_scene(kitti_drive, tmp_path_factory.mktemp("scenes") / "kitti")
+
+@pytest.fixture(scope="session")
+def lyft_scene(built, real_data):
+    from support.lyft import LyftLog
+
+    return built(
+        "lyft",
+        LyftLog(
+            real_data / "lyft",
+        ),
+    )
