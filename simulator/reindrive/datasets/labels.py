@@ -51,7 +51,7 @@ class Labeller:
 
     def __init__(self, cast: Cast, camera: Camera) -> None:
         self._cast, self._camera = cast, camera
-        self._strided = {2**level: _strided(camera, 2**level) for level in range(9)}
+        self._canvases = {2**level: Canvas.blank(_strided(camera, 2**level), np.eye(4)) for level in range(9)}
 
     def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[Sighting]:
         """Every actor that has a pixel. `recorded` holds the ids of those that stand as the log had them."""
@@ -106,10 +106,11 @@ class Labeller:
         assert conditions.instances is not None and conditions.depth is not None
         left, top, right, bottom = window
         stride = 1 << (min(right - left, bottom - top) // _SILHOUETTE_SIDE).bit_length()
-        alone = Canvas.blank(self._strided[stride], world_from_camera)
-        self._cast.draw(alone, [actor], as_recorded=as_recorded)
         part = np.s_[-(-top // stride) : -(-bottom // stride), -(-left // stride) : -(-right // stride)]
-        nearness = alone.inverse_depth[part]
+        alone = self._canvases[stride]
+        alone.world_from_camera, nearness = world_from_camera, alone.inverse_depth[part]
+        nearness[:] = 0
+        self._cast.draw(alone, [actor], as_recorded=as_recorded)
         own = conditions.instances[::stride, ::stride][part] == actor[0]
         with np.errstate(divide="ignore"):
             behind = conditions.depth[::stride, ::stride][part] < 1 / nearness - _SLACK
