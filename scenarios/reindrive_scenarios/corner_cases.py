@@ -44,9 +44,9 @@ class CornerCase:
 _LANES = (3.4, 2.8, 2.3)
 _OFFSETS = (0.0, 1.0, 2.0, 3.2)
 CORNER_CASES: Mapping[str, CornerCase] = {
-    "lead-collision": CornerCase("The car ahead runs into a standing one.", scripts.lead_collision, (1.2, 0.6, 0.1)),
+    "lead-collision": CornerCase("The car ahead runs into a standing van.", scripts.lead_collision, (1.2, 0.6, 0.1)),
     "left-turn-collision": CornerCase(
-        "An oncoming car turns left, and the car ahead hits its side.",
+        "An oncoming van turns left, and the car ahead hits its side.",
         scripts.left_turn_collision,
         (0, 1, 2, 3),
         sided=False,
@@ -164,7 +164,8 @@ def _judged(street: Street, case: CornerCase, name: str, layout: Layout, edits: 
     times, cost = sample_times(plan.start, plan.end), 0.0
     ego, critical = plan.ego.place_at(times), plan.critical or plan.end
     removed = set(plan.removed) | crossed_by(street, plan.actors, plan.start, plan.end, headway=0.5)
-    for track in [*plan.actors, *([plan.ego] if edits.ego.move else [])]:
+    moved = [*plan.actors, *([plan.ego] if edits.ego.move else [])]
+    for track in moved:
         places = track.place_at(times)
         seen = street.in_sight(ego, places) & track.present_at(times)
         clearance = street.clearance(places, track.size)[seen]
@@ -180,7 +181,7 @@ def _judged(street: Street, case: CornerCase, name: str, layout: Layout, edits: 
             cost += 4 * np.average(np.where(in_view, np.clip(ahead / 25 - 0.8, 0, 1), 1), weights=weights)
             removed |= hiding(street, plan.ego, track, max(critical - 1.5, plan.start), critical)
     removed -= actors.keys()
-    # In closed loop the others give way to the case's actors, but those who are parked cannot.
-    later = crossed_by(street, plan.actors, plan.end, plan.end + 3.0, headway=0.0) - actors.keys()
-    cost += 0.3 * sum(street.actors[actor].parked for actor in later - removed)
+    # Those who are parked will not give way afterwards either, and a parking lane is no lane to change to.
+    later = crossed_by(street, moved, plan.end, plan.end + 2.0, headway=0.0) - actors.keys() - removed
+    cost += any(street.actors[actor].parked for actor in later)
     return float(cost + removal_cost(street, removed) + layout.shortfall), replace(plan, removed=frozenset(removed))

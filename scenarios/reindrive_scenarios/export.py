@@ -123,7 +123,8 @@ class _Writer:
             self._assign_controller(_nested(private, "PrivateAction", "ControllerAction"))
         speed = _nested(private, "PrivateAction", "LongitudinalAction", "SpeedAction")
         add(speed, "SpeedActionDynamics", dynamicsShape="step", value=0, dynamicsDimension="time")
-        add(add(speed, "SpeedActionTarget"), "AbsoluteTargetSpeed", value=track.speed_at(start))
+        # ScenarioRunner refuses a negative starting speed. The trajectory does the reversing.
+        add(add(speed, "SpeedActionTarget"), "AbsoluteTargetSpeed", value=max(track.speed_at(start), 0.0))
         # One who stands still has a trajectory too, as ScenarioRunner spawns it in the air.
         maneuver = self._new_maneuver(self._act, track.id, track.id)
         self._time_is_past(self._follow(maneuver, f"{track.id} begins", vertices), -1.0)

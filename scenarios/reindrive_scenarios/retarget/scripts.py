@@ -25,6 +25,8 @@ _AFTERWARDS = 16.0
 _TURN_RADIUS = 5.5
 _BRAKING = 4.0
 _DENT = 0.08
+_VAN = (4.9, 1.9, 1.95)
+"""The other party to a collision is a van, which shows above the car ahead and cannot be taken for its twin."""
 
 
 @dataclass(eq=False)
@@ -125,7 +127,7 @@ def left_turn_collision(layout: Layout) -> Edits:
     impact, rest = 16 / _WAYPOINTS, 22 / _WAYPOINTS
     own, opposite, speed = [(0, 3.5, 3.5), (0, 2.8, 2.0), (-1, 2.0, 1.5), (-3, 0, 1.5)][int(layout.variant)]
     layout, lead, slid = _crashing(layout, impact, rest, 0.3)
-    # The oncoming car has turned far enough for its front door to be in the lead's way.
+    # The oncoming van has turned far enough for its front door to be in the lead's way.
     angle = math.acos(1 - (opposite - own - 1.0) / _TURN_RADIUS)
     metres = angle * _TURN_RADIUS + speed * np.minimum(layout.times - layout.at(impact), 0)
     turning = composed(np.array([0, opposite, np.pi]), _turning(metres, 1, angle)) + stacked(0, 0, 0.4 * slid)
@@ -143,9 +145,10 @@ def _crashing(layout: Layout, impact: float, rest: float, kept: float) -> tuple[
 
 
 def _collision(layout: Layout, impact: float, rest: float, lead: Array, other: Array, name: str) -> Edits:
-    """The other car is moved along the street so that the lead just touches it at impact, and pushes it after."""
+    """The van is moved along the street so that the lead just touches it at impact, and pushes it after."""
     size, far = USUAL_SIZE[Kind.CAR], 1000.0
-    free = time_to_collision(lead, np.array([1.0, 0]), size, other + stacked(far + lead[:, 0], 0, 0), np.zeros(2), size)
+    beyond = other + stacked(far + lead[:, 0], 0, 0)
+    free = time_to_collision(lead, np.array([1.0, 0]), size, beyond, np.zeros(2), _VAN)
     touching = far + lead[:, 0] - free - _DENT
     after = layout.times >= layout.at(impact) - layout.interval / 2
     pushed = np.maximum.accumulate(np.where(after, touching, -np.inf))
@@ -156,7 +159,7 @@ def _collision(layout: Layout, impact: float, rest: float, lead: Array, other: A
     ]
     actors = {
         "lead": layout.actor(lead[:, 0], lead[:, 1], yaws=lead[:, 2], rotate=jolt),
-        name: layout.actor(along, other[:, 1], yaws=other[:, 2]),
+        name: layout.actor(along, other[:, 1], Kind.VAN, size=_VAN, yaws=other[:, 2]),
     }
     return layout.edits((impact + rest) / 2, actors)
 
