@@ -40,8 +40,8 @@ FULL = {"num_attention_heads": 12, "ffn_dim": 8960, "num_layers": 30, "vace_laye
 SMALL = {"num_attention_heads": 2, "attention_head_dim": 16, "ffn_dim": 64, "num_layers": 2, "vace_layers": [0]}
 SMALL_VAE = {"base_dim": 4, "dim_mult": [1, 2, 2, 2], "num_res_blocks": 1}
 EXACT = {"dtype": "float32", "compile": False, "cuda_graphs": False, "fp8": False, "guided_share": 1, "step_cache": 1}
-SETTLING_TICKS = 13
-"""By then a lockstep stream's cache is full and its graph is recorded."""
+SETTLING_TICKS, SETTLING_FRAMES = 13, 33
+"""By then a lockstep stream's cache, or a chunked one's, is full and its graph is recorded."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class Bench:
         run = self.stock(case.options) if case.mode == "stock" else self.ours(case.mode, case.options)
         list(run(49 if whole_clip else len(exact)))
         warm_up, start = time.perf_counter() - start, time.perf_counter()
-        frames = {"chunked": 9 + 12 * 11, "lockstep": SETTLING_TICKS + 52}.get(case.mode, 49)
+        frames = {"chunked": SETTLING_FRAMES + 108, "lockstep": SETTLING_TICKS + 52}.get(case.mode, 49)
         arrivals = [time.perf_counter() - start for _ in run(frames)]
         peak = torch.cuda.max_memory_reserved(self.device) if on_gpu else None
 
@@ -189,7 +189,8 @@ class Bench:
 
 def speed(case: Case, arrivals: list[float], stock_seconds: dict[int, float]) -> str:
     if case.mode == "chunked":
-        return f"{len(arrivals) / arrivals[-1]:.1f} fps"
+        settled = arrivals[SETTLING_FRAMES - 1 : -12]  # the last block waits for no block after it
+        return f"{(len(settled) - 1) / (settled[-1] - settled[0]):.1f} fps"
     if case.mode == "lockstep":
         ticks = 1000 * np.diff(arrivals)[SETTLING_TICKS - 1 :]
         return f"{statistics.mean(ticks):.0f} ms mean, {max(ticks):.0f} worst"

@@ -81,6 +81,8 @@ def test_a_checkpoint_holds_only_what_differs_from_its_base(open_small, model_co
     small_transformer().save_pretrained(tuned / "transformer")
     write_card(tuned, Card(conditioning="pseudo", base="../copy"))
     write_card(rewarded, Card(conditioning="pseudo", base="../tuned"))
+    with pytest.raises(InputError, match="its own weights are missing"):
+        open_small(model=rewarded)
     lora = save_lora(rewarded / "pytorch_lora_weights.safetensors")
     chained = picture(open_small(model=rewarded))
     assert not np.array_equal(chained, picture(open_small(model=tuned)))
@@ -184,8 +186,11 @@ def test_running_out_of_memory_says_how_to_need_less(open_small, causal):
     generator.model.denoiser.register_forward_pre_hook(lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(InputError, match=r"out of memory.*tiny_vae=true"):
         picture(generator)
+    stream = generator.stream()
     with pytest.raises(InputError, match="out of memory"):
-        generator.stream().step(FRAMES[0])
+        stream.step(FRAMES[0])
+    with pytest.raises(InputError, match="Start a new one" if causal else "out of memory"):
+        stream.step(FRAMES[0])
 
 
 @pytest.mark.parametrize(

@@ -158,10 +158,10 @@ def tensor_bytes():
 
 
 def test_memory_stays_flat_and_is_released(open_small):
-    generator, frame = open_small(causal=True, steps=1, guidance=1), random_conditions(1, 16, 16)[0]
+    generator, frame = open_small(causal=True, window=13, steps=1, guidance=1), random_conditions(1, 16, 16)[0]
     before = tensor_bytes()
     stream, held = generator.stream(), []
-    for ticks in (17, 64):
+    for ticks in (13, 24):
         for _ in range(ticks):
             stream.step(frame)
         held.append(tensor_bytes())

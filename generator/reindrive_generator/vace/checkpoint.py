@@ -153,6 +153,8 @@ class Checkpoint:
                 raise InputError(f"{folder / CARD_FILE}: its chain of base checkpoints does not end")
             beside = folder / card.base
             base = cls.open(str(beside.resolve()) if beside.is_dir() else card.base, depth=depth + 1)
+            if not ((folder / "transformer").is_dir() or (folder / LORA_FILE).exists()):
+                raise InputError(f"{name}: its own weights are missing. Restore its transformer folder or {LORA_FILE}")
         return cls(name, folder, on_hub, card, base)
 
     def holder(self, part: str) -> "Checkpoint":

@@ -22,6 +22,7 @@ from reindrive_generator.vace.conditioning import (
 from reindrive_generator.vace.denoiser import Text
 from reindrive_generator.vace.model import Model, running_on
 from reindrive_scene.conditions import Conditions
+from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 
 
@@ -127,12 +128,14 @@ class CausalLockstep(Stream):
 
     def step(self, conditions: Conditions) -> Array:
         if self._video is None:
-            raise ValueError("the stream is closed")
+            raise InputError("vace: this stream was closed, or an earlier tick of it failed. Start a new one")
         shots = [*self._shots, self._shot(conditions)]
-        draft = len(shots) < self._video.block_frames
+        # A tick that fails leaves the caches half written, so the stream gets them back only when it succeeds.
+        video, self._video = self._video, None
+        draft = len(shots) < video.block_frames
         with running_on(self._model.device):
-            picture = pictures(self._video.generate(shots, draft=draft)[:, -1:], conditions.camera)[0]
-        self._shots = shots if draft else []
+            picture = pictures(video.generate(shots, draft=draft)[:, -1:], conditions.camera)[0]
+        self._video, self._shots = video, shots if draft else []
         return picture
 
     def close(self) -> None:
