@@ -5,33 +5,28 @@ import json
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from scipy.special import stdtrit
 
 Record = Mapping[str, Any]
 
+_CUT_SHORT = ("policy_error", "left_scene", "simulator_fault")
 _Z = statistics.NormalDist().inv_cdf(0.975)
-RATES: dict[str, Callable[[Record], bool | None]] = {
-    "passed": lambda episode: episode["status"] == "passed",
-    # One that broke down before it could hit anything has not shown that it would not.
-    "collision": lambda episode: None if episode["end"] == "policy_error" else episode["collision"],
-    "at_fault": lambda episode: None if episode["end"] == "policy_error" else bool(episode["at_fault"]),
-    "off_road": lambda episode: None if episode["end"] == "policy_error" else episode["off_road"],
-}
+RATES = ("passed", "collision", "at_fault", "off_road")
 MEANS = ("neuroncap", "hd_score", "progress", "comfort")
 
 
 def summarise(episodes: Sequence[Record], not_run: Sequence[Record]) -> dict[str, Any]:
-    """For each policy, how its episodes ended and its mean scores. Invalid episodes count towards no score."""
+    """For each policy, how its episodes ended and its mean scores. A mean is over the episodes that could measure it."""
     summary = {}
     for name in dict.fromkeys(each["policy"] for each in [*episodes, *not_run]):
         counts = Counter(each["status"] for each in [*episodes, *not_run] if each["policy"] == name)
-        valid = [each for each in episodes if each["policy"] == name and each["status"] != "invalid"]
+        own = [each for each in episodes if each["policy"] == name]
         scores = {}
         for measure in (*RATES, *MEANS):
-            values = [value for each in valid if (value := _value(each, measure)) is not None]
+            values = [value for each in own if (value := _value(each, measure)) is not None]
             scores[measure] = {"mean": round(statistics.fmean(values), 4) if values else None, "episodes": len(values)}
         statuses = {status: counts[status] for status in ("passed", "failed", "invalid", "refused", "error")}
         summary[name] = {**statuses, "scores": scores}
@@ -47,16 +42,14 @@ def compare(episodes: Sequence[Record]) -> list[dict[str, Any]]:
     comparisons = []
     for (first, ones), (second, others) in itertools.combinations(by_policy.items(), 2):
         paired = [(one, others[key]) for key, one in ones.items() if key in others]
-        valid = [pair for pair in paired if all(each["status"] != "invalid" for each in pair)]
         # Seeds that change nothing give the same pair again, which is no further evidence.
-        pairs = list({(one["checksum"], other["checksum"]): (one, other) for one, other in valid}.values())
+        pairs = list({(one["checksum"], other["checksum"]): (one, other) for one, other in paired}.values())
         comparisons.append(
             {
                 "first": first,
                 "second": second,
                 "pairs": len(pairs),
-                "repeats": len(valid) - len(pairs),
-                "invalid": len(paired) - len(valid),
+                "repeats": len(paired) - len(pairs),
                 "unpaired": len(ones) + len(others) - 2 * len(paired),
                 "scores": {measure: _difference(pairs, measure) for measure in (*RATES, *MEANS)},
             }
@@ -79,7 +72,12 @@ def paired_mean_interval(differences: Sequence[float]) -> tuple[float, float]:
 
 
 def _value(episode: Record, measure: str) -> float | None:
-    value = RATES[measure](episode) if measure in RATES else episode[measure]
+    if measure == "passed":
+        return None if episode["status"] == "invalid" else float(episode["status"] == "passed")
+    if episode["end"] in _CUT_SHORT and measure in RATES:
+        # It has not shown that it would have kept out of trouble; only having left the road stands.
+        return 1.0 if measure == "off_road" and episode["off_road"] else None
+    value = bool(episode[measure]) if measure == "at_fault" else episode[measure]
     return None if value is None else float(value)
 
 

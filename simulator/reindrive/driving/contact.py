@@ -103,9 +103,9 @@ def first_touch(start: Array, end: Array, size: Size, others: Others) -> tuple[i
     return min(touches)[::-1] if touches else None
 
 
-def shortest_time_to_collision(ego: Vehicle, size: Size, others: Others) -> float:
+def shortest_time_to_collision(ego: Vehicle, size: Size, others: Others, among: Array | bool = True) -> float:
     """If all held their velocities. As in nuPlan, a standing ego has none, and those behind it are left out."""
-    ahead = others.level & (relative(ego.place, others.places)[:, 0] > -size[0] / 2)
+    ahead = among & others.level & (relative(ego.place, others.places)[:, 0] > -size[0] / 2)
     if ego.speed < STANDING or not ahead.any():
         return np.inf
     times = time_to_collision(

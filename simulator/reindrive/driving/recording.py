@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,9 @@ from reindrive_bridge.policy import PolicyFailure
 from reindrive_generator.generator import Generator
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array
 from reindrive_scene.render import Lidar, Renderer
+from reindrive_scene.threads import start
 
 VERSION = 1
 EPISODE_FILE, ACTIONS_FILE = "episode.json", "actions.json"
@@ -70,7 +73,7 @@ def run_episode(
         "scenario": staging.name,
         "seed": recipe.seed,
         **_rounded(measured),
-        "road_source": "map" if staging.street.has_map else "kerbs",
+        "road_source": "map" if staging.street.has_map else "traffic",
         "checksum": hashlib.sha256(" ".join(checksums).encode()).hexdigest()[:16],
         "videos": videos,
         "generator": generator.name,
@@ -112,21 +115,29 @@ def _drive(
     actions: list[Action] = []
     checksums = []
     while True:
-        # Both before the policy sees the observation, as it may draw on it.
+        # Both are taken before the policy sees the observation, as it may draw on it.
         checksums.append(episode.checksums)
-        for name, writer in writers.items():
-            writer.write(episode.observation["rgb"][name])
-        if episode.simulation.end is not None:
-            return actions, checksums
+        pictures = {writer: episode.observation["rgb"][name].copy() for name, writer in writers.items()}
+        # Encoding fills the other core while the policy and the scenario take their turns.
+        wait = start(partial(_write_pictures, pictures))
         try:
+            if episode.simulation.end is not None:
+                return actions, checksums
             if not actions:
                 driver.policy.reset(episode.setup)
             actions.append(_checked(driver.policy.act(episode.observation)))
+            episode.step(actions[-1])
         except PolicyFailure as failure:
             episode.simulation.stop(End.POLICY_ERROR, str(failure))
             return actions, checksums
-        episode.step(actions[-1])
+        finally:
+            wait()
         progress(f"{driver.name}, seed {episode.seed}: {episode.simulation.moments[-1].time:.1f} s driven")
+
+
+def _write_pictures(pictures: dict[VideoWriter, Array]) -> None:
+    for writer, rgb in pictures.items():
+        writer.write(rgb)
 
 
 def _checked(action: Any) -> Action:

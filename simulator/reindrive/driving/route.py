@@ -1,16 +1,21 @@
 """The way that the ego is asked to go."""
 
-from functools import cached_property
+import math
 
 import numpy as np
 
-from reindrive_scenarios.retarget.curve import SPACING, Curve, relative
+from reindrive_scenarios.retarget.boxes import overlaps
+from reindrive_scenarios.retarget.curve import SPACING, Curve, composed, relative, stacked
 from reindrive_scenarios.retarget.track import places_of
-from reindrive_scenarios.staging import Staging
-from reindrive_scene.geometry import Array
+from reindrive_scenarios.staging import FitError, Staging
+from reindrive_scene.geometry import Array, Size
+from reindrive_scene.ground import CELL
 
 ROUTE_POINTS = 121
 """A policy is shown this many, a metre apart."""
+WALL_TOLERANCE = 0.3
+"""Metres by which the ego may seem to enter a wall, whose outline is known only to a cell of the ground's grid."""
+_SHORT_OF_A_DEAD_END = 2.0
 
 
 class Route:
@@ -19,7 +24,6 @@ class Route:
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
         points = staging.route
-        self.length = SPACING * (len(points) - 1)
         last = places_of(staging.planned_ego(staging.start_time)[0])
         if len(points) > 2:
             east, north = points[-1] - points[-3]
@@ -27,19 +31,45 @@ class Route:
         onward = staging.street.onward(last, np.arange(2.0, 12.0))[:, :2]
         self.curve = Curve.through(np.vstack([points, onward]), smoothing=1.0)
 
-    @cached_property
-    def goal(self) -> float:
+        ego, end = staging.plan.ego, staging.end_time
+        planned = float(np.diff(np.interp([staging.start_time, end], ego.times, ego.travelled))[0])
+        self.length = self._usable(SPACING * (len(points) - 1), planned)
+        self.goal = min(planned + max(ego.speed_at(end), 0) * (staging.plan.horizon - end), self.length)
         """The metres that count as all of it: what the scenario's own ego would cover in the time allowed."""
-        staging = self._staging
-        ego, start, end = staging.plan.ego, staging.start_time, staging.end_time
-        planned = np.diff(np.interp([start, end], ego.times, ego.travelled))[0]
-        return float(min(planned + max(ego.speed_at(end), 0) * (staging.plan.horizon - end), self.length))
 
     def locate(self, place: Array, near: float) -> tuple[float, float]:
         """The station and the offset to the left."""
         station, offset, _ = self.curve.locate(place, near).tolist()
         return station, offset
 
-    def ahead(self, place: Array, station: float, count: int = ROUTE_POINTS) -> Array:
-        """(count, 2) in the axes of an ego at `place`, from `station` on."""
-        return relative(place, self.curve.at(station + np.arange(count)))[:, :2]
+    def ahead(self, place: Array, station: float) -> Array:
+        """(ROUTE_POINTS, 2) in the axes of an ego at `place`, from `station` on."""
+        return relative(place, self.curve.at(station + np.arange(ROUTE_POINTS)))[:, :2]
+
+    def in_wall(self, points: Array) -> Array:
+        street = self._staging.street
+        return (street.room(points) <= 0) & street.ground.blocked(points)
+
+    def _usable(self, length: float, planned: float) -> float:
+        """No policy should be led into a wall or a parked car by the part that only carries the scenario's path on."""
+        staging, size = self._staging, self._staging.ego_size
+        stations = np.arange(0, length + _SHORT_OF_A_DEAD_END, SPACING)
+        places = self.curve.at(stations)[:, None]
+        walled = self.in_wall(composed(places[stations <= planned], body_points(size, WALL_TOLERANCE))).any(axis=1)
+        if walled.any():
+            reason = f"the ego's route runs into a static obstacle after {stations[np.argmax(walled)]:.0f} m"
+            raise FitError(staging.name, staging.scene.name, reason)
+        stations, places = stations[stations > planned], places[stations > planned]
+        blocked = self.in_wall(composed(places, body_points(size, 0.0))).any(axis=1)
+        for actor in (staging.scene.actors[name] for name in staging.traffic_ids):
+            if actor.parked:
+                blocked |= overlaps(places[:, 0], np.add(size, 0.2), places_of(actor.pose_at(0)), actor.size)
+        free = stations[blocked].min(initial=np.inf) - _SHORT_OF_A_DEAD_END
+        return float(min(length, max(free, planned + SPACING)))
+
+
+def body_points(size: Size, inset: float) -> Array:
+    """Places that cover a box's footprint, less a rim, as finely as the ground's grid."""
+    halves = (side / 2 - min(inset, side / 4) for side in size[:2])
+    along, across = np.meshgrid(*(np.linspace(-half, half, math.ceil(2 * half / CELL) + 1) for half in halves))
+    return stacked(along.ravel(), across.ravel(), 0)

@@ -164,7 +164,7 @@ def _verdict(outcome: Outcome, off_road: bool | None, progress: float | None) ->
     if outcome.end in _UNFINISHED:
         return "invalid", outcome.reason
     if off_road is None:
-        return "invalid", "the ego crossed what may be a kerb, and the scene has no map to say whether that is road"
+        return "invalid", "the ego drove where no recorded vehicle did, and the scene has no map to say if that is road"
     if progress is not None and progress < MIN_PROGRESS and not outcome.held_up:
         return "failed", f"the ego covered {progress:.0%} of its route, with nobody in its way"
     return "passed", ""

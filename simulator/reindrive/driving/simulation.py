@@ -5,29 +5,31 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
+import shapely
 
 from reindrive.driving.actions import Action, controller_for, steering_along
 from reindrive.driving.contact import Collision, Others, first_touch, is_at_fault, shortest_time_to_collision
-from reindrive.driving.route import Route
+from reindrive.driving.route import WALL_TOLERANCE, Route, body_points
 from reindrive.driving.vehicle import MAX_STEERING, WHEELBASE_SHARE, Vehicle
 from reindrive_scenarios.retarget.boxes import gaps, overlaps, side_touched
-from reindrive_scenarios.retarget.curve import composed, stacked
+from reindrive_scenarios.retarget.curve import composed
 from reindrive_scenarios.retarget.encounter import time_to_stop
+from reindrive_scenarios.retarget.street import LANE_WIDTH
 from reindrive_scenarios.retarget.track import places_of
 from reindrive_scenarios.staging import MAX_SCENARIO_STEP, FitError, Staging
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, blend_poses
-from reindrive_scene.ground import CELL
 from reindrive_scene.state import WorldState
 
 MIN_RATE, MAX_RATE = 1.0, 100.0
-_WALL_TOLERANCE = 0.3
-"""Metres by which the ego may seem to enter a wall, whose outline is known only to a cell of the ground's grid."""
 _IN_LANE = 0.9
 """Metres beside the route within which a car is still in the route's lane."""
 _CHANGING_LANE = 0.5
 """m/s across the street."""
 _HELD_UP_WITHIN = 15.0
+_ARRIVAL_WIDTH = 5.0
+_THREAT, _OVERTIME = 3.0, 10.0
+"""With one of the scenario's actors so few seconds away, an episode runs on: as long again, and so many metres."""
 
 
 class End(StrEnum):
@@ -62,9 +64,7 @@ class Simulation:
         self.staging, self.rate, self.route = staging, rate, Route(staging)
         self._stepper, self._street, self._size = staging.start(), staging.street, staging.ego_size
         self._substeps = math.ceil(1 / rate / MAX_SCENARIO_STEP - 1e-9)
-        halves = (side / 2 - min(_WALL_TOLERANCE, side / 4) for side in self._size[:2])
-        along, across = np.meshgrid(*(np.linspace(-half, half, math.ceil(2 * half / CELL) + 1) for half in halves))
-        self._body = stacked(along.ravel(), across.ravel(), 0)
+        self._body = body_points(self._size, WALL_TOLERANCE)
 
         self.state = self._stepper.state
         place, wheelbase = places_of(self.state.world_from_ego), WHEELBASE_SHARE * self._size[0]
@@ -123,12 +123,9 @@ class Simulation:
         self._collide(others, row, share)
 
     def _note(self, time: float, *, touching: bool = False) -> None:
-        ego, others = self.vehicle, self._others
+        ego, others, own = self.vehicle, self._others, self._own
         last = self.moments[-1] if self.moments else Moment(time=0.0, vehicle=ego)
         station, offset = self.route.locate(ego.place, last.station + ego.odometer - last.vehicle.odometer)
-        own = np.array([name in self.staging.actor_ids for name in others.ids], bool)
-        # The policy is not blamed for following its route, wherever the scenario put that.
-        on_road = abs(offset) <= _IN_LANE or bool(self._street.on_road(ego.place))
         self.moments.append(
             Moment(
                 time=time,
@@ -137,10 +134,20 @@ class Simulation:
                 offset=offset,
                 time_to_collision=0.0 if touching else shortest_time_to_collision(ego, self._size, others),
                 gap=float(gaps(ego.place, self._size, others.places[own], others.sizes[own]).min(initial=np.inf)),
-                on_road=on_road or (False if self._street.has_map else None),
+                on_road=self._on_road(offset),
                 others=others,
             )
         )
+
+    def _on_road(self, offset: float) -> bool | None:
+        street, place = self._street, self.vehicle.place
+        if abs(offset) <= _IN_LANE:  # The policy is not blamed for following its route, wherever that was put.
+            return True
+        if street.has_map:
+            return bool(street.on_road(place))
+        # A flat lawn looks like road to a LiDAR, so only the lanes that someone was seen to drive in are known.
+        lanes = shapely.MultiLineString([np.vstack([path[:1], path]) for path in street.driven])
+        return True if lanes.distance(shapely.Point(place[:2])) <= LANE_WIDTH / 2 else None
 
     def _collide(self, others: Others, row: int, share: float) -> None:
         ego, now, name = self.vehicle, self.moments[-1], others.ids[row]
@@ -163,29 +170,39 @@ class Simulation:
             self.stop(End.SIMULATOR_FAULT, f"the recorded {name!r} did not give way, and ran into the ego")
 
     def _check_surroundings(self) -> None:
-        ego, street, now = self.vehicle, self._street, self.moments[-1]
-        body = composed(ego.place, self._body)
-        closed = street.room(body) <= 0
-        walls = closed & street.ground.blocked(body)
-        if walls.any() and ego.speed > 0:
-            self.collision = Collision(
-                time=now.time,
-                actor=None,
-                kind="static",
-                ego_side=_side_of(self._body[walls].mean(axis=0) / self._size),
-                at_fault=True,
-                impact_speed=ego.speed,
-                ego_speed=ego.speed,
-            )
-            self.moments[-1] = replace(now, time_to_collision=0.0)
-            self.stop(End.COLLISION)
-        elif self._stepper.arrived and abs(now.offset) < 5:
+        ego, now = self.vehicle, self.moments[-1]
+        body, beyond = composed(ego.place, self._body), now.station - self.route.length
+        walls = self.route.in_wall(body)
+        # An ego that reaches the end about to hit someone has not passed: it drives on until that is settled.
+        if beyond > -1e-6 and abs(now.offset) < _ARRIVAL_WIDTH and not self._is_threatened():
             self.stop(End.ARRIVED)
-        elif closed.mean() > 0.5:
+        elif beyond > _OVERTIME or (beyond > 0 and walls.any()):
+            self.stop(End.LEFT_SCENE, "the ego drove past the end of what the scene observed")
+        elif walls.any() and ego.speed > 0:
+            self._hit_wall(_side_of(self._body[walls].mean(axis=0) / self._size))
+        elif np.mean(self._street.room(body) <= 0) > 0.5:
             self.stop(End.LEFT_SCENE, "the ego drove onto ground that the recording never saw")
-        elif self._stepper.done:
-            beside = "the ego passed the route's end, far to its side"
-            self.stop(*((End.LEFT_SCENE, beside) if self._stepper.arrived else (End.TIME_UP, "")))
+        elif self.state.time >= self.staging.plan.horizon - 1e-6 and not self._may_go_on():
+            self.stop(End.TIME_UP)
+
+    def _is_threatened(self) -> bool:
+        return shortest_time_to_collision(self.vehicle, self._size, self._others, self._own) < _THREAT
+
+    def _may_go_on(self) -> bool:
+        return self.state.time < self.staging.plan.horizon + _THREAT and self._is_threatened()
+
+    @property
+    def _own(self) -> Array:
+        """Which of the others are the scenario's own actors."""
+        return np.array([name in self.staging.actor_ids for name in self._others.ids], bool)
+
+    def _hit_wall(self, side: str) -> None:
+        now, speed = self.moments[-1], self.vehicle.speed
+        self.collision = Collision(
+            time=now.time, actor=None, kind="static", ego_side=side, at_fault=True, impact_speed=speed, ego_speed=speed
+        )
+        self.moments[-1] = replace(now, time_to_collision=0.0)
+        self.stop(End.COLLISION)
 
 
 def check_rate(rate: float) -> None:

@@ -18,6 +18,8 @@ _CLEARANCE = 0.3
 """What is lower than this can be driven over."""
 _SMALLEST = 0.12
 """Square metres that must face the ego within a metre's depth. A small child shows twice as much."""
+_FEWEST_POINTS = 8
+"""Far away, a few stray pixels have that area."""
 
 
 class Brake(EmergencyBraking):
@@ -76,6 +78,6 @@ def _first_obstacle(stations: Array, heights: Array, areas: Array, ego_height: f
         if foot - ground < _CLEARANCE + _STEEPEST * min(start - ground_seen_at, _LONGEST_CLIMB):
             ground, ground_seen_at = foot, start
         upright = (slab > foot + _CLEARANCE) & (slab < ground + ego_height + _CLEARANCE)
-        if areas[first:last][upright].sum() > _SMALLEST:
+        if np.count_nonzero(upright) >= _FEWEST_POINTS and areas[first:last][upright].sum() > _SMALLEST:
             return float(np.percentile(stations[first:last][upright], 20))
     return None

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from reindrive.driving.policies.cruise import Cruise
+from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.sensing import read_sensors
 
 _TRIGGER = 3.0
 """m/s². It steps in once stopping in time takes more than this."""
-_LATENCY = 0.2
+_LATENCY, _CONFIRMATION = 0.2, 0.15
 _MEMORY = 0.8
 """Seconds for which sightings are kept, and for which it goes on braking for something that it has lost."""
 _STILL = 1.0
@@ -39,11 +40,12 @@ class EmergencyBraking(Cruise, ABC):
         self._odometer, self._last_speed = 0.0, math.nan
         self._sightings: list[tuple[float, float]] = []
         """Times, and the odometer's reading at which the ego would have touched the obstacle then."""
-        self._engaged = False
+        self._engaged, self._streak = False, 0
 
     def reach(self, observation: dict[str, Any]) -> float:
-        """How far along the route anything matters: the ego's front gets no further than this."""
-        return min(float(observation["route_left"]) + self.size[0] / 2 + 1, len(observation["route"]) - 1)
+        """How far along the route to look: to where the ego's front will end, or at whatever it is following."""
+        followed = self._sightings[-1][1] - self._odometer + 5 if self._engaged and self._sightings else 0.0
+        return min(max(float(observation["route_left"]) + 1, followed) + self.size[0] / 2, ROUTE_POINTS - 1)
 
     def act(self, observation: dict[str, Any]) -> dict[str, float]:
         action = super().act(observation)
@@ -51,8 +53,8 @@ class EmergencyBraking(Cruise, ABC):
         self._odometer += 0.0 if math.isnan(self._last_speed) else (speed + self._last_speed) / 2 * self._dt
         self._last_speed = speed
         self._remember(time, self.gap(observation))
-        # One sighting may be noise, and tells no speed.
-        if len(self._sightings) < (1 if self._engaged else 3 if self._dt < 0.15 else 2):
+        # Noise comes and goes, so it takes a few sightings in a row to begin braking.
+        if not (self._sightings and (self._engaged or (self._streak - 1) * self._dt > _CONFIRMATION)):
             self._engaged = False
             return action
         lead_speed, lead_braking = _motion(self._sightings)
@@ -74,6 +76,7 @@ class EmergencyBraking(Cruise, ABC):
                 if abs(position - before) > _FASTEST * (time - seen_at):  # It is something else.
                     self._sightings = []
             self._sightings.append((time, position))
+        self._streak = 0 if gap is None else min(self._streak + 1, len(self._sightings))
         kept = max(_MEMORY, 2 * self._dt) + 1e-6
         self._sightings = [each for each in self._sightings if time - each[0] <= kept]
 
@@ -89,6 +92,8 @@ class EmergencyBraking(Cruise, ABC):
 def _motion(sightings: Sequence[tuple[float, float]]) -> tuple[float, float]:
     """The obstacle's speed along the route now, and how hard it brakes. Either is 0 unless it is plain."""
     speed, braking = _slope(sightings), 0.0
+    if sightings[-1][0] - sightings[0][0] < _MEMORY / 2:  # Too soon to believe that it is coming this way.
+        speed = max(speed, 0.0)
     if len(sightings) >= 7:
         middle = len(sightings) // 2
         early, late = _slope(sightings[: middle + 1]), _slope(sightings[middle:])

@@ -29,7 +29,7 @@ function showEpisode(episode) {
   byId("verdict").replaceChildren(make("span", episode.status, episode.status), `: ${episode.reason || endings[episode.end]}`);
   for (const part of byId("episode").querySelectorAll(".beside, .controls, #plots, #details")) part.hidden = !episode.folder;
   if (!episode.folder) return;
-  const road = episode.road_source === "map" ? "the scene's map" : "kerbs and walls, as the scene has no map";
+  const road = episode.road_source === "map" ? "the scene's map" : "where recorded vehicles drove, as the scene has no map";
   byId("details").textContent = `Pictures by ${episode.generator}; at least ${Math.floor(100 * episode.min_observed)}% of ` +
     `them was really recorded. The road is known from ${road}. Its files are in ${episode.folder}.`;
   const cameras = Object.keys(episode.videos);

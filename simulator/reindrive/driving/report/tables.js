@@ -44,7 +44,7 @@ function intervalBar({ difference, interval }, largest) {
 }
 
 function showComparison() {
-  const { first, second, pairs, repeats, invalid, unpaired, scores } = results.comparisons[byId("pair").selectedIndex];
+  const { first, second, pairs, repeats, unpaired, scores } = results.comparisons[byId("pair").selectedIndex];
   const rows = Object.entries(SCORES).map(([key, [title, format, moreIsBetter, largest]]) => {
     const score = scores[key];
     const signed = (value) => (value < 0 ? "\u2212" : "+") + format(Math.abs(value));
@@ -59,8 +59,7 @@ function showComparison() {
   });
   const heads = ["Pairs", first, second, "Difference", "95% interval", "", ""].map((title) => make("th", "", title));
   fill(byId("differences"), [make("th", "text", "Score"), ...heads], rows);
-  const leftOut = [[repeats, "pairs that only repeat another exactly"], [invalid, "pairs with an invalid episode"],
-    [unpaired, "episodes without a partner"]].filter(([count]) => count).map((parts) => parts.join(" "));
+  const leftOut = [[repeats, "pairs that only repeat another exactly"], [unpaired, "episodes without a partner"]].filter(([count]) => count).map((parts) => parts.join(" "));
   byId("pairing").textContent = `Distinct pairs with the same scene, scenario, parameters and seed: ${pairs}.` +
     (leftOut.length ? ` Left out: ${leftOut.join("; ")}.` : "");
 }

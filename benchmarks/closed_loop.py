@@ -1,0 +1,98 @@
+"""How fast closed loop runs, and what the built-in policies do with a rear-end case on real scenes.
+
+    python benchmarks/closed_loop.py SCENARIO SCENE... [--size 832x480] [--detector] [--speed-only]
+
+SCENARIO is a rear-end file such as NCAP_AEB_C2C_CCRs_50kph_2023.xosc. Rates are of whole episodes by the clock on the
+wall: the scenario, the picture, the policy, the video, the scores and the files. Staging and a first, warming episode
+are not counted. Gaps are measured here with Shapely, from trace.csv and the scenario's own states.
+"""
+
+import argparse
+import csv
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gymnasium.utils.env_checker import check_env
+from shapely import Polygon
+
+from reindrive.driving import Driver, DrivingEnv, Recipe, open_policy, replay, run_episode
+from reindrive.rig import choose_sensors
+from reindrive_generator.registry import open_generator
+from reindrive_scenarios.staging import Staging
+from reindrive_scene.geometry import footprint, pose
+from reindrive_scene.render import Renderer
+from reindrive_scene.scene import Scene
+
+
+def without_its_actors(staging: Staging) -> Staging:
+    """The same route, speed and traffic."""
+    plan = replace(staging.plan, actors=(), cast=None, partner=None)
+    return Staging(staging.scene, plan, staging.name, shift=0.0, replay=False)
+
+
+def describe(folder: Path, record: dict[str, Any], staging: Staging) -> str:
+    with (folder / "trace.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    text = (
+        f"{record['status']}, {record['end']}; hardest braking {-min(float(r['acceleration']) for r in rows):.1f} m/s2"
+    )
+    if record["collision"]:
+        return f"{text}; impact at {record['impact_speed']:.1f} m/s"
+    x, y, yaw, speed, elapsed = (float(rows[-1][key]) for key in ("x", "y", "yaw", "speed", "time"))
+    ego = Polygon(footprint(pose(x, y, yaw=yaw), staging.ego_size))
+    for actor in staging.planned_actors(min(staging.start_time + elapsed, staging.end_time)):
+        text += f"; {ego.distance(Polygon(footprint(actor.world_from_actor, actor.size))):.1f} m from {actor.id}"
+    return f"{text}; ends at {speed:.1f} m/s"
+
+
+def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
+    recipe = Recipe(scenario=options.scenario)
+    staging, sensors = recipe.stage(scene), choose_sensors(scene, size=options.size, main_only=True)
+    shared = {"renderer": Renderer(scene), "generator": open_generator(), "recipe": recipe, "rig": sensors}
+
+    def episode(label: str, policy: str | Driver, staged: Staging = staging) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        wall, cpu = time.perf_counter(), time.process_time()
+        record = run_episode(folder, staging=staged, policy=policy, **shared)
+        wall, cpu, steps = time.perf_counter() - wall, time.process_time() - cpu, record["steps"]
+        rate = f"{steps / wall:5.1f} Hz, {1000 * cpu / steps:4.0f} ms of CPU a step"
+        print(f"  {label:22}{rate}: {describe(folder, record, staged)}", flush=True)
+        return folder
+
+    print(f"{scene.name}, {options.size}, starting at {staging.ego_speed:.1f} m/s")
+    episode("(warming up)", "cruise")
+    episode("cruise", "cruise")
+    first = episode("brake", "brake")
+    episode("brake, car absent", "brake", without_its_actors(staging))
+    if options.speed_only:
+        return
+    second = episode("brake, again", "brake")
+    same = all(path.read_bytes() == (second / path.name).read_bytes() for path in first.iterdir())
+    print(f"  the repeat's files are {'identical' if same else 'DIFFERENT'}")
+    print(f"  replay: {replay(first).difference or 'exact'}")
+    check_env(DrivingEnv(scene, options.scenario, size=options.size, depth=True), skip_render_check=True)
+    print("  check_env passes")
+    if options.detector:
+        detector = open_policy("detector")
+        episode("detector", detector)
+        episode("detector, car absent", detector, without_its_actors(staging))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("scenario")
+    parser.add_argument("scenes", nargs="+", type=Path)
+    parser.add_argument("--size", default="832x480")
+    parser.add_argument("--detector", action="store_true", help="also the RGB example: minutes on a CPU")
+    parser.add_argument("--speed-only", action="store_true", help="skip the repeat, the replay and check_env")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for folder in options.scenes:
+            measure(Scene.open(folder), options, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

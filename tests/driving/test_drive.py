@@ -1,0 +1,195 @@
+"""The commands, the files that they write, replay, and policies of the user's own."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import av
+import msgpack
+import numpy as np
+import pytest
+import zmq
+from support.bridge import ANY_PORT
+from support.driving import car_ahead
+from support.processes import started
+from typer.testing import CliRunner
+
+import reindrive_bridge
+from reindrive.cli import app
+from reindrive.driving import compare_runs, drive, open_policy, replay
+from reindrive.rig import Rig
+from reindrive_generator.reproject import Reproject
+from reindrive_scenarios.staging import FitError
+from reindrive_scene.errors import InputError
+
+EXAMPLE = f"{Path(__file__).parents[2] / 'examples/own_policy.py'}:KeepDistance"
+QUICK = {"scenario": car_ahead(24), "size": "64x48", "rate": 1}
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def test_cruise_collides_and_brake_stops(compared):
+    folder, results = compared
+    assert json.loads((folder / "results.json").read_text()) == results
+    outcomes = [(each["policy"], each["seed"], each["collision"]) for each in results["episodes"]]
+    assert outcomes == [("cruise", 0, True), ("brake", 0, False), ("cruise", 1, True), ("brake", 1, False)]
+    for episode in results["episodes"][1::2]:
+        assert episode["final_speed"] == 0 and 1 < episode["final_gap"] < 5
+        with av.open(str(folder / episode["folder"] / "front.mp4")) as video:
+            assert video.streams.video[0].frames == episode["steps"] + 1
+    (comparison,) = results["comparisons"]
+    assert (comparison["pairs"], comparison["scores"]["collision"]["difference"]) == (2, -1)
+
+
+def test_junit_keeps_names_as_text(compared, marked_up_scenario):
+    root = ElementTree.parse(compared[0] / "junit.xml").getroot()
+    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["4", "2", "0", "0"]
+    assert all(case.get("name").startswith(marked_up_scenario.stem) for case in root.iter("testcase"))
+    assert "</script><b>car" in root.find("testsuite[@name='cruise']/testcase/failure").get("message")
+
+
+def test_the_command_repeats_byte_for_byte(scene, marked_up_scenario, compared, tmp_path):
+    options = ["--scenario", marked_up_scenario, "--jitter", 0.3, "--size", "128x80", "--rate", 4, "--strict"]
+    ran = command("drive", scene.folder, "--policy", "cruise", "-o", tmp_path / "out", *options)
+    assert ran.exit_code == 3 and "cruise, seed 0: failed: collision" in ran.output
+    assert files_in(tmp_path / "out/episodes/0000") == files_in(compared[0] / "episodes/0000")
+    again = command("drive", scene.folder, "--policy", "cruise", "-o", tmp_path / "out")
+    assert "already exists" in str(again.exception)
+
+
+def test_replay_is_exact_and_notices_a_change(compared, tmp_path):
+    episode = compared[0] / "episodes/0001"
+    ran = command("replay", episode, "-o", tmp_path / "again")
+    assert ran.exit_code == 0 and "exact" in ran.output
+    assert files_in(tmp_path / "again") == files_in(episode)
+
+    changed = shutil.copytree(compared[0] / "episodes/0000", tmp_path / "changed")
+    log = json.loads((changed / "actions.json").read_text())
+    log["actions"][3]["steering"] += 1e-9
+    (changed / "actions.json").write_text(json.dumps(log))
+    ran = command("replay", changed)
+    assert ran.exit_code == 1 and "at step 4, the ego" in ran.output
+    (changed / "actions.json").write_text("{")
+    with pytest.raises(InputError, match=r"actions\.json: is damaged"):
+        replay(changed)
+
+
+def test_replay_notices_other_pixels(compared, monkeypatch):
+    monkeypatch.setattr(Reproject, "step", lambda self, conditions: conditions.reprojected ^ 1)
+    assert replay(compared[0] / "episodes/0000").difference == "at step 0, the sensors show something else"
+
+
+class Broken:
+    def __init__(self, how):
+        self.how = how
+
+    def act(self, observation):
+        observation["rgb"]["front"][:] = 0
+        return [0, 0] if observation["time"] == 0 else self.how()
+
+
+@pytest.mark.parametrize(
+    "how, cause",
+    [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: None, "returned a NoneType"), (lambda: [np.nan, 0], "not finite")],
+)
+def test_a_broken_policy_fails_its_episode_and_replays(scene, tmp_path, how, cause):
+    results = drive(scene, tmp_path, policy=Broken(how), **QUICK)
+    (episode,) = results["episodes"]
+    assert (episode["status"], episode["end"], episode["neuroncap"]) == ("failed", "policy_error", 0)
+    assert cause in episode["reason"]
+    assert results["summary"]["Broken"]["scores"]["collision"]["mean"] is None
+    assert replay(tmp_path / episode["folder"]).difference is None
+
+
+def test_a_simulator_fault_is_apart_and_does_not_stop_the_rest(scene, tmp_path, monkeypatch):
+    stream = Reproject.stream
+    monkeypatch.setattr(Reproject, "stream", lambda self, seed: stream(self) if seed else [][0])
+    results = drive(scene, tmp_path, policy="cruise", episodes=2, **QUICK)
+    assert [(each["seed"], each["status"]) for each in results["not_run"]] == [(0, "error")]
+    assert {key: results["summary"]["cruise"][key] for key in ("failed", "error")} == {"failed": 1, "error": 1}
+    assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("errors") == "1"
+
+
+def test_a_refused_episode_writes_nothing(scene, tmp_path):
+    with pytest.raises(FitError, match="reacting and stopping"):
+        drive(scene, tmp_path / "out", policy="brake", scenario=car_ahead(10))
+    assert not list(tmp_path.iterdir())
+
+
+def test_two_runs_of_one_policy_are_compared(scene, tmp_path):
+    for name, speed in (("old", "10"), ("new", "9")):
+        drive(scene, tmp_path / name, policy="cruise", policy_options={"speed": speed}, episodes=2, **QUICK)
+    results = compare_runs([tmp_path / "old", tmp_path / "new"], tmp_path / "both")
+    (comparison,) = results["comparisons"]
+    assert [comparison[key] for key in ("first", "second", "pairs", "repeats")] == [
+        "cruise (old)",
+        "cruise (new)",
+        1,
+        1,
+    ]
+    assert comparison["scores"]["neuroncap"]["difference"] > 0.2
+    assert all((tmp_path / "both" / each["folder"] / "view.js").is_file() for each in results["episodes"])
+    with pytest.raises(InputError, match="holds"):
+        compare_runs([tmp_path / "old"], tmp_path / "new", overwrite=True)
+
+
+@pytest.fixture
+def bare_python(tmp_path):
+    """A Python that can import the bridge and its three dependencies, and nothing else."""
+    folder = tmp_path / "site"
+    folder.mkdir()
+    for module in (np, zmq, msgpack, reindrive_bridge):
+        package = Path(module.__file__).parent
+        for path in [package, *package.parent.glob(f"*{package.name}.libs")]:
+            (folder / path.name).symlink_to(path)
+    return [sys.executable, "-S", "-m", "reindrive_bridge.policy"], os.environ | {"PYTHONPATH": str(folder)}
+
+
+def test_a_policy_in_its_own_environment_drives_as_it_does_in_process(scene, tmp_path, bare_python):
+    python, environment = bare_python
+    options = QUICK | {"rate": 2, "rig": Rig(lidar={"beams": 32, "columns": 360, "lower_deg": -12})}
+    with started(*python, EXAMPLE, "--bind", ANY_PORT, "-p", "margin=5", env=environment) as (server, address):
+        (remote,) = drive(scene, tmp_path / "remote", policy=address, **options)["episodes"]
+        driver = open_policy(address, {"timeout": 0.5})
+        server.kill()
+        with pytest.raises(InputError, match=address):  # It is not scored as the policy's failure.
+            drive(scene, tmp_path / "dead", policy=driver, **options)
+    (local,) = drive(scene, tmp_path / "local", policy=EXAMPLE, policy_options={"margin": "5"}, **options)["episodes"]
+    assert (remote["policy"], remote["status"], remote["checksum"]) == ("KeepDistance", "passed", local["checksum"])
+    assert 2 < remote["final_gap"] < 8
+
+
+def test_a_module_in_the_working_directory_is_found(tmp_path, monkeypatch):
+    (tmp_path / "my_own_driver.py").write_text("class Mine:\n    needs = 'depth'\n    def act(self, seen): ...\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    assert open_policy("my_own_driver:Mine").policy.needs == ["depth"]
+    with pytest.raises(InputError, match="Its policies: Mine"):
+        open_policy("my_own_driver:Mien")
+
+
+@pytest.mark.parametrize(
+    "spec, options, cause",
+    [
+        ("break", {}, "Did you mean 'brake'"),
+        ("mine.py", {}, "mine.py:CLASS"),
+        ("missing.py:Policy", {}, "no such file"),
+        ("no_such_module:Policy", {}, "cannot be imported"),
+        ("collections:Counter", {}, "no act"),
+        ("brake", {"margn": "2"}, "speed, margin"),
+        ("cruise", {"speed": "fast"}, "'fast'"),
+        ("tcp://127.0.0.1:1", {"margin": "2"}, "go to its server"),
+    ],
+)
+def test_a_policy_that_cannot_be_opened_says_why(spec, options, cause):
+    with pytest.raises(InputError, match=cause):
+        open_policy(spec, options)
