@@ -18,6 +18,8 @@ CHUNK_SIDE = VOXEL * 64
 DRAW_DISTANCE = 200.0
 CLOUD_POINT = np.dtype([("xyz", "<f4", 3), ("rgb", "u1", 3), ("coloured", "?")])
 CHUNK = np.dtype([("centre", "<f4", 3), ("is_ground", "<i4"), ("start", "<i8"), ("counts", "<i4", LEVELS)])
+OVERLAP = 1.3
+"""A point lies anywhere in its voxel, so its square is this much wider to leave no gaps."""
 BATCH = 512
 
 
@@ -124,7 +126,7 @@ def _splat(packed: Array, words: Array, runs: Array, side: float, buffer: Array,
     scratch, out = np.empty((4, BATCH), np.float32), np.empty((3, BATCH), np.float32)
     colours, depth_bits = words.view(np.uint32), out.view(np.uint32)
     for run in range(len(runs)):
-        scale = np.float32(0.5 * side * (1 << runs[run, 2]) * packed[FOCAL])
+        scale = np.float32(OVERLAP / 2 * side * (1 << runs[run, 2]) * packed[FOCAL])
         stop = runs[run, 0] + runs[run, 1]
         for start in range(runs[run, 0], stop, BATCH):
             count = min(BATCH, stop - start)

@@ -32,8 +32,8 @@ class Renderer:
 
     def __init__(self, scene: Scene, *, donors: Sequence[Scene] = (), completion: bool = True) -> None:
         self.scene, self._completion = scene, completion
-        self._cast = Cast(scene, donors)
-        self._street = StreetRenderer(scene, self._cast)
+        self.cast = Cast(scene, donors)
+        self._street = StreetRenderer(scene, self.cast)
 
     def conditions(
         self, camera: Camera, state: WorldState, channels: Collection[Channel] = tuple(Channel)
@@ -57,7 +57,7 @@ class Renderer:
 
     def lidar(self, lidar: Lidar, state: WorldState) -> LidarScan:
         _check(state)
-        return scan(self.scene, self._cast, lidar, state)
+        return scan(self.scene, self.cast, lidar, state)
 
     def observed_share(self, camera: Camera, state: WorldState) -> float:
         """What `Conditions.observed` would be, from a small copy of the camera."""
@@ -67,7 +67,7 @@ class Renderer:
     def _points(self, camera: Camera, state: WorldState) -> Canvas:
         canvas = Canvas.blank(camera, state.world_from_ego @ camera.ego_from_camera, colour=True)
         self.scene.cloud.draw(canvas)
-        self._cast.draw_points(canvas, list(enumerate(state.actors, 1)), time=state.time, completion=self._completion)
+        self.cast.draw_points(canvas, list(enumerate(state.actors, 1)), time=state.time, completion=self._completion)
         return canvas
 
     def _surfaces(self, camera: Camera, state: WorldState, wanted: frozenset[Channel]) -> dict[Channel, Array | None]:
@@ -78,8 +78,8 @@ class Renderer:
         if picture.left_over:
             street_depth = canvas.inverse_depth.copy()
             if canvas.rgb is not None:
-                self._cast.draw_shadows(canvas, [actor for _, actor in picture.left_over])
-            self._cast.draw(canvas, picture.left_over, gain=picture.gain)
+                self.cast.draw_shadows(canvas, [actor for _, actor in picture.left_over])
+            self.cast.draw(canvas, picture.left_over, gain=picture.gain)
             drawn = canvas.inverse_depth > street_depth
             unknown, edited = unknown & ~drawn, edited | drawn
         own_body = draw_own_body(picture, self._street.library, self.scene.ego_size)
