@@ -13,7 +13,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -62,18 +61,17 @@ def throughput(folder: Path, scene: Path, seeds: int, formats: list[str]) -> Non
     plan = plan_job(job)
     worker, renderer = Worker(plan.settings, folder), Renderer(Scene.open(scene))
     sensors = plan.settings.clip_rig.on(renderer.scene)
+    (camera,) = sensors.cameras
     states = [state for run in plan.runs if run.id in done for state in worker.stage(run).states()]
 
     def render(count: int) -> None:
-        for frame in render_frames(renderer, worker.generator, sensors.cameras[0], states[:count]):
+        for frame in render_frames(renderer, worker.generator, camera, states[:count]):
             if sensors.lidar:
                 renderer.lidar(sensors.lidar, frame.state)
 
     render(3)
     bare = timed(lambda: render(len(states)))
-    print(
-        f"{len(done)} runs, {len(states)} frames of {sensors.cameras[0].width}x{sensors.cameras[0].height}, {'+'.join(formats)}"
-    )
+    print(f"{len(done)} runs, {len(states)} frames of {camera.width}x{camera.height}, {'+'.join(formats)}")
     for name, (wall, cpu) in (("bare renderer", bare), ("batch", in_batch)):
         print(f"  {name:14}{len(states) / wall:6.1f} frames/s {1000 * cpu / len(states):6.1f} ms of CPU a frame")
     print(f"  batch has {bare[0] / in_batch[0]:.0%} of the throughput, and {bare[1] / in_batch[1]:.0%} by CPU time")
@@ -83,11 +81,8 @@ def planning(folder: Path, scene: Path) -> None:
     for runs in (100_000, 1_000_000):
         seeds = {"range": [1, runs // len(SCENARIOS)]}
         job = write_job(folder, scene, seeds=seeds, shift={"uniform": [-1, 1]}, formats=["coco"])
-        start = time.perf_counter(), time.process_time()
-        count = len(plan_job(job).runs)
-        print(
-            f"planning {count} runs: {time.perf_counter() - start[0]:.1f} s, {time.process_time() - start[1]:.1f} s of CPU"
-        )
+        wall, cpu = timed(lambda job=job: plan_job(job))
+        print(f"planning {runs} runs: {wall:.1f} s, {cpu:.1f} s of CPU")
         if runs == 100_000:
             print(
                 "  the whole dry run: {:.1f} s, {:.1f} s of CPU".format(*timed(lambda job=job: batch(job, "--dry-run")))

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reindrive.jobs import run_job
     from reindrive.rendering import render
     from reindrive_generator.frames import Frame, LiveCamera, render_frames
     from reindrive_generator.registry import open_generator
@@ -37,11 +38,13 @@ __all__ = [
     "pose",
     "render",
     "render_frames",
+    "run_job",
     "stage",
 ]
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "reindrive.jobs": ("run_job",),
     "reindrive.rendering": ("render",),
     "reindrive_generator.frames": ("Frame", "LiveCamera", "render_frames"),
     "reindrive_generator.registry": ("open_generator",),

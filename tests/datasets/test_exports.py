@@ -33,14 +33,15 @@ def coco(dataset):
     return pytest.importorskip("pycocotools.coco").COCO(dataset.folder / "coco" / "annotations.json")
 
 
+@pytest.mark.filterwarnings("ignore:__array__ implementation")
 def test_coco_masks_and_boxes_are_the_instance_maps(coco, dataset):
     assert len(coco.imgs) == sum(dataset.summary.collected["dataset"]["images"].values()) >= 12
     for annotation in coco.anns.values():
         image, mask = coco.imgs[annotation["image_id"]], coco.annToMask(annotation).astype(bool)
         left, top, width, height = annotation["bbox"]
         assert outline(mask) == (left, top, left + width, top + height) and mask.sum() == annotation["area"]
-        assert sum(annotation["segmentation"]["counts"]) == mask.size
         if not annotation["iscrowd"]:
+            assert sum(annotation["segmentation"]["counts"]) == mask.size
             instances = read_png(dataset.folder / "coco" / image["instances_file"])
             assert np.mean(mask != (instances == annotation["instance"])) < 2e-4
 

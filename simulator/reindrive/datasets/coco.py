@@ -67,14 +67,16 @@ class Coco(Exporter):
                 }
                 self._annotate(clip, actor["kind"], sighting["box"], details)
             for region in image["ignore"]:
-                _, _, width, height = _corner_and_size(region["box"])
-                mask = {
-                    "size": [camera.height, camera.width],
-                    "counts": _filled(region["box"], camera.width, camera.height),
+                left, top, right, bottom = region["box"]
+                details = {
+                    "area": (right - left) * (bottom - top),
+                    "iscrowd": 1,
+                    "ignore": 1,
+                    "segmentation": [[left, top, right, top, right, bottom, left, bottom]],
+                    "found_by": region["found_by"],
                 }
-                details = {"area": width * height, "iscrowd": 1, "ignore": 1, "found_by": region["found_by"]}
                 for kind in region["kinds"]:  # A crowd excuses only detections of its own category.
-                    self._annotate(clip, kind, region["box"], details | {"segmentation": mask})
+                    self._annotate(clip, kind, region["box"], details)
 
     def finish(self) -> None:
         licences = {"licenses": [{"id": number, "name": terms, "url": ""} for terms, number in self._licences.items()]}
@@ -101,10 +103,3 @@ class Coco(Exporter):
 
 def _corner_and_size(box: list[int]) -> list[int]:
     return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
-
-
-def _filled(box: list[int], width: int, height: int) -> list[int]:
-    """The run lengths of a box's mask."""
-    left, top, right, bottom = box
-    columns = [bottom - top, height - bottom + top] * (right - left)
-    return [left * height + top, *columns[:-1], (width - right + 1) * height - bottom]

@@ -9,7 +9,7 @@ import numpy as np
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import NEAREST_DEPTH, Canvas
-from reindrive_scene.conditions import Conditions
+from reindrive_scene.conditions import Conditions, PixelClass
 from reindrive_scene.geometry import Array, Pose, box_corners, invert
 from reindrive_scene.state import ActorState, WorldState
 
@@ -22,7 +22,7 @@ _UNIT_CORNERS = box_corners(np.eye(4), (1.0, 1.0, 1.0))
 _EDGES = np.array([(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit])
 _SLACK = 0.3
 """Metres by which mirrors and limbs may stick out of a box, and by which an occluder must be in front."""
-_SILHOUETTE_SIDE = 48
+_SILHOUETTE_SIDE = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +65,8 @@ class Labeller:
         extents = _extents(camera, poses, _UNIT_CORNERS * sizes)
         padded = _extents(camera, poses, _UNIT_CORNERS * (sizes + 2 * _SLACK) - (0, 0, _SLACK))
         windows = np.clip(np.rint(padded) + np.array([-2, -2, 2, 2]), 0, limits).astype(int).tolist()
+        tight = np.clip(np.rint(extents), 0, limits).astype(int).tolist()
+        depths = np.sort((_UNIT_CORNERS * sizes) @ poses[:, 2, :3, None] + poses[:, None, 2, 3:], axis=1)[:, [0, -1], 0]
         found = []
         for index, (left, top, right, bottom) in enumerate(windows):
             if left >= right or top >= bottom:
@@ -75,9 +77,10 @@ class Labeller:
                 continue
             mask, box = mask[y : y + height, x : x + width], (left + x, top + y, left + x + width, top + y + height)
             actor, whole = state.actors[index], _area(extents[index])
-            visibility, full_box = self._occlusion(
-                (index + 1, actor), actor.id in recorded, world_from_camera, conditions, (left, top, right, bottom), box
-            )
+            visibility, full_box = 1.0, box
+            if _may_be_hidden(index + 1, conditions, tight[index], *depths[index]):
+                drawing = (index + 1, actor), actor.id in recorded, world_from_camera
+                visibility, full_box = self._occlusion(*drawing, conditions, (left, top, right, bottom), box)
             sighting = Sighting(
                 instance=index + 1,
                 box=box,
@@ -123,6 +126,16 @@ class Labeller:
         shown = int(np.count_nonzero(own))
         full_box = min(box[0], x), min(box[1], y), max(box[2], right), max(box[3], bottom)
         return shown / (shown + int(np.count_nonzero(hidden))), full_box
+
+
+def _may_be_hidden(instance: int, conditions: Conditions, window: Box, nearest: float, farthest: float) -> bool:
+    """A quick look for anything in front of an actor's box. Only a crest, well before it, lets the ground hide it."""
+    assert conditions.instances is not None and conditions.depth is not None and conditions.classes is not None
+    left, top, right, bottom = window
+    stride = max(min(right - left, bottom - top) // _SILHOUETTE_SIDE, 1)
+    part = np.s_[top:bottom:stride, left:right:stride]
+    limits = np.where(conditions.classes[part] == np.uint8(PixelClass.GROUND), 0.7 * nearest, farthest - _SLACK)
+    return bool(((conditions.depth[part] < limits) & (conditions.instances[part] != instance)).any())
 
 
 def run_lengths(mask: Array, left: int, top: int, width: int, height: int) -> list[int]:

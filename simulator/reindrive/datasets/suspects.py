@@ -115,7 +115,7 @@ def detected(view: View, detections: Sequence[Detection]) -> list[Suspect]:
     scale = np.tile([width / view.camera.width, height / view.camera.height], 2)
     found = []
     for detection in detections:
-        left, top, right, bottom = np.clip(detection.box * scale - 0.5, 0, [width - 1, height - 1] * 2)
+        left, top, right, bottom = np.clip(np.multiply(detection.box, scale) - 0.5, 0, [width - 1, height - 1] * 2)
         side = math.isqrt(POINTS)
         rows, columns = np.rint(np.meshgrid(np.linspace(top, bottom, side), np.linspace(left, right, side))).astype(int)
         middle = rows[1:-1, 1:-1], columns[1:-1, 1:-1]

@@ -66,7 +66,11 @@ class Dispatcher:
             self._deaths[place] = 0
         else:
             self._finish(self._busy.pop(place)[0], reply)
-        self._idle.append(place)
+        if reply.details:  # After an unforeseen error, such as a GPU's, the worker might fail every later run.
+            self._pool.stop(place)
+            self._pool.start(place)
+        else:
+            self._idle.append(place)
 
     def _finish(self, run: Run, reply: Reply) -> None:
         if reply.folder:

@@ -171,7 +171,7 @@ class _Trial:
         staged = [tally for tally in tallies if tally.pair.checked]
         if not staged:
             return 0.0, 0
-        work: Counter[str | None] = Counter()
+        work: Counter[str] = Counter()
         drivers = {}
         for tally in staged:
             for name, runs in itertools.groupby(sorted(tally.runs, key=_driver), _driver):

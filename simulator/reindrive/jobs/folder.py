@@ -50,6 +50,8 @@ class JobFolder:
             except BlockingIOError:
                 yield False
                 return
+            except OSError as error:
+                raise InputError(f"{self.path}: its file system cannot lock files ({error.strerror})") from error
             if not marker.read():
                 os.pwrite(marker.fileno(), _marker_text().encode(), 0)
             if not shared:

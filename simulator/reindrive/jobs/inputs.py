@@ -117,7 +117,7 @@ def _permutations(entry: ScenarioEntry, source: str, count: int) -> Sequence[int
         return [None]
     if entry.sample and entry.sample < count:
         generator, picked = random.Random(0), set[int]()
-        while len(picked) < min(entry.sample, 10**7):  # A larger sample then holds every smaller one.
+        while len(picked) < entry.sample:  # A larger sample then holds every smaller one.
             picked.add(int(generator.random() * count))
         return sorted(picked)
     return range(count)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from reindrive.jobs.values import Scalar, Values
+from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import suggestion
@@ -57,7 +57,7 @@ class ScenarioEntry(_Entry):
     ego_speed: _Speeds | None = None
     index: _Counts | None = None
     """Of a distribution's permutations. By default, all are run."""
-    sample: Annotated[int, Field(ge=1)] | None = None
+    sample: Annotated[int, Field(ge=1, le=MAX_RUNS)] | None = None
     """Run only this many of them, picked at random once and for all."""
     window: tuple[float, float] | None = None
     place: tuple[float, float] | None = None

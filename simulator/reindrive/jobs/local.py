@@ -103,6 +103,7 @@ def _death(code: int) -> str:
 
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
+    os.dup2(2, 1)  # What a policy prints stays out of the command's own output.
     # The runner holds the other end of standard input, so it closes however the runner dies.
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

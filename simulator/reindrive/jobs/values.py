@@ -1,7 +1,8 @@
 """A value in a job: fixed, swept, or drawn afresh for each seed."""
 
+import hashlib
 import math
-import random
+import struct
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Self
@@ -68,15 +69,15 @@ class Values(Model):
         return [tidy(float(first + place * step)) for place in range(self.count)]
 
     def draw(self, key: str) -> Scalar:
-        """The same for the same key, in every Python release: only `random()` is promised to stay as it is."""
-        generator = random.Random(key)
-        share = generator.random()
+        """The same for the same key, everywhere."""
+        words = struct.unpack("<QQ", hashlib.blake2b(key.encode(), digest_size=16).digest())
+        share, other = (words[0] >> 11) / 2**53, (words[1] >> 11) / 2**53
         if self.choice:
             return self.choice[int(share * len(self.choice))]
         if self.uniform:
             return float(f"{self.uniform[0] + share * (self.uniform[1] - self.uniform[0]):.9g}")
         assert self.normal is not None
-        deviate = math.sqrt(-2 * math.log(1 - share)) * math.cos(math.tau * generator.random())
+        deviate = math.sqrt(-2 * math.log(1 - share)) * math.cos(math.tau * other)
         return float(f"{self.normal[0] + self.normal[1] * deviate:.9g}")
 
     def check_numbers(self, low: float, high: float, *, whole: bool = False) -> Self:

@@ -112,7 +112,8 @@ class Worker:
 
     def stage(self, run: Run) -> Staging:
         options = _stage_options(run)
-        options["placement"] = options["placement"] and Placement(*options["placement"])
+        if place := options["placement"]:
+            options["placement"] = Placement(along=place[0], left=place[1])
         staging = stage(self._scene(run.scene).scene, run.scenario.source, closed_loop=bool(run.policy), **options)
         staging.name = run.scenario.name
         return staging
