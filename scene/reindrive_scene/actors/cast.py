@@ -95,11 +95,13 @@ class Cast:
         for _, actor, _ in _in_view(canvas, list(enumerate(actors)), margin=3.0):
             draw_shadow(canvas, actor)
 
-    def draw_points(self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float) -> None:
+    def draw_points(
+        self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True
+    ) -> None:
         """The paper's pseudo-image: recorded points in their colours, and completed surfaces in black."""
         shown = [(*each, self._is_unedited(each[1], time)) for each in _in_view(canvas, actors, margin=0.5)]
         # Black points close enough to leave no holes are a black surface, which lies just under the recorded points.
-        if completed := [each for each in shown if self._casting.role(each[1]).entry]:
+        if completed := [each for each in shown if completion and self._casting.role(each[1]).entry]:
             before = canvas.inverse_depth.copy()
             self._draw_meshes(replace(canvas, rgb=None), completed, rough=True, inset=1.5 * VOXEL)
             if canvas.rgb is not None:
