@@ -11,12 +11,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from reindrive_generator.vace.attention import Attention, attend, full_attention, rotate, rotation
+from reindrive_generator.vace.options import Prediction
 
 Text = list[tuple[Tensor, Tensor]]
 """A prompt's keys and values in every layer. They are the same at each step, so they are computed once."""
 
 # cuDNN's kernel is the fastest where it applies. PyTorch takes the next where it does not.
 _KERNELS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_ESTIMATE_VARIANCE = 0.01
 
 
 @dataclass
@@ -58,6 +60,15 @@ def after_attention(
     return (hidden.float() + feed_forward(_modulated(hidden, shift, scale, cross.norm_q.eps)) * gate).type_as(hidden)
 
 
+def _flow_towards(estimate: Tensor, latents: Tensor, sigmas: Tensor) -> Tensor:
+    """The velocity if the clean latents are spread normally around `estimate`.
+
+    A narrow transformer then need not carry the noise from its input to its output.
+    """
+    spread = (1 - sigmas) * _ESTIMATE_VARIANCE
+    return ((sigmas - spread) * latents - sigmas * estimate) / ((1 - sigmas) * spread + sigmas**2)
+
+
 def _tokens(embedded: Tensor) -> Tensor:
     return embedded.flatten(3).permute(0, 2, 3, 1).contiguous()
 
@@ -65,9 +76,9 @@ def _tokens(embedded: Tensor) -> Tensor:
 class Denoiser(nn.Module):
     """Runs a `WanVACETransformer3DModel`'s own modules, so PEFT adapters and gradients work as they do on it."""
 
-    def __init__(self, transformer: Any) -> None:
+    def __init__(self, transformer: Any, *, predicts: Prediction = "flow") -> None:
         super().__init__()
-        self.transformer = transformer
+        self.transformer, self.predicts = transformer, predicts
         self.layers = len(transformer.blocks) + len(transformer.vace_blocks)
         # A block is cut in two at its self-attention, so that compiled code never depends on a cache's length.
         self.before_attention: Callable[..., tuple[Tensor, Tensor, Tensor]] = before_attention
@@ -131,7 +142,10 @@ class Denoiser(nn.Module):
         shift, scale = (model.scale_shift_table + time[..., None, :]).unbind(-2)
         patches = model.proj_out(_modulated(hidden, shift, scale, model.config.eps))
         patches = patches.reshape(batch, frames, rows, columns, patch_height, patch_width, -1)
-        return patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(batch, -1, frames, height, width).float()
+        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(batch, -1, frames, height, width).float()
+        if self.predicts == "flow":
+            return output
+        return _flow_towards(output, latents, timesteps.view(len(time), 1, -1, 1, 1) / 1000)
 
     def _run_blocks(
         self,

@@ -1,5 +1,6 @@
 """Opening the generator. Whatever can be refused is refused before the weights are downloaded."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from reindrive_generator.vace.conditioning import MASK_CHANNELS
 from reindrive_generator.vace.generator import Vace
 from reindrive_generator.vace.model import Model, running_on
 from reindrive_generator.vace.options import DEFAULT_MODEL, PAPER_SIZE, Options, Recipe, checked
-from reindrive_generator.vace.prompts import embed_prompts
+from reindrive_generator.vace.prompts import embed_prompts, no_prompt
+from reindrive_generator.vace.resampling_codec import Resampling, ResamplingCodec, read_resampling
 from reindrive_generator.vace.sampler import SCHEDULERS, Sampler
 from reindrive_generator.vace.speed import fast_denoiser
 from reindrive_generator.vace.tiny_codec import LATENT_CHANNELS, PUBLISHED_TINY_VAE, TinyAutoencoder, TinyCodec
@@ -29,7 +31,7 @@ def open_vace(**given: Any) -> Vace:
     asked = checked(Options, given, "vace")
     distilled = adapters.find_distilled(asked.distilled) if asked.distilled else None
     checkpoint = Checkpoint.open(asked.model)
-    parameters = _check_architecture(checkpoint, tiny_vae=bool(asked.tiny_vae))
+    parameters = check_architecture(checkpoint, tiny_vae=bool(asked.tiny_vae))
     scheduler = checkpoint.config("scheduler", *SCHEDULERS)
     options = _settle(asked, checkpoint, distilled, parameters)
     options = with_hardware(options, parameters)
@@ -43,16 +45,18 @@ def open_vace(**given: Any) -> Vace:
                 f"{options.conditioning}. Give {path.parent} as the model instead"
             )
     distilled_file = find_file(distilled.source) if distilled else None
+    resampling = read_resampling(checkpoint)
     with running_on(device):
         if options.tiny_vae:
             source = PUBLISHED_TINY_VAE if options.tiny_vae is True else options.tiny_vae
             autoencoder = TinyAutoencoder.load(find_file(source))
         else:
-            autoencoder = checkpoint.load("vae", AutoencoderKLWan, torch_dtype=torch.float32)
+            autoencoder = resampling or checkpoint.load("vae", AutoencoderKLWan, torch_dtype=torch.float32)
         # The text encoder has left the device before anything else comes onto it.
         wanted = [options.prompt, options.negative_prompt][: 1 + (options.guidance > 1)]
-        prompts = embed_prompts(checkpoint, wanted, device)
-        transformer = _load_transformer(checkpoint, distilled_file, loras)
+        prompts = [] if resampling else embed_prompts(checkpoint, wanted, device)
+        transformer = load_transformer(checkpoint, distilled_file, loras)
+        prompts = prompts or [no_prompt(transformer.config.text_dim)] * len(wanted)
         if prompts[0].shape[-1] != transformer.config.text_dim:
             raise InputError(f"{checkpoint.name}: its text encoder and transformer are from different models")
         return Vace(assemble(options, transformer, autoencoder, scheduler, prompts), _name(asked, options))
@@ -66,16 +70,21 @@ def assemble(
     dtype, vae_dtype = getattr(torch, str(options.dtype)), getattr(torch, str(options.vae_dtype))
     with running_on(device):
         denoiser = fast_denoiser(transformer, device, dtype, fp8=options.fp8, compile=compile)
-        codec: Codec
-        if isinstance(autoencoder, TinyAutoencoder):
-            codec = TinyCodec(autoencoder, device, vae_dtype)
-        else:
-            # diffusers' own `to` warns about every cast.
-            torch.nn.Module.to(autoencoder, device, vae_dtype)
-            codec = WanCodec(autoencoder, channels_last=device.type == "cuda", compile=compile)
+        denoiser.predicts = options.predicts
+        codec = make_codec(autoencoder, device, vae_dtype, compile=compile)
         texts = [denoiser.read(prompt.to(device)) for prompt in prompts]
     sampler = Sampler(options, scheduler)
     return Model(options=options, device=device, denoiser=denoiser, codec=codec, sampler=sampler, texts=texts)
+
+
+def make_codec(autoencoder: Any, device: torch.device, dtype: torch.dtype, *, compile: bool) -> Codec:
+    if isinstance(autoencoder, Resampling):
+        return ResamplingCodec(autoencoder)
+    if isinstance(autoencoder, TinyAutoencoder):
+        return TinyCodec(autoencoder, device, dtype)
+    # diffusers' own `to` warns about every cast.
+    torch.nn.Module.to(autoencoder, device, dtype)
+    return WanCodec(autoencoder, channels_last=device.type == "cuda", compile=compile)
 
 
 def with_hardware(options: Options, parameters: int) -> Options:
@@ -110,16 +119,17 @@ def with_hardware(options: Options, parameters: int) -> Options:
     return options.model_copy(update=chosen)
 
 
-def _check_architecture(checkpoint: Checkpoint, *, tiny_vae: bool) -> int:
+def check_architecture(checkpoint: Checkpoint, *, tiny_vae: bool = False) -> int:
     """Check from the configurations alone that the parts fit together, and count the transformer's parameters."""
     config = checkpoint.config("transformer", "WanVACETransformer3DModel")
-    vae_config = checkpoint.config("vae", "AutoencoderKLWan")
+    resampling = read_resampling(checkpoint)
+    vae_config = {} if resampling else checkpoint.config("vae", "AutoencoderKLWan")
     try:
         with torch.device("meta"):
             transformer, vae = WanVACETransformer3DModel.from_config(config), AutoencoderKLWan.from_config(vae_config)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{checkpoint.name}: a config.json cannot be used ({error})") from error
-    channels = LATENT_CHANNELS if tiny_vae else vae.config.z_dim
+    channels = LATENT_CHANNELS if tiny_vae else resampling.channels if resampling else vae.config.z_dim
     downsampling = vae.config.temperal_downsample
     expected = {
         "latent channels": (transformer.config.in_channels, channels),
@@ -156,7 +166,9 @@ def _settle(asked: Options, checkpoint: Checkpoint, distilled: adapters.Distille
     return options
 
 
-def _load_transformer(checkpoint: Checkpoint, distilled: Path | None, loras: list[tuple[Path, float]]) -> Any:
+def load_transformer(
+    checkpoint: Checkpoint, distilled: Path | None = None, loras: Sequence[tuple[Path, float]] = ()
+) -> Any:
     # In float32 until everything is merged: a LoRA's changes can be smaller than bfloat16's steps.
     transformer = checkpoint.load("transformer", WanVACETransformer3DModel, torch_dtype=torch.float32)
     if distilled and adapters.is_lora(tensors := adapters.read_weights(distilled)):

@@ -13,10 +13,11 @@ PAPER_SIZE = (832, 480)
 CARD_FORMAT = 1
 
 Conditioning = Literal["inpaint", "pseudo"]
+Prediction = Literal["flow", "clean"]
 Precision = Literal["float32", "bfloat16", "float16"]
 
 
-def _sides(value: Any) -> Any:
+def parse_size(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if not (sides := re.fullmatch(r"\s*(\d+)\s*[xX]\s*(\d+)\s*", value)):
@@ -42,7 +43,7 @@ class Recipe(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     conditioning: Conditioning = "inpaint"
-    size: Annotated[tuple[Side, Side], BeforeValidator(_sides)] | None = None
+    size: Annotated[tuple[Side, Side], BeforeValidator(parse_size)] | None = None
     """Frames are generated with about this many pixels, in the camera's shape."""
     prompt: str = "A realistic autonomous driving scene."
     negative_prompt: str = ""
@@ -53,6 +54,8 @@ class Recipe(BaseModel):
     """Those that distilled weights were trained on. Without them, the checkpoint's scheduler is used."""
     window: int = Field(49, ge=13, le=241)
     """Frames generated at once by weights that are not causal."""
+    predicts: Prediction = "flow"
+    """What the transformer's output is: the flow's velocity, or an estimate of the clean latents."""
     causal: bool = False
     chunk: int = Field(3, ge=1, le=12)
     """Latent frames in a block of a causal clip. Lockstep always takes one."""

@@ -40,6 +40,11 @@ def embed_prompts(checkpoint: Checkpoint, prompts: Sequence[str], device: torch.
     return [F.pad(found[prompt], (0, 0, 0, PROMPT_TOKENS - found[prompt].shape[1])).to(device) for prompt in prompts]
 
 
+def no_prompt(width: int) -> Tensor:
+    """The embedding for a model that has no text encoder."""
+    return torch.zeros(1, 1, width)
+
+
 def _cache_path(checkpoint: Checkpoint, prompt: str, dtype: torch.dtype) -> Path:
     identity: list[object] = [CACHE_FORMAT, prompt, dtype]
     for part in ("text_encoder", "tokenizer"):

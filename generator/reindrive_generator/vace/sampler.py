@@ -40,6 +40,11 @@ class Sampler:
         scheduler.set_begin_index(0)
         return scheduler
 
+    @property
+    def sigmas(self) -> Tensor:
+        """The noise level at each step."""
+        return self._scheduler().sigmas[: self.options.steps]
+
     def _reuses(self, step: int) -> bool:
         # The first fifth of the steps settle the layout and the last tenth the detail, so they always run in full.
         first, last = max(1, round(0.2 * self.options.steps)), 0.9 * self.options.steps - 1

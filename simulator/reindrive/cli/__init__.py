@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reindrive.cli import batch, drive, render, scenario_fit, scenario_play, scene, serve
+from reindrive.cli import batch, drive, render, scenario_fit, scenario_play, scene, serve, train
 from reindrive_scene.errors import InputError
 
 app = typer.Typer(
@@ -35,6 +35,8 @@ scenario_app.command()(scenario_fit.export)
 scenario_app.command()(scenario_fit.sheet)
 train_app = typer.Typer(help="Train the generator, its reward and the vehicle completer.", no_args_is_help=True)
 app.add_typer(train_app, name="train")
+for stage in (train.sft, train.preference, train.rl, train.completion):
+    train_app.command()(stage)
 
 
 def main() -> None:

@@ -26,6 +26,13 @@ class _Samples:
         return self.draw(random_source(self.seed, "sample", number), number)
 
 
+def micro_batches(run: Run, step: int) -> list[list[int]]:
+    """The numbers of this process's samples in an update."""
+    size, micro = run.settings.batch_size, run.settings.micro_batch
+    own = run.share(range(step * size, (step + 1) * size))
+    return [list(own[start : start + micro]) for start in range(0, len(own), micro)]
+
+
 class Loader:
     """This process's micro-batches, on its device. Steps are asked for in order, from any first one."""
 
@@ -33,17 +40,14 @@ class Loader:
         self._run, self._samples = run, _Samples(draw, run.settings.seed)
         self._source: Iterator[Batch] | None = None
 
-    def _numbers(self, step: int) -> list[list[int]]:
-        size, micro = self._run.settings.batch_size, self._run.settings.micro_batch
-        own = self._run.share(range(step * size, (step + 1) * size))
-        return [list(own[start : start + micro]) for start in range(0, len(own), micro)]
-
     def batches(self, step: int) -> Iterator[Batch]:
         settings, device = self._run.settings, self._run.device
         if self._source is None:
             loader = DataLoader(
                 self._samples,
-                batch_sampler=(numbers for later in range(step, settings.steps) for numbers in self._numbers(later)),
+                batch_sampler=(
+                    numbers for later in range(step, settings.steps) for numbers in micro_batches(self._run, later)
+                ),
                 num_workers=settings.workers,
                 # The renderer's threads would not survive a fork.
                 multiprocessing_context="spawn" if settings.workers else None,
@@ -51,7 +55,7 @@ class Loader:
                 generator=torch.Generator(),  # or starting it would draw from the model's randomness
             )
             self._source = iter(loader)
-        for _ in self._numbers(step):
+        for _ in micro_batches(self._run, step):
             try:
                 batch = next(self._source)
             except InputError as error:  # a worker's message comes wrapped in its traceback

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from reindrive_scene.yaml_files import Model, load_yaml, validated
 
+Schedule = Literal["constant", "cosine"]
+
 
 class Settings(Model):
     """A stage subclasses this, with the paper's values as its defaults."""
@@ -18,7 +20,7 @@ class Settings(Model):
     micro_batch: int = Field(32, ge=1)
     """Samples in one forward pass. It sets the memory needed, and does not change the update."""
     learning_rate: float = Field(1e-5, gt=0)
-    schedule: Literal["constant", "cosine"] = "constant"
+    schedule: Schedule = "constant"
     warmup: float = Field(0.0, ge=0, le=1)
     """The share of the steps over which the rate rises from zero."""
     weight_decay: float = Field(0.0, ge=0)

@@ -1,0 +1,49 @@
+"""A frozen image backbone: any vision model that `transformers` loads."""
+
+import inspect
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoImageProcessor, AutoModel
+
+from reindrive_generator.vace.conditioning import stretch
+from reindrive_scene.errors import InputError
+from reindrive_scene.geometry import Array
+
+DEFAULT_BACKBONE = "facebook/dinov3-vith16plus-pretrain-lvd1689m"
+_BATCH = 64
+
+
+class Backbone:
+    """Turns uint8 RGB images of any size into one vector each: a transformer's class token, or a CNN's pooled map."""
+
+    def __init__(self, model: str = DEFAULT_BACKBONE, *, side: int = 224, device: torch.device | str = "cpu") -> None:
+        self.name, self.side, self._device = model, side, device
+        try:
+            processor, network = AutoImageProcessor.from_pretrained(model), AutoModel.from_pretrained(model)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{model}: cannot be loaded as an image backbone ({str(error).strip().splitlines()[0]}). "
+                "DINOv3 needs an approved request and `hf auth login`; facebook/dinov2-small needs neither"
+            ) from error
+        self.network = getattr(network, "vision_model", network).to(device).eval().requires_grad_(False)
+        self._mean, self._deviation = (
+            255 * torch.tensor(values, device=device).view(-1, 1, 1)
+            for values in (processor.image_mean, processor.image_std)
+        )
+        asks = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if asks else {}
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[Array]) -> Tensor:
+        """(images, width) float32."""
+        vectors = []
+        for start in range(0, len(images), _BATCH):
+            squares = np.stack([stretch(image, (self.side, self.side)) for image in images[start : start + _BATCH]])
+            pixels = torch.from_numpy(squares).to(self._device).permute(0, 3, 1, 2)
+            output = self.network(pixel_values=(pixels - self._mean) / self._deviation, **self._options)
+            tokens = output.last_hidden_state
+            vectors.append((tokens[:, 0] if tokens.ndim == 3 else output.pooler_output.flatten(1)).float())
+        return torch.cat(vectors)

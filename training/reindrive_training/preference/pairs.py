@@ -1,0 +1,98 @@
+"""Ordered pairs of crops, without labels: a vehicle looks worse the fewer of its frames have a pseudo-image."""
+
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from reindrive_generator.vace.conditioning import stretch
+from reindrive_scene.geometry import Array
+from reindrive_training.core.run import draw_seed
+from reindrive_training.features import DEFAULT_BACKBONE, Backbone
+from reindrive_training.footage import Footage, Reel, lot
+from reindrive_training.policy import Policy, PolicySettings
+from reindrive_training.preference import augment
+from reindrive_training.vehicles import PAPER_DETECTOR, VehicleFinder, at_most
+
+INTERVALS = (1, 2, 4)
+KINDS = ("plain", "degraded", "adversarial", "sharper")
+"""`sharper` is never trained on: the worse crop is not bent, only made the sharper of the two."""
+_ORDERS = list(combinations(range(len(INTERVALS)), 2))
+_AUGMENTATIONS: dict[str, augment.Augmentation] = {
+    "degraded": augment.both_degraded,
+    "adversarial": augment.adversarial,
+}
+
+
+class PairSettings(PolicySettings):
+    """Those that the pairs depend on."""
+
+    clips: int = Field(1000, ge=1)
+    crops_per_clip: int = Field(64, ge=0)
+    """Vehicle boxes taken from a clip; 0 takes all."""
+    augmented_pairs: int = Field(4, ge=0)
+    """For each box, besides its three plain ones."""
+    sampling_steps: int = Field(20, ge=1, le=1000)
+    detector: str = PAPER_DETECTOR
+    backbone: str = DEFAULT_BACKBONE
+    side: int = Field(224, ge=16, le=1024)
+
+
+@dataclass
+class Pairs:
+    crops: list[Array] = field(default_factory=list)
+    rows: list[tuple[int, int, int, int, int]] = field(default_factory=list)
+    """The better crop, the worse, the kind, whether it is held out, and a number for the vehicle."""
+
+    def add_box(self, crops: list[Array], vehicle: int, held: bool, extra: int, random: np.random.Generator) -> None:
+        """`crops` show one box at each of the `INTERVALS`."""
+        first = len(self.crops)
+        self.crops += crops
+        self.rows += [(first + better, first + worse, 0, held, vehicle) for better, worse in _ORDERS]
+        for kind in [KINDS[1 + index % 2] for index in range(extra)] + ["sharper"] * held:
+            chosen = [crops[index] for index in _ORDERS[random.integers(len(_ORDERS))]]
+            better, worse = _AUGMENTATIONS.get(kind, augment.sharpness_swapped)(chosen[0], chosen[1], random)
+            if kind != "sharper" or augment.sharpness(worse) > augment.sharpness(better):
+                self.rows.append((len(self.crops), len(self.crops) + 1, KINDS.index(kind), held, vehicle))
+                self.crops += [better, worse]
+
+
+@dataclass
+class PairMaker:
+    settings: PairSettings
+    footage: Footage
+    policy: Policy
+    finder: VehicleFinder
+    backbone: Backbone
+
+    def _is_held_out(self, reel: Reel, vehicle: str) -> bool:
+        if self.footage.split_by_log:
+            return reel in self.footage.held_out
+        return lot(vehicle) < self.settings.held_out
+
+    def _add_clip(self, pairs: Pairs, random: np.random.Generator) -> None:
+        settings, policy = self.settings, self.policy
+        reel, clip = self.footage.draw(self.footage.training + self.footage.held_out, random)
+        seed = draw_seed(random)
+        videos = [policy.generate(clip.conditioned_every(k), seed, steps=settings.sampling_steps) for k in INTERVALS]
+        # The first frame has a latent of its own, and its pseudo-image in every version.
+        boxes = [box for box in self.finder(videos[0], clip) if box.frame]
+        # A box of no known vehicle might show one that is held out.
+        boxes = [box for box in boxes if box.actor or self.footage.split_by_log]
+        for box in at_most(boxes, settings.crops_per_clip, random):
+            crops = [stretch(box.cut(video), (settings.side, settings.side)) for video in videos]
+            vehicle = f"{reel.log}/{box.actor}"
+            held = self._is_held_out(reel, vehicle)
+            pairs.add_box(crops, int(lot(vehicle) * 2**48), held, settings.augmented_pairs, random)
+
+    def __call__(self, randoms: list[np.random.Generator]) -> dict[str, Tensor]:
+        """The pairs of one clip for each source of randomness: their crops' vectors, and their rows."""
+        pairs = Pairs()
+        for random in randoms:
+            self._add_clip(pairs, random)
+        if not pairs.rows:
+            return {}
+        return {"vectors": self.backbone(pairs.crops).half().cpu(), "rows": torch.tensor(pairs.rows)}

@@ -1,0 +1,1 @@
+"""Post-training on corner cases, by DiffusionNFT with pairwise rewards (paper, 3.2)."""
