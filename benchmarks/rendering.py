@@ -62,9 +62,8 @@ def measure(folder: Path) -> None:
     begun = time.perf_counter()
     scene = Scene.open(folder)
     Renderer(scene)
-    print(
-        f"{folder.name}: {len(scene.cloud.points):,} points, {scene.length:.0f} m, opened in {time.perf_counter() - begun:.2f} s"
-    )
+    seconds = time.perf_counter() - begun
+    print(f"{folder.name}: {len(scene.cloud.points):,} points, {scene.length:.0f} m, opened in {seconds:.2f} s")
     camera = scene.cameras[0].resized(832, 480)
 
     def states(scenario: str | None = None, shift: float = 0.0) -> Sequence[WorldState]:

@@ -19,6 +19,8 @@ EGO = 0x3FFF
 """The owner of pixels that show the ego's own body."""
 STRAY = 0x3FFE
 """The owner of pixels that show something moving that has no box."""
+DISTANT_STRAY = STRAY | SHADOW
+"""The same, so far off that it can stay as scenery."""
 
 VIEW_RECORD = np.dtype(
     [

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -51,7 +51,7 @@ class _Link:
 
 
 def align_views(recording: Recording, street: Street, ego_masks: dict[str, Array]) -> None:
-    """Update the views' poses and gains."""
+    """Update the views' poses and gains, and the angles of the cameras' mounts."""
     runs = [
         views[start : start + RUN + 1]
         for views in map(recording.views_of, recording.cameras)
@@ -59,8 +59,19 @@ def align_views(recording: Recording, street: Street, ego_masks: dict[str, Array
     ]
     by_frame = {frame: list(views) for frame, views in itertools.groupby(recording.views, lambda view: view.frame)}
     links = [link for run in threaded(lambda run: list(_links(run, by_frame, street, ego_masks)), runs) for link in run]
-    _solve_poses(recording.views, links)
+    corrections = dict(zip(recording.views, _pose_corrections(recording.views, links), strict=True))
     _solve_gains(recording.views, links)
+    cameras = []
+    for camera in recording.cameras:
+        views = recording.views_of(camera)
+        # What every image of a camera needs is an error in its mount, which must not end up in the ego's poses.
+        shared = np.median([corrections[view] for view in views], axis=0) * (1, 1, 1, 0, 0, 0)
+        cameras.append(replace(camera, ego_from_camera=camera.ego_from_camera @ twist_pose(shared)))
+        map_camera = cameras[-1].stretched(*views[0].owners.shape[::-1])
+        for view in views:
+            view.camera, view.map_camera = cameras[-1], map_camera
+            view.world_from_camera = view.world_from_camera @ twist_pose(corrections[view])
+    recording.cameras = tuple(cameras)
 
 
 def warp_map(points: Array, first: View, second: View, camera: Camera) -> Array:
@@ -186,7 +197,7 @@ def _fit(second: _Picture, second_from_first: Pose, features: Array, spread: Arr
     return twist_pose(twist) @ second_from_first, information * (weights.sum() > 20)
 
 
-def _solve_poses(views: list[View], links: list[_Link]) -> None:
+def _pose_corrections(views: list[View], links: list[_Link]) -> Array:
     """One linear step, as the corrections are tiny. Each is a motion of the camera in its own axes."""
     number = {view: index for index, view in enumerate(views)}
     rows, columns, values = [np.arange(6 * len(views))], [np.arange(6 * len(views))], [np.tile(POSE_TRUST, len(views))]
@@ -203,8 +214,7 @@ def _solve_poses(views: list[View], links: list[_Link]) -> None:
         values.append((jacobian.T @ link.information @ jacobian).ravel())
         pull[places] += jacobian.T @ link.information @ np.concatenate([rotation_vector(error[:3, :3]), error[:3, 3]])
     normal = sparse.csc_array((np.concatenate(values), (np.concatenate(rows), np.concatenate(columns))))
-    for view, twist in zip(views, spsolve(normal, pull).reshape(-1, 6), strict=True):
-        view.world_from_camera = view.world_from_camera @ twist_pose(twist)
+    return spsolve(normal, pull).reshape(-1, 6)
 
 
 def _solve_gains(views: list[View], links: list[_Link]) -> None:

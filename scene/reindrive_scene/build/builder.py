@@ -17,7 +17,7 @@ from reindrive_scene.build.odometry import fill_gaps, register_sweeps
 from reindrive_scene.build.points import sort_points
 from reindrive_scene.build.recording import SCANS, Recording, spool_log
 from reindrive_scene.files import new_folder
-from reindrive_scene.geometry import Array, invert, transform_points
+from reindrive_scene.geometry import Array, invert, pose_at, transform_points
 from reindrive_scene.logs import Log, MapFeature, checked_map, open_log
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import MANIFEST, write_scene
@@ -80,8 +80,10 @@ def _ego_poses(recording: Recording) -> Array:
     """The ego's pose at each of the main camera's exposures, so that a replay sees what that camera saw."""
     main = recording.cameras[0]
     seen = {view.frame: view.world_from_camera @ invert(main.ego_from_camera) for view in recording.views_of(main)}
-    rough = np.array([sweep.world_from_ego for sweep in recording.sweeps])
-    return np.array(fill_gaps(rough, seen, [sweep.time for sweep in recording.sweeps]))
+    times = np.array([sweep.time for sweep in recording.sweeps])
+    swept = np.array([sweep.world_from_ego for sweep in recording.sweeps])
+    rough = np.array([pose_at(times, swept, time + recording.delay) for time in times])
+    return np.array(fill_gaps(rough, seen, times.tolist()))
 
 
 def _corrected(feature: MapFeature, recording: Recording, recorded_poses: Array) -> MapFeature:

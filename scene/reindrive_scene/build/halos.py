@@ -7,10 +7,11 @@ from reindrive_scene.build.priors import BOX_MARGIN, Prior, box_span, box_window
 from reindrive_scene.geometry import Array, box_corners, invert
 from reindrive_scene.projection import unproject
 from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import HALO, NUMBER, SHADOW, STRAY, View
+from reindrive_scene.views import DISTANT_STRAY, HALO, NUMBER, SHADOW, STRAY, View
 
 FOOT = 0.35
 """Metres around a footprint in which the ground is shaded in any light."""
+STRAY_REACH = 35.0
 SHADE = 0.72
 """Ground is in shadow when it is darker than this share of the lit ground around it."""
 
@@ -27,7 +28,9 @@ def mark_halos(view: View, image: Array, inverse_depth: Array, owners: Array, pr
         suspect = _suspect(view, actor, points[:, window[0], window[1]], owners[window] == actor.number)
         owners[window][suspect & ((owners[window] == 0) | (owners[window] & HALO > 0))] = actor.number | HALO
     strays = cv2.dilate((owners & NUMBER == STRAY).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
-    owners[strays & (owners == 0)] = STRAY
+    distant = cv2.dilate(inverse_depth * (owners == STRAY), np.ones((7, 7), np.uint8)) < 1 / STRAY_REACH
+    around = strays & ((owners == 0) | (owners == STRAY))
+    owners[around] = np.where(distant[around], DISTANT_STRAY, STRAY)
 
 
 def _suspect(view: View, actor: RecordedActor, points: Array, body: Array) -> Array:
@@ -69,8 +72,8 @@ def _mark_shadow(
     attached = np.zeros(count, bool)
     attached[regions[foot]] = True
     shaded = attached[regions]
-    # Other views show the ground that a moving actor passed, so there is no need to spare any of it.
-    doubtful = foot if actor.parked else dark | foot
+    # Other views show the ground that a quick actor passed, so there is no need to spare any of it.
+    doubtful = dark | foot if abs(actor.state_at(view.time).speed) > 2 else foot
     # A dark patch that fills much of the rim is a building's or a tree's, and only its near part may be the actor's.
     rim = around & (away > 0.85 * reach)
     if (shaded & rim).sum() > 0.2 * rim.sum():

@@ -18,6 +18,7 @@ FEATHER = 24.0
 """Map pixels over which a source fades out towards its border."""
 MAX_BLEED = 6.0
 """Map pixels by which a foreground's fringe may be displaced before it would show as a ghost."""
+BURNT_OUT = 235
 NEGLIGIBLE = 0.06
 ROWS_AT_ONCE, SPAN = 32, 64
 _penalty = lean_kernel(penalty)
@@ -160,10 +161,9 @@ def _weigh(
             error = max(abs(gap) - half * limit, zero) * parallax
             bleed = max(work[3, i] - nearness - limit, zero) * parallax
             doubt = (one + min(error * error, np.float32(300))) * (one + min(bleed, np.float32(8)))
-            weight = work[0, i] * work[4, i] / doubt
-            weights[row, i] = (
-                zero if ((gap > limit + limit) & (error > np.float32(2))) | (bleed > np.float32(MAX_BLEED)) else weight
-            )
+            hidden = (gap > limit + limit) & (error > np.float32(2))
+            ghost = (bleed > np.float32(MAX_BLEED)) | (error > np.float32(2 * MAX_BLEED))
+            weights[row, i] = zero if hidden | ghost else work[0, i] * work[4, i] / doubt
 
 
 @kernel
@@ -204,13 +204,15 @@ def _add_colours(
                 corners[2, i], corners[3, i] = flat[place + stride], flat[place + stride + one]
             for channel in range(3):
                 shift, scale = np.int32(8 * channel), gain[channel]
+                # What was burnt out is brighter than it shows, so it stays white at a shorter exposure.
+                lift = max(np.float32(1) - scale, zero) * np.float32(255 / (255 - BURNT_OUT))
                 for i in range(count):
                     a, b = _byte(corners[0, i], shift), _byte(corners[1, i], shift)
                     c, d = _byte(corners[2, i], shift), _byte(corners[3, i], shift)
                     upper, lower = a + out[0, i] * (b - a), c + out[0, i] * (d - c)
-                    total[row, channel, np.uint64(start + i)] += (
-                        shares[i] * scale * (upper + out[1, i] * (lower - upper))
-                    )
+                    value = upper + out[1, i] * (lower - upper)
+                    value = value * scale + lift * max(value - np.float32(BURNT_OUT), zero)
+                    total[row, channel, np.uint64(start + i)] += shares[i] * value
 
 
 @lean_kernel

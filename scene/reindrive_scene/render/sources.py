@@ -14,7 +14,7 @@ from reindrive_scene.sampling import DROPPED, STILL, as_pixels
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import HALO, NUMBER, SHADOW, STRAY, View
+from reindrive_scene.views import DISTANT_STRAY, HALO, NUMBER, SHADOW, STRAY, View
 
 IN_STEP = 0.65
 """Seconds. Further from a view's own time than this, what moves in it no longer looks right or stands right."""
@@ -91,6 +91,7 @@ class Roll:
                     kept[recorded.number] = recorded, actor.world_from_actor
         still = np.full(1 << 16, DROPPED, np.uint16)
         still[_with_surroundings([0, *(number for number, (actor, _) in kept.items() if actor.parked)])] = STILL
+        still[DISTANT_STRAY] = STILL
         # What moves without a box is in no world state, so it is shown only while nothing else has been changed.
         is_replay = in_step and len(kept) == len(state.actors)
         kept = {number: each for number, each in kept.items() if _looks_the_same(*each, nearest, eye)}

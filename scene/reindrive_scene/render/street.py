@@ -18,7 +18,7 @@ from reindrive_scene.render.surfaces import blank_layers, close_gaps, coarse_ind
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
 from reindrive_scene.threads import start, threaded
-from reindrive_scene.views import STRAY, View
+from reindrive_scene.views import NUMBER, STRAY, View
 
 SKY_DEPTH = 1000.0
 GROUND_HEIGHT = 0.15
@@ -97,7 +97,7 @@ class StreetRenderer:
         classes = classes_by_instance(state).take(instances)
         on_ground = (floor > coarse.inverse_depth * np.float32(1 - GROUND_HEIGHT / eye_level)) & (instances == 0)
         np.putmask(classes, on_ground, PixelClass.GROUND)
-        np.putmask(classes, (coarse.instances == STRAY) & ~on_ground, PixelClass.UNLABELLED)
+        np.putmask(classes, (coarse.instances & NUMBER == STRAY) & ~on_ground, PixelClass.UNLABELLED)
         np.putmask(classes, coarse.inverse_depth < 1 / SKY_DEPTH, PixelClass.SKY)
         left_over = [(index, actor) for index, actor in enumerate(state.actors, 1) if actor.id not in numbers]
         return StreetPicture(canvas, _finer(classes, camera), unknown, modelled, left_over, nearest, gain)
