@@ -45,6 +45,7 @@ def open_vace(**given: Any) -> Vace:
                 f"{options.conditioning}. Give {path.parent} as the model instead"
             )
     distilled_file = find_file(distilled.source) if distilled else None
+    autoencoder: Any
     resampling = read_resampling(checkpoint)
     with running_on(device):
         if options.tiny_vae:
