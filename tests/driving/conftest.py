@@ -1,8 +1,8 @@
 import pytest
 import yaml
-from support.driving import car_ahead
 
 from reindrive.driving import drive
+from support.driving import car_ahead
 
 MARKUP = '<img src=x onerror=document.title=1> & "q" <!-- $data ]]>'
 

@@ -12,9 +12,6 @@ import msgpack
 import numpy as np
 import pytest
 import zmq
-from support.bridge import ANY_PORT
-from support.driving import car_ahead
-from support.processes import started
 from typer.testing import CliRunner
 
 import reindrive_bridge
@@ -24,6 +21,9 @@ from reindrive.rig import Rig
 from reindrive_generator.reproject import Reproject
 from reindrive_scenarios.staging import FitError
 from reindrive_scene.errors import InputError
+from support.bridge import ANY_PORT
+from support.driving import car_ahead
+from support.processes import started
 
 EXAMPLE = f"{Path(__file__).parents[2] / 'examples/own_policy.py'}:KeepDistance"
 QUICK = {"scenario": car_ahead(24), "size": "64x48", "rate": 1}

@@ -4,12 +4,12 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from support.driving import EGO_LENGTH, car_ahead
 
 from reindrive.driving import DrivingEnv
 from reindrive.rig import Rig
 from reindrive_scenarios.staging import FitError
 from reindrive_scene.errors import InputError
+from support.driving import EGO_LENGTH, car_ahead
 
 RIG = Rig(size="96x64", lidar={"beams": 16, "columns": 180})
 

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.bare_scenes import Lane, bare_scene
-from support.driving import car_ahead, simulate
 
 from reindrive.driving import Recipe, run_episode
 from reindrive.driving.policies import Brake
@@ -19,6 +17,8 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import box_corners, invert, pose, transform_points
 from reindrive_scene.render import Renderer
 from reindrive_training.detector import Detection
+from support.bare_scenes import Lane, bare_scene
+from support.driving import car_ahead, simulate
 
 CAMERA = Camera.pinhole("front", 416, 240, fov=1.1)
 SETUP = {"dt": 0.1, "ego": {"size": [4.8, 1.9, 1.6], "wheelbase": 2.88}, **describe_sensors(Sensors((CAMERA,)))}

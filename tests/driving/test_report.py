@@ -15,7 +15,7 @@ PATIENCE = 60_000
 def episode(policy, seed, score, **more):
     usual = {"status": "passed", "end": "arrived", "collision": False, "at_fault": None, "off_road": False}
     scores = dict.fromkeys(("neuroncap", "hd_score", "progress", "comfort"), score)
-    return {"policy": policy, "scene_folder": "s", "recipe": {"seed": seed}, "checksum": seed} | usual | scores | more
+    return {"policy": policy, "pairing": str(seed), "checksum": seed} | usual | scores | more
 
 
 def test_pairs_by_seed_and_agrees_with_scipy():

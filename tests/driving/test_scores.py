@@ -5,9 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, recorded
-from support.driving import car_ahead, following, simulate
-from support.encounters import cut_in
 
 from reindrive.driving import Recipe
 from reindrive.driving.contact import Collision, Others, first_touch
@@ -17,6 +14,9 @@ from reindrive.driving.vehicle import Vehicle
 from reindrive_scenarios.staging import FitError, Stepper
 from reindrive_scene.geometry import pose
 from reindrive_scene.state import ActorState, Kind, WorldState
+from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, recorded
+from support.driving import car_ahead, following, simulate
+from support.encounters import cut_in
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """Closed-loop runs whose outcomes can be worked out by hand."""
 
+import numpy as np
+
 from reindrive.driving import Recipe
 from reindrive.driving.actions import read_action, steering_along
 from reindrive.driving.scores import Outcome, score
@@ -29,7 +31,7 @@ def following(acceleration=0.0, *, after=0.0, left=0.0):
 
     def driver(run):
         ego, now = run.vehicle, run.moments[-1]
-        path = run.route.ahead(ego.place, now.station) + (0, left)
+        path = run.route.ahead(ego.place, now.station) + np.array([0, left])
         push = acceleration if now.time > after - 1e-6 else 0.0
         return {"acceleration": push, "steering": steering_along(path, ego.speed, ego.wheelbase)}
 

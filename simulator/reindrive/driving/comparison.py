@@ -1,7 +1,6 @@
 """Summaries of a policy's episodes, and two policies compared on the episodes that both drove."""
 
 import itertools
-import json
 import math
 import statistics
 from collections import Counter
@@ -19,7 +18,7 @@ MEANS = ("neuroncap", "hd_score", "progress", "comfort")
 
 
 def summarise(episodes: Sequence[Record], not_run: Sequence[Record]) -> dict[str, Any]:
-    """For each policy, how its episodes ended and its mean scores. A mean is over the episodes that could measure it."""
+    """For each policy, how its episodes ended, and each score's mean over those that could measure it."""
     summary = {}
     for name in dict.fromkeys(each["policy"] for each in [*episodes, *not_run]):
         counts = Counter(each["status"] for each in [*episodes, *not_run] if each["policy"] == name)
@@ -35,10 +34,12 @@ def summarise(episodes: Sequence[Record], not_run: Sequence[Record]) -> dict[str
 
 def compare(episodes: Sequence[Record]) -> list[dict[str, Any]]:
     """Every two policies, with 95% intervals for the second's scores less the first's."""
-    by_policy: dict[str, dict[str, Record]] = {}
+    by_policy: dict[str, dict[tuple[str, int], Record]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
     for episode in episodes:
-        key = json.dumps([episode["scene_folder"], episode["recipe"]], sort_keys=True)
-        by_policy.setdefault(episode["policy"], {}).setdefault(key, episode)
+        policy, task = episode["policy"], episode["pairing"]
+        seen[policy, task] += 1
+        by_policy.setdefault(policy, {})[task, seen[policy, task]] = episode
     comparisons = []
     for (first, ones), (second, others) in itertools.combinations(by_policy.items(), 2):
         paired = [(one, others[key]) for key, one in ones.items() if key in others]

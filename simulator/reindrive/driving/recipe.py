@@ -14,7 +14,7 @@ from reindrive_scene.yaml_files import Model
 
 
 class Recipe(Model):
-    """The keywords of `stage` and of `open_generator`. Episodes with one scene and one recipe are a pair."""
+    """The keywords of `stage` and of `open_generator`."""
 
     scenario: str | Edits | None = None
     parameters: dict[str, ParameterValue] = Field(default_factory=dict)
@@ -71,7 +71,7 @@ class Recipe(Model):
             seed=self.seed,
             shift=self.shift,
             window=self.window,
-            placement=Placement(*self.placement) if self.placement else None,
+            placement=Placement(along=self.placement[0], left=self.placement[1]) if self.placement else None,
             road=self.road,
             catalogs=self.catalogs,
             ego=self.ego,

@@ -74,7 +74,8 @@ def run_episode(
         "seed": recipe.seed,
         **_rounded(measured),
         "road_source": "map" if staging.street.has_map else "traffic",
-        "checksum": hashlib.sha256(" ".join(checksums).encode()).hexdigest()[:16],
+        "pairing": _pairing(staging, recipe),
+        "checksum": _digest(checksums),
         "videos": videos,
         "generator": generator.name,
         "terms": staging.scene.terms,
@@ -82,7 +83,7 @@ def run_episode(
         "policy_options": dict(driver.options),
         "scene_folder": str(staging.scene.folder.absolute()),
         "recipe": recipe.model_dump(mode="json"),
-        "sensors": {**describe_sensors(sensors), "depth": depth, "rate": rate},
+        "sensors": {**describe_sensors(sensors), "depth": depth, "rate": float(rate)},
     }
     failure = run.reason if run.end is End.POLICY_ERROR else None
     log = {"version": VERSION, "actions": actions, "checksums": checksums, "failure": failure}
@@ -138,6 +139,18 @@ def _drive(
 def _write_pictures(pictures: dict[VideoWriter, Array]) -> None:
     for writer, rgb in pictures.items():
         writer.write(rgb)
+
+
+def _pairing(staging: Staging, recipe: Recipe) -> str:
+    """The same for episodes that set the same task, wherever their files were kept."""
+    task = recipe.model_dump(mode="json", exclude={"road", "catalogs", "donors", "generator", "generator_options"})
+    if isinstance(recipe.scenario, str):
+        task["scenario"] = recipe.name
+    return _digest([task, staging.report, staging.scene.frame_numbers[[0, -1]].tolist()])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _checked(action: Any) -> Action:

@@ -28,6 +28,8 @@ class NotRun:
     policy: str
     reason: str
     refused: bool
+    scenario: str | None = None
+    """Its name in the results, if not the recipe's."""
 
 
 def write_results(folder: Path, episodes: Iterable[Path], *, not_run: Iterable[NotRun] = ()) -> dict[str, Any]:
@@ -39,7 +41,7 @@ def write_results(folder: Path, episodes: Iterable[Path], *, not_run: Iterable[N
         {
             "policy": each.policy,
             "scene": each.scene,
-            "scenario": each.recipe.name,
+            "scenario": each.scenario or each.recipe.name,
             "seed": each.recipe.seed,
             "variant": _variant(recipe := each.recipe.model_dump(mode="json")),
             "status": "refused" if each.refused else "error",
@@ -96,7 +98,7 @@ def _write(folder: Path, episodes: list[dict[str, Any]], not_run: list[dict[str,
 
 
 def _row(episode: Path, folder: Path) -> dict[str, Any]:
-    record = read_stored(episode / EPISODE_FILE, "policy", "status", "collision", "recipe", "checksum", *MEANS)
+    record = read_stored(episode / EPISODE_FILE, "policy", "status", "collision", "recipe", "pairing", *MEANS)
     kept = {key: value for key, value in record.items() if key not in _LEFT_IN_THE_EPISODE}
     return {"folder": _link(episode, folder), "variant": _variant(record["recipe"]), **kept}
 

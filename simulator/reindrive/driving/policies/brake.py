@@ -18,6 +18,7 @@ _CLEARANCE = 0.3
 """What is lower than this can be driven over."""
 _SMALLEST = 0.12
 """Square metres that must face the ego within a metre's depth. A small child shows twice as much."""
+_ROUGHNESS = 0.05
 _FEWEST_POINTS = 8
 """Far away, a few stray pixels have that area."""
 
@@ -42,13 +43,14 @@ class Brake(EmergencyBraking):
 
 
 def _surface(camera: Camera, depth: Array, reach: float) -> tuple[Array, Array]:
-    """Points in the ego's axes, and the area that each stands for."""
+    """Points in the ego's axes, and the area that each stands for: none unless it is about as far as the one below."""
     stride = max(int(_ANGLE_STEP * camera.fx), 1)
     depth, (x, y) = depth[::stride, ::stride], camera.rays[:, ::stride, ::stride]
     near = depth < reach
     z = depth[near]
     points = transform_points(camera.ego_from_camera, np.column_stack([x[near] * z, y[near] * z, z]))
-    return points, (stride * z) ** 2 / (camera.fx * camera.fy)
+    is_upright = np.abs(np.diff(depth, axis=0, append=depth[-1:])[near]) < _ROUGHNESS * z
+    return points, is_upright * (stride * z) ** 2 / (camera.fx * camera.fy)
 
 
 def _in_corridor(points: Array, route: Array, half_width: float) -> tuple[Array, Array]:
@@ -77,7 +79,7 @@ def _first_obstacle(stations: Array, heights: Array, areas: Array, ego_height: f
         # The lowest thing here is the road, unless the road cannot have climbed so far: then it hangs above it.
         if foot - ground < _CLEARANCE + _STEEPEST * min(start - ground_seen_at, _LONGEST_CLIMB):
             ground, ground_seen_at = foot, start
-        upright = (slab > foot + _CLEARANCE) & (slab < ground + ego_height + _CLEARANCE)
+        upright = (slab > foot + _CLEARANCE) & (slab < ground + ego_height + _CLEARANCE) & (areas[first:last] > 0)
         if np.count_nonzero(upright) >= _FEWEST_POINTS and areas[first:last][upright].sum() > _SMALLEST:
             return float(np.percentile(stations[first:last][upright], 20))
     return None

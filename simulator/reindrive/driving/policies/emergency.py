@@ -13,6 +13,7 @@ from reindrive.driving.sensing import read_sensors
 
 _TRIGGER = 3.0
 """m/s². It steps in once stopping in time takes more than this."""
+_GENTLE = 2.0
 _LATENCY, _CONFIRMATION = 0.2, 0.15
 _MEMORY = 0.8
 """Seconds for which sightings are kept, and for which it goes on braking for something that it has lost."""
@@ -64,8 +65,11 @@ class EmergencyBraking(Cruise, ABC):
         pulling_away = lead_speed > speed + _STILL and gap > self._margin + speed + 2
         self._engaged = needed > _TRIGGER or (self._engaged and not pulling_away)
         if self._engaged:
-            holding = speed < _STILL and lead_speed <= 0
-            action["acceleration"] = -max(needed, _TRIGGER / 2 if holding else 0.0)
+            if speed < _STILL and lead_speed <= 0:
+                needed = max(needed, _GENTLE)
+            elif speed > lead_speed + _STILL:  # Noise can make a standing car seem to move off for a moment.
+                needed = max(needed, min(self._braking_needed(speed, gap, 0.0, 0.0), _GENTLE))
+            action["acceleration"] = -needed
         return action
 
     def _remember(self, time: float, gap: float | None) -> None:

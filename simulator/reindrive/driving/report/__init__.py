@@ -6,7 +6,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-_NOT_SHOWN = ("recipe", "scene_folder", "checksum", "terms")
+_NOT_SHOWN = ("recipe", "scene_folder", "pairing", "checksum", "terms")
 
 
 def report_html(results: Mapping[str, Any]) -> str:
