@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 from lxml import etree
 
-from reindrive_scenarios.retarget.cues import DECISION, Cue, cue_for
+from reindrive_scenarios.retarget.cues import DECISION, SLOT, Cue, cue_for
 from reindrive_scenarios.retarget.plan import sample_times, unused_id
 from reindrive_scenarios.retarget.road_export import add, opendrive_text, printable, xml_text
 from reindrive_scenarios.retarget.track import STEP, Track
@@ -71,6 +72,11 @@ def _recorded_traffic(staging: Staging) -> Iterator[Track]:
             yield track
 
 
+def _label(name: str) -> str:
+    """An entity's name within the names of story elements, which ScenarioRunner never marks done if they hold a dot."""
+    return quote(name, safe=" ").replace(".", "%2E")
+
+
 def _nested(parent: _Element, *tags: str) -> _Element:
     for tag in tags:
         parent = add(parent, tag)
@@ -126,36 +132,48 @@ class _Writer:
         # ScenarioRunner refuses a negative starting speed. The trajectory does the reversing.
         add(add(speed, "SpeedActionTarget"), "AbsoluteTargetSpeed", value=max(track.speed_at(start), 0.0))
         # One who stands still has a trajectory too, as ScenarioRunner spawns it in the air.
-        maneuver = self._new_maneuver(self._act, track.id, track.id)
-        self._time_is_past(self._follow(maneuver, f"{track.id} begins", vertices), -1.0)
+        maneuver = self._new_maneuver(self._act, _label(track.id), track.id)
+        self._time_is_past(self._follow(maneuver, f"{_label(track.id)} begins", vertices), -1.0)
         if cue and cue.standing:
             manoeuvre = cue.manoeuvres[0]
             vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
-            self._ego_is_at(self._follow(maneuver, f"{track.id} acts", vertices), track.id, cue)
+            self._ego_is_at(self._follow(maneuver, f"{_label(track.id)} acts", vertices), track.id, cue)
         elif cue:
             self._add_slots(maneuver, track.id, cue)
 
     def _add_slots(self, maneuver: _Element, name: str, cue: Cue) -> None:
-        """A short act before each slot looks at the ego. The first to find it there sets the slot's number."""
-        slot = f"slot_{len(self._parameters) + 1}"
-        add(self._parameters, "ParameterDeclaration", name=slot, parameterType="double", value=0)
-        for number, manoeuvre in enumerate(cue.manoeuvres, 1):
-            begins = float(manoeuvre.times[0]) - self._plan.start
-            vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
-            trigger = self._follow(maneuver, f"{name} acts at {begins:.2f} s", vertices)
-            self._time_is_past(trigger, begins - STEP / 2)
-            self._slot_is(trigger, slot, number)
+        """A short act before each slot looks at the ego. The first to find it there chooses that slot.
 
-            label = f"{name} decides for {begins:.2f} s"
-            act = self._new_act(label)
-            event = add(self._new_maneuver(act, label, name), "Event", name=f"{label}: event", priority="parallel")
-            action = add(add(event, "Action", name=f"{label}: action"), "GlobalAction")
-            add(add(action, "ParameterAction", parameterRef=slot), "SetAction", value=number)
-            trigger = self._trigger(event, "StartTrigger")
+        ScenarioRunner remembers conditions that have once held, counts an act's times from its start, and takes
+        declared values for text. So a counter opens and closes the acts, and both parameters are set before use.
+        """
+        counter, chosen = (f"{role}_{len(self._parameters) // 2 + 1}" for role in ("open_slot", "chosen_slot"))
+        for parameter in (counter, chosen):
+            add(self._parameters, "ParameterDeclaration", name=parameter, parameterType="double", value=0)
+        counting = self._new_maneuver(self._act, counter, name)
+        self._time_is_past(self._set(counting, chosen, 0), -1.0)
+        starts = [float(manoeuvre.times[0]) - self._plan.start for manoeuvre in cue.manoeuvres]
+        for number, begins in enumerate([*starts, starts[-1] + SLOT], 1):
+            self._time_is_past(self._set(counting, counter, number), begins - DECISION[0] - STEP / 2)
+        for number, (begins, manoeuvre) in enumerate(zip(starts, cue.manoeuvres, strict=True), 1):
+            vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
+            trigger = self._follow(maneuver, f"{_label(name)} acts in slot {number}", vertices)
+            self._time_is_past(trigger, begins - STEP / 2)
+            self._parameter_is(trigger, chosen, "equalTo", number)
+
+            act = self._new_act(label := f"{_label(name)} decides on slot {number}")
+            trigger = self._set(self._new_maneuver(act, label, name), chosen, number)
             self._ego_is_at(trigger, name, cue)
-            self._slot_is(trigger, slot, 0)
-            self._time_is_past(self._trigger(act, "StartTrigger"), begins - DECISION[0] - STEP / 2)
-            self._time_is_past(self._trigger(act, "StopTrigger"), begins - DECISION[1] + STEP / 2)
+            self._parameter_is(trigger, chosen, "equalTo", 0)
+            self._parameter_is(self._trigger(act, "StartTrigger"), counter, "equalTo", number)
+            self._parameter_is(self._trigger(act, "StopTrigger"), counter, "equalTo", number + 1)
+
+    def _set(self, maneuver: _Element, parameter: str, value: int) -> _Element:
+        """Add an event that sets a parameter, and return its trigger."""
+        event = add(maneuver, "Event", name=f"{parameter} becomes {value}", priority="parallel")
+        action = add(add(event, "Action", name=f"{parameter} becomes {value}: action"), "GlobalAction")
+        add(add(action, "ParameterAction", parameterRef=parameter), "SetAction", value=value)
+        return self._trigger(event, "StartTrigger")
 
     def _declare(self, track: Track) -> None:
         length, width, height = track.size
@@ -235,15 +253,15 @@ class _Writer:
         return add(group, "Condition", name=name, delay=0, conditionEdge="none")
 
     def _time_is_past(self, group: _Element, time: float) -> None:
-        by_value = add(self._condition(group, f"time is past {time:.3f} s"), "ByValueCondition")
+        by_value = add(self._condition(group, f"time is past {1000 * time:.0f} ms"), "ByValueCondition")
         add(by_value, "SimulationTimeCondition", value=time, rule="greaterThan")
 
-    def _slot_is(self, group: _Element, slot: str, number: int) -> None:
-        by_value = add(self._condition(group, f"{slot} is {number}"), "ByValueCondition")
-        add(by_value, "ParameterCondition", parameterRef=slot, value=number, rule="equalTo")
+    def _parameter_is(self, group: _Element, parameter: str, rule: str, value: int) -> None:
+        by_value = add(self._condition(group, f"{parameter} {rule} {value}"), "ByValueCondition")
+        add(by_value, "ParameterCondition", parameterRef=parameter, value=value, rule=rule)
 
     def _ego_is_at(self, group: _Element, name: str, cue: Cue) -> None:
-        by_entity = add(self._condition(group, f"the ego cues {name}"), "ByEntityCondition")
+        by_entity = add(self._condition(group, "the ego is at its cue"), "ByEntityCondition")
         add(add(by_entity, "TriggeringEntities", triggeringEntitiesRule="any"), "EntityRef", entityRef=self._ego)
         add(
             add(by_entity, "EntityCondition"),

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from lxml import etree
 
 from reindrive_scenarios.export import export_scenario
 from reindrive_scenarios.playback import EntityState, load_scenario
@@ -18,7 +19,7 @@ from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, recorded
 
 BEND = Lane(curvature=1 / 120, slope=0.03, right=8)
-ODD_NAME = '$car <1> & "two"'
+ODD_NAME = '$car <1.5> & "two"'
 
 
 @pytest.fixture(scope="module")
@@ -81,11 +82,16 @@ def test_a_slower_ego_delays_the_exported_manoeuvre(exports, name, slower):
     assert late[2] == pytest.approx(on_time[2], abs=0.1)
 
 
+def test_story_elements_have_names_that_scenario_runner_can_track(exports):
+    story = etree.parse(exports["cut in"][1]).find(".//Story")
+    assert not [name for name in story.xpath(".//@name") if "." in name]
+    events = story.xpath(".//Event/@name")
+    assert len(set(events)) == len(events) > 20
+
+
 def test_exports_follow_the_schemas(exports):
     if not (folder := os.environ.get("REINDRIVE_SCHEMAS")):
         pytest.skip("REINDRIVE_SCHEMAS does not name a folder with OpenSCENARIOv1.0.xsd and OpenDRIVE_1.4H.xsd")
-    from lxml import etree
-
     for schema, file in (("OpenSCENARIOv1.0.xsd", "scenario.xosc"), ("OpenDRIVE_1.4H.xsd", "road.xodr")):
         checker = etree.XMLSchema(file=Path(folder) / schema)
         for _, path in exports.values():

@@ -90,7 +90,7 @@ class Curve:
         return composed(frame, stacked(station - held, offset, yaw))
 
     def curvature(self, station: ArrayLike) -> Array:
-        return np.asarray(np.interp(station, self.stations, self._curvatures, left=0, right=0))
+        return np.asarray(np.interp(np.asarray(station), self.stations, self._curvatures, left=0, right=0))
 
     def locate(self, places: Array, near: ArrayLike | None = None) -> Array:
         """The road places of places. Guessed stations, `near`, are quicker and tell two passes of a loop apart."""

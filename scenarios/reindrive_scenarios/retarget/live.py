@@ -33,10 +33,12 @@ class LiveCast:
         # Steps as short as the plan's keep triggers firing when they did there.
         count = int(np.ceil(dt / STEP - 1e-6))
         before = self._playback.states().get(self._scenario.ego)
-        goal = None if ego is None or before is None else self._reference_point(ego, speed, before)
-        for number in range(1, count + 1):
-            between = None if goal is None else np.add(before, (goal - before) * number / count)
-            self._playback.step(dt / count, None if between is None else EntityState(*between[:7].tolist()))
+        way: list[EntityState | None] = [None] * count
+        if ego is not None and before is not None:
+            rows = np.linspace(before, self._reference_point(ego, speed, before), count + 1)[1:, :7]
+            way = [EntityState(*row) for row in rows.tolist()]
+        for state in way:
+            self._playback.step(dt / count, state)
         states = self._playback.states()
         seen_from = np.array(states.get(self._scenario.ego, before or EntityState(0, 0)), dtype=np.float64)
         shown = {}

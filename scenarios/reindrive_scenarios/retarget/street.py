@@ -88,7 +88,7 @@ class Street:
     def off_road(self, places: Array, size: Size) -> Array:
         """Whether either side of a box is well over the road's edge."""
         sides = composed(places[..., None, :], stacked(0, [-0.3 * size[1], 0.3 * size[1]], 0))
-        return ~self.on_road(sides).all(axis=-1)
+        return np.asarray(~self.on_road(sides).all(axis=-1))
 
     def clearance(self, places: Array, size: Size, *, parked: bool = False) -> Array:
         """Roughly how far a box is from walls and unseen ground, or else from parked actors. Negative is inside."""

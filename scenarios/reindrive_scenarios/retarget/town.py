@@ -91,4 +91,4 @@ def _tilted(points: Array, heights: Array) -> Pose:
     east, north = np.linalg.solve(flat.T @ flat + len(flat) * np.eye(2), flat.T @ (rises - rises.mean()))
     tilt = np.eye(4)
     tilt[:3, :3] = rotation_matrix(np.arctan([north, -east, 0.0]))
-    return pose(*centre[:2], centre[2] + rises.mean()) @ tilt @ pose(*-centre)
+    return pose(centre[0], centre[1], centre[2] + rises.mean()) @ tilt @ pose(*-centre)

@@ -23,7 +23,7 @@ def places_of(poses: Array) -> Array:
 
 
 def interpolated(time: ArrayLike, times: Array, rows: Array) -> Array:
-    return stacked(*(np.interp(time, times, column) for column in rows.T))
+    return stacked(*(np.interp(np.asarray(time), times, column) for column in rows.T))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +71,7 @@ class Track:
         return float(np.interp(time, self.times, self.speeds))
 
     def present_at(self, time: ArrayLike) -> Array:
-        return np.asarray(np.interp(time, self.times, self.present) > 0.999)
+        return np.asarray(np.interp(np.asarray(time), self.times, self.present) > 0.999)
 
     def state_at(self, time: float, ground: Ground) -> ActorState:
         world_from_actor = standing(ground, self.place_at(time), self.size, self.tilts_at(time))

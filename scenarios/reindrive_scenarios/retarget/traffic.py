@@ -47,7 +47,7 @@ class Traffic:
             self._places[:, column] = interpolated(self.times, actor.times, places_of(actor.world_from_actor))
             if not actor.parked:
                 self._present[:, column] = (self.times >= actor.present[0]) & (self.times <= actor.present[1])
-        for column in np.flatnonzero(self._moving):
+        for column in np.flatnonzero(self._moving).tolist():
             self._carry_on(street, column, 1)
             self._carry_on(street, column, -1)
         self.tracks = {
