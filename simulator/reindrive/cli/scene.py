@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from reindrive.cli.progress import status_line
-from reindrive_scene.errors import InputError
+from reindrive_scene.errors import InputError, require_extra
 
 FramesOption = Annotated[
     str | None, typer.Option(metavar="A:B", help="Only the log's frames from A up to, but not, B.")
@@ -36,6 +36,9 @@ def build(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="SCENE", help="The folder to write.")],
     frames: FramesOption = None,
     cameras: CamerasOption = None,
+    completer: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Complete vehicles with what `train completion` wrote.")
+    ] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Rebuild a recorded drive as a scene."""
@@ -43,8 +46,14 @@ def build(
     from reindrive_scene.build import build_scene
 
     chosen = {"frames": parse_frames(frames), "cameras": parse_names(cameras)}
+    learned = None
+    if completer:
+        require_extra("train", "torch", "safetensors")
+        from reindrive_training.completion.completer import LearnedCompleter
+
+        learned = LearnedCompleter(completer)
     with status_line() as show:
-        scene = build_scene(log, output, **chosen, overwrite=overwrite, progress=show)
+        scene = build_scene(log, output, **chosen, completer=learned, overwrite=overwrite, progress=show)
     typer.echo(f"{scene_summary(scene, with_actors=False)}\nWrote {output}")
 
 
