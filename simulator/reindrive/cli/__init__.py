@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reindrive.cli import batch, drive, render, scenario_fit, scenario_play, scene, serve, train
+from reindrive.cli import batch, drive, evaluate, render, scenario_fit, scenario_play, scene, serve, train
 from reindrive_scene.errors import InputError
 
 app = typer.Typer(
@@ -37,6 +37,10 @@ train_app = typer.Typer(help="Train the generator, its reward and the vehicle co
 app.add_typer(train_app, name="train")
 for stage in (train.sft, train.preference, train.rl, train.completion):
     train_app.command()(stage)
+evaluate_app = typer.Typer(help="Score a generator's frames, as the paper does.", no_args_is_help=True)
+app.add_typer(evaluate_app, name="evaluate")
+for protocol in (evaluate.lane_change, evaluate.vehicle_shift, evaluate.held_out):
+    evaluate_app.command()(protocol)
 
 
 def main() -> None:
