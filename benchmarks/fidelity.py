@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from reindrive import LiveCamera, Renderer, Scene, build_scene, open_generator
+from reindrive_scene.build.odometry import prepared, registered
 from reindrive_scene.geometry import invert, pose, pose_at
 from reindrive_scene.logs import Log, LogFrame, open_log
 from reindrive_scene.render.lidar import MAX_ELEVATION, cast_rays
@@ -29,7 +30,7 @@ PROTOCOLS: dict[str, Callable[[int], bool]] = {
 
 
 def range_errors(scene: Scene, renderer: Renderer, log: Log, frame: LogFrame, index: int) -> np.ndarray:
-    """Along each real return's direction. One that the simulation misses has an infinite error."""
+    """Along each real return, from the scene's pose and from the scan's own, found by ICP. A miss is infinite."""
     main = scene.cameras[0]
     exposure = frame.images[main.name].time
     time = scene.times[index] + (0 if exposure is None else frame.time - exposure)
@@ -41,9 +42,11 @@ def range_errors(scene: Scene, renderer: Renderer, log: Log, frame: LogFrame, in
     # Nearer returns are the ego's own body.
     keep = (ranges > 3.5) & (np.abs(offsets[:, 2]) < ranges * np.sin(MAX_ELEVATION))
     directions = offsets[keep] / ranges[keep, None]
-    return np.abs(
-        cast_rays(scene, renderer.cast, scene.state_at(time), world_from_sensor, directions)[0] - ranges[keep]
-    )
+    around = np.linalg.norm(scene.cloud.points["xyz"] - world_from_sensor[:3, 3], axis=1) < 60
+    street, swept = prepared(scene.cloud.points["xyz"][around], 0.25), prepared(offsets[keep], 0.25)
+    poses = world_from_sensor, registered(street, swept, world_from_sensor, 0.5).T_target_source
+    found = [cast_rays(scene, renderer.cast, scene.state_at(time), each, directions)[0] for each in poses]
+    return np.abs(np.array(found) - ranges[keep])
 
 
 def measure(log: Log, rule: Callable[[int], bool]) -> str:
@@ -62,10 +65,10 @@ def measure(log: Log, rule: Callable[[int], bool]) -> str:
                 real = cv2.imdecode(np.frombuffer(frame.images[main.name].data, np.uint8), cv2.IMREAD_COLOR_RGB)
                 scores.append(cv2.PSNR(camera.step(scene.state_at(scene.times[index])).rgb, real))
                 errors.append(range_errors(scene, renderer, log, frame, index))
-    all_errors = np.concatenate(errors)
+    at_scene_pose, at_own_pose = 100 * np.median(np.concatenate(errors, axis=1), axis=1)
     return (
-        f"{np.mean(scores):.2f} dB on {len(scores)} frames; median range error {100 * np.median(all_errors):.1f} cm, "
-        f"{np.isinf(all_errors).mean():.1%} of returns missed"
+        f"{np.mean(scores):.2f} dB on {len(scores)} frames; median range error {at_scene_pose:.1f} cm from the "
+        f"scene's pose, {at_own_pose:.1f} cm from the scan's own"
     )
 
 

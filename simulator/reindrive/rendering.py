@@ -21,7 +21,7 @@ from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.edits import Edits
-from reindrive_scenarios.staging import stage
+from reindrive_scenarios.staging import load, stage
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.files import new_folder
@@ -35,6 +35,7 @@ RUN_FILE = "run.json"
 FORMAT_VERSION = 1
 LIDAR = "lidar"
 LIDAR_POINT = np.dtype([("xyz", "<f4", 3), ("beam", "<u2"), ("instance", "<u2"), ("class", "u1")])
+_LOADING = ("parameters", "index", "road", "catalogs", "ego")
 PathLike = str | os.PathLike[str]
 
 
@@ -64,6 +65,9 @@ def render(
     channels = _channels(also)
     if fps is not None and not 0.1 <= fps <= 1000:
         raise InputError(f"the frame rate must be 0.1 to 1000 a second, got {fps}")
+    if isinstance(scenario, str | os.PathLike) and _is_log(source):
+        # A fault in the file is then found before a build that may take minutes.
+        load(scenario, seed=seed, **{key: value for key, value in staging_options.items() if key in _LOADING})
     rig = rig if rig is None or isinstance(rig, Rig) else load_rig(rig)
     lenders = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
     painter = open_generator(generator) if isinstance(generator, str) else generator
@@ -113,11 +117,15 @@ def _channels(also: Collection[str]) -> list[Channel]:
     return [channel for channel in Channel if channel in also]
 
 
+def _is_log(source: Scene | Log | PathLike) -> bool:
+    return isinstance(source, Log) or not (isinstance(source, Scene) or is_scene(Path(source)))
+
+
 @contextmanager
 def _scene_of(
     source: Scene | Log | PathLike, scratch: Path, frames: range | None, progress: Callable[[str], object]
 ) -> Iterator[Scene]:
-    if isinstance(source, Log) or not (isinstance(source, Scene) or is_scene(Path(source))):
+    if not isinstance(source, Scene) and (isinstance(source, Log) or _is_log(source)):
         from reindrive_scene.build import build_scene
 
         with TemporaryDirectory(dir=scratch) as folder:
