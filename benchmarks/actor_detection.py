@@ -1,6 +1,6 @@
 """How often a pretrained detector finds moved, inserted and removed actors in `reproject` frames.
 
-    python benchmarks/actor_detection.py SCENE... [--shots 12] [--pictures DIR]
+    python benchmarks/actor_detection.py SCENE... [--shots 12] [--only people] [--pictures DIR]
 
 A shot is one recorded view, cropped to 1242x375. The drive is cut into equal spans, and each gives the view, from
 any camera, that shows the most vehicles.
@@ -15,10 +15,13 @@ Each gives seven images, which the detector sees at that size:
 Places are drawn from a fixed seed, on free ground. An actor's true box is that of its model drawn alone. It counts
 if it is in clear view: 25 pixels high, inside the picture and at least 80% unhidden. It is found if a detection of its
 class scores 0.5 with an IoU of 0.5. Edited vehicles are compared with the recorded rate at the same height on screen.
+COCO boxes a rider and a bicycle apart, so cyclists are scored twice: by the better of those boxes, and ("joined") by
+the box around a person and a bicycle that overlap, where that is better still.
 A ghost is a vehicle found in a removed one's box that does not fit a remaining actor's box better.
 """
 
 import argparse
+import itertools
 import json
 import math
 from collections import defaultdict
@@ -136,7 +139,16 @@ class Shot:
         )
 
 
-def measure(scene: Scene, detector: Detector, shots: int, pictures: Path | None) -> dict[str, Any]:
+def riders(detections: Sequence[Detection]) -> Iterator[Detection]:
+    """Each person and bicycle that overlap, as one box."""
+    for person, bicycle in itertools.product(detections, repeat=2):
+        if (person.label, bicycle.label) == ("person", "bicycle") and box_iou(person.box, bicycle.box) > 0.1:
+            left, top = map(min, person.box[:2], bicycle.box[:2])
+            right, bottom = map(max, person.box[2:], bicycle.box[2:])
+            yield replace(person, box=(left, top, right, bottom))
+
+
+def measure(scene: Scene, detector: Detector, shots: int, only: str | None, pictures: Path | None) -> dict[str, Any]:
     renderer, cast = Renderer(scene), Cast(scene)
     results: dict[str, list[tuple[int, float]]] = defaultdict(list)
     ghosts = []
@@ -153,9 +165,15 @@ def measure(scene: Scene, detector: Detector, shots: int, pictures: Path | None)
 
     def score(name: str, image: Array, groups: dict[str, list[Target]]) -> None:
         targets = [target for group in groups.values() for target in group]
-        detections = detect(name, image, targets) if targets else []
+        if not targets or only == ("vehicles" if name == "people" else "people"):
+            return
+        detections = detect(name, image, targets)
         for key, group in groups.items():
-            results[key] += [(each.box[3] - each.box[1], each.overlap(each.best(detections))) for each in group]
+            scorings = {key: detections}
+            if key.startswith(Kind.CYCLIST):
+                scorings[f"{key} joined"] = [*detections, *riders(detections)]
+            for title, found in scorings.items():
+                results[title] += [(each.box[3] - each.box[1], each.overlap(each.best(found))) for each in group]
 
     vehicle_numbers = [actor.number for actor in scene.actors.values() if actor.kind.is_vehicle]
 
@@ -190,7 +208,7 @@ def measure(scene: Scene, detector: Detector, shots: int, pictures: Path | None)
             kept = [each for each in targets if each.clear and each.actor in vehicles]
             score(f"inserted{shift}", image, {f"inserted {shift}": edited(targets), f"unedited {shift}": kept})
 
-        if gone := seen[number % 2 :: 2] or seen:
+        if only != "people" and (gone := seen[number % 2 :: 2] or seen):
             image, targets = shot.render([actor for actor in recorded if all(actor is not each.actor for each in gone)])
             detections = detect("removed", image, gone)
             for each in gone:
@@ -227,6 +245,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scenes", nargs="+", type=Path)
     parser.add_argument("--shots", type=int, default=12)
+    parser.add_argument("--only", choices=("people", "vehicles"))
     parser.add_argument("--model", default=DEFAULT_DETECTOR)
     parser.add_argument("--pictures", type=Path, help="a folder for the images, with found boxes green and others red")
     arguments = parser.parse_args()
@@ -235,8 +254,8 @@ def main() -> None:
     detector = Detector(arguments.model, resize=False)
     for scene in map(Scene.open, arguments.scenes):
         print(scene.name)
-        for name, entry in measure(scene, detector, arguments.shots, arguments.pictures).items():
-            print(f"  {name:16} {json.dumps(entry)}", flush=True)
+        for name, entry in measure(scene, detector, arguments.shots, arguments.only, arguments.pictures).items():
+            print(f"  {name:20} {json.dumps(entry)}", flush=True)
 
 
 if __name__ == "__main__":
