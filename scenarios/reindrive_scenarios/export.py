@@ -125,8 +125,7 @@ class _Writer:
         private = add(self._init, "Private", entityRef=track.id)
         vertices = self._vertices(cue.waiting if cue else track, start, self._plan.horizon)
         self._position(_nested(private, "PrivateAction", "TeleportAction"), vertices[0])
-        if track.id != self._ego:
-            self._assign_controller(_nested(private, "PrivateAction", "ControllerAction"))
+        self._assign_controller(_nested(private, "PrivateAction", "ControllerAction"))
         speed = _nested(private, "PrivateAction", "LongitudinalAction", "SpeedAction")
         add(speed, "SpeedActionDynamics", dynamicsShape="step", value=0, dynamicsDimension="time")
         # ScenarioRunner refuses a negative starting speed. The trajectory does the reversing.

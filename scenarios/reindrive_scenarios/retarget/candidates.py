@@ -9,7 +9,7 @@ import numpy as np
 
 from reindrive_scenarios.retarget.curve import Curve, composed, relative, wrapped
 from reindrive_scenarios.retarget.encounter import Encounter, Window
-from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, SIGHT, Street
+from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, LANE_WIDTH, SIGHT, Street
 from reindrive_scenarios.retarget.take import Take
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scenarios.retarget.warp import Warp, road_line
@@ -175,7 +175,8 @@ class Ranking:
             "the ego would turn away from the way the cameras looked": turn > street.ego_turn,
             f"the ego would stray over {EGO_OFFSET:g} m from the recorded path": offset > EGO_OFFSET,
         }
-        costs = 8 * overrun + 0.9 * offset + 6 * turn
+        straddling = np.sin(np.pi * offset / LANE_WIDTH) ** 2
+        costs = 8 * overrun + 0.9 * offset + 1.8 * straddling + 6 * turn
         parked_hits, strays, swerves = np.zeros((3, *costs.shape), bool)
         actors = zip(self._tracks, batch.places, self._sources, self._present, self._speeds, strict=True)
         for track, places, source, present, speeds in actors:

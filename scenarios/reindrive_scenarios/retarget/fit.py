@@ -153,7 +153,7 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
     """Look closely at a candidate, on the scenario's clock, and if it holds move it to the scene's."""
     street, take, encounter = job.street, job.take, job.encounter
     warp, start, end = candidate.warp(), candidate.start, candidate.end
-    ego = warp.track_in_scene(take.ego)
+    ego = replace(warp.track_in_scene(take.ego), tilts=None)
     actors = [_while_on_ground(street, ego, warp.track_in_scene(actor), start, end) for actor in take.actors]
     contact, figures = _compare(job, warp, ego, actors, start, end)
     critical = contact.time if contact else encounter.time
@@ -162,7 +162,7 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
     figures |= _measure_motion(job, ego, actors, start, end)
     horizon = end if job.window.by_hand else max(end, critical + time_to_settle(ego.speed_at(start)))
 
-    station, offset, _ = street.centre.locate(ego.place_at(start))
+    station, offset, _ = street.centre.locate(ego.place_at(start)).tolist()
     # Where the recorded ego waited, any time will do, so take one that leaves enough of the recording.
     began = np.clip(street.times[-1] - (end - start), street.time_at(station - 1), street.time_at(station + 0.01))
     delay = float(began) - start

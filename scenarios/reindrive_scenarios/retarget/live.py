@@ -37,8 +37,8 @@ class LiveCast:
         if ego is not None and before is not None:
             rows = np.linspace(before, self._reference_point(ego, speed, before), count + 1)[1:, :7]
             way = [EntityState(*row) for row in rows.tolist()]
-        for state in way:
-            self._playback.step(dt / count, state)
+        for reached in way:
+            self._playback.step(dt / count, reached)
         states = self._playback.states()
         seen_from = np.array(states.get(self._scenario.ego, before or EntityState(0, 0)), dtype=np.float64)
         shown = {}
