@@ -90,7 +90,7 @@ class Connection:
         with self._lock:
             try:
                 link = self._connected()
-                link.socket.send_multipart(request)
+                link.socket.send_multipart(request, copy=False)
                 reply = wire.decode(self._reply(link, number, method))
             except BaseException:  # Ctrl-C too: the server's state is now a step that we never saw.
                 self._drop()

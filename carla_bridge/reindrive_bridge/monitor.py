@@ -20,7 +20,7 @@ def watch(socket: zmq.Socket[Any], events: int) -> zmq.Socket[Any]:
 
 def pending(monitor: zmq.Socket[Any]) -> Iterator[tuple[int, int]]:
     """The events so far, each with its value: for a disconnection, the file descriptor."""
-    while monitor.poll(0):
+    while int(monitor.get(zmq.EVENTS)) & zmq.POLLIN:
         event = recv_monitor_message(monitor)
         yield int(event["event"]), int(event["value"])
 

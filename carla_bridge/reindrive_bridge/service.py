@@ -1,5 +1,6 @@
 """The answering side of request and reply. It knows nothing of what is asked."""
 
+import functools
 import inspect
 import logging
 import time
@@ -21,6 +22,7 @@ IDLE_TIMEOUT = 600.0
 MAX_CLIENTS = 64
 QUEUE = 4
 """Messages held for each client, each way. A client that waits for its replies needs one."""
+_signature = functools.cache(inspect.signature)
 
 
 class Session:
@@ -32,12 +34,12 @@ class Session:
         """Raise `Refused` for bad input. Any other exception is logged and reported as the server's failure."""
         if method not in self.methods:
             raise Refused(f"unknown method {method[:80]!r}. This server has: {', '.join(self.methods)}")
-        function = getattr(self, method)
+        function = getattr(type(self), method)
         try:
-            inspect.signature(function).bind(**arguments)
+            _signature(function).bind(self, **arguments)
         except TypeError as error:
             raise Refused(f"{method}: {error}") from None
-        return function(**arguments)
+        return function(self, **arguments)
 
     def close(self) -> None:
         """Release what the session holds. Its client has gone, or has been idle too long."""
@@ -160,8 +162,10 @@ class Service:
             message = f"the server at {self.address} failed: {type(error).__name__}: {error}"
             reply = wire.encode(number, {"error": BridgeError.code, "message": message[:2000]})
         try:
-            # Copied, because a session may reuse its arrays while this reply is still on its way.
-            self._socket.send_multipart([identity, *reply], zmq.NOBLOCK)
+            self._socket.send(identity, zmq.NOBLOCK | zmq.SNDMORE)
+            for left, part in zip(range(len(reply) - 1, -1, -1), reply, strict=True):
+                # A session may reuse a writable array while this reply is still on its way.
+                self._socket.send(part, zmq.NOBLOCK | (zmq.SNDMORE if left else 0), copy=not memoryview(part).readonly)
         except zmq.ZMQError:
             self._forget(identity, "died, or does not read its replies")
 

@@ -22,7 +22,8 @@ def conditions(seed, camera=CAMERA):
     random, shape = np.random.default_rng(seed), (camera.height, camera.width)
     unknown = random.random(shape) < 0.2
     image = random.integers(0, 256, (*shape, 3), np.uint8) * ~unknown[..., None]
-    return Conditions(camera=camera, time=seed / 10, reprojected=image, unknown=unknown)
+    masks = {"unknown": unknown, "edited": np.zeros(shape, bool), "classes": random.integers(0, 4, shape, np.uint8)}
+    return Conditions(camera=camera, time=seed / 10, reprojected=image, depth=np.full(shape, 9, np.float32), **masks)
 
 
 class Smear(Stream):
@@ -131,14 +132,14 @@ def test_options_that_do_not_apply_are_refused(options, message):
 
 
 def test_eight_clients_and_ten_thousand_requests_lose_and_mix_nothing_in_flat_memory():
-    camera, local = CAMERA.resized(64, 48), open_generator("reproject").stream()
-    noise = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    local = open_generator("reproject").stream()
+    noise = replace(conditions(0, CAMERA.resized(64, 48)), unknown=np.zeros((48, 64), bool))
 
     def run(client, stream, ticks):
         for tick in ticks:
-            image = noise.copy()
+            image = noise.reprojected.copy()
             image[0, 0] = client, *divmod(tick, 256)
-            given = Conditions(camera=camera, time=tick, reprojected=image, unknown=np.zeros((48, 64), bool))
+            given = replace(noise, time=tick, reprojected=image)
             assert np.array_equal(stream.step(given), local.step(given))
         return len(ticks)
 
@@ -150,4 +151,4 @@ def test_eight_clients_and_ten_thousand_requests_lose_and_mix_nothing_in_flat_me
         warm = memory().rss
         done += sum(pool.map(run, range(8), streams, [range(125, 1250)] * 8))
         assert done == 10_000
-        assert memory().rss - warm < 4 << 20  # Keeping every request would take 110 MB.
+        assert memory().rss - warm < 4 << 20  # Keeping every request would take over 100 MB.

@@ -51,6 +51,14 @@ def world(client, server):
         yield in_lockstep(world)
 
 
+@pytest.fixture
+def drawn(monkeypatch):
+    """Each camera and state that the server renders."""
+    drawn, conditions = [], Renderer.conditions
+    monkeypatch.setattr(Renderer, "conditions", lambda *given: drawn.append(given[1:3]) or conditions(*given))
+    return drawn
+
+
 def spawn(world, name, transform, parent=None, **attributes):
     blueprint = world.get_blueprint_library().find(name)
     for key, value in attributes.items():
@@ -128,6 +136,7 @@ def test_an_agent_on_pixels_alone_stops_behind_a_car_and_hits_it_when_its_frames
             break
     gap = lead.get_location().distance(ego.get_location()) - ego.bounding_box.extent.x - lead.bounding_box.extent.x
     assert bumper.is_listening()
+    bumper.stop()
     if frozen:
         assert hits[0].other_actor.id == lead.id
     else:
@@ -165,9 +174,7 @@ def test_over_a_thousand_ticks_each_frame_has_its_own_number_and_poses(world):
     ("name", "fills"),
     [("vehicle.nissan.patrol", 0.55), ("walker.pedestrian.0001", 0.45), ("static.prop.container", 0.85)],
 )
-def test_boxes_projected_with_carlas_matrices_land_on_our_masks(world, name, fills, monkeypatch):
-    drawn, conditions = [], Renderer.conditions
-    monkeypatch.setattr(Renderer, "conditions", lambda *given: drawn.append(given[1:3]) or conditions(*given))
+def test_boxes_projected_with_carlas_matrices_land_on_our_masks(world, name, fills, drawn):
     ego, actor = spawn_ego(world), spawn(world, name, ahead(world, 12))
     mount = carla.Transform(carla.Location(1.0, 0.3, 1.8), carla.Rotation(pitch=-3, yaw=5, roll=7))
     _, masks = listening(world, "camera.instance_segmentation", ego, (320, 240), mount)
@@ -295,22 +302,34 @@ def test_what_the_scene_cannot_serve_is_refused_by_name(world):
     assert len(frames) == 1
 
 
-def test_the_parked_cars_in_the_picture_are_in_carla(client, server, scene):
+def test_the_parked_cars_in_the_picture_are_in_carla(client, server, scene, drawn):
     with SceneWorld.load(client, server=server) as world:
         ego = spawn_ego(in_lockstep(world))
         _, masks = listening(world, "camera.instance_segmentation", ego, (160, 96))
-        _, hits = listening(world, "other.collision", ego)
+        bumper, hits = listening(world, "other.collision", ego)
         world.tick()
         cars = {car.attributes["role_name"]: car for car in world.get_actors().filter("vehicle.*") if car.id != ego.id}
         assert cars.keys() == {actor.id for actor in scene.actors.values() if actor.parked and actor.kind.is_vehicle}
         for name, car in cars.items():
-            at = car.get_location()
-            np.testing.assert_allclose([at.x, -at.y, at.z], scene.actors[name].pose_at(0)[:3, 3], atol=1e-3)
+            recorded, at = scene.actors[name], car.get_location()
+            x, y, z = recorded.pose_at(0)[:3, 3]
+            faces = abs(at.y) - car.bounding_box.extent.y, abs(y) - recorded.size[1] / 2
+            np.testing.assert_allclose([at.x, faces[0], at.z], [x, faces[1], z], atol=0.05)
+        shown = {actor.id: actor.size for actor in drawn[-1][1].actors}
+        for name, car in cars.items():
+            box, recorded = car.bounding_box.extent * 2, scene.actors[name].size
+            assert shown[name] == pytest.approx(recorded if abs(box.x - recorded[0]) < 0.5 else (box.x, box.y, box.z))
+
         nearest = world.get_actor(int(np.bincount(actor_ids(masks.pop()).ravel())[1:].argmax() + 1))
-        ego.set_transform(nearest.get_transform())
-        world.carla_world.tick()
-        world.carla_world.tick()
+        name = nearest.attributes["role_name"]
+        assert shown[name] == scene.actors[name].size
+        nearest.set_transform(ahead(world, 4))
+        for _ in range(3):
+            world.tick()
+        (moved,) = (actor for actor in drawn[-1][1].actors if actor.id == name)
+        assert moved.size[1] == pytest.approx(2 * nearest.bounding_box.extent.y)
         assert hits[0].other_actor.id == nearest.id
+        bumper.stop()
 
 
 def test_a_town_is_fitted_rigidly_and_the_run_ends_where_the_scene_does(client, server, scene):

@@ -1,15 +1,17 @@
-"""Unmodified ScenarioRunner and Leaderboard checkouts, against the stand-in. docs/carla.md says how to point at them."""
+"""Unmodified ScenarioRunner and Leaderboard checkouts, against the stand-in. docs/carla.md has the set-up."""
 
 import json
 import os
 import re
 import subprocess
 import sys
+from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from lxml import etree
 
 from reindrive_scenarios.export import export_scenario
 from reindrive_scenarios.staging import stage
@@ -18,6 +20,7 @@ from support.carla_worlds import TESTS, write_towns
 FILES = Path(__file__).with_name("user_files")
 ROUTE = """<routes><route id="0" town="{}"><weathers><weather route_percentage="0"/></weathers><waypoints>
 <position x="{}" y="{}" z="0"/><position x="{}" y="{}" z="0"/></waypoints><scenarios/></route></routes>"""
+ISOLATE = ("unshare", "--net", "--pid", "--kill-child")
 REAR_END = "openscenario/scenarios/ncap/OpenSCENARIO/NCAP/AEB_C2C_2023/NCAP_AEB_C2C_CCR_2023.xosc"
 REAR = {"type": "sensor.camera.rgb", "id": "mirror", "width": 32, "height": 32, "fov": 60, "yaw": 180}
 RADAR = {"type": "sensor.other.radar", "id": "radar", "horizontal_fov": 30, "vertical_fov": 30}
@@ -35,7 +38,7 @@ def run(tmp_path):
 
     def run(scene, *arguments, maps=None):
         towns = (maps, "Town01") if maps else (write_towns(tmp_path), "Hairpin")
-        isolated = ["unshare", "--net", sys.executable, "-m", "support.isolated_carla", *towns, scene.folder]
+        isolated = [*ISOLATE, sys.executable, "-m", "support.isolated_carla", *towns, scene.folder]
         path = os.pathsep.join([str(TESTS), str(TESTS.parent / "carla_bridge"), os.environ.get("PYTHONPATH", "")])
         done = subprocess.run(
             list(map(str, [*isolated, os.environ["SCENARIO_RUNNER_PYTHON"], *arguments])),
@@ -104,9 +107,16 @@ def test_an_exported_scenario_runs_to_its_end_on_kitti(launch, kitti_scene, real
     assert_ran_on_our_frames(result)
 
 
-def test_the_stock_command_follows_trajectories_exactly_with_our_controller(run, scene, tmp_path):
+def test_the_stock_command_follows_trajectories_exactly_with_our_controller(run, scene, tmp_path, monkeypatch):
+    for folder in (os.environ["SCENARIO_RUNNER_ROOT"], Path(os.environ.get("CARLA_ROOT", ""), "PythonAPI/carla")):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     staging = stage(scene, "rollover")
     file = export_scenario(staging, tmp_path / "export")
+    tree = etree.parse(file)
+    ego, *_, other = tree.iter("Private")
+    if ego.find("*/ControllerAction") is None:  # The default controller crashes at a trajectory's end.
+        ego.append(deepcopy(other.find("*[ControllerAction]")))
+    tree.write(file)
     assert run(scene, FILES / "traced_runner.py", "--openscenario", file, "--sync").code == 0
     trace = json.loads((tmp_path / "trace.json").read_text())
     errors = []

@@ -5,9 +5,9 @@ from pathlib import Path
 
 TESTS = Path(__file__).parents[1]
 _LANE = '<lane id="{}" type="driving" level="false"><width sOffset="0" a="3.5" b="0" c="0" d="0"/></lane>'
-_LIGHT = """<signals><signal s="45" t="-5" id="7" name="light" dynamic="yes" orientation="+" zOffset="0" country="OpenDRIVE"
-    type="1000001" subtype="-1" hOffset="0" pitch="0" roll="0" height="1" width="1"><validity fromLane="-1" toLane="-1"/>
-    </signal></signals>"""
+_LIGHT = """<signals><signal s="45" t="-5" id="7" name="light" dynamic="yes" orientation="+" zOffset="0"
+    country="OpenDRIVE" type="1000001" subtype="-1" hOffset="0" pitch="0" roll="0" height="1" width="1">
+    <validity fromLane="-1" toLane="-1"/></signal></signals>"""
 
 
 def write_towns(folder):

@@ -23,7 +23,7 @@ def main(maps, town, scene, *command):
         started(Path(sys.executable).with_name("reindrive"), "serve", scene) as (server, _),
     ):
         environment = os.environ | {"SERVER_PID": str(server.pid)}
-        return subprocess.run(command, env=environment, timeout=330).returncode
+        return subprocess.run(command, env=environment, timeout=300).returncode
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from reindrive_bridge.connection import log
 from reindrive_bridge.errors import BridgeError, LeftScene, Refused
 from reindrive_bridge.outcome import Outcome
 from reindrive_bridge.plugin import placement as placing
+from reindrive_bridge.plugin.parked import park
 from reindrive_bridge.plugin.sensing import SensingWorld
 from reindrive_bridge.plugin.sensors import OF_MOTION, SERVED, check_servable
 
@@ -78,7 +79,7 @@ class AgentWorld(SensingWorld):
         self._names = iter([str(sensor["id"]) for sensor in sensors if sensor["type"] in SERVED])
         self._of_motion: list[tuple[str, queue.Queue[Any], Callable[[Any], object]]] = []
         if placement.road and not _is_our_export(scenario):
-            self._parked = placing.park(client, placement.road["parked"])
+            self._parked = park(client, placement.road)
         placing.turn_lights_green(world)
         _drop_signal_criteria(scenario)
 

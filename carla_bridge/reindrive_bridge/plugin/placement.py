@@ -1,6 +1,5 @@
 """Where CARLA's world lies in the scene. The mapping is always rigid, so both agree on every gap and collision."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +7,10 @@ from typing import Any
 import carla
 import numpy as np
 
-from reindrive_bridge.axes import MIRROR, pose_of, transform_of
+from reindrive_bridge.axes import MIRROR
 from reindrive_bridge.client import Client
 from reindrive_bridge.connection import log
 from reindrive_bridge.errors import LeftScene, Refused
-from reindrive_bridge.plugin.actors import Body, destroy, kind_of
 from reindrive_bridge.wire import Array, Fields
 
 SCENE_TOWN = "OpenDriveMap"
@@ -22,7 +20,6 @@ LANE_AHEAD = 2000
 MAX_STRAY = 10.0
 _OVERSHOOT = 3.0
 """Metres past a fitted route's ends that still count, so that a route is finished before it is left."""
-_WORKSHOP_HEIGHT = 400.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -126,45 +123,6 @@ def lane_ahead(town: Any, start: Any) -> list[Any]:
 
         waypoints.append(max(choices, key=straightness) if len(choices) > 1 else choices[0])
     return waypoints
-
-
-def park(carla_client: Any, parked: Sequence[Fields]) -> list[Any]:
-    """Stand a CARLA vehicle of the nearest size on each parked one, unless another actor is there already."""
-    world = carla_client.get_world()
-    others = [actor for actor in world.get_actors() if kind_of(actor.type_id, actor.attributes)]
-    taken = np.array([pose_of(actor.get_transform())[:, 3] for actor in others]).reshape(-1, 4)
-    roles = {actor.attributes.get("role_name") for actor in others}
-
-    def is_free(car: Fields) -> bool:
-        offsets = np.abs(taken @ np.linalg.inv(car["world_from_actor"]).T)[:, :3]
-        return car["id"] not in roles and not (offsets < np.array(car["size"]) / 2 + (2.0, 0.8, 2.0)).all(axis=1).any()
-
-    wanted = [car for car in parked if is_free(car)]
-    models = _measured_vehicles(carla_client) if wanted else []
-    spawned = []
-    for number, car in enumerate(wanted, 1):
-        blueprint, body = min(models, key=lambda model: math.dist(model[1].size, car["size"]))
-        blueprint.set_attribute("role_name", car["id"])
-        # Spawned in the air and then put down, since CARLA refuses a spawn that touches a neighbour.
-        actor = world.spawn_actor(blueprint, _workshop(number))
-        actor.set_simulate_physics(False)
-        actor.set_transform(transform_of(car["world_from_actor"] @ np.linalg.inv(body.origin_from_base)))
-        spawned.append(actor)
-    return spawned
-
-
-def _workshop(bay: int) -> Any:
-    return carla.Transform(carla.Location(z=_WORKSHOP_HEIGHT + 10.0 * bay))
-
-
-def _measured_vehicles(carla_client: Any) -> list[tuple[Any, Body]]:
-    """A blueprint does not know its size, so each is spawned once."""
-    world, models = carla_client.get_world(), []
-    for blueprint in world.get_blueprint_library().filter("vehicle.*"):
-        if actor := world.try_spawn_actor(blueprint, _workshop(0)):
-            models.append((blueprint, Body.of(actor)))
-            destroy(carla_client, [actor])
-    return models
 
 
 def turn_lights_green(world: Any) -> None:

@@ -9,10 +9,11 @@ import carla
 from reindrive_bridge.axes import pose_of, transform_of
 from reindrive_bridge.client import Client
 from reindrive_bridge.errors import Refused
-from reindrive_bridge.plugin.actors import Body, Tracker, destroy, kind_of
+from reindrive_bridge.plugin.actors import Body, destroy, kind_of
 from reindrive_bridge.plugin.placement import Placement
 from reindrive_bridge.plugin.rig import Rig, sees_parent
 from reindrive_bridge.plugin.sensors import SERVED, Camera, Lidar, Sensor, check_servable
+from reindrive_bridge.plugin.tracker import Tracker
 
 _RANGING = ("sensor.lidar.", "sensor.other.radar")
 
@@ -50,7 +51,7 @@ class SensingWorld:
         self.carla_world = world = carla_client.get_world()
         self._carla, self.placement = carla_client, placement
         self._connect, self._seed = connect, seed
-        self._tracker = Tracker(world, placement.scene_from_world, placement.road["actors"] if placement.road else ())
+        self._tracker = Tracker(world, placement)
         self._rigs: dict[tuple[int, bool], Rig] = {}
         self._ours: set[int] = set()
         self._lock = threading.RLock()

@@ -11,7 +11,8 @@ import carla
 from reindrive_bridge.axes import transform_of
 from reindrive_bridge.client import Client
 from reindrive_bridge.connection import TIMEOUT, log
-from reindrive_bridge.plugin.placement import Placement, fit_town, lane_ahead, load_road, park, turn_lights_green
+from reindrive_bridge.plugin.parked import park
+from reindrive_bridge.plugin.placement import Placement, fit_town, lane_ahead, load_road, turn_lights_green
 from reindrive_bridge.plugin.sensing import SensingWorld
 from reindrive_bridge.security import DEFAULT_ADDRESS, FilePath
 
@@ -57,7 +58,7 @@ class SceneWorld(SensingWorld):
             road = connection.road(scene)
         load_road(client, road)
         loaded = cls(client, Placement(scene=road["scene"], road=road), connect, seed, transform_of(road["start"]))
-        loaded._parked = park(client, road["parked"] if parked else ())
+        loaded._parked = park(client, road) if parked else []
         return loaded
 
     @classmethod

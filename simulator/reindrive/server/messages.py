@@ -27,6 +27,7 @@ Side = Annotated[float, Field(gt=0, le=MAX_SIZE)]
 Output = Literal["rgb", "bgra", "depth", "classes", "instances"]
 Outputs = Annotated[frozenset[Output], Field(min_length=1)]
 
+_IDENTITY = np.eye(4)
 _LAYOUTS = {
     Channel.PSEUDO: ("uint8", (3,)),
     Channel.DEPTH: ("float32", ()),
@@ -145,15 +146,19 @@ class StateMessage(Message):
                 raise InputError(f"{name}: expected shape {shape}, got {getattr(self, name).shape}")
         if not len(self.kinds) == len(self.speeds) == len(self.travelled) == count:
             raise InputError(f"kinds, speeds and travelled must each have one entry for each of the {count} ids")
-        poses, sizes = self.world_from_actors.astype(np.float64), self.sizes.astype(np.float64)
-        for index in _suspect(poses):
-            _pose(poses[index], f"the pose of actor {self.ids[index]!r}", MAX_COORDINATE)
-        for index in np.flatnonzero(~((sizes > 0) & (sizes <= MAX_SIZE)).all(axis=1)):
-            raise InputError(f"actor {self.ids[index]!r}: each side must be 0 to {MAX_SIZE:g} m, got {sizes[index]}")
-        rows = zip(self.ids, self.kinds, poses, sizes.tolist(), self.speeds, self.travelled, strict=True)
+        poses = np.concatenate([self.world_from_actors, [self.world_from_ego]], dtype=np.float64)
+        if not _plainly_rigid(poses):
+            names = [*(f"the pose of actor {id!r}" for id in self.ids), "world_from_ego"]
+            for pose, name in zip(poses, names, strict=True):
+                _pose(pose, name, MAX_COORDINATE)
+        sizes = self.sizes.astype(np.float64).tolist()
+        for id, (length, width, height) in zip(self.ids, sizes, strict=True):
+            if not (0 < length <= MAX_SIZE and 0 < width <= MAX_SIZE and 0 < height <= MAX_SIZE):
+                raise InputError(f"actor {id!r}: each side must be 0 to {MAX_SIZE:g} m, got {length, width, height}")
+        rows = zip(self.ids, self.kinds, poses[:-1], sizes, self.speeds, self.travelled, strict=True)
         return WorldState(
             time=self.time,
-            world_from_ego=_pose(self.world_from_ego, "world_from_ego", MAX_COORDINATE),
+            world_from_ego=poses[-1],
             ego_speed=self.ego_speed,
             actors=tuple(
                 ActorState(id=id, kind=kind, world_from_actor=pose, size=tuple(size), speed=speed, travelled=travelled)
@@ -162,10 +167,12 @@ class StateMessage(Message):
         )
 
 
-def _suspect(poses: Array) -> Array:
-    """Which poses are not plainly rigid. Only these go through the slower check that explains itself."""
+def _plainly_rigid(poses: Array) -> bool:
+    """Only if not do the poses go through the slower check that explains itself."""
     rotations = poses[:, :3, :3]
-    with np.errstate(all="ignore"):
-        rigid = np.abs(rotations @ rotations.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2)) < 1e-4
-        rigid &= (np.linalg.det(rotations) > 0) & (poses[:, 3] == (0, 0, 0, 1)).all(axis=1)
-        return np.flatnonzero(~(rigid & (np.abs(poses[:, :3, 3]) <= MAX_COORDINATE).all(axis=1)))
+    return bool(
+        np.abs(poses).max() <= MAX_COORDINATE
+        and (poses[:, 3] == _IDENTITY[3]).all()
+        and np.abs(rotations @ rotations.transpose(0, 2, 1) - _IDENTITY[:3, :3]).max() < 1e-4
+        and np.linalg.det(rotations).min() > 0
+    )

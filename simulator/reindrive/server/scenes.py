@@ -11,7 +11,6 @@ from reindrive_generator.remote import camera_fields
 from reindrive_scenarios.retarget.road_export import opendrive_text
 from reindrive_scenarios.retarget.street import EGO_OVERRUN, street_of
 from reindrive_scenarios.retarget.town import fit_route
-from reindrive_scenarios.retarget.track import places_of
 from reindrive_scene.camera import Camera
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, Size
@@ -23,6 +22,7 @@ MAX_HEIGHT_ERROR = 1.5
 """Metres between the ego and the ground. CARLA drops a new vehicle from up to half of this."""
 MAX_OVERLAP = 0.3
 """Metres that the ego's box may reach into a wall or unseen ground, which are known only to a cell of the grid."""
+_DISCS = np.array([[-0.5], [0.0], [0.5]])
 
 
 class ServedScene:
@@ -73,16 +73,22 @@ class ServedScene:
 
     def outside(self, world_from_ego: Pose, size: Size) -> str | None:
         """Why an ego standing there has left the scene, if it has."""
-        street, place = street_of(self.scene), places_of(world_from_ego)
-        station = street.centre.locate(place[None])[0, 0]
-        if street.overrun(station) > 1:
+        street, position = street_of(self.scene), world_from_ego[:2, 3]
+        station = street.centre.stations[np.abs(self._centre - complex(*position)).argmin()]
+        if not -EGO_OVERRUN[0] <= station <= street.length + EGO_OVERRUN[1]:
             return f"the ego is past the {'end' if station > 0 else 'start'} of the recorded drive in {self.name}"
-        if street.clearance(place, size) < -MAX_OVERLAP:
+        # The ego as three discs, which is quick enough for every tick.
+        discs = position + _DISCS * (world_from_ego[:2, 0] * max(size[0] - size[1], 0.0))
+        if street.room(discs).min() < size[1] / 2 - MAX_OVERLAP:
             return f"the ego has driven into a wall, or off the ground that {self.name} recorded"
-        height = world_from_ego[2, 3] - self.scene.ground.height(place[:2])
+        height = world_from_ego[2, 3] - self.scene.ground.height(position)
         if abs(height) > MAX_HEIGHT_ERROR:
             return f"the ego is {abs(height):.1f} m {'above' if height > 0 else 'below'} the ground of {self.name}"
         return None
+
+    @cached_property
+    def _centre(self) -> Array:
+        return street_of(self.scene).centre.places[:, :2] @ (1, 1j)
 
 
 def served_scenes(scenes: Sequence[Scene | str | os.PathLike[str]]) -> dict[str, ServedScene]:

@@ -15,7 +15,7 @@ from reindrive_generator.generator import Generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError, suggestion
-from reindrive_scene.geometry import Size
+from reindrive_scene.geometry import Array, Size
 from reindrive_scene.render import Lidar
 from reindrive_scene.state import WorldState
 
@@ -105,7 +105,8 @@ class Sensors:
                 viewpoint.live.close()
 
     def _look(self, viewpoint: _Viewpoint, state: WorldState, outputs: frozenset[Output]) -> tuple[Fields, float]:
-        renderer, camera, images = self._served.renderer, viewpoint.camera, {}
+        renderer, camera = self._served.renderer, viewpoint.camera
+        images: Fields = {}
         channels = {Channel(output) for output in outputs - _COLOUR}
         if outputs & _COLOUR:
             if viewpoint.live is None:
@@ -113,20 +114,23 @@ class Sensors:
                     renderer, self._generator, camera, channels=viewpoint.channels, seed=self._seed
                 )
             frame = viewpoint.live.step(state)
-            # A generator may reuse its array for the next camera.
-            conditions, images["rgb"] = frame.conditions, frame.rgb.copy() if "rgb" in outputs else None
-            images["bgra"] = cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2BGRA) if "bgra" in outputs else None
+            conditions = frame.conditions
+            for output in outputs & _COLOUR:
+                # Our own copy, which a generator cannot reuse. Being read-only, it is not copied again to be sent.
+                images[output] = frame.rgb.copy() if output == "rgb" else cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2BGRA)
+                images[output].flags.writeable = False
         else:
             conditions = renderer.conditions(camera, state, {*channels, Channel.UNKNOWN, Channel.EDITED})
         return images | {channel.value: getattr(conditions, channel) for channel in channels}, conditions.observed
 
-    def _without_buried(self, state: WorldState) -> tuple[WorldState, np.ndarray | None]:
+    def _without_buried(self, state: WorldState) -> tuple[WorldState, Array | None]:
         """The state to draw and, if actors were left out, the caller's instance value for each of ours."""
-        origins = np.array([actor.world_from_actor[:3, 3] for actor in state.actors]).reshape(-1, 3)
+        level = state.world_from_ego[2, 3] - BURIED
+        if all(actor.world_from_actor[2, 3] > level for actor in state.actors):
+            return state, None
+        origins = np.array([actor.world_from_actor[:3, 3] for actor in state.actors])
         tops = origins[:, 2] + [max(actor.size) for actor in state.actors]
         shown = np.flatnonzero(tops > self._served.scene.ground.height(origins[:, :2]) - BURIED)
-        if len(shown) == len(state.actors):
-            return state, None
         return replace(state, actors=tuple(state.actors[i] for i in shown)), np.append(0, shown + 1).astype(np.uint16)
 
     def _check_facing(self, viewpoint: _Viewpoint) -> None:

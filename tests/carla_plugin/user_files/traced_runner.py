@@ -5,8 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-sys.path[:0] = [os.environ["SCENARIO_RUNNER_ROOT"], os.path.join(os.environ.get("CARLA_ROOT", ""), "PythonAPI/carla")]
-
 import numpy as np
 import scenario_runner
 from srunner.scenariomanager.carla_data_provider import CarlaDataProvider
@@ -29,4 +27,5 @@ def traced():
 CarlaDataProvider.on_carla_tick = traced
 code = scenario_runner.main()
 Path("trace.json").write_text(json.dumps(trace))
-sys.exit(code)
+sys.stdout.flush()
+os._exit(code)  # After an exception, the stock watchdog would keep the process alive.
