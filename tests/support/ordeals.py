@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -20,6 +21,8 @@ def lose_a_node(job, output):
     assert all(name == "lo" or not psutil.net_if_stats()[name].isup for _, name in socket.if_nameindex())
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/mnt"], check=True)
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_TMPDIR="/mnt", RAY_raylet_start_wait_time_s="120")
+    # A token for this cluster alone.
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())
     start = [str(Path(sys.executable).with_name("ray")), "start", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
     start += ["--object-store-memory=80000000", "--disable-usage-stats"]
     subprocess.run([*start, "--head", "--port=6399", "--include-dashboard=false"], check=True, stdout=sys.stderr)

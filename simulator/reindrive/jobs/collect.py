@@ -59,7 +59,7 @@ def _write_results(plan: Plan, folder: JobFolder, entries: list[dict[str, Any]])
         if run.policy and entry["status"] == "done":
             episodes.append(folder.runs / run.id)
         elif run.policy:
-            why = {"reason": entry["reason"], "refused": entry["status"] == "skipped"}
+            why = {"scenario": run.scenario.name, "reason": entry["reason"], "refused": entry["status"] == "skipped"}
             not_run.append(
                 NotRun(scene=run.scene.log, recipe=recipe_of(run, plan.settings), policy=run.policy.name, **why)
             )

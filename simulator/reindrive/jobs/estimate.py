@@ -25,7 +25,7 @@ from reindrive_scenarios.playback import ConstraintError
 from reindrive_scenarios.staging import FitError, Staging
 from reindrive_scene.errors import InputError
 
-FIRST_LOOK_SECONDS = 30.0
+FIRST_LOOK_SECONDS = 15.0
 """For staging one run of each pair."""
 SECOND_LOOK_SECONDS = 3.0
 _TIMED_FRAMES = 4
@@ -154,14 +154,14 @@ class _Trial:
 
     def stage(self, tallies: Sequence[_Tally], thorough: bool) -> None:
         """One run of each pair, and then more of each in turn, until the time is up."""
-        deadline = time.monotonic() + FIRST_LOOK_SECONDS
+        deadline = time.thread_time() + FIRST_LOOK_SECONDS
         for turn in range(max((len(tally.runs) for tally in tallies), default=0) if not thorough else 0):
             for tally in (tally for tally in tallies if turn < len(tally.runs)):
                 # A large prime strides through the runs, so that the first few are far apart.
                 self._stage(tally, tally.runs[turn * 2_147_483_647 % len(tally.runs)])
-                if time.monotonic() > deadline:
+                if time.thread_time() > deadline:
                     return
-            deadline = deadline if turn else time.monotonic() + SECOND_LOOK_SECONDS
+            deadline = deadline if turn else time.thread_time() + SECOND_LOOK_SECONDS
         for tally in tallies if thorough else ():
             for run in tally.runs:
                 self._stage(tally, run)

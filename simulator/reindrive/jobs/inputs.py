@@ -7,6 +7,7 @@ import json
 import os
 import random
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
@@ -90,6 +91,7 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     paths, found = [path for path in _matches(entry.scenario, base) if not path.is_dir()], []
     if not paths:
         raise InputError(f"{entry.scenario}: names no file, only a folder")
+    stems = Counter(path.stem for path in paths)
     for path in paths:
         files, count = [path], None
         if path.suffix.lower() in (".yaml", ".yml"):
@@ -100,7 +102,8 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
                 count = len(load_permutations(path))
                 network = load_scenario(path, road=road, catalogs=catalogs, index=0, ego=entry.ego).road
                 files += [network.path] if network else []
-        name = path.stem if not entry.name else entry.name if len(paths) == 1 else f"{entry.name} {path.stem}"
+        own = path.stem if stems[path.stem] == 1 else f"{path.parent.name} {path.stem}"
+        name = own if not entry.name else entry.name if len(paths) == 1 else f"{entry.name} {own}"
         stamps = tuple((file, file.stat().st_mtime_ns) for file in files)
         scenario = ScenarioInput(name, str(path), digests.of_value([digests.of_files(files), fixed]), options, stamps)
         found.append((scenario, _permutations(entry, str(path), count) if count else [None]))

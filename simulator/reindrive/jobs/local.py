@@ -53,6 +53,7 @@ class LocalPool(Pool):
 
     def start(self, place: int) -> None:
         environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(max(core_count() // self.size, 1)))
+        environment.setdefault("TRANSFORMERS_VERBOSITY", "error")
         if self._gpus:
             environment["CUDA_VISIBLE_DEVICES"] = self._gpus[place % len(self._gpus)]
         ours, theirs = Pipe()

@@ -1,0 +1,36 @@
+import json
+import os
+
+import pytest
+
+from reindrive.jobs import run_job
+from reindrive_generator.reproject import Reproject
+from reindrive_scene.errors import InputError
+from support.bridge import serving
+from support.jobs import finished_runs, write_job
+
+
+def test_a_server_with_other_weights_is_not_mixed_in(scene, tmp_path, monkeypatch):
+    with serving() as address:
+        assert run_job(write_job(tmp_path, scene, generator=address), tmp_path / "out").new == 1
+        monkeypatch.setattr(Reproject, "name", "retrained")
+        with pytest.raises(InputError, match=r"made by 'reproject'.*now 'retrained'"):
+            run_job(write_job(tmp_path, scene, generator=address, seeds=[0, 1]), tmp_path / "out")
+    assert len(finished_runs(tmp_path / "out")) == 1
+
+
+@pytest.mark.skipif(not os.environ.get("REINDRIVE_SLOW_TESTS"), reason="REINDRIVE_SLOW_TESTS is not set")
+def test_samples_trace_back_to_their_weights(scene, tmp_path, monkeypatch):
+    pytest.importorskip("diffusers")
+    from support.small_vace import save_small_vace
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    save_small_vace(tmp_path / "model")
+    options = {"model": "model", "steps": 1, "device": "cpu"}
+    summary = run_job(
+        write_job(tmp_path, scene, generator="vace", generator_options=options, seeds=[0, 1]), tmp_path / "out"
+    )
+    assert (summary.new, summary.failed) == (2, {})
+    images = json.loads((tmp_path / "out" / "coco" / "annotations.json").read_text())["images"]
+    assert all(image["generator"].startswith("vace") and len(image["weights"]) == 16 for image in images)
+    assert len({(tmp_path / "out" / "coco" / image["file_name"]).read_bytes() for image in images}) == 4
