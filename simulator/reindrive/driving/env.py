@@ -108,7 +108,7 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
         terminated = run.end in (End.COLLISION, End.ARRIVED)
         return episode.observation, reward, terminated, run.end is not None and not terminated, info
 
-    def render(self) -> Array | None:  # type: ignore[override]
+    def render(self) -> Array | None:
         """The first camera's latest picture."""
         if self.render_mode is None or self._episode is None:
             return None

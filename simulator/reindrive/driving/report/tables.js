@@ -1,6 +1,7 @@
 
 const results = JSON.parse(byId("data").textContent);
 const PAGE = 200;
+const ENOUGH_PAIRS = 6;  // Fewer can all agree by chance, more than one time in twenty.
 const absent = (text = "n/a") => make("span", "absent", text);
 const fixed = (digits) => (value) => value.toFixed(digits);
 const percent = (value) => `${(100 * value).toFixed(0)}%`;
@@ -48,14 +49,15 @@ function showComparison() {
   const rows = Object.entries(SCORES).map(([key, [title, format, moreIsBetter, largest]]) => {
     const score = scores[key];
     const signed = (value) => (value < 0 ? "\u2212" : "+") + format(Math.abs(value));
-    const isClear = score.interval && (score.interval[0] > 0 || score.interval[1] < 0);
+    const isEnough = score.pairs >= ENOUGH_PAIRS;
+    const isClear = isEnough && (score.interval[0] > 0 || score.interval[1] < 0);
     const verdict = !isClear ? "" : score.difference > 0 === moreIsBetter ? "better" : "worse";
     return make("tr", "",
       make("td", "text", title),
       ...[String(score.pairs), shown(score.first, format), shown(score.second, format), shown(score.difference, signed),
         shown(score.interval, (ends) => ends.map(signed).join(" to "))].map((cell) => make("td", "", cell)),
       make("td", verdict, score.pairs ? intervalBar(score, largest) : ""),
-      make("td", `text name ${verdict || "absent"}`, verdict ? `${second} is ${verdict}` : score.interval ? "no clear difference" : "too few pairs"));
+      make("td", `text name ${verdict || "absent"}`, verdict ? `${second} is ${verdict}` : isEnough ? "no clear difference" : "too few pairs"));
   });
   const heads = ["Pairs", first, second, "Difference", "95% interval", "", ""].map((title) => make("th", "", title));
   fill(byId("differences"), [make("th", "text", "Score"), ...heads], rows);
@@ -88,7 +90,7 @@ function inOrder(one, other) {
 
 function episodeRow(episode) {
   const cells = COLUMNS.map(([key, , format, none]) => {
-    if (!format) return make("td", `text ${key === "status" ? episode.status : "name"}`, episode[key]);
+    if (!format) return make("td", `text ${key === "status" ? episode.status : `name ${key}`}`, episode[key]);
     return make("td", "", episode[key] === null ? absent(none) : shown(episode[key], format));
   });
   const row = Object.assign(make("tr", episode === player.episode ? "chosen" : "", ...cells), { tabIndex: 0, title: episode.reason });
