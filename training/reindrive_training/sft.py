@@ -54,25 +54,29 @@ class SftSettings(PolicySettings):
     weighting: Literal["bell", "clean"] = "bell"
     """Of the noise levels: most at the middle, or so that the loss is the error of the clean latents."""
     sampling_steps: int = Field(50, ge=1, le=1000)
+    sampling_shift: float = Field(5.0, gt=0)
     evaluation_clips: int = Field(8, ge=2)
 
 
 SMALL_SFT = SMALL_POLICY | {
-    "steps": 1500,
-    "batch_size": 6,
-    "micro_batch": 6,
+    "steps": 700,
+    "batch_size": 8,
+    "micro_batch": 8,
     "learning_rate": 8e-4,
     "schedule": "cosine",
-    "warmup": 0.02,
+    "warmup": 0.03,
     "weight_decay": 0.01,
-    "evaluate_every": 500,
+    "evaluate_every": 100,
     "workers": 0,
-    "frames": 9,
+    "frames": 5,
     "reference_reach": 1,
     "augment": True,
-    "flow_shift": 2.0,
+    "edge_masks": 0.2,
+    "block_masks": 0.2,
+    "flow_shift": 10.0,
+    "sampling_shift": 2.0,
     "weighting": "clean",
-    "sampling_steps": 4,
+    "sampling_steps": 2,
     "evaluation_clips": 32,
 }
 _ON_VEHICLES = 0.75
@@ -189,7 +193,7 @@ def train_sft(
             steps=settings.sampling_steps,
             guidance=1.0,
             timesteps=(),
-            flow_shift=settings.flow_shift,
+            flow_shift=settings.sampling_shift,
             causal=settings.causal,
         )
         policy.unfreeze(settings.tuning, rank=settings.lora_rank, alpha=settings.lora_alpha)

@@ -11,7 +11,7 @@ from reindrive_generator.vace.resampling_codec import Resampling
 
 SMALL = "small"
 CODEC = Resampling(luma=3, chroma=1)
-CARD = Card(conditioning="pseudo", predicts="clean", prompt="")
+CARD = Card(conditioning="pseudo", predicts="correction", prompt="")
 
 
 def small_scheduler() -> Any:
@@ -20,7 +20,7 @@ def small_scheduler() -> Any:
 
 @torch.no_grad()
 def small_transformer() -> Any:
-    """It starts as a copy of its pseudo-images, looking at nearby tokens. Finding both out would take hours."""
+    """It starts as a copy of its pseudo-images, looking at nearby tokens. A short run could not find that out."""
     channels = CODEC.channels
     model = WanVACETransformer3DModel(
         num_attention_heads=4,
@@ -31,31 +31,30 @@ def small_transformer() -> Any:
         text_dim=8,
         freq_dim=32,
         ffn_dim=384,
-        num_layers=3,
+        num_layers=2,
         vace_layers=[0],
     )
-    width, carried = model.proj_out.in_features, 4 * channels
-    for layer in (model.patch_embedding, model.vace_patch_embedding, model.condition_embedder.time_proj):
+    for layer in (
+        model.patch_embedding,
+        model.vace_patch_embedding,
+        model.condition_embedder.time_proj,
+        model.proj_out,
+    ):
         layer.weight *= 0.05
         layer.bias.zero_()
-    # A token holds its four latents in directions that a layer norm does not centre, beside a large constant, which
-    # keeps that norm nearly linear.
-    directions = torch.linalg.qr(torch.cat([torch.ones(width, 1), torch.randn(width, carried + 1)], dim=1))[0]
-    constant, basis = directions[:, 1], directions[:, 2:]
-    patch = basis.reshape(width, 1, 2, 2, channels).permute(0, 4, 1, 2, 3)
-    model.vace_patch_embedding.weight[:, : 2 * channels] += patch.repeat(1, 2, 1, 1, 1)
-    model.vace_patch_embedding.bias.copy_(18 * constant)
-    context = model.vace_blocks[0]
-    starts = {context.proj_in: torch.eye(width), context.proj_out: torch.eye(width), model.proj_out: 1.4 * basis.T}
-    for layer, weight in starts.items():
-        layer.weight.copy_(weight)
+    # The reference and the pseudo-images enter whole, beside a large constant that keeps the layer norms nearly linear.
+    embedding = model.vace_patch_embedding
+    for half in embedding.weight[:, : 2 * channels].split(channels, dim=1):
+        half.copy_(torch.nn.init.orthogonal_(torch.empty(half.shape), gain=0.7))
+    embedding.bias.normal_()
+    for layer in (model.vace_blocks[0].proj_in, model.vace_blocks[0].proj_out):
+        torch.nn.init.eye_(layer.weight)
         layer.bias.zero_()
     model.scale_shift_table.zero_()
     for block in (*model.vace_blocks, *model.blocks):
         block.scale_shift_table.zero_()
-        block.scale_shift_table[:, [2, 5]] = 0.3  # the gates
+        block.scale_shift_table[:, [2, 5]] = 0.5  # the gates
         for layer in (block.attn1.to_out[0], block.attn2.to_out[0], block.ffn.net[2]):
-            layer.weight *= 0.2
             layer.bias.zero_()
         _look_nearby(block.attn1)
     return model

@@ -63,7 +63,7 @@ def after_attention(
 def _flow_towards(estimate: Tensor, latents: Tensor, sigmas: Tensor) -> Tensor:
     """The velocity if the clean latents are spread normally around `estimate`.
 
-    A narrow transformer then need not carry the noise from its input to its output.
+    A narrow transformer then need carry neither the noise nor the control video to its output.
     """
     spread = (1 - sigmas) * _ESTIMATE_VARIANCE
     return ((sigmas - spread) * latents - sigmas * estimate) / ((1 - sigmas) * spread + sigmas**2)
@@ -145,7 +145,8 @@ class Denoiser(nn.Module):
         output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(batch, -1, frames, height, width).float()
         if self.predicts == "flow":
             return output
-        return _flow_towards(output, latents, timesteps.view(len(time), 1, -1, 1, 1) / 1000)
+        kept, guiding = control.split(latents.shape[1], dim=1)[:2]
+        return _flow_towards(kept + guiding + output, latents, timesteps.view(len(time), 1, -1, 1, 1) / 1000)
 
     def _run_blocks(
         self,

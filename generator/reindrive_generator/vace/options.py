@@ -13,7 +13,7 @@ PAPER_SIZE = (832, 480)
 CARD_FORMAT = 1
 
 Conditioning = Literal["inpaint", "pseudo"]
-Prediction = Literal["flow", "clean"]
+Prediction = Literal["flow", "correction"]
 Precision = Literal["float32", "bfloat16", "float16"]
 
 
@@ -55,7 +55,7 @@ class Recipe(BaseModel):
     window: int = Field(49, ge=13, le=241)
     """Frames generated at once by weights that are not causal."""
     predicts: Prediction = "flow"
-    """What the transformer's output is: the flow's velocity, or an estimate of the clean latents."""
+    """What the transformer's output is: the flow's velocity, or what the control video's latents lack."""
     causal: bool = False
     chunk: int = Field(3, ge=1, le=12)
     """Latent frames in a block of a causal clip. Lockstep always takes one."""

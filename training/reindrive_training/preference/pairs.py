@@ -20,7 +20,6 @@ from reindrive_training.vehicles import PAPER_DETECTOR, VehicleFinder, at_most
 INTERVALS = (1, 2, 4)
 KINDS = ("plain", "degraded", "adversarial", "sharper")
 """`sharper` is never trained on: the worse crop is not bent, only made the sharper of the two."""
-_ORDERS = list(combinations(range(len(INTERVALS)), 2))
 _AUGMENTATIONS: dict[str, augment.Augmentation] = {
     "degraded": augment.both_degraded,
     "adversarial": augment.adversarial,
@@ -34,7 +33,9 @@ class PairSettings(PolicySettings):
     crops_per_clip: int = Field(64, ge=0)
     """Vehicle boxes taken from a clip; 0 takes all."""
     augmented_pairs: int = Field(4, ge=0)
-    """For each box, besides its three plain ones."""
+    """For each box, besides its plain ones."""
+    every_frame: bool = True
+    """Otherwise two versions are paired only at frames where one has a pseudo-image and the other has none."""
     sampling_steps: int = Field(20, ge=1, le=1000)
     detector: str = PAPER_DETECTOR
     backbone: str = DEFAULT_BACKBONE
@@ -47,13 +48,21 @@ class Pairs:
     rows: list[tuple[int, int, int, int, int]] = field(default_factory=list)
     """The better crop, the worse, the kind, whether it is held out, and a number for the vehicle."""
 
-    def add_box(self, crops: list[Array], vehicle: int, held: bool, extra: int, random: np.random.Generator) -> None:
-        """`crops` show one box at each of the `INTERVALS`."""
+    def add_box(
+        self,
+        crops: list[Array],
+        orders: list[tuple[int, int]],
+        vehicle: int,
+        held: bool,
+        extra: int,
+        random: np.random.Generator,
+    ) -> None:
+        """`crops` show one box at each of the `INTERVALS`, and `orders` say which of them to pair."""
         first = len(self.crops)
         self.crops += crops
-        self.rows += [(first + better, first + worse, 0, held, vehicle) for better, worse in _ORDERS]
+        self.rows += [(first + better, first + worse, 0, held, vehicle) for better, worse in orders]
         for kind in [KINDS[1 + index % 2] for index in range(extra)] + ["sharper"] * held:
-            chosen = [crops[index] for index in _ORDERS[random.integers(len(_ORDERS))]]
+            chosen = [crops[index] for index in orders[random.integers(len(orders))]]
             better, worse = _AUGMENTATIONS.get(kind, augment.sharpness_swapped)(chosen[0], chosen[1], random)
             if kind != "sharper" or augment.sharpness(worse) > augment.sharpness(better):
                 self.rows.append((len(self.crops), len(self.crops) + 1, KINDS.index(kind), held, vehicle))
@@ -73,20 +82,27 @@ class PairMaker:
             return reel in self.footage.held_out
         return lot(vehicle) < self.settings.held_out
 
+    def _orders(self, frame: int) -> list[tuple[int, int]]:
+        shown = [frame % interval == 0 for interval in INTERVALS]
+        # The first frame has a latent of its own, and its pseudo-image in every version.
+        anyway = self.settings.every_frame and frame > 0
+        return [(i, j) for i, j in combinations(range(len(INTERVALS)), 2) if anyway or shown[i] != shown[j]]
+
     def _add_clip(self, pairs: Pairs, random: np.random.Generator) -> None:
         settings, policy = self.settings, self.policy
         reel, clip = self.footage.draw(self.footage.training + self.footage.held_out, random)
         seed = draw_seed(random)
         videos = [policy.generate(clip.conditioned_every(k), seed, steps=settings.sampling_steps) for k in INTERVALS]
-        # The first frame has a latent of its own, and its pseudo-image in every version.
-        boxes = [box for box in self.finder(videos[0], clip) if box.frame]
+        boxes = [box for box in self.finder(videos[0], clip) if self._orders(box.frame)]
         # A box of no known vehicle might show one that is held out.
         boxes = [box for box in boxes if box.actor or self.footage.split_by_log]
         for box in at_most(boxes, settings.crops_per_clip, random):
             crops = [stretch(box.cut(video), (settings.side, settings.side)) for video in videos]
             vehicle = f"{reel.log}/{box.actor}"
             held = self._is_held_out(reel, vehicle)
-            pairs.add_box(crops, int(lot(vehicle) * 2**48), held, settings.augmented_pairs, random)
+            pairs.add_box(
+                crops, self._orders(box.frame), int(lot(vehicle) * 2**48), held, settings.augmented_pairs, random
+            )
 
     def __call__(self, randoms: list[np.random.Generator]) -> dict[str, Tensor]:
         """The pairs of one clip for each source of randomness: their crops' vectors, and their rows."""

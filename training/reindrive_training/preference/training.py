@@ -44,10 +44,11 @@ class PreferenceSettings(PairSettings):
 
 SMALL_PREFERENCE = SMALL_POLICY | {
     "frames": 5,
-    "clips": 300,
+    "clips": 250,
     "crops_per_clip": 2,
     "augmented_pairs": 2,
-    "sampling_steps": 4,
+    "every_frame": False,
+    "sampling_steps": 2,
     "detector": INSTANCES,
     "backbone": "facebook/dinov2-small",
     "side": 56,

@@ -79,7 +79,7 @@ SMALL_RL = SMALL_POLICY | {
     "learning_rate": 1e-3,
     "detector": INSTANCES,
     "crops_per_clip": 2,
-    "sampling_steps": 4,
+    "sampling_steps": 2,
     "trained_steps": 1,
     "anchor_weight": 0,
     "lora_rank": 8,
