@@ -1,6 +1,8 @@
 """From a folder of vehicle meshes to their outer surfaces, and what a LiDAR would see of each."""
 
+import codecs
 import hashlib
+import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +62,7 @@ def read_mesh(path: Path) -> tuple[Array, Array]:
     import trimesh
 
     try:
-        mesh = trimesh.load_scene(path, skip_materials=True, process=False).to_mesh()
+        mesh = trimesh.load_scene(_source(path), path.suffix[1:].lower(), skip_materials=True, process=False).to_mesh()
         vertices, triangles = np.array(mesh.vertices), np.array(mesh.faces, np.int32).reshape(-1, 3)
         used = vertices[np.unique(triangles)]
     except Exception as error:  # each format's parser raises its own kinds
@@ -77,6 +79,15 @@ def read_mesh(path: Path) -> tuple[Array, Array]:
     tree = KDTree(points)
     across, up = sorted({0, 1, 2} - {along}, key=lambda axis: tree.query(points * (1 - 2 * np.eye(3)[axis]))[0].mean())
     return vertices[:, [along, across, up]] + (0, 0, extents[up] / extents.max() / 2), triangles
+
+
+def _source(path: Path) -> Path | io.StringIO:
+    """trimesh reads a byte-order mark as part of an OBJ file's first vertex, and loses that vertex."""
+    if path.suffix.lower() != ".obj":
+        return path
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.StringIO(content.decode("utf-16" if wide else "utf-8-sig", errors="replace"))
 
 
 def _on_surface(vertices: Array, triangles: Array, count: int) -> Array:

@@ -45,6 +45,8 @@ class CompletionSettings(Settings):
     evaluate_every: int = Field(1000, ge=1)
     noise: float = Field(0.004, ge=0, le=0.1)
     """The deviation of each scanned point, in vehicle lengths."""
+    reshape: float = Field(0.0, ge=0, le=1)
+    """The share of the samples that are bent into other vehicles, without which a few meshes are learnt by heart."""
     held_out: OneOrMore[str] = Field(default_factory=list)
     """Meshes, or folders of them, to score and not train on. By default a fifth of them, and at most 32."""
     architecture: dict[str, Any] = Field(default_factory=dict)
@@ -52,14 +54,15 @@ class CompletionSettings(Settings):
 
 
 SMALL_SETTINGS = {
-    "steps": 1000,
+    "steps": 800,
     "batch_size": 8,
     "learning_rate": 2e-3,
     "schedule": "cosine",
     "warmup": 0.03,
     "decay": 1,
+    "reshape": 0.9,
     "save_every": 200,
-    "evaluate_every": 250,
+    "evaluate_every": 400,
 }
 SMALL_ARCHITECTURE = Architecture(
     input_points=256,
@@ -122,7 +125,7 @@ class _Completion(Task):
     ) -> None:
         self.network = network.to(run.device)
         self._run, self._settings, self._held_out, self._meshes = run, settings, held_out, len(trained)
-        self._loader = Loader(run, TrainingPairs(trained, network.size, settings.noise))
+        self._loader = Loader(run, TrainingPairs(trained, network.size, settings.noise, settings.reshape))
         self._baselines: dict[tuple[int, int], dict[str, float]] = {}
 
     def batches(self, step: int) -> Iterable[Batch]:
@@ -161,7 +164,9 @@ class _Completion(Task):
             mirrored = np.vstack([seen, seen * (1, -1, 1)])
             clouds = {"partial": seen, "mirrored": mirrored, "box": _box_surface(size, random)}
             self._baselines[mesh, view] = {name: distance(cloud) for name, cloud in clouds.items()}
-        return {"completed": distance(actor_from_network(completed, size)), **self._baselines[mesh, view]}
+        completed = actor_from_network(completed, size)
+        learned = {"completed": distance(completed), "completed_and_partial": distance(np.vstack([seen, completed]))}
+        return learned | self._baselines[mesh, view]
 
 
 def train_completion(

@@ -1,0 +1,48 @@
+"""Chamfer distance of the completer on meshes that it never saw, beside its input, mirroring and the bare box.
+
+Usage: python benchmarks/completion.py MESHES [--model small] [--steps N] [--folds N]
+
+Without `--folds` it is one run of `reindrive train completion`. With it, every mesh is held out once.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from reindrive_training.completion.completer import LearnedCompleter
+from reindrive_training.completion.meshes import find_meshes
+from reindrive_training.completion.training import train_completion
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("meshes", type=Path)
+    parser.add_argument("--model", default="small")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--folds", type=int)
+    given = parser.parse_args()
+    names = [mesh.name for mesh in find_meshes(given.meshes)]
+    for held_out in [names[fold :: given.folds] for fold in range(given.folds)] if given.folds else [[]]:
+        with tempfile.TemporaryDirectory() as folder:
+            started, cpu = time.perf_counter(), time.process_time()
+            config = {"held_out": held_out, "evaluate_every": 10**9}
+            results = train_completion(given.meshes, folder, model=given.model, steps=given.steps, config=config)
+            took = f"{time.perf_counter() - started:.0f} s, {time.process_time() - cpu:.0f} CPU-seconds"
+            inputs = json.loads(Path(folder, "training.json").read_bytes())["inputs"]
+            print(f"Held out: {', '.join(inputs['held_out_meshes'])}. Trained in {took}")
+            for name, figure in results["evaluations"][-1].items():
+                print(f"  {name:<32} {figure:.4g}")
+            complete, seconds = LearnedCompleter(folder), []
+            for points in np.random.default_rng(0).uniform((-2, -1, 0), (2, 1, 1.5), (5, 5000, 3)):
+                started = time.perf_counter()
+                complete(points, (4, 2, 1.5))
+                seconds.append(time.perf_counter() - started)
+            print(f"  {'ms to complete a vehicle':<32} {1000 * np.median(seconds):.1f}")
+
+
+if __name__ == "__main__":
+    main()
