@@ -196,7 +196,7 @@ def test_a_run_that_measured_nothing_exits_with_2(launch, scene, stunts, route, 
 
 def test_a_route_longer_than_the_scene_is_refused(launch, scene, maps, route):
     result = launch(scene, "--route", route("Town01", 120, 133.5, 220, 133.5), maps=maps)
-    assert result.code == 2 and "of this 100 m route fit small street" in result.output
+    assert result.code == 2 and re.search(r"only the first \d+ m of this \d+ m route fit small street", result.output)
 
 
 def test_leaving_the_scene_ends_the_run_with_a_table_and_3(launch, scene, maps):

@@ -69,6 +69,12 @@ class _Runner(stock.ScenarioRunner):
                 self._run.outcomes.append(Outcome.ERROR)
         return succeeded
 
+    def _signal_handler(self, *signal: Any) -> None:
+        """The first Ctrl-C ends the scenario after this tick. A second does not wait for a slow generator."""
+        if self._shutdown_requested:
+            raise Abort
+        super()._signal_handler(*signal)
+
     def _load_and_wait_for_world(self, town: str, ego_vehicles: Any = None) -> bool:
         self._run.prepare_town(self.client, town, reset_settings=True)
         return super()._load_and_wait_for_world(town, ego_vehicles)

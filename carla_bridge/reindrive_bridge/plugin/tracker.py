@@ -81,5 +81,7 @@ class Tracker:
             speed=speed,
             travelled=tracked.travelled,
         )
-        tracked.transform, tracked.drawn = transform, as_recorded(actor, self._road) if self._road else actor
-        return tracked.drawn
+        if self._road and actor.id in self._recorded:
+            actor = as_recorded(actor, self._road)
+        tracked.transform, tracked.drawn = transform, actor
+        return actor
