@@ -10,7 +10,7 @@ import numpy as np
 from reindrive_scene.build.boxes import claim_points, owners_of, settle
 from reindrive_scene.build.movers import FreeSpace, free_space, moving, witnesses_of
 from reindrive_scene.build.recording import Recording, Sweep
-from reindrive_scene.build.terrain import estimate_ground, mark_obstacles
+from reindrive_scene.build.terrain import driven_over, estimate_ground, mark_obstacles
 from reindrive_scene.build.voxels import MAX_REACH, make_cloud, merged, positions, voxel_codes
 from reindrive_scene.cloud import CLOUD_POINT, Cloud
 from reindrive_scene.errors import InputError
@@ -58,6 +58,9 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
     ground = estimate_ground(ego_path, lambda: threaded(unlabelled, sweeps))
     actors = [settle(track, ground) for track in tracks]
     times = np.array([sweep.time for sweep in sweeps])
+    in_corridor = driven_over(
+        ground, np.array([sweep.world_from_ego for sweep in recording.sweeps]), recording.ego_size
+    )
 
     @functools.lru_cache(160)
     def witness(index: int) -> FreeSpace:
@@ -81,7 +84,9 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
         points, above = points[owners == 0], above[owners == 0]
         witnesses = [witness(other) for other in witnesses_of(times, index)]
         stray = moving(points, above, sweep.world_from_ego[:3, 3], witnesses)
-        return voxel_codes(points[~stray]), voxel_codes(road), voxel_codes(points[stray]), owned
+        # What the ego drove through was dust, spray or something that has since moved on.
+        static = ~stray & ~(in_corridor(points) & (above < height + 0.5))
+        return voxel_codes(points[static]), voxel_codes(road), voxel_codes(points[stray]), owned
 
     structure, road, strays = _Pile(), _Pile(), {}
     sightings: list[list[tuple[int, Array]]] = [[] for _ in actors]

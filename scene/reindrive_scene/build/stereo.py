@@ -100,6 +100,7 @@ def estimate_depth(shot: Shot, neighbours: Sequence[Shot], prior: Prior, own_bod
     owners = np.where((inverse_depth <= near * 1.02) & (inverse_depth >= far * 0.98), boxes, 0).astype(np.uint16)
     owners[(inverse_depth <= prior.ground * 1.01) & (prior.owners != owners)] = 0
     owners[prior.owners == STRAY] = STRAY
+    _make_vehicles_solid(inverse_depth, owners, prior)
     return inverse_depth, owners
 
 
@@ -114,6 +115,21 @@ def _settled(shot: Shot, neighbours: Sequence[Shot], points: Array, prior: Prior
     smooth = cv2.morphologyEx(points[3], cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) < 0.08 * points[3]
     certain = sky | (prior.measured & confirmed & (smooth | prior.on_ground) & ~moves)
     return cv2.erode(certain.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
+
+
+def _make_vehicles_solid(inverse_depth: Array, owners: Array, prior: Prior) -> None:
+    """Glass and paint show what is behind or mirrored in them, and stereo finds the depth of that."""
+    for actor, window in prior.boxes:
+        if actor.kind.is_vehicle:
+            body = cv2.morphologyEx(
+                (owners[window] == actor.number).view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8)
+            )
+            cv2.drawContours(
+                body, cv2.findContours(body, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], -1, 1, cv2.FILLED
+            )
+            holes = (body > 0) & (prior.owners[window] == actor.number) & (owners[window] != actor.number)
+            holes &= inverse_depth[window] < prior.inverse_depth[window]
+            inverse_depth[window][holes], owners[window][holes] = prior.inverse_depth[window][holes], actor.number
 
 
 def _calmed(inverse_depth: Array, unmeasured: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from reindrive_scene.errors import InputError
 from reindrive_scene.fill import fill_holes
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, Size, footprint
 from reindrive_scene.ground import BLOCKED, CELL, SEEN, Ground
 
 MARGIN = 90.0
@@ -55,6 +55,17 @@ def mark_obstacles(ground: Ground, points: Array) -> None:
     cells, inside = _cells(ground, points)
     occupied, counts = np.unique(cells[inside & (above > 0.3) & (above < 1.8)], return_counts=True)
     ground.flags.ravel()[occupied[counts > 1]] |= BLOCKED
+
+
+def driven_over(ground: Ground, world_from_egos: Array, ego_size: Size) -> Callable[[Array], Array]:
+    """A test of which points lie over ground that the ego covered."""
+    covered = np.zeros(ground.heights.shape, np.uint8)
+    corners = np.array([ground.cells(footprint(each, ego_size))[::-1] for each in world_from_egos]).swapaxes(1, 2)
+    for first, second in zip(corners, [*corners[1:], corners[-1]], strict=True):
+        # Across a gap in the log, the way that it took is not known.
+        swept = np.vstack([first, second]) if np.abs(second - first).max() * CELL < ego_size[0] else first
+        cv2.fillConvexPoly(covered, cv2.convexHull(np.rint(swept * 16).astype(np.int32)), 1, shift=4)
+    return lambda points: covered.ravel()[_cells(ground, points)[0]] > 0
 
 
 def _disc(radius: float) -> Array:
