@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -45,7 +45,7 @@ def build(
     from reindrive.scene_info import scene_summary
     from reindrive_scene.build import build_scene
 
-    chosen = {"frames": parse_frames(frames), "cameras": parse_names(cameras)}
+    chosen: dict[str, Any] = {"frames": parse_frames(frames), "cameras": parse_names(cameras)}
     learned = None
     if completer:
         require_extra("train", "torch", "safetensors")

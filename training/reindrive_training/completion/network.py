@@ -18,20 +18,20 @@ _SLOPE = 0.2
 class Architecture(Model):
     """The defaults are those of the published Projected ShapeNet-55 checkpoint."""
 
-    input_points: int = Field(2048, ge=16, le=16384)
+    input_points: int = Field(default=2048, ge=16, le=16384)
     centres: tuple[int, int] = (256, 128)
-    width: int = Field(384, ge=1, le=4096)
-    heads: int = Field(6, ge=1)
-    encoder_depth: int = Field(6, ge=1, le=64)
-    decoder_depth: int = Field(8, ge=1, le=64)
-    summary: int = Field(1024, ge=8, le=8192)
+    width: int = Field(default=384, ge=1, le=4096)
+    heads: int = Field(default=6, ge=1)
+    encoder_depth: int = Field(default=6, ge=1, le=64)
+    decoder_depth: int = Field(default=8, ge=1, le=64)
+    summary: int = Field(default=1024, ge=8, le=8192)
     """The width of the features of the whole cloud, and of the layers around them."""
-    predicted_queries: int = Field(512, ge=1, le=8192)
-    sampled_queries: int = Field(256, ge=1)
-    queries: int = Field(512, ge=_TOKEN_NEIGHBOURS)
+    predicted_queries: int = Field(default=512, ge=1, le=8192)
+    sampled_queries: int = Field(default=256, ge=1)
+    queries: int = Field(default=512, ge=_TOKEN_NEIGHBOURS)
     """How many of the predicted and the sampled ones are kept."""
-    denoising_queries: int = Field(64, ge=1)
-    patch: int = Field(16, ge=1, le=64)
+    denoising_queries: int = Field(default=64, ge=1)
+    patch: int = Field(default=16, ge=1, le=64)
     """Output points for each query."""
 
     @property

@@ -59,7 +59,7 @@ class TrainingPairs:
     reshape: float
 
     def __call__(self, random: np.random.Generator, number: int) -> dict[str, Array]:
-        shape = load_file(self.paths[random.integers(len(self.paths))])
+        shape = load_file(self.paths[int(random.integers(len(self.paths)))])
         shape["surface"] = resampled(shape["surface"], self.architecture.output_points, random)
         # A log gathers a vehicle over the directions it was passed in, and other things hide parts of it.
         views = (random.integers(VIEWPOINTS) + np.arange(random.choice([1, 1, 2, 4, 6]))) % VIEWPOINTS

@@ -78,7 +78,7 @@ def load_published(path: Path, size: Architecture) -> AdaPoinTr:
         published = dict(stored.get("base_model") or stored.get("model") or stored)
     except Exception as error:  # its unpickler raises many kinds
         raise InputError(f"{path}: is not a PyTorch checkpoint of plain tensors ({type(error).__name__})") from error
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, tensor in published.items():
         name = str(name).removeprefix("module.")
         if name.startswith("base_model.encoder.norm.") or not isinstance(tensor, Tensor):

@@ -21,7 +21,7 @@ def _both(score: Callable[[Clip], float]) -> Measure:
     def measure(generated: Clip, recorded: Clip) -> dict[str, float]:
         figures = {"value": score(generated)}
         try:
-            return figures | ({"recorded": score(recorded)} if len(recorded.images) >= 3 else {})
+            return figures | ({"recorded": score(recorded)} if len(recorded.images) == len(generated.images) else {})
         except InputError:  # what the edit brought into view is not in the recording
             return figures
 
