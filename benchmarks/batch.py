@@ -1,10 +1,11 @@
 """A dataset job's throughput against the bare renderer's on the same cores, and the time to plan a large job.
 
-    python benchmarks/batch.py SCENE [--seeds 4] [--formats coco,kitti,nuscenes]
+    python benchmarks/batch.py SCENE [--seeds 16] [--formats coco,kitti,nuscenes]
 
 The bare renderer makes the same frames in one process with all its threads, and the same scans if the formats have
 any. It stages nothing, labels nothing and writes nothing, and its start is not timed. The job is timed as a command,
-from its start to its last export. The detector's one look at a scene is timed apart, with --survey.
+from its start to its last export, so a short job mostly measures its processes' start.
+The detector's one look at a scene is timed apart, with --survey.
 """
 
 import argparse
@@ -107,7 +108,7 @@ def _hub() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scene", type=Path)
-    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--formats", default="coco")
     parser.add_argument("--survey", action="store_true")
     parser.add_argument("--no-planning", action="store_true")

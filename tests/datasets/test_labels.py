@@ -137,7 +137,7 @@ def test_what_is_not_drawn_is_not_ignored(careless):
     state = with_actors(scene, truck=(Kind.TRUCK, 9, -1.2))
     regions, boxes = regions_in(scene, state), true_boxes(state)
     assert not covering(regions, boxes["parked"], Kind.CAR)
-    assert "motion" not in {region.found_by for region in regions}
+    assert covering(regions_in(scene, replace(state, actors=())), boxes["parked"], Kind.CAR)
 
 
 def test_the_detector_adds_what_shape_misses_and_rules_out_the_rest(careless, tmp_path, monkeypatch):

@@ -14,8 +14,7 @@ from reindrive.datasets.clips import LABELS, LIDAR, image_path, scan_path
 from reindrive.datasets.detection import Detect, disagreement
 from reindrive.datasets.ignore import Unlabelled
 from reindrive.datasets.labels import Labeller
-from reindrive.images import depth_as_uint16
-from reindrive.png import encode_png
+from reindrive.images import depth_as_uint16, write_png
 from reindrive.rendering import LIDAR_POINT
 from reindrive.rig import Sensors
 from reindrive_generator.frames import Frame, render_frames
@@ -85,15 +84,14 @@ class ClipWriter:
     def _write_images(self, folder: Path, index: int, frame: Frame) -> None:
         path = image_path(folder, frame.camera.name, "rgb", index, self._images)
         if self._images == "png":
-            path.write_bytes(encode_png(frame.rgb))
+            write_png(path, frame.rgb)
         else:
             pixels = cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2BGR)
             path.write_bytes(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1])
         for channel in self._maps:
             image = getattr(frame.conditions, channel)
             path = image_path(folder, frame.camera.name, channel, index)
-            image = image * np.uint8(255) if image.dtype == bool else image
-            path.write_bytes(encode_png(depth_as_uint16(image) if channel is Channel.DEPTH else image))
+            write_png(path, depth_as_uint16(image) if channel is Channel.DEPTH else image)
 
     def _labels(self, frame: Frame, recorded: Collection[str]) -> dict[str, Any]:
         sightings = self._labellers[frame.camera.name].sightings(frame.state, frame.conditions, recorded)
