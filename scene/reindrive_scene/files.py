@@ -9,16 +9,25 @@ from pathlib import Path
 
 from reindrive_scene.errors import InputError
 
+_FILLING = ".filling-"
+
 
 def _sibling(path: Path, role: str) -> Path:
     return path.with_name(f".{role}-{secrets.token_hex(4)}-{path.name[-100:]}")
+
+
+def _is_pinned(folder: Path) -> bool:
+    """Replacing it would strand the user's shell in a deleted folder, or would fail, as for a container's volume."""
+    return folder.is_dir() and (
+        Path.cwd().is_relative_to(folder) or folder.is_mount() or not os.access(folder.parent, os.W_OK)
+    )
 
 
 def check_folder_is_free(path: Path, *, marker: str, overwrite: bool = False) -> None:
     """Refuse a folder with anything in it, unless `overwrite` is set and the file `marker` shows that we wrote it."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path}: is a file, and the output is a folder")
-    if not path.exists() or not any(path.iterdir()):
+    if not path.exists() or all(entry.name.startswith(_FILLING) for entry in path.iterdir()):
         return
     if not (path / marker).exists():
         raise InputError(f"{path}: already holds other files (it has no {marker}). Choose a new or empty folder")
@@ -31,12 +40,19 @@ def new_folder(path: Path, *, marker: str, overwrite: bool = False) -> Iterator[
     """Yield a scratch folder that becomes `path` when the block ends, or vanishes if it fails."""
     check_folder_is_free(path, marker=marker, overwrite=overwrite)
     target = path.resolve()
-    partial = _sibling(target, "partial")
+    pinned = _is_pinned(target)
+    if pinned and (target / marker).exists():
+        raise InputError(f"{path}: cannot be overwritten: you are in it, or it cannot be moved. Choose another folder")
+    partial = target / f"{_FILLING}{secrets.token_hex(4)}" if pinned else _sibling(target, "partial")
     partial.mkdir(parents=True)
     try:
         yield partial
-        check_folder_is_free(path, marker=marker, overwrite=overwrite)
-        if target.exists() and any(target.iterdir()):
+        check_folder_is_free(path, marker=marker, overwrite=overwrite and not pinned)
+        if pinned:
+            # The marker goes last, so that a folder which has it is whole.
+            for entry in sorted(partial.iterdir(), key=lambda entry: entry.name == marker):
+                entry.rename(target / entry.name)
+        elif target.exists() and any(target.iterdir()):
             replaced = target.rename(_sibling(target, "replaced"))
             partial.rename(target)
             shutil.rmtree(replaced)
