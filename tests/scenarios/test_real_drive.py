@@ -2,7 +2,7 @@ import pytest
 
 from reindrive_scenarios.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import FitError, stage
-from support.bare_scenes import gap_to_ego
+from support.bare_scenes import bare_scene, gap_to_ego
 
 SCENARIOS = "openscenario/scenarios"
 REAR_END = f"{SCENARIOS}/ncap/OpenSCENARIO/NCAP/AEB_C2C_2023/NCAP_AEB_C2C_CCR_2023.xosc"
@@ -24,3 +24,9 @@ def test_the_alks_cut_in_is_too_long_for_kitti(kitti_scene, real_data):
 
 def test_every_corner_case_fits_kitti(kitti_scene):
     assert {len(stage(kitti_scene, name).states()) for name in CORNER_CASES} == {49}
+
+
+def test_driving_over_dirt_is_no_collision(real_data):
+    staging = stage(bare_scene(), real_data / "carla/recordings/DistanceToLaneCenter.log")
+    assert staging.report["collision"] is None
+    assert staging.states()[-1].ego_speed > 1

@@ -18,6 +18,8 @@ SEARCHED = 90.0
 """Seconds of a scenario that are searched for its critical moment."""
 AFTERMATH = 20.0
 _CORNERING = 3.0
+_DIRT = "static.prop.dirtdebris"
+"""CARLA's patches of dirt, which cars drive over. Drawn as obstacles, they would make a collision of it."""
 _CHUNK = 4.0
 _FALLEN = 0.3
 """A pitch or roll beyond this is the scenario's doing and not its road's, so it is kept."""
@@ -95,7 +97,8 @@ def _ego_has_hit(scenario: Scenario, rows: list[dict[str, EntityState]]) -> bool
 
 
 def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Track, list[Track]]:
-    states = {name: _states(name, rows) for name in scenario.entities if any(name in row for row in rows)}
+    solid = (name for name, entity in scenario.entities.items() if not entity.model.startswith(_DIRT))
+    states = {name: _states(name, rows) for name in solid if any(name in row for row in rows)}
     if scenario.ego not in states:
         raise InputError(f"{scenario.path}: the ego, {scenario.ego!r}, is never placed")
     times = STEP * np.arange(len(rows))
