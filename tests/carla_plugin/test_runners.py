@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -103,6 +102,7 @@ def test_an_exported_scenario_runs_to_its_end_on_kitti(launch, kitti_scene, real
     result = launch(kitti_scene, "--openscenario", file, brakes=brakes, speed=staging.ego_speed)
     assert result.code == (0 if brakes else 1)
     assert re.search(f"CollisionTest.*{'SUCCESS' if brakes else 'FAILURE'}", result.output)
+    assert len(result.seen.others) == len(etree.parse(file).findall("Entities/*/Vehicle"))
     assert result.seen.speeds[1] == pytest.approx(staging.ego_speed, abs=0.5)
     assert_ran_on_our_frames(result)
 
@@ -112,11 +112,6 @@ def test_the_stock_command_follows_trajectories_exactly_with_our_controller(run,
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     staging = stage(scene, "rollover")
     file = export_scenario(staging, tmp_path / "export")
-    tree = etree.parse(file)
-    ego, *_, other = tree.iter("Private")
-    if ego.find("*/ControllerAction") is None:  # The default controller crashes at a trajectory's end.
-        ego.append(deepcopy(other.find("*[ControllerAction]")))
-    tree.write(file)
     assert run(scene, FILES / "traced_runner.py", "--openscenario", file, "--sync").code == 0
     trace = json.loads((tmp_path / "trace.json").read_text())
     errors = []
