@@ -36,7 +36,8 @@ def without_its_actors(staging: Staging) -> Staging:
 def describe(folder: Path, record: dict[str, Any], staging: Staging) -> str:
     with (folder / "trace.csv").open() as file:
         rows = list(csv.DictReader(file))
-    text = f"{record['status']}, {record['end']}; hardest braking {abs(min(float(r['acceleration']) for r in rows)):.1f} m/s2"
+    braking = max(0.0, *(-float(row["acceleration"]) for row in rows))
+    text = f"{record['status']}, {record['end']}; hardest braking {braking:.1f} m/s2"
     if record["collision"]:
         return f"{text}; impact at {record['impact_speed']:.1f} m/s"
     x, y, yaw, speed, elapsed = (float(rows[-1][key]) for key in ("x", "y", "yaw", "speed", "time"))

@@ -28,8 +28,8 @@ _CHANGING_LANE = 0.5
 """m/s across the street."""
 _HELD_UP_WITHIN = 15.0
 _ARRIVAL_WIDTH = 5.0
-_THREAT, _OVERTIME = 3.0, 10.0
-"""With one of the scenario's actors so few seconds away, an episode runs on: as long again, and so many metres."""
+_EXTRA_SECONDS, _EXTRA_METRES = 3.0, 10.0
+"""How far an episode may run on while a collision threatens."""
 
 
 class End(StrEnum):
@@ -176,7 +176,7 @@ class Simulation:
         # An ego that reaches the end about to hit someone has not passed: it drives on until that is settled.
         if beyond > -1e-6 and abs(now.offset) < _ARRIVAL_WIDTH and not self._is_threatened():
             self.stop(End.ARRIVED)
-        elif beyond > _OVERTIME or (beyond > 0 and walls.any()):
+        elif beyond > _EXTRA_METRES or (beyond > 0 and walls.any()):
             self.stop(End.LEFT_SCENE, "the ego drove past the end of what the scene observed")
         elif walls.any() and ego.speed > 0:
             self._hit_wall(_side_of(self._body[walls].mean(axis=0) / self._size))
@@ -186,10 +186,12 @@ class Simulation:
             self.stop(End.TIME_UP)
 
     def _is_threatened(self) -> bool:
-        return shortest_time_to_collision(self.vehicle, self._size, self._others, self._own) < _THREAT
+        """Whether one of the scenario's actors is too near to react and stop for."""
+        ego = self.vehicle
+        return shortest_time_to_collision(ego, self._size, self._others, self._own) < time_to_stop(ego.speed)
 
     def _may_go_on(self) -> bool:
-        return self.state.time < self.staging.plan.horizon + _THREAT and self._is_threatened()
+        return self.state.time < self.staging.plan.horizon + _EXTRA_SECONDS and self._is_threatened()
 
     @property
     def _own(self) -> Array:
