@@ -204,34 +204,15 @@ def find_weights(job: Job, base: Path) -> tuple[dict[str, Any], dict[str, Any], 
     return options, identity, digests.of_value(found) if found else None
 
 
-def find_detector(job: Job, base: Path, notes: list[str]) -> tuple[str, bool]:
+def find_detector(job: Job, base: Path) -> tuple[str, bool]:
     """The detector's name or folder, and whether it is to look for what the logs left unlabelled."""
     model = job.detector or DEFAULT_DETECTOR
     model = str(_path(model, base)) if _path(model, base).is_dir() else model
-    if job.check or job.ignore == "detector" or (job.detector and job.ignore == "auto"):
+    if job.check or job.ignore == "detector":
         require_extra("detect", *_DETECTOR_MODULES)
-        return model, job.ignore != "geometry"
-    if job.ignore == "geometry":
-        return model, False
-    cause = 'The detector is not installed (pip install ".[detect]")'
-    if all(map(importlib.util.find_spec, _DETECTOR_MODULES)):
-        if _can_be_had(model):
-            return model, True
-        cause = f"{model} cannot be downloaded"
-    notes.append(f"{cause}, so road users that a log never labelled are looked for in its LiDAR alone.")
-    return model, False
-
-
-def _can_be_had(model: str) -> bool:
-    import huggingface_hub
-
-    if isinstance(huggingface_hub.try_to_load_from_cache(model, "model.safetensors"), str):
-        return True
-    try:
-        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(model, "config.json"), timeout=5)
-    except Exception:  # Its errors differ from one release, and one HTTP library, to the next.
-        return False
-    return True
+    elif job.detector:
+        raise InputError("the job names a detector, but nothing uses it. Add `ignore: detector` or `check: true`")
+    return model, job.ignore == "detector"
 
 
 def _path(text: str, base: Path) -> Path:

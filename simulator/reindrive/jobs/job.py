@@ -115,7 +115,7 @@ class Job(Model):
     )
     splits: dict[str, Annotated[float, Field(ge=0)] | list[str]] = Field(default={"train": 0.8, "val": 0.2})
     min_observed: Annotated[float, Field(ge=0, le=1)] = 0.5
-    ignore: Annotated[str, _one_of("auto", "geometry", "detector")] = "auto"
+    ignore: Annotated[str, _one_of("geometry", "detector")] = "geometry"
     check: bool = False
     detector: _Text | None = None
 

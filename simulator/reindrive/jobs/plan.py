@@ -141,7 +141,7 @@ def _settings(job: Job, base: Path, notes: list[str]) -> Settings:
     clip_rig = rig.model_copy(update={"lidar": RigLidar()}) if needs_lidar and not rig.lidar else rig
     options, identity, weights = inputs.find_weights(job, base)
     donors = inputs.find_scenes(job.donors, base)
-    detector, surveys = inputs.find_detector(job, base, notes) if job.formats else ("", False)
+    detector, surveys = inputs.find_detector(job, base) if job.formats else ("", False)
     detector_name = (
         f"{Path(detector).name} {digests.of_files([Path(detector)])}" if os.path.isabs(detector) else detector
     )
