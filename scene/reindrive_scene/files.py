@@ -1,5 +1,6 @@
 """Atomic output that never replaces a user's files unasked."""
 
+import json
 import os
 import secrets
 import shutil
@@ -10,6 +11,8 @@ from pathlib import Path
 from reindrive_scene.errors import InputError
 
 _FILLING = ".filling-"
+WRITTEN = ".reindrive-files"
+"""Lists the entries of an output folder that we wrote, which are all that an overwrite may delete."""
 
 
 def _sibling(path: Path, role: str) -> Path:
@@ -35,6 +38,18 @@ def check_folder_is_free(path: Path, *, marker: str, overwrite: bool = False) ->
         raise InputError(f"{path}: already exists. Choose another folder, or pass --overwrite")
 
 
+def _check_holds_only_ours(folder: Path) -> None:
+    try:
+        ours = json.loads((folder / WRITTEN).read_bytes())
+    except (OSError, ValueError):
+        ours = []
+    for entry in sorted(folder.iterdir()) if folder.exists() else ():
+        if entry.name not in (*ours, WRITTEN, ".DS_Store") and not entry.name.startswith(_FILLING):
+            raise InputError(
+                f"{folder}: replacing it would delete {entry.name}, which is not our output. Move that away"
+            )
+
+
 @contextmanager
 def new_folder(path: Path, *, marker: str, overwrite: bool = False) -> Iterator[Path]:
     """Yield a scratch folder that becomes `path` when the block ends, or vanishes if it fails."""
@@ -43,11 +58,14 @@ def new_folder(path: Path, *, marker: str, overwrite: bool = False) -> Iterator[
     pinned = _is_pinned(target)
     if pinned and (target / marker).exists():
         raise InputError(f"{path}: cannot be overwritten: you are in it, or it cannot be moved. Choose another folder")
+    _check_holds_only_ours(path)
     partial = target / f"{_FILLING}{secrets.token_hex(4)}" if pinned else _sibling(target, "partial")
     partial.mkdir(parents=True)
     try:
         yield partial
         check_folder_is_free(path, marker=marker, overwrite=overwrite and not pinned)
+        _check_holds_only_ours(path)
+        (partial / WRITTEN).write_text(json.dumps(sorted(entry.name for entry in partial.iterdir())))
         if pinned:
             # The marker goes last, so that a folder which has it is whole.
             for entry in sorted(partial.iterdir(), key=lambda entry: entry.name == marker):

@@ -49,7 +49,7 @@ def test_only_the_matching_client_key_gets_in(keys, tmp_path, monkeypatch):
 
 
 def test_keys_are_private_and_never_replaced_unasked(keys):
-    assert {file.name: file.stat().st_mode & 0o777 for file in keys.iterdir()} == {
+    assert {file.name: file.stat().st_mode & 0o777 for file in keys.glob("*.key")} == {
         "server.key": 0o600,
         "client.key": 0o600,
     }

@@ -51,7 +51,7 @@ def test_a_raw_log_replays_in_one_command(log, tmp_path):
     out = tmp_path / "out: 100%d"
     run = command("render", log, "-o", out, "--size", "97x55", "--also", "depth,instances,lidar")
     assert run.returncode == 0, run.stderr
-    assert sorted(path.name for path in out.iterdir()) == [
+    assert sorted(path.name for path in out.glob("[!.]*")) == [
         "front",
         "front.mp4",
         "front_left",

@@ -201,7 +201,7 @@ def test_a_copied_scene_is_whole_and_a_damaged_one_names_the_file(scene, tmp_pat
         for each in (scene, Scene.open(copy))
     )
     assert np.array_equal(*(each.reprojected for each in pictures))
-    for path in [path for path in copy.iterdir() if path.is_file()]:
+    for path in [path for path in copy.glob("[!.]*") if path.is_file()]:
         whole = path.read_bytes()
         path.write_bytes(whole[: len(whole) // 2])
         with pytest.raises(InputError, match=path.name):
