@@ -77,5 +77,5 @@ class Conditions:
         """The share of the pixels, edited actors aside, that a recorded camera really saw."""
         if self.unknown is None or self.edited is None:
             raise ValueError("the observed share needs the unknown and edited channels")
-        street = self.edited.size - np.count_nonzero(self.edited)
+        street = self.edited.size - int(np.count_nonzero(self.edited))
         return float(1 - np.count_nonzero(self.unknown) / max(street, 1))

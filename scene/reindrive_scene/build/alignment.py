@@ -153,7 +153,7 @@ def _relative_pose(
         return nothing
     column, row = corners.reshape(-1, 2).astype(int).T
     scale = np.array([first.camera.width / grey.shape[1], first.camera.height / grey.shape[0]], np.float32)
-    flow = (np.dstack(warped[:2]) + 0.5) * scale - 0.5
+    flow = (np.dstack([warped[0], warped[1]]) + 0.5) * scale - 0.5
     flow = cv2.resize(cv2.GaussianBlur(flow, (0, 0), 2.0), first.grey.shape[::-1])
     predicted = cv2.remap(second.grey, flow, None, cv2.INTER_LINEAR)
     starts = ((corners.reshape(-1, 2) + 0.5) * scale - 0.5).astype(np.float32)

@@ -71,7 +71,7 @@ def actors_in_view(actors: list[RecordedActor], view: View) -> list[tuple[Record
         if not actor.present[0] - 0.05 <= view.time <= actor.present[1] + 0.05:
             continue
         # Most actors are behind or far to the side, which the nearest recorded pose is enough to tell.
-        nearby = actor.world_from_actor[min(np.searchsorted(actor.times, view.time), len(actor.times) - 1)]
+        nearby = actor.world_from_actor[min(int(np.searchsorted(actor.times, view.time)), len(actor.times) - 1)]
         x, _, z, _ = camera_from_world @ nearby[:, 3]
         if abs(x) > z * spread + (actor.size[0] + 8) * (1 + spread):
             continue

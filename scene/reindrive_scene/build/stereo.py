@@ -217,12 +217,12 @@ def _match(
         for i in range(count * PLANES):
             found[i] = flat[places[i]]
         for i in range(count):
-            own, pixel, first = here[start + i], np.uint64(start + i), np.uint64(i * PLANES)
-            for at in range(np.uint64(cost.shape[1])):
-                other, difference = found[first + at], np.int32(0)
+            own, index, first = here[start + i], np.uint64(start + i), np.uint64(i * PLANES)
+            for depth in range(np.uint64(cost.shape[1])):
+                other, difference = found[first + depth], np.int32(0)
                 for shift in (0, 8, 16, 24):
                     difference = np.int32(difference + abs(np.int32((other >> shift & 255) - (own >> shift & 255))))
-                cost[pixel, at] = min(difference, np.int32(WORST)) if other else np.int32(UNSEEN)
+                cost[index, depth] = min(difference, np.int32(WORST)) if other else np.int32(UNSEEN)
 
 
 @kernel

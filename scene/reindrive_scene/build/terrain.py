@@ -130,6 +130,6 @@ def _continued(heights: Array, known: Array) -> Array:
     middle = cells.mean(axis=0)
     offsets = cells - middle
     down, across = np.linalg.solve(offsets.T @ offsets + len(cells) * np.eye(2), offsets.T @ heights[known])
-    rows, columns = np.indices(heights.shape, sparse=True)
+    rows, columns = np.ogrid[: heights.shape[0], : heights.shape[1]]
     slope = ((rows - middle[0]) * down + (columns - middle[1]) * across).astype(np.float32)
     return fill_holes(heights - slope, known) + slope

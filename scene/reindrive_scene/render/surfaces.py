@@ -165,7 +165,7 @@ def _fill_splats(splats: Array, slots: Array, labels: Array, layer: Array) -> No
 
 @lean_kernel
 def _word(nearness: float, owner: int) -> np.uint64:
-    return np.uint64(np.float32(max(nearness, FAR)).view(np.uint32)) << np.uint64(32) | np.uint64(owner)
+    return np.uint64(np.float32(np.maximum(nearness, FAR)).view(np.uint32)) << np.uint64(32) | np.uint64(owner)
 
 
 @lean_kernel
@@ -196,7 +196,7 @@ def _nearest(layers: Array, weights: Array, pixels: Array, inverse_depth: Array,
         alone = agreed <= weights[-1]
         inverse_depth[pixel], owners[pixel] = _nearness(nearest) if alone else total / agreed, np.uint16(chosen)
         disputed[count] = pixel
-        count += present > np.float32(1.5) * agreed
+        count += int(present > np.float32(1.5) * agreed)
     return disputed[:count]
 
 

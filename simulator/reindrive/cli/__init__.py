@@ -21,8 +21,8 @@ scene_app = typer.Typer(help="Build and inspect scenes.", no_args_is_help=True)
 app.add_typer(scene_app, name="scene")
 for command in (scene.build, scene.info, scene.view):
     scene_app.command()(command)
-for command in (drive.drive, drive.replay, drive.compare):
-    app.command()(command)
+for closed_loop in (drive.drive, drive.replay, drive.compare):
+    app.command()(closed_loop)
 app.command()(batch.batch)
 app.command()(serve.serve)
 app.command()(serve.keys)
