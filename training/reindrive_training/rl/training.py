@@ -70,7 +70,7 @@ class RlSettings(ConditionSettings):
 
 
 SMALL_RL = SMALL_POLICY | {
-    "steps": 100,
+    "steps": 60,
     "frames": 5,
     "distance": 14,
     "batch_size": 16,
@@ -157,8 +157,8 @@ class Rl(Task):
             rewards = rewards[self._run.random("shuffle", number).permutation(settings.group).tolist()]
         return centred(rewards)
 
-    def _rollout(self, step: int) -> list[tuple[int, int, Tensor, float]]:
-        """This process's candidates that have something to teach: group, place in it, latents and reward."""
+    def _rollout(self, step: int) -> list[tuple[int, Tensor, float]]:
+        """This process's candidates that have something to teach: group, latents and reward."""
         run, settings, policy = self._run, self._settings, self._policy
         groups = settings.batch_size // settings.group
         wanted = [(step * groups + group, place) for group in range(groups) for place in range(settings.group)]
@@ -187,7 +187,7 @@ class Rl(Task):
         for number, boxes in boxes_of.items():
             whole = torch.cat([part for owner, part in vectors if owner == number]).to(run.device)
             if (rewards := self._rewards(number, whole, boxes)) is not None:
-                taught += [(*key, latents[key], float(rewards[key[1]])) for key in own[number]]
+                taught += [(number, latents[key], float(rewards[key[1]])) for key in own[number]]
                 spreads.append(float(rewards.std()))
         run.log(step + 1, {"groups/ranked": len(spreads) / groups, "groups/reward_spread": sum(spreads) / groups})
         return taught
@@ -197,11 +197,12 @@ class Rl(Task):
         with self._as(self._old), self._run.autocast():
             candidates = self._rollout(step)
         for number, members in groupby(candidates, key=lambda candidate: candidate[0]):
-            rows = []
-            for _, place, latents, reward in members:
-                random = self._run.random("levels", number, place)
-                levels = random.permutation(self._levels)[: settings.trained_steps].tolist()
-                rows += [(latents, reward, level, draw_seed(random)) for level in levels]
+            # A group shares its noise. Its rewards are centred, so all but the candidates' differences then cancels.
+            random = self._run.random("levels", number)
+            draws = [(level, draw_seed(random)) for level in random.permutation(self._levels).tolist()]
+            rows = [
+                (latents, reward, *draw) for _, latents, reward in members for draw in draws[: settings.trained_steps]
+            ]
             for start in range(0, len(rows), settings.micro_batch):
                 clean, rewards, sigmas, seeds = zip(*rows[start : start + settings.micro_batch], strict=True)
                 yield {
