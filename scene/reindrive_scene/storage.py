@@ -79,6 +79,8 @@ def write_scene(scene: Scene) -> None:
 
 def read_scene(folder: Path) -> Scene:
     if not is_scene(folder):
+        if inner := sorted(folder.glob(f"[!.]*/{MANIFEST}")):
+            raise InputError(f"{folder}: not a scene. Did you mean {inner[0].parent}?")
         cause = f"it has no {MANIFEST}" if folder.exists() else "no such folder"
         raise InputError(f"{folder}: not a scene ({cause}). Make one with `reindrive scene build`")
     try:
