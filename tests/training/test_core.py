@@ -75,6 +75,14 @@ def test_another_run_is_not_continued_or_replaced_unasked(tmp_path):
     assert not torch.equal(train_toy(tmp_path, learning_rate=0.1, overwrite=True)["0.weight"], first["0.weight"])
 
 
+def test_starting_again_deletes_the_run_and_nothing_else(tmp_path):
+    train_toy(tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(ZeroDivisionError):
+        train_toy(tmp_path, overwrite=True, at_step=lambda task, step: 1 / 0)
+    assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", "training.json", "curves"}
+
+
 def test_a_folder_in_use_or_of_other_files_is_refused(tmp_path):
     with pytest.raises(InputError, match="another run"):
         train_toy(tmp_path / "run", at_step=lambda task, step: train_toy(tmp_path / "run"))

@@ -15,13 +15,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from reindrive_scene.errors import InputError
-from reindrive_scene.files import check_folder_is_free, new_file
+from reindrive_scene.files import WRITTEN, check_folder_is_free, new_file
 from reindrive_training.core.settings import FREE_ON_RESUME
 
 RUN_FILE = "training.json"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 RESULTS_FILE = "results.json"
 RUN_FORMAT = 1
+_WORKING_ENTRIES = {CHECKPOINT_FILE, RESULTS_FILE, WRITTEN, "curves", "samples", "pairs", "scans"}
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -73,9 +74,18 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
+def _exported(folder: Path) -> set[str]:
+    try:
+        return set(json.loads((folder / WRITTEN).read_bytes()))
+    except (OSError, ValueError):
+        return set()
+
+
 def _empty(folder: Path) -> None:
+    """Of what a run wrote. Whatever the user keeps beside that stays."""
+    ours = _WORKING_ENTRIES | _exported(folder)
     for path in folder.iterdir():
-        if path.name != RUN_FILE:
+        if path.name in ours:
             _remove(path)
 
 
@@ -113,6 +123,7 @@ def exporting(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder. When the block ends, each of its files replaces the one in `folder` whole."""
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         yield Path(name)
+        write_json(folder / WRITTEN, sorted(_exported(folder) | {path.name for path in Path(name).iterdir()}))
         for path in [path for path in Path(name).rglob("*") if path.is_file()]:
             target = folder / path.relative_to(name)
             target.parent.mkdir(parents=True, exist_ok=True)
