@@ -1,6 +1,7 @@
 """The only conversion between CARLA's axes (y to the right, degrees) and ours (y to the left, radians)."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from reindrive_bridge.wire import Array
 
 MIRROR = np.array([1.0, -1.0, 1.0])
 """Multiplies (..., 3) points to take them from either side's axes to the other's."""
+_MIRROR_POSE = np.outer([*MIRROR, 1.0], [*MIRROR, 1.0])
 
 
 def pose_from_carla(
@@ -31,6 +33,11 @@ def pose_of(transform: Any) -> Array:
     """Our pose for a `carla.Transform`, or for the centre of a `carla.BoundingBox`."""
     at, turn = transform.location, transform.rotation
     return pose_from_carla(at.x, at.y, at.z, pitch=turn.pitch, yaw=turn.yaw, roll=turn.roll)
+
+
+def poses_of(transforms: Iterable[Any]) -> Array:
+    """Our (N, 4, 4) poses for many `carla.Transform`s, quickly, and to CARLA's single precision."""
+    return np.array([transform.get_matrix() for transform in transforms]).reshape(-1, 4, 4) * _MIRROR_POSE
 
 
 def transform_of(pose: Array) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from reindrive_bridge import motions
-from reindrive_bridge.axes import pose_of, transform_of
+from reindrive_bridge.axes import pose_of, poses_of, transform_of
 from reindrive_scene.conditions import PixelClass
 from reindrive_scene.geometry import angles_of, box_corners, pose
 from reindrive_scene.state import Kind
@@ -26,6 +26,7 @@ def test_poses_are_carlas_own_matrices_mirrored_and_convert_back():
     for x, y, z, pitch, yaw, roll in rows.tolist():
         transform = carla.Transform(carla.Location(x, y, z), carla.Rotation(pitch, yaw, roll))
         np.testing.assert_allclose(pose_of(transform), MIRROR @ transform.get_matrix() @ MIRROR, atol=1e-5)
+        np.testing.assert_allclose(poses_of([transform]), [pose_of(transform)], atol=1e-5)
         np.testing.assert_allclose(transform_of(pose_of(transform)).get_matrix(), transform.get_matrix(), atol=1e-4)
 
 

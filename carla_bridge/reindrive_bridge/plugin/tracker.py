@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reindrive_bridge.axes import pose_of
+import numpy as np
+
+from reindrive_bridge.axes import poses_of
 from reindrive_bridge.client import Actor
 from reindrive_bridge.plugin.actors import Body, kind_of
 from reindrive_bridge.plugin.parked import as_recorded
 from reindrive_bridge.plugin.placement import Placement
-from reindrive_bridge.wire import Array
 
 _TELEPORT_SPEED = 100.0
 
@@ -18,7 +19,7 @@ class _Tracked:
     name: str
     kind: str
     body: Body
-    position: Array | None = None
+    position: list[float] | None = None
     travelled: float = 0.0
     transform: Any = None
     drawn: Actor | None = None
@@ -47,7 +48,19 @@ class Tracker:
                 self._meet(actor)
         step = max(snapshot.timestamp.elapsed_seconds - self._seconds, 1e-6)
         self._seconds = snapshot.timestamp.elapsed_seconds
-        return {id: self._moved(it, present[id], step) for id, it in self._tracked.items() if it}
+        moved = []
+        for id, tracked in self._tracked.items():
+            if tracked is None:
+                continue
+            transform = present[id].get_transform()
+            if tracked.drawn is None or transform != tracked.transform:
+                tracked.transform = transform
+                moved.append(tracked)
+            elif tracked.drawn.speed:
+                tracked.drawn = replace(tracked.drawn, speed=0.0)
+        if moved:
+            self._move(moved, step)
+        return {id: it.drawn for id, it in self._tracked.items() if it and it.drawn}
 
     def _meet(self, actor: Any) -> None:
         attributes = actor.attributes
@@ -62,26 +75,23 @@ class Tracker:
                 if actor.is_alive:  # Otherwise another client destroyed it since the snapshot.
                     raise
 
-    def _moved(self, tracked: _Tracked, seen: Any, step: float) -> Actor:
-        transform = seen.get_transform()
-        if tracked.drawn and transform == tracked.transform:
-            tracked.drawn = replace(tracked.drawn, speed=0.0) if tracked.drawn.speed else tracked.drawn
-            return tracked.drawn
-        pose = self._scene_from_world @ pose_of(transform) @ tracked.body.origin_from_base
-        # From positions, because CARLA reports no velocity for an actor that is moved with physics off.
-        speed = 0.0 if tracked.position is None else float((pose[:3, 3] - tracked.position) @ pose[:3, 0]) / step
-        speed = speed if abs(speed) < _TELEPORT_SPEED else 0.0
-        tracked.position = pose[:3, 3]
-        tracked.travelled += abs(speed) * step
-        actor = Actor(
-            id=tracked.name,
-            kind=tracked.kind,
-            world_from_actor=pose,
-            size=tracked.body.size,
-            speed=speed,
-            travelled=tracked.travelled,
-        )
-        if self._road and actor.id in self._recorded:
-            actor = as_recorded(actor, self._road)
-        tracked.transform, tracked.drawn = transform, actor
-        return actor
+    def _move(self, moved: list[_Tracked], step: float) -> None:
+        bases = np.array([it.body.origin_from_base for it in moved])
+        poses = self._scene_from_world @ poses_of(it.transform for it in moved) @ bases
+        rows = zip(moved, poses, poses[:, :3, 3].tolist(), poses[:, :3, 0].tolist(), strict=True)
+        for tracked, pose, at, ahead in rows:
+            # From positions, because CARLA reports no velocity for an actor that is moved with physics off.
+            x, y, z = tracked.position or at
+            speed = ((at[0] - x) * ahead[0] + (at[1] - y) * ahead[1] + (at[2] - z) * ahead[2]) / step
+            speed = speed if abs(speed) < _TELEPORT_SPEED else 0.0
+            tracked.position = at
+            tracked.travelled += abs(speed) * step
+            actor = Actor(
+                id=tracked.name,
+                kind=tracked.kind,
+                world_from_actor=pose,
+                size=tracked.body.size,
+                speed=speed,
+                travelled=tracked.travelled,
+            )
+            tracked.drawn = as_recorded(actor, self._road) if self._road and actor.id in self._recorded else actor

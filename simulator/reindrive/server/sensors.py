@@ -117,7 +117,7 @@ class Sensors:
             conditions = frame.conditions
             for output in outputs & _COLOUR:
                 # Our own copy, which a generator cannot reuse. Being read-only, it is not copied again to be sent.
-                images[output] = frame.rgb.copy() if output == "rgb" else cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2BGRA)
+                images[output] = frame.rgb.copy() if output == "rgb" else _bgra(frame.rgb)
                 images[output].flags.writeable = False
         else:
             conditions = renderer.conditions(camera, state, {*channels, Channel.UNKNOWN, Channel.EDITED})
@@ -153,3 +153,8 @@ class Sensors:
             f"the camera {' and '.join(map(repr, viewpoint.outputs))} faces what {self._served.name} never saw: "
             f"{observed:.0%} of its view was recorded, by the cameras {recorded}"
         )
+
+
+def _bgra(rgb: Array) -> Array:
+    # As one row, which OpenCV does not share out: its threads would spin for longer than the work takes.
+    return cv2.cvtColor(rgb.reshape(1, -1, 3), cv2.COLOR_RGB2BGRA).reshape(*rgb.shape[:2], 4)
