@@ -13,6 +13,7 @@ from lxml import etree
 from reindrive_scenarios.retarget.cues import DECISION, SLOT, Cue, cue_for
 from reindrive_scenarios.retarget.plan import sample_times, unused_id
 from reindrive_scenarios.retarget.road_export import add, opendrive_text, printable, xml_text
+from reindrive_scenarios.retarget.spawns import HIDDEN_DEPTH, Spawns
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scenarios.retarget.traffic import traffic_of
 from reindrive_scenarios.staging import Staging
@@ -24,22 +25,9 @@ SCENARIO_FILE, ROAD_FILE, REPORT_FILE = "scenario.xosc", "road.xodr", "fit.json"
 _CONTROLLER = "reindrive_bridge.trajectory_control"
 _NEAR = 60.0
 """Recorded actors that never come this close to the ego's route are left out."""
-_HIDDEN_DEPTH = 200.0
-"""An actor that is out of the scene waits underground, as in ScenarioRunner's own scenarios."""
 _TOLERANCE = 0.01
 _MAX_TURN = 0.04
 """Radians between two vertices. Players differ in how they spread a turn along a segment."""
-_BLUEPRINTS = {
-    Kind.CAR: {3.7: "vehicle.audi.a2", 4.5: "vehicle.toyota.prius", 4.9: "vehicle.lincoln.mkz_2017"},
-    Kind.VAN: {4.5: "vehicle.volkswagen.t2", 5.9: "vehicle.mercedes.sprinter"},
-    Kind.TRUCK: {5.2: "vehicle.carlamotors.carlacola", 8.5: "vehicle.carlamotors.firetruck"},
-    Kind.BUS: {10.3: "vehicle.mitsubishi.fusorosa"},
-    Kind.MOTORCYCLE: {2.2: "vehicle.yamaha.yzf"},
-    Kind.CYCLIST: {1.7: "vehicle.diamondback.century"},
-    Kind.PEDESTRIAN: {0.5: "walker.pedestrian.0001"},
-    Kind.OBSTACLE: {0.4: "static.prop.constructioncone", 1.2: "static.prop.streetbarrier"},
-}
-"""By length in metres."""
 _CATEGORIES = {Kind.MOTORCYCLE: "motorbike", Kind.CYCLIST: "bicycle"}
 
 _Element = etree._Element
@@ -98,6 +86,7 @@ class _Writer:
         self._init = _nested(storyboard, "Init", "Actions")
         self._story = add(storyboard, "Story", name="story")
         self._act = self._new_act("motion")
+        self._spawns = Spawns()
 
         tracks = [*self._plan.actors, *_recorded_traffic(staging)]
         taken: set[str] = set()
@@ -121,10 +110,12 @@ class _Writer:
 
     def _add_actor(self, track: Track, cue: Cue | None) -> None:
         start = self._plan.start
-        self._declare(track)
-        private = add(self._init, "Private", entityRef=track.id)
         vertices = self._vertices(cue.waiting if cue else track, start, self._plan.horizon)
-        self._position(_nested(private, "PrivateAction", "TeleportAction"), vertices[0])
+        spawn = vertices[0].copy()  # If this goes underground, the trajectory brings the actor up at the first tick.
+        model, spawn[3] = self._spawns.claim(track.kind, track.size, *spawn[1:5])
+        self._declare(track, model)
+        private = add(self._init, "Private", entityRef=track.id)
+        self._position(_nested(private, "PrivateAction", "TeleportAction"), spawn)
         self._assign_controller(_nested(private, "PrivateAction", "ControllerAction"))
         speed = _nested(private, "PrivateAction", "LongitudinalAction", "SpeedAction")
         add(speed, "SpeedActionDynamics", dynamicsShape="step", value=0, dynamicsDimension="time")
@@ -174,10 +165,8 @@ class _Writer:
         add(add(action, "ParameterAction", parameterRef=parameter), "SetAction", value=value)
         return self._trigger(event, "StartTrigger")
 
-    def _declare(self, track: Track) -> None:
+    def _declare(self, track: Track, model: str) -> None:
         length, width, height = track.size
-        models = _BLUEPRINTS[track.kind]
-        model = models[min(models, key=lambda known: abs(known - length))]
         entity = add(self._entities, "ScenarioObject", name=track.id)
         if track.kind is Kind.PEDESTRIAN:
             body = add(entity, "Pedestrian", model=model, name=model, mass=75, pedestrianCategory="pedestrian")
@@ -206,7 +195,7 @@ class _Writer:
         for row in _corners(np.column_stack([shape[shown], present])):
             pose = track.state_at(float(times[shown[row]]), self._staging.scene.ground).world_from_actor
             x, y, z = pose[:3, 3]
-            rows.append((times[row] - start, x, y, z - _HIDDEN_DEPTH * (not present[row]), *angles_of(pose)))
+            rows.append((times[row] - start, x, y, z - HIDDEN_DEPTH * (not present[row]), *angles_of(pose)))
         return np.array(rows)
 
     def _follow(self, maneuver: _Element, name: str, vertices: Array) -> _Element:

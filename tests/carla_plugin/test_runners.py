@@ -107,13 +107,33 @@ def test_an_exported_scenario_runs_to_its_end_on_kitti(launch, kitti_scene, real
     assert_ran_on_our_frames(result)
 
 
-def test_the_stock_command_follows_trajectories_exactly_with_our_controller(run, scene, tmp_path, monkeypatch):
+@pytest.fixture
+def stock(run, tmp_path, monkeypatch):
+    """Play a file with the stock command, and return everyone's pose at each tick."""
     for folder in (os.environ["SCENARIO_RUNNER_ROOT"], Path(os.environ.get("CARLA_ROOT", ""), "PythonAPI/carla")):
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    staging = stage(scene, "rollover")
+
+    def stock(scene, file):
+        assert run(scene, FILES / "traced_runner.py", "--openscenario", file, "--sync").code == 0
+        return json.loads((tmp_path / "trace.json").read_text())
+
+    return stock
+
+
+def test_the_stock_command_spawns_everyone_in_a_kitti_export(stock, kitti_scene, real_data, tmp_path):
+    staging = stage(kitti_scene, real_data / REAR_END, closed_loop=True)
     file = export_scenario(staging, tmp_path / "export")
-    assert run(scene, FILES / "traced_runner.py", "--openscenario", file, "--sync").code == 0
-    trace = json.loads((tmp_path / "trace.json").read_text())
+    played = stock(kitti_scene, file)[2]
+    assert played.keys() == set(etree.parse(file).xpath("Entities/*/@name"))
+    parked = [actor for actor in kitti_scene.actors.values() if actor.parked and actor.id in played]
+    assert len(parked) > 5
+    for actor in parked:
+        assert np.array(played[actor.id])[:3, 3] == pytest.approx(actor.pose_at(0)[:3, 3], abs=0.1), actor.id
+
+
+def test_the_stock_command_follows_trajectories_exactly_with_our_controller(stock, scene, tmp_path):
+    staging = stage(scene, "rollover")
+    trace = stock(scene, export_scenario(staging, tmp_path / "export"))
     errors = []
     for state in staging.states(0.05)[2:]:
         played = trace[round((state.time - staging.start_time) / 0.05)]

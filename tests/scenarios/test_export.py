@@ -1,3 +1,4 @@
+import itertools
 import math
 import os
 from pathlib import Path
@@ -8,7 +9,9 @@ from lxml import etree
 
 from reindrive_scenarios.export import export_scenario
 from reindrive_scenarios.playback import EntityState, load_scenario
+from reindrive_scenarios.retarget.boxes import overlaps
 from reindrive_scenarios.retarget.road_export import opendrive_text, road_layout
+from reindrive_scenarios.retarget.spawns import BLUEPRINTS, Spawns
 from reindrive_scenarios.retarget.street import street_of
 from reindrive_scenarios.retarget.town import fit_route
 from reindrive_scenarios.staging import FitError, stage
@@ -17,6 +20,7 @@ from reindrive_scene.geometry import angles_of, pose, transform_points
 from reindrive_scene.state import Kind
 from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, recorded
+from support.carla_standin.blueprints import LIBRARY
 
 BEND = Lane(curvature=1 / 120, slope=0.03, right=8)
 ODD_NAME = '$car <1.5> & "two"'
@@ -80,6 +84,40 @@ def test_a_slower_ego_delays_the_exported_manoeuvre(exports, name, slower):
     assert late[0] > on_time[0] + 0.8
     assert late[1] == pytest.approx(on_time[1], abs=1.5)
     assert late[2] == pytest.approx(on_time[2], abs=0.1)
+
+
+def test_crowded_actors_spawn_apart_and_are_in_place_after_a_tick(tmp_path):
+    actors = {f"car {number}": recorded(30 + 4.0 * number, 7) for number in range(4)}
+    actors |= {f"late {number}": recorded(60, 7, during=(2 + 3 * number, 4 + 3 * number)) for number in range(2)}
+    actors["walker"] = recorded(30, 6.2, kind=Kind.PEDESTRIAN)
+    path = export_scenario(stage(bare_scene(actors=actors), "rollover"), tmp_path / "export")
+    file, sizes, boxes = etree.parse(path), dict(itertools.chain(*map(dict.items, BLUEPRINTS.values()))), {}
+    for entity in file.find("Entities"):
+        (at,) = file.xpath("//Init//Private[@entityRef=$name]//WorldPosition", name=entity.get("name"))
+        boxes[entity.get("name")] = np.array([float(at.get(key)) for key in "xyhz"]), sizes[entity[0].get("name")]
+    assert actors.keys() <= boxes.keys()
+    for (a, size_a), (b, size_b) in itertools.combinations(boxes.values(), 2):
+        assert abs(a[3] - b[3]) > 5 or not overlaps(a[:3], size_a, b[:3], size_b)
+    playback = load_scenario(path).start()
+    playback.step(0.05)
+    for name, actor in actors.items():
+        if not name.startswith("late"):
+            assert playback.states()[name][:3] == pytest.approx((actor["along"], actor["left"], 0), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("apart", "spawn"),
+    [(6, ("vehicle.seat.leon", 0)), (4.3, ("vehicle.citroen.c3", 0)), (3.5, ("vehicle.seat.leon", -200))],
+)
+def test_a_car_takes_a_slightly_smaller_blueprint_before_it_goes_underground(apart, spawn):
+    spawns, size = Spawns(), (4.15, 1.8, 1.5)
+    assert spawns.claim(Kind.CAR, size, 0, 0, 0, 0) == ("vehicle.seat.leon", 0)
+    assert spawns.claim(Kind.CAR, size, apart, 0, 0, 0) == spawn
+
+
+def test_the_stand_in_has_every_exported_blueprint():
+    """For one that it lacks, ScenarioRunner spawns a random vehicle, which may not fit."""
+    assert {model for models in BLUEPRINTS.values() for model in models} <= LIBRARY.keys()
 
 
 def test_story_elements_have_names_that_scenario_runner_can_track(exports):

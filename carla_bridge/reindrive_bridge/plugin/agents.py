@@ -78,7 +78,7 @@ class AgentWorld(SensingWorld):
         super().__init__(client, placement, run.connect, run.seed)
         self._names = iter([str(sensor["id"]) for sensor in sensors if sensor["type"] in SERVED])
         self._of_motion: list[tuple[str, queue.Queue[Any], Callable[[Any], object]]] = []
-        if placement.road and not is_our_export(scenario.config):
+        if placement.road and not _is_our_export(scenario.config):
             self._parked = park(client, placement.road)
         placing.turn_lights_green(world)
         _drop_signal_criteria(scenario)
@@ -121,7 +121,7 @@ class AgentWorld(SensingWorld):
         return next(self._names)
 
 
-def is_our_export(config: Any) -> bool:
+def _is_our_export(config: Any) -> bool:
     """An export has the parked cars already, less any that were in the scenario's way."""
     tree = getattr(config, "xml_tree", None)
     return tree is not None and tree.find("FileHeader").get("author", "").startswith("ReinDriveGen")

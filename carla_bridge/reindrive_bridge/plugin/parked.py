@@ -63,7 +63,7 @@ def park(carla_client: Any, road: Fields) -> list[Any]:
         blueprint, body = min(models, key=lambda model: math.dist(model[1].size, car["size"]))
         blueprint.set_attribute("role_name", car["id"])
         # Spawned in the air and then put down, since CARLA refuses a spawn that touches a neighbour.
-        actor = world.spawn_actor(blueprint, workshop(number))
+        actor = world.spawn_actor(blueprint, _workshop(number))
         actor.set_simulate_physics(False)
         flush = np.eye(4)
         flush[:2, 3] = _towards_road(car, road) * np.subtract(car["size"], body.size)[:2] / 2
@@ -72,7 +72,7 @@ def park(carla_client: Any, road: Fields) -> list[Any]:
     return spawned
 
 
-def workshop(bay: int) -> Any:
+def _workshop(bay: int) -> Any:
     """A place in the air where a spawn touches nothing."""
     return carla.Transform(carla.Location(z=_WORKSHOP_HEIGHT + 10.0 * bay))
 
@@ -81,7 +81,7 @@ def _measured_vehicles(carla_client: Any) -> list[tuple[Any, Body]]:
     """A blueprint does not know its size, so each is spawned once."""
     world, models = carla_client.get_world(), []
     for blueprint in world.get_blueprint_library().filter("vehicle.*"):
-        if actor := world.try_spawn_actor(blueprint, workshop(0)):
+        if actor := world.try_spawn_actor(blueprint, _workshop(0)):
             models.append((blueprint, Body.of(actor)))
             destroy(carla_client, [actor])
     return models

@@ -16,9 +16,7 @@ from srunner.scenariomanager.scenarioatomics.atomic_criteria import CollisionTes
 
 from reindrive_bridge.errors import BridgeError, LeftScene
 from reindrive_bridge.outcome import Outcome
-from reindrive_bridge.plugin.actors import Body
-from reindrive_bridge.plugin.agents import Abort, AgentWorld, Run, is_our_export
-from reindrive_bridge.plugin.parked import workshop
+from reindrive_bridge.plugin.agents import Abort, AgentWorld, Run
 from reindrive_bridge.plugin.placement import road_parameters
 
 
@@ -85,7 +83,6 @@ class _Runner(stock.ScenarioRunner):
         if self._shutdown_requested:
             raise Abort
         self.finished = False
-        self.manager.places = _spawn_apart(config.other_actors) if is_our_export(config) else {}
         if not super()._load_and_run_scenario(config):
             self._run.outcomes.append(Outcome.ERROR)
             return False
@@ -100,13 +97,11 @@ class _Manager(ScenarioManager):
         self._run = run
         self._world: AgentWorld | None = None
         self._left_scene = False
-        self.places: dict[str, Any] = {}
 
     def load_scenario(self, scenario: Any, agent: Any = None) -> None:
         self.scenario, self._left_scene = scenario, False
         try:
             with self._run.aborting():
-                _put_in_place(scenario.other_actors, self.places)
                 self._world = world = AgentWorld(self._run, scenario, agent.sensors())
                 if world.lane:
                     _plan_along(world.lane, agent)
@@ -154,23 +149,6 @@ class _Manager(ScenarioManager):
         collided = any(isinstance(test, CollisionTest) and test.test_status == "FAILURE" for test in criteria)
         self._run.outcomes.append(Outcome.FAILED if (collided if self._left_scene else flagged) else Outcome.PASSED)
         return flagged
-
-
-def _spawn_apart(actors: list[Any]) -> dict[str, Any]:
-    """Recorded cars park closer than CARLA will spawn its larger ones. Returns where each belongs, by name."""
-    places = {actor.rolename: actor.transform for actor in actors}
-    for bay, actor in enumerate(actors):
-        actor.transform, actor.args = workshop(bay), {**(actor.args or {}), "physics": "off"}
-    return places
-
-
-def _put_in_place(actors: list[Any], places: dict[str, Any]) -> None:
-    """As `TrajectoryControl` will from the first tick on."""
-    for actor in actors:
-        if (place := places.get(actor.attributes.get("role_name"))) is not None:
-            place.rotation.pitch *= -1
-            place.location.z -= Body.of(actor).origin_from_base[2, 3] if isinstance(actor, carla.Walker) else 0.0
-            actor.set_transform(place)
 
 
 def _plan_along(lane: list[Any], agent: Any) -> None:
