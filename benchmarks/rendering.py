@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--large", type=Path)
     arguments = parser.parse_args()
     if arguments.large and not arguments.large.exists():
-        build_scene(Street(frames=170, rate=5.0, speed=20.0, image_size=(480, 320), lidar=(96, 1400)), arguments.large)
+        build_scene(Street(frames=200, rate=5.0, speed=20.0, image_size=(480, 320), lidar=(96, 1400)), arguments.large)
     for folder in [*arguments.scenes, *filter(None, [arguments.large])]:
         measure(folder)
 

@@ -22,4 +22,6 @@ def require_extra(extra: str, *modules: str) -> None:
     """Stop with the install command unless every module of an optional extra is there."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise InputError(f'{module} is not installed. In the ReinDriveGen checkout, run: pip install ".[{extra}]"')
+            raise InputError(
+                f'{module} is not installed. Add the {extra} extra; in a checkout: pip install ".[{extra}]"'
+            )

@@ -175,3 +175,14 @@ def test_an_impossible_state_is_refused(scene, change, cause):
 def test_a_camera_far_outside_the_scene_sees_nothing_known(scene):
     state = replace(scene.state_at(0), world_from_ego=pose(5e3, -2e3, 0, yaw=2.0), time=500.0)
     assert frame_of(scene, scene.cameras[0], state).observed < 0.5
+
+
+def test_an_actor_that_has_moved_on_leaves_no_double_before_a_waiting_ego(scene, street):
+    camera, then = scene.cameras[0], scene.state_at(scene.times[5])
+    now = replace(scene.state_at(then.time + 0.3), world_from_ego=then.world_from_ego)
+    before, after = (street.truth(camera, true_state(scene, each)) for each in (then, now))
+    vacated = mask_of(then, before.instances, LEAD) & ~mask_of(now, after.instances, LEAD)
+    error, double = (
+        np.abs(each.astype(int) - after.rgb)[vacated].mean() for each in (frame_of(scene, camera, now).rgb, before.rgb)
+    )
+    assert vacated.sum() > 100 and error < 0.5 * double

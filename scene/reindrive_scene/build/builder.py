@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from reindrive_scene.actors import Completer, build_models
 from reindrive_scene.build.alignment import align_views
@@ -16,11 +17,12 @@ from reindrive_scene.build.maps import map_views
 from reindrive_scene.build.odometry import fill_gaps, register_sweeps
 from reindrive_scene.build.points import sort_points
 from reindrive_scene.build.recording import SCANS, Recording, spool_log
+from reindrive_scene.errors import InputError
 from reindrive_scene.files import new_folder
 from reindrive_scene.geometry import Array, invert, pose_at, transform_points
 from reindrive_scene.logs import Log, MapFeature, checked_map, open_log
 from reindrive_scene.scene import Scene
-from reindrive_scene.storage import MANIFEST, write_scene
+from reindrive_scene.storage import MANIFEST, is_scene, write_scene
 
 
 def build_scene(
@@ -35,6 +37,8 @@ def build_scene(
 ) -> Scene:
     """Build a scene from a log or its path. `progress` is told each step's name as it starts."""
     if isinstance(log, str | os.PathLike):
+        if is_scene(Path(log)):
+            raise InputError(f"{log}: is already a scene, and a build takes a log")
         log = open_log(log)
     with new_folder(Path(folder), marker=MANIFEST, overwrite=overwrite) as partial:
         progress("Reading the log")
@@ -88,8 +92,6 @@ def _ego_poses(recording: Recording) -> Array:
 
 def _corrected(feature: MapFeature, recording: Recording, recorded_poses: Array) -> MapFeature:
     """The map was drawn around the recorded poses, so each point follows the correction of the nearest."""
-    from scipy.spatial import KDTree
-
     points = transform_points(recording.world_from_log, feature.points)
     nearest = KDTree(recorded_poses[:, :3, 3]).query(points)[1]
     for frame in np.unique(nearest):

@@ -40,7 +40,7 @@ def _suspect(view: View, actor: RecordedActor, points: Array, body: Array) -> Ar
     tight_enter, tight_leave = box_span(view, actor, points, 0.0, 0.0)
     boxed = behind & (tight_enter >= tight_leave)
     outline = body.astype(np.uint8)
-    if body.sum() < 0.3 * boxed.sum():
+    if body.sum() < (0.08 if actor.kind.is_deformable else 0.3) * boxed.sum():
         outline |= boxed
     elif body.any():
         cv2.fillConvexPoly(outline, cv2.convexHull(cv2.findNonZero(outline)), 1)

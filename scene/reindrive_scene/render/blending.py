@@ -31,12 +31,17 @@ def blend_weights(coarse: Canvas, sources: Sequence[Source]) -> Array:
     def weigh(index: int) -> None:
         source = sources[index]
         view, geometry = source.view, source.geometry
+        motions = source.motions_in(coarse.world_from_camera, backwards=True)
+        # What a slot's pixels are worth for another's surface: nothing if they show an actor that has since moved on.
+        strangers = np.where(np.abs(motions - np.eye(4)).max(axis=(1, 2)) < 0.03, np.float32(0.03), np.float32(0))
+        strangers[DROPPED] = 0
         _weigh(
             view.projector(view.map_camera, coarse.world_from_camera),
             (coarse.camera.rays, coarse.inverse_depth, coarse.instances),
             (geometry.inverse_depth, geometry.nearest, geometry.owners),
             source.slots,
-            source.motions_in(coarse.world_from_camera, backwards=True),
+            motions,
+            strangers,
             (invert(coarse.world_from_camera) @ view.world_from_camera)[:3, 3].astype(np.float32),
             np.float32(source.handicap),
             weights[index],
@@ -123,6 +128,7 @@ def _weigh(
     maps: tuple[Array, Array, Array],
     slots: Array,
     motions: Array,
+    strangers: Array,
     offset: Array,
     handicap: float,
     weights: Array,
@@ -152,9 +158,7 @@ def _weigh(
         for i in range(width):
             slot = slots[owners[places[i]]]
             work[2, i], work[3, i] = surface[places[i]], nearest[places[i]]
-            work[4, i] = (
-                zero if min(slot, row_slots[i]) == DROPPED else one if slot == row_slots[i] else np.float32(0.03)
-            )
+            work[4, i] = zero if row_slots[i] == DROPPED else one if slot == row_slots[i] else strangers[slot]
         for i in range(width):
             nearness, parallax = out[2, i], work[1, i]
             gap, limit = work[2, i] - nearness, np.float32(SAME_SURFACE) * nearness + np.float32(SLACK)

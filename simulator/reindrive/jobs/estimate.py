@@ -60,7 +60,10 @@ class Estimate:
 
     @property
     def text(self) -> str:
-        lines = [f"{self.runs} runs" + (f", of which {self.finished} are finished." if self.finished else ".")]
+        lines = [
+            f"{self.runs} run{'s' * (self.runs != 1)}"
+            + (f", of which {self.finished} are finished." if self.finished else ".")
+        ]
         checked, total = sum(pair.checked for pair in self.pairs), self.runs - self.finished
         if checked < total:
             pairs = f"{sum(pair.checked > 0 for pair in self.pairs)} of {len(self.pairs)} pairs of scene and scenario"
