@@ -140,4 +140,4 @@ def middle(box: Box) -> Array:
 
 def psnr(video: Array, truth: Array) -> float:
     """In dB, from the mean squared error of the whole array."""
-    return float(10 * np.log10(255**2 / max(np.mean((video.astype(np.float32) - truth) ** 2), 1e-6)))
+    return float(10 * np.log10(255**2 / max(float(np.mean((video.astype(np.float32) - truth) ** 2)), 1e-6)))

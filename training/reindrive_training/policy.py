@@ -100,7 +100,9 @@ class Policy:
             return cls(run, transformer, small.CODEC, scheduler, no_prompt(transformer.config.text_dim), card)
         checkpoint = Checkpoint.open(name)
         base = name if checkpoint.on_hub else os.path.relpath(name, run.folder.resolve())
-        card = (checkpoint.card or Card(conditioning="pseudo")).model_copy(update={"base": base, **recipe})
+        card = (checkpoint.card or Card.model_validate({"conditioning": "pseudo"})).model_copy(
+            update={"base": base, **recipe}
+        )
         with run.accelerator.local_main_process_first():  # one of them downloads, and fills the prompt's cache
             resampling = read_resampling(checkpoint)
             prompts = [] if resampling else embed_prompts(checkpoint, [card.prompt], run.device)
@@ -147,7 +149,9 @@ class Policy:
 
     def sampler(self, steps: int | None = None) -> Sampler:
         recipe = self.card.model_dump(include=set(Recipe.model_fields))
-        return Sampler(Options(**recipe | {"steps": steps or self.card.steps, "guidance": 1.0}), self._scheduler)
+        return Sampler(
+            Options.model_validate(recipe | {"steps": steps or self.card.steps, "guidance": 1.0}), self._scheduler
+        )
 
     def noise(self, seed: int) -> torch.Generator:
         return torch.Generator(self._run.device).manual_seed(seed)

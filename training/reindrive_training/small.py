@@ -11,7 +11,7 @@ from reindrive_generator.vace.resampling_codec import Resampling
 
 SMALL = "small"
 CODEC = Resampling(luma=3, chroma=1)
-CARD = Card(conditioning="pseudo", predicts="correction", prompt="")
+CARD = Card.model_validate({"conditioning": "pseudo", "predicts": "correction", "prompt": ""})
 
 
 def small_scheduler() -> Any:

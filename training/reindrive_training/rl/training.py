@@ -162,7 +162,9 @@ class Rl(Task):
         run, settings, policy = self._run, self._settings, self._policy
         groups = settings.batch_size // settings.group
         wanted = [(step * groups + group, place) for group in range(groups) for place in range(settings.group)]
-        latents, videos, found = {}, {}, []
+        latents: dict[tuple[int, int], Tensor] = {}
+        videos: dict[tuple[int, int], Array] = {}
+        found = []
         for number, members in groupby(run.share(wanted), key=lambda key: key[0]):
             condition, keys = self._condition(number), list(members)
             for start in range(0, len(keys), settings.micro_batch):
