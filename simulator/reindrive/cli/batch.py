@@ -99,7 +99,8 @@ def _progress() -> Iterator[Callable[[str], object]]:
 def _lines(summary: "Summary", output: Path) -> Iterator[str]:
     done = summary.runs - len(summary.skipped) - len(summary.failed)
     counts = f"{done} done, {len(summary.skipped)} do not fit, {len(summary.failed)} failed"
-    yield f"{summary.runs} run{'s' * (summary.runs != 1)}: {counts}. {summary.runs - len(summary.failed) - summary.new} were there already."
+    earlier = summary.runs - len(summary.failed) - summary.new
+    yield f"{summary.runs} run{'s' * (summary.runs != 1)}: {counts}. {earlier} were there already."
     yield from _reasons("Does not fit", summary.skipped)
     yield from _reasons("Failed", summary.failed)
     if summary.failed:
