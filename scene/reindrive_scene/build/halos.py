@@ -26,6 +26,7 @@ def mark_halos(view: View, image: Array, inverse_depth: Array, owners: Array, pr
         _mark_shadow(view, actor, points, grey, on_ground, owners, nearest)
     for actor, window in prior.boxes:
         suspect = _suspect(view, actor, points[:, window[0], window[1]], owners[window] == actor.number)
+        suspect |= prior.owners[window] == actor.number
         owners[window][suspect & ((owners[window] == 0) | (owners[window] & HALO > 0))] = actor.number | HALO
     strays = cv2.dilate((owners & NUMBER == STRAY).astype(np.uint8), np.ones((7, 7), np.uint8)) > 0
     distant = cv2.dilate(inverse_depth * (owners == STRAY), np.ones((7, 7), np.uint8)) < 1 / STRAY_REACH

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import cv2
 import numpy as np
@@ -14,10 +15,13 @@ from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.lidar import Lidar, LidarScan, scan
 from reindrive_scene.render.own_body import draw_own_body, reference_image
-from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer
+from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer, within_reach
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
+from reindrive_scene.threads import start
 
+POINT_PIXELS = 3.0
+"""Of the pseudo-image: points are thinned until their voxels are at most this wide."""
 MAX_ACTORS = 10_000
 _MASKS = frozenset({Channel.UNKNOWN, Channel.EDITED})
 _SURFACES = _MASKS | {Channel.REPROJECTED, Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES}
@@ -41,10 +45,19 @@ class Renderer:
         """Only the `channels` asked for are computed."""
         _check(state)
         wanted = frozenset(map(Channel, channels))
-        images = self._surfaces(camera, state, wanted) if wanted & _SURFACES else {}
         world_from_camera = state.world_from_ego @ camera.ego_from_camera
         if Channel.PSEUDO in wanted:
-            images[Channel.PSEUDO] = self._points(camera, state).rgb
+            points = Canvas.blank(camera, world_from_camera, colour=True)
+            draw = partial(self.scene.cloud.draw, points, pixels=POINT_PIXELS)
+            # Beside the surfaces, it fills the time in which they keep only one thread busy.
+            finish_points = start(draw) if wanted & _SURFACES else draw
+        images = self._surfaces(camera, state, wanted) if wanted & _SURFACES else {}
+        if Channel.PSEUDO in wanted:
+            finish_points()
+            self.cast.draw_points(
+                points, within_reach(state, world_from_camera), time=state.time, completion=self._completion
+            )
+            images[Channel.PSEUDO] = points.rgb
         if Channel.REFERENCE in wanted:
             nearest = self._street.selector.nearest(world_from_camera, state.time)
             images[Channel.REFERENCE] = reference_image(camera, nearest, self._street.library)
@@ -63,12 +76,6 @@ class Renderer:
         """What `Conditions.observed` would be, from a small copy of the camera."""
         small = camera.stretched(min(camera.width, 160), max(camera.height * min(camera.width, 160) // camera.width, 1))
         return self.conditions(small, state, _MASKS).observed
-
-    def _points(self, camera: Camera, state: WorldState) -> Canvas:
-        canvas = Canvas.blank(camera, state.world_from_ego @ camera.ego_from_camera, colour=True)
-        self.scene.cloud.draw(canvas)
-        self.cast.draw_points(canvas, list(enumerate(state.actors, 1)), time=state.time, completion=self._completion)
-        return canvas
 
     def _surfaces(self, camera: Camera, state: WorldState, wanted: frozenset[Channel]) -> dict[Channel, Array | None]:
         picture = self._street.draw(

@@ -1,5 +1,6 @@
 """The recorded street, and the actors left as they were recorded, seen from any camera."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +10,7 @@ import numpy as np
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import Canvas
+from reindrive_scene.cloud import DRAW_DISTANCE
 from reindrive_scene.conditions import PixelClass, classes_by_instance
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.render.blending import blend_weights, paint
@@ -125,12 +127,23 @@ class StreetRenderer:
 
         street = start(street_depth)
         rough = Canvas.blank(camera, world_from_camera, colour=colour)
-        kept = [(numbers[actor.id], actor) for actor in state.actors if actor.id in numbers]
+        kept = [
+            (numbers[actor.id], actor) for _, actor in within_reach(state, world_from_camera) if actor.id in numbers
+        ]
         self._cast.draw(rough, kept, gain=gain, as_recorded=True)
         inverse_depth, floor_seen = street()
         rough.instances *= rough.inverse_depth > inverse_depth
         rough.inverse_depth = np.maximum(rough.inverse_depth, inverse_depth)
         return rough, floor.inverse_depth, floor_seen
+
+
+def within_reach(state: WorldState, world_from_camera: Pose) -> list[tuple[int, ActorState]]:
+    """The actors, with their instance values, that are no farther than the street's points are drawn."""
+    eye = world_from_camera[:3, 3].tolist()
+    numbered = enumerate(state.actors, 1)
+    return [
+        (index, actor) for index, actor in numbered if math.dist(actor.world_from_actor[:3, 3], eye) < DRAW_DISTANCE
+    ]
 
 
 def _coarse(camera: Camera, nearest: View) -> Camera:

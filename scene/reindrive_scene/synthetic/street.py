@@ -252,5 +252,5 @@ class Street(Log):
 
 
 def demo_street() -> Street:
-    """70 m with three cameras, sized to be traced within seconds on two cores."""
-    return Street(frames=36, rate=5.0, image_size=(624, 416), cameras=("front", "front_left", "front_right"))
+    """62 m with three cameras, sized to be traced within seconds on two cores."""
+    return Street(frames=32, rate=5.0, image_size=(576, 384), cameras=("front", "front_left", "front_right"))
