@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, Pose, invert
+from reindrive_scene.geometry import Array, Pose, box_corners, invert
 from reindrive_scene.projection import unproject
 from reindrive_scene.sampling import DROPPED, STILL, as_pixels
 from reindrive_scene.scene import Scene
@@ -19,6 +19,8 @@ from reindrive_scene.views import DISTANT_STRAY, HALO, NUMBER, SHADOW, STRAY, Vi
 IN_STEP = 0.65
 """Seconds. Further from a view's own time than this, what moves in it no longer looks right or stands right."""
 WIDEST_TURN, WIDEST_TURN_OF_PEOPLE = np.radians(25), np.radians(12)
+WIDEST_STEP = 0.7
+"""Metres that the camera may move, relative to an actor that its view shows only in part."""
 CACHED_VIEWS = 48
 
 
@@ -112,12 +114,21 @@ class Roll:
 
 
 def _looks_the_same(actor: RecordedActor, world_from_actor: Pose, view: View, eye: Array) -> bool:
-    """Whether a view saw a moving actor from nearly this side. If not, its model looks better than its picture."""
+    """Whether a view saw a moving actor much as the camera does. If not, its model looks better than its picture."""
     if actor.parked:
         return True
     now, then = eye - world_from_actor[:3, 3], view.world_from_camera[:3, 3] - actor.pose_at(view.time)[:3, 3]
+    if np.linalg.norm(now - then) > WIDEST_STEP and _is_cut_off(actor, view):
+        return False
     widest = WIDEST_TURN_OF_PEOPLE if actor.kind.is_deformable else WIDEST_TURN
     return bool(now @ then >= np.cos(widest) * np.sqrt((now @ now) * (then @ then)))
+
+
+def _is_cut_off(actor: RecordedActor, view: View) -> bool:
+    """Its model would have to supply the rest, and loose labels put the two too far apart to join."""
+    corners = box_corners(invert(view.world_from_camera) @ actor.pose_at(view.time), actor.size)
+    columns = view.camera.project(corners)[:, 0]
+    return not np.all((columns > 0) & (columns < view.camera.width))
 
 
 def _with_surroundings(numbers: list[int]) -> Array:
