@@ -88,6 +88,8 @@ class Service:
         self._stopping = False
         self._context: zmq.Context[Any] = zmq.Context()
         self._socket = socket = self._context.socket(zmq.ROUTER)
+        # Before binding, which copies it. Or a client that dies with replies unsent while we close hangs us for good.
+        socket.linger = 0
         socket.ipv6 = "[" in endpoint
         socket.rcvhwm = socket.sndhwm = QUEUE
         socket.maxmsgsize = wire.MAX_MESSAGE + 1024

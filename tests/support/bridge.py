@@ -23,7 +23,8 @@ def _on_thread(run):
         yield service.address
     finally:
         service.stop()
-        thread.join()
+        thread.join(60)
+        assert not thread.is_alive(), "the service did not stop"
 
 
 def serving(scenes=(), bind=ANY_PORT, **options):
