@@ -3,7 +3,7 @@
 import json
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -47,10 +47,12 @@ def render(
     cameras: str | Sequence[str] | None = None,
     size: str | tuple[int, int] | None = None,
     rig: Rig | PathLike | None = None,
-    also: Collection[str] = (),
+    channels: Collection[str] = (),
+    lidar: bool = False,
     fps: float | None = None,
     frames: range | None = None,
     generator: Generator | str = "reproject",
+    generator_options: Mapping[str, Any] | None = None,
     donors: Sequence[Scene | PathLike] = (),
     seed: int = 0,
     overwrite: bool = False,
@@ -59,10 +61,10 @@ def render(
 ) -> dict[str, Any]:
     """Render a scenario, or the drive as it was, into a new folder. Returns what it wrote to run.json.
 
-    `source` is a scene, a log, or the path of either; `frames` picks from a log. `also` names further outputs: any
-    `Channel`, or "lidar". The other options are those of `choose_sensors` and `stage`.
+    `source` is a scene, a log, or the path of either; `frames` picks from a log. `channels` names further images,
+    and `lidar` adds scans. The other options are those of `choose_sensors` and `stage`.
     """
-    channels = _channels(also)
+    wanted = _channels(channels)
     if fps is not None and not 0.1 <= fps <= 1000:
         raise InputError(f"the frame rate must be 0.1 to 1000 a second, got {fps}")
     if isinstance(scenario, str | os.PathLike) and _is_log(source):
@@ -70,24 +72,24 @@ def render(
         load(scenario, seed=seed, **{key: value for key, value in staging_options.items() if key in _LOADING})
     rig = rig if rig is None or isinstance(rig, Rig) else load_rig(rig)
     lenders = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
-    painter = open_generator(generator) if isinstance(generator, str) else generator
+    painter = open_generator(generator, **generator_options or {}) if isinstance(generator, str) else generator
     with (
         new_folder(Path(output), marker=RUN_FILE, overwrite=overwrite) as folder,
         _scene_of(source, folder, frames, progress) as scene,
     ):
         sensors = choose_sensors(scene, cameras=cameras, size=size, rig=rig)
-        lidar = sensors.lidar or (Lidar() if LIDAR in also else None)
+        scanner = sensors.lidar or (Lidar() if lidar else None)
         staging = stage(scene, scenario, seed=seed, **staging_options)
         step = staging.step if fps is None else 1 / fps
         states = list(staging.states(None if fps is None else step))
         renderer = Renderer(scene, donors=lenders)
         observed = {}
         for camera in sensors.cameras:
-            shown = render_frames(renderer, painter, camera, states, channels=channels, seed=seed)
+            shown = render_frames(renderer, painter, camera, states, channels=wanted, seed=seed)
             counted = _counted(shown, f"Rendering {camera.name}", len(states), progress)
-            observed[camera.name] = _write_camera(folder, camera.name, counted, channels, 1 / step)
-        if lidar:
-            _write_scans(folder / LIDAR, renderer, lidar, _counted(states, "Scanning", len(states), progress))
+            observed[camera.name] = _write_camera(folder, camera.name, counted, wanted, 1 / step)
+        if scanner:
+            _write_scans(folder / LIDAR, renderer, scanner, _counted(states, "Scanning", len(states), progress))
         run = {
             "format_version": FORMAT_VERSION,
             "reindrive": version("reindrivegen"),
@@ -98,7 +100,7 @@ def render(
             "fps": round(1 / step, 6),
             "scenario": staging.report,
             "cameras": [asdict(camera) for camera in sensors.cameras],
-            "lidar": lidar and asdict(lidar),
+            "lidar": scanner and asdict(scanner),
             "frames": [
                 _describe(state) | {"observed": {name: shares[index] for name, shares in observed.items()}}
                 for index, state in enumerate(states)
@@ -109,12 +111,12 @@ def render(
     return dict(json.loads(text))
 
 
-def _channels(also: Collection[str]) -> list[Channel]:
-    known = [*map(str, Channel), LIDAR]
-    for name in also:
+def _channels(names: Collection[str]) -> list[Channel]:
+    known = list(map(str, Channel))
+    for name in names:
         if name not in known:
-            raise InputError(f"there is no output called {name!r}. {suggestion(name, known)}")
-    return [channel for channel in Channel if channel in also]
+            raise InputError(f"there is no channel called {name!r}. {suggestion(name, known)}")
+    return [channel for channel in Channel if channel in names]
 
 
 def _is_log(source: Scene | Log | PathLike) -> bool:

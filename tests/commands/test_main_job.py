@@ -49,7 +49,7 @@ def test_help_loads_no_heavy_library():
 
 def test_a_raw_log_replays_in_one_command(log, tmp_path):
     out = tmp_path / "out: 100%d"
-    run = command("render", log, "-o", out, "--size", "97x55", "--also", "depth,instances,lidar")
+    run = command("render", log, "-o", out, "--size", "97x55", "--channels", "depth,instances", "--lidar")
     assert run.returncode == 0, run.stderr
     assert sorted(path.name for path in out.glob("[!.]*")) == [
         "front",
@@ -111,7 +111,7 @@ def test_frames_are_identical_behind_the_server(scene, tmp_path):
 def test_the_rear_end_case_runs_to_contact_on_a_real_street(name, request, real_data, tmp_path):
     scene = request.getfixturevalue(name)
     run = reindrive.render(
-        scene, tmp_path / "out", scenario=real_data / REAR_END, size="208x120", fps=3, also=["classes"]
+        scene, tmp_path / "out", scenario=real_data / REAR_END, size="208x120", fps=3, channels=["classes"]
     )
     gaps = []
     for frame in run["frames"]:
@@ -137,7 +137,7 @@ def test_the_demo_scenario_stops_the_ego_behind_the_car_that_cut_in(long_scene):
         (["scene", "build", "{cut}"], "cut.tfrecord"),
         (["scene", "build", "{log}", "--frames", "5"], "A:B"),
         (["render", "{scene}", "--cameras", "frnt"], "Did you mean 'front'"),
-        (["render", "{scene}", "--also", "dpeth"], "Did you mean 'depth'"),
+        (["render", "{scene}", "--channels", "dpeth"], "Did you mean 'depth'"),
         (["render", "{log}", "--scenario", "missing.xosc"], "missing.xosc"),
     ],
 )

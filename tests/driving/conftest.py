@@ -20,5 +20,5 @@ def marked_up_scenario(tmp_path_factory):
 def compared(scene, marked_up_scenario, tmp_path_factory):
     """The folder and the results of `cruise` and `brake` on two seeds."""
     folder = tmp_path_factory.mktemp("runs") / "run #1 100%"
-    options = {"episodes": 2, "jitter": 0.3, "size": "128x80", "rate": 4}
+    options = {"episodes": 2, "jitter": 0.3, "size": "128x80", "fps": 4}
     return folder, drive(scene, folder, scenario=marked_up_scenario, policy=["cruise", "brake"], **options)

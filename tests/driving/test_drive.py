@@ -26,7 +26,7 @@ from support.driving import car_ahead
 from support.processes import started
 
 EXAMPLE = f"{Path(__file__).parents[2] / 'examples/own_policy.py'}:KeepDistance"
-QUICK = {"scenario": car_ahead(24), "size": "64x48", "rate": 1}
+QUICK = {"scenario": car_ahead(24), "size": "64x48", "fps": 1}
 
 
 def files_in(folder):
@@ -58,7 +58,7 @@ def test_junit_keeps_names_as_text(compared, marked_up_scenario):
 
 
 def test_the_command_repeats_byte_for_byte(scene, marked_up_scenario, compared, tmp_path):
-    options = ["--scenario", marked_up_scenario, "--jitter", 0.3, "--size", "128x80", "--rate", 4, "--strict"]
+    options = ["--scenario", marked_up_scenario, "--jitter", 0.3, "--size", "128x80", "--fps", 4, "--strict"]
     ran = command("drive", scene.folder, "--policy", "cruise", "-o", tmp_path / "out", *options)
     assert ran.exit_code == 3 and "cruise, seed 0: failed: collision" in ran.output
     assert files_in(tmp_path / "out/episodes/0000") == files_in(compared[0] / "episodes/0000")
@@ -156,7 +156,7 @@ def bare_python(tmp_path):
 
 def test_a_policy_in_its_own_environment_drives_as_it_does_in_process(scene, tmp_path, bare_python):
     python, environment = bare_python
-    options = QUICK | {"rate": 2, "rig": Rig(lidar={"beams": 32, "columns": 360, "lower_deg": -12})}
+    options = QUICK | {"fps": 2, "rig": Rig(lidar={"beams": 32, "columns": 360, "lower_deg": -12})}
     with started(*python, EXAMPLE, "--bind", ANY_PORT, "-p", "margin=5", env=environment) as (server, address):
         (remote,) = drive(scene, tmp_path / "remote", policy=address, **options)["episodes"]
         driver = open_policy(address, {"timeout": 0.5})

@@ -26,7 +26,7 @@ def test_check_env_passes_with_trajectories(scene):
 
 
 def test_an_episode_from_first_observation_to_scores(scene):
-    env = DrivingEnv(scene, car_ahead(24), rig=RIG, depth=True, rate=2, render_mode="rgb_array")
+    env = DrivingEnv(scene, car_ahead(24), rig=RIG, depth=True, fps=2, render_mode="rgb_array")
     observation, info = env.reset(seed=0)
     assert float(observation["speed"]) == pytest.approx(10, abs=0.1)
     assert observation["route"][:30] == pytest.approx(np.column_stack([np.arange(30), np.zeros(30)]), abs=0.05)
@@ -57,7 +57,7 @@ def test_an_episode_from_first_observation_to_scores(scene):
 
 
 def test_looking_away_from_the_recording_truncates_and_is_no_failure(scene):
-    env = DrivingEnv(scene, {"ego": {"speed": 3}, "end": 8}, size="64x48", rate=2)
+    env = DrivingEnv(scene, {"ego": {"speed": 3}, "end": 8}, size="64x48", fps=2)
     env.reset(seed=0)
     terminated = truncated = False
     while not (terminated or truncated):
@@ -73,7 +73,7 @@ def test_a_camera_that_faces_nothing_is_refused(scene):
 
 @pytest.mark.parametrize(
     "options, cause",
-    [({"action": "trajectroy"}, "'trajectory'"), ({"rate": 0}, "rate"), ({"paramters": {}}, "'parameters'")],
+    [({"action": "trajectroy"}, "'trajectory'"), ({"fps": 0}, "fps"), ({"paramters": {}}, "'parameters'")],
 )
 def test_bad_options_are_named(scene, options, cause):
     with pytest.raises(InputError, match=cause):

@@ -141,7 +141,7 @@ def test_ncap_rear_end_on_kitti(kitti_scene, real_data, tmp_path):
     absent = Staging(kitti_scene, plan, "absent", shift=0.0, replay=False)
     options = {"renderer": Renderer(kitti_scene), "generator": open_generator(), "recipe": recipe, "video": False}
     cruise, brake, alone = (
-        run_episode(tmp_path, staging=staged, policy=policy, rig=Rig(size="312x96"), rate=5, **options)
+        run_episode(tmp_path, staging=staged, policy=policy, rig=Rig(size="312x96"), fps=5, **options)
         for staged, policy in ((staging, "cruise"), (staging, "brake"), (absent, "brake"))
     )
     assert cruise["collision"] and cruise["impact_speed"] == pytest.approx(50 / 3.6, abs=0.05)

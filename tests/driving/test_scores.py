@@ -29,9 +29,9 @@ def unmapped():
     return bare_scene(seconds=6, actors={"overtaking": recorded(-20, 3.5, 30)})
 
 
-@pytest.mark.parametrize("rate", [1, 4, 10, 25])
-def test_doing_nothing_hits_at_full_speed_whatever_the_rate(mapped, rate):
-    run, scores = simulate(mapped, car_ahead(30.35), following(), rate=rate)
+@pytest.mark.parametrize("fps", [1, 4, 10, 25])
+def test_doing_nothing_hits_at_full_speed_whatever_the_rate(mapped, fps):
+    run, scores = simulate(mapped, car_ahead(30.35), following(), fps=fps)
     assert scores["duration"] == pytest.approx(3.035, abs=0.003)
     assert scores["collision_with"] == {"actor": "car", "kind": "car", "ego_side": "front"}
     assert (scores["status"], scores["at_fault"], scores["min_time_to_collision"]) == ("failed", True, 0)
@@ -171,7 +171,7 @@ def test_no_room_to_react_and_stop_is_refused(mapped):
         Recipe(scenario=car_ahead(12)).stage(mapped)
     braking_ego = {"ego": {"speed_change": {"to": 0, "duration": 1}}, **car_ahead(12)}
     with pytest.raises(FitError, match=r"1\.2 s before it hits 'car'"):
-        do_nothing(Recipe(scenario=braking_ego).stage(mapped), rate=10)
+        do_nothing(Recipe(scenario=braking_ego).stage(mapped), fps=10)
 
 
 def moments_of(speeds, yaws=0.0, threats=math.inf):

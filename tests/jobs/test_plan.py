@@ -81,7 +81,7 @@ def test_ids_follow_contents_and_not_places(scene, tmp_path):
     shutil.copytree(scene.folder, tmp_path / "copy")
     before = ids(write_job(tmp_path, scene))
     assert ids(write_job(tmp_path, scene, scenes=["cop?", str(scene.folder)], min_observed=0, timeout=9)) == before
-    for keys in ({"fps": 5}, {"rig": {"size": "64x48"}}, {"maps": []}, {"images": "png"}, {"donors": ["copy"]}):
+    for keys in ({"fps": 5}, {"rig": {"size": "64x48"}}, {"channels": []}, {"images": "png"}, {"donors": ["copy"]}):
         assert ids(write_job(tmp_path, scene, **keys)) != before
     (tmp_path / "copy" / "ego.npy").write_bytes((scene.folder / "ego.npy").read_bytes()[:-1] + b"\0")
     assert ids(write_job(tmp_path, scene, scenes=["copy"])) != before

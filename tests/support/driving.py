@@ -16,10 +16,10 @@ def car_ahead(gap, *, left=0.0, name="car", kind="car", **more):
     return {"actors": {name: {"insert": kind, "place": place, **more}}}
 
 
-def simulate(scene, edits, driver, *, rate=10.0):
+def simulate(scene, edits, driver, *, fps=10.0):
     """The run and its scores, with no sensors. `driver` is given the simulation, and returns an action."""
     staging = Recipe(scenario=edits).stage(scene)
-    reference, run = do_nothing(staging, rate=rate), Simulation(staging, rate=rate)
+    reference, run = do_nothing(staging, fps=fps), Simulation(staging, fps=fps)
     while run.end is None:
         run.step(read_action(driver(run)))
     ending = {"end": run.end, "reason": run.reason, "collision": run.collision, "held_up": run.held_up}

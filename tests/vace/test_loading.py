@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import UMT5EncoderModel
 
-from reindrive.cli.generator_options import generator_arguments
+from reindrive.cli.options import choose_generator
 from reindrive_generator.registry import open_generator
 from reindrive_generator.vace import Card, prompts, write_card
 from reindrive_generator.vace.loading import with_hardware
@@ -212,11 +212,11 @@ def test_running_out_of_memory_says_how_to_need_less(open_small, causal):
 )
 def test_bad_options_are_named(small_model, typed, message):
     with pytest.raises(InputError, match=message):
-        open_generator("vace", **generator_arguments(str(small_model), 2, typed))
+        choose_generator("vace", str(small_model), 2, typed).open()
 
 
 def test_options_are_read_as_typed(small_model):
     typed = ["guided-share=0.5", "size=64X32", "prompt=A scene=night", "causal=yes", "tiny_vae=False", "device=cpu"]
-    options = open_generator("vace", **generator_arguments(str(small_model), None, typed)).model.options
+    options = choose_generator("vace", str(small_model), None, typed).open().model.options
     assert (options.guided_share, options.size, options.prompt) == (0.5, (64, 32), "A scene=night")
     assert (options.causal, options.tiny_vae, options.steps) == (True, False, 50)

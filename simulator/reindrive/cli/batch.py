@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from reindrive.cli.options import (
+    JsonOption,
+)
 from reindrive.cli.progress import status_line
 from reindrive_scene.errors import InputError
 
@@ -32,7 +35,7 @@ def batch(
         bool, typer.Option("--dry-run", help="Only count the runs, find what does not fit, and estimate time and disk.")
     ] = False,
     thorough: Annotated[bool, typer.Option("--thorough", help="A dry run that stages every run.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
     workers: Annotated[
         int | None, typer.Option(min=1, max=10_000, help="[default: one for each core, or each GPU with vace]")
     ] = None,

@@ -5,27 +5,27 @@ from typing import Annotated, Any
 
 import typer
 
-from reindrive.cli.generator_options import GeneratorName, GeneratorOptions, Model, Seed, Steps, generator_arguments
-from reindrive.cli.progress import status_line
-from reindrive.cli.render import OutputOption
-from reindrive.cli.scenario_fit import (
-    EgoSpeedOption,
-    PlaceOption,
+from reindrive.cli.options import (
+    DonorsOption,
+    GeneratorOptions,
+    OutputOption,
+    OverwriteOption,
     ScenarioOption,
-    ShiftOption,
-    WindowOption,
-    staging_options,
+    SceneArgument,
+    SensorOptions,
+    StagingOptions,
+    with_groups,
 )
-from reindrive.cli.scenario_play import CatalogsOption, EgoOption, IndexOption, RoadOption, SetOption
-from reindrive.cli.scene import OverwriteOption
-from reindrive.cli.sensor_options import CamerasOption, RigOption, SizeOption
+from reindrive.cli.progress import status_line
 
 NOT_PASSED = 3
 """The exit code under --strict. Bad input gives 1, and a wrong command line 2."""
 
 
+@with_groups
 def drive(
-    scene: Annotated[Path, typer.Argument(help="A scene's folder.")],
+    scene: SceneArgument,
+    *,
     output: OutputOption,
     policy: Annotated[
         list[str],
@@ -43,30 +43,14 @@ def drive(
     jitter: Annotated[
         float, typer.Option(metavar="METRES", help="Move each seed's route sideways, at random, by up to this.")
     ] = 0.0,
-    rate: Annotated[float, typer.Option(metavar="HZ", help="How often the policy sees and acts.")] = 10.0,
-    cameras: CamerasOption = None,
-    size: SizeOption = None,
-    rig: RigOption = None,
+    fps: Annotated[float, typer.Option(help="How many times a second the policy sees and acts.")] = 10.0,
+    sensors: SensorOptions,
     depth: Annotated[bool, typer.Option("--depth", help="Give depth even to a policy that does not ask.")] = False,
     video: Annotated[bool, typer.Option(help="Keep each camera's video.")] = True,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 unless every episode passed.")] = False,
-    donor: Annotated[
-        list[Path] | None, typer.Option(metavar="SCENE", help="Inserted vehicles may be borrowed from it too.")
-    ] = None,
-    generator: GeneratorName = "reproject",
-    model: Model = None,
-    steps: Steps = None,
-    generator_option: GeneratorOptions = None,
-    seed: Seed = 0,
-    shift: ShiftOption = 0.0,
-    assignments: SetOption = None,
-    road: RoadOption = None,
-    catalogs: CatalogsOption = None,
-    index: IndexOption = None,
-    ego: EgoOption = None,
-    ego_speed: EgoSpeedOption = None,
-    window: WindowOption = None,
-    place: PlaceOption = None,
+    donors: DonorsOption = None,
+    generator: GeneratorOptions,
+    staging: StagingOptions,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Let a policy drive through a scenario, and score it."""
@@ -85,19 +69,16 @@ def drive(
             scenario=scenario,
             episodes=episodes,
             jitter=jitter,
-            rate=rate,
-            cameras=cameras,
-            size=size,
-            rig=rig,
+            fps=fps,
             depth=depth,
             video=video,
-            donors=donor or (),
-            generator=generator,
-            generator_options=generator_arguments(model, steps, generator_option),
-            shift=shift,
+            donors=donors or (),
+            generator=generator.name,
+            generator_options=generator.options,
             overwrite=overwrite,
             progress=show,
-            **staging_options(assignments, road, catalogs, index, seed, ego, ego_speed, window, place),
+            **sensors,
+            **staging,
         )
     every = [*results["episodes"], *results["not_run"]]
     for episode in every:

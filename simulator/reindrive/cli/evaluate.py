@@ -1,22 +1,31 @@
 """The `reindrive evaluate` commands."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from reindrive.cli.generator_options import GeneratorName, GeneratorOptions, Model, Seed, Steps, generator_arguments
+from reindrive.cli.options import (
+    FramesOption,
+    GeneratorChoice,
+    GeneratorOptions,
+    OutputOption,
+    OverwriteOption,
+    ScenesArgument,
+    SeedOption,
+    parse_frames,
+    parse_names,
+    parse_pairs,
+    with_groups,
+)
 from reindrive.cli.progress import status_line
-from reindrive.cli.scene import FramesOption, OverwriteOption, parse_frames, parse_names
 from reindrive_scene.errors import InputError, require_extra
 
 RESULTS_FILE = "evaluation.json"
 
-Scenes = Annotated[list[Path], typer.Argument(metavar="SCENE...", help="Folders that `scene build` wrote.")]
-Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="For the scores and the scored frames.")]
 Start = Annotated[int, typer.Option(min=0, help="The clip's first frame, counted from the scene's first.")]
 Length = Annotated[int, typer.Option(help="Frames in the clip.")]
 Metrics = Annotated[str | None, typer.Option(metavar="NAME,...", help="Metrics to measure.  [default: the paper's]")]
@@ -28,7 +37,7 @@ Judges = Annotated[
 
 def _judges(options: list[str] | None) -> dict[str, str]:
     require_extra("evaluate", "torch")
-    pairs = [option.partition("=")[::2] for option in options or ()]
+    pairs = parse_pairs("--judge", options, "METRIC=MODEL, such as fid=facebook/dinov2-small")
     for metric, model in pairs:
         if not model:
             raise InputError(f"--judge takes METRIC=MODEL, such as fid=facebook/dinov2-small, got {metric!r}")
@@ -39,13 +48,11 @@ def _evaluate(
     protocol: Callable[..., dict[str, Any]],
     output: Path,
     overwrite: bool,
-    generator: str,
-    options: Mapping[str, Any],
+    generator: GeneratorChoice,
     *,
     builds: bool = False,
 ) -> None:
     from reindrive.images import write_png
-    from reindrive_generator.registry import open_generator
     from reindrive_scene.files import new_folder
 
     with new_folder(output, marker=RESULTS_FILE, overwrite=overwrite) as folder, status_line() as show:
@@ -56,7 +63,7 @@ def _evaluate(
             write_png(folder / f"clip-{clip}" / f"{number:06d}.png", image)
 
         building = {"scratch": folder, "progress": show} if builds else {}
-        results = protocol(open_generator(generator, **options), on_frame=keep, **building)
+        results = protocol(generator.open(), on_frame=keep, **building)
         (folder / RESULTS_FILE).write_text(json.dumps(results, indent=1) + "\n")
     for name, figures in results["metrics"].items():
         if figures["value"] is None:
@@ -69,19 +76,18 @@ def _evaluate(
     typer.echo(f"Wrote {output / RESULTS_FILE}")
 
 
+@with_groups
 def lane_change(
-    scenes: Scenes,
-    output: Output,
+    scenes: ScenesArgument,
+    *,
+    output: OutputOption,
     shift: Annotated[float, typer.Option(metavar="METRES_LEFT", help="How far the ego moves over the clip.")] = 4.0,
     start: Start = 0,
     length: Length = 40,
     metrics: Metrics = None,
     judge: Judges = None,
-    generator: GeneratorName = "reproject",
-    model: Model = None,
-    steps: Steps = None,
-    seed: Seed = 0,
-    generator_option: GeneratorOptions = None,
+    generator: GeneratorOptions,
+    seed: SeedOption = 0,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Score the frames of an ego that changes lane: NTA-IoU, NTL-IoU and FID."""
@@ -89,13 +95,14 @@ def lane_change(
     from reindrive_training.evaluation.protocols import evaluate_lane_change
 
     clip: dict[str, Any] = {"shift": shift, "start": start, "length": length, "seed": seed, **judging}
-    options = generator_arguments(model, steps, generator_option)
-    _evaluate(partial(evaluate_lane_change, scenes, **clip), output, overwrite, generator, options)
+    _evaluate(partial(evaluate_lane_change, scenes, **clip), output, overwrite, generator)
 
 
+@with_groups
 def vehicle_shift(
-    scenes: Scenes,
-    output: Output,
+    scenes: ScenesArgument,
+    *,
+    output: OutputOption,
     shift: Annotated[float, typer.Option(metavar="METRES_LEFT", help="How far the vehicle moves.")] = 5.0,
     actor: Annotated[
         list[str] | None,
@@ -105,11 +112,8 @@ def vehicle_shift(
     length: Length = 40,
     metrics: Metrics = None,
     judge: Judges = None,
-    generator: GeneratorName = "reproject",
-    model: Model = None,
-    steps: Steps = None,
-    seed: Seed = 0,
-    generator_option: GeneratorOptions = None,
+    generator: GeneratorOptions,
+    seed: SeedOption = 0,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Score the frames of a drive with one vehicle moved sideways: VBench's three scores and FID."""
@@ -117,22 +121,18 @@ def vehicle_shift(
     from reindrive_training.evaluation.protocols import evaluate_vehicle_shift
 
     clip: dict[str, Any] = {"shift": shift, "start": start, "length": length, "seed": seed, **judging}
-    options = generator_arguments(model, steps, generator_option)
-    _evaluate(
-        partial(evaluate_vehicle_shift, scenes, actors=actor or (), **clip), output, overwrite, generator, options
-    )
+    _evaluate(partial(evaluate_vehicle_shift, scenes, actors=actor or (), **clip), output, overwrite, generator)
 
 
+@with_groups
 def held_out(
     logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="Logs, not scenes: it builds its own.")],
-    output: Output,
+    *,
+    output: OutputOption,
     every: Annotated[int, typer.Option(min=2, metavar="N", help="Hold out one frame in this many.")] = 4,
     frames: FramesOption = None,
-    generator: GeneratorName = "reproject",
-    model: Model = None,
-    steps: Steps = None,
-    seed: Seed = 0,
-    generator_option: GeneratorOptions = None,
+    generator: GeneratorOptions,
+    seed: SeedOption = 0,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Build a scene without some of a log's frames, and score those frames: PSNR and SSIM."""
@@ -142,4 +142,4 @@ def held_out(
     for scene in filter(is_scene, logs):
         raise InputError(f"{scene}: is a scene, which was built from all its frames. Give the log that it came from")
     protocol = partial(evaluate_held_out, logs, every=every, frames=parse_frames(frames), seed=seed)
-    _evaluate(protocol, output, overwrite, generator, generator_arguments(model, steps, generator_option), builds=True)
+    _evaluate(protocol, output, overwrite, generator, builds=True)

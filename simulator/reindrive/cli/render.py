@@ -5,76 +5,60 @@ from typing import Annotated
 
 import typer
 
-from reindrive.cli.generator_options import GeneratorName, GeneratorOptions, Model, Seed, Steps, generator_arguments
-from reindrive.cli.progress import status_line
-from reindrive.cli.scenario_fit import (
-    EgoSpeedOption,
-    PlaceOption,
+from reindrive.cli.options import (
+    DonorsOption,
+    FramesOption,
+    GeneratorOptions,
+    OutputOption,
+    OverwriteOption,
     ScenarioOption,
-    ShiftOption,
-    WindowOption,
-    staging_options,
+    SensorOptions,
+    StagingOptions,
+    parse_frames,
+    parse_names,
+    with_groups,
 )
-from reindrive.cli.scenario_play import CatalogsOption, EgoOption, IndexOption, RoadOption, SetOption
-from reindrive.cli.scene import FramesOption, OverwriteOption, parse_frames, parse_names
-from reindrive.cli.sensor_options import CamerasOption, RigOption, SizeOption
-
-OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+from reindrive.cli.progress import status_line
 
 
+@with_groups
 def render(
     source: Annotated[Path, typer.Argument(metavar="SCENE_OR_LOG", help="A log is built into a scene first.")],
+    *,
     output: OutputOption,
     scenario: ScenarioOption = None,
-    shift: ShiftOption = 0.0,
-    cameras: CamerasOption = None,
-    size: SizeOption = None,
-    rig: RigOption = None,
-    also: Annotated[
+    sensors: SensorOptions,
+    channels: Annotated[
         str | None,
-        typer.Option(metavar="NAME,...", help="More outputs: depth, instances, classes, lidar, pseudo, unknown, ..."),
+        typer.Option(metavar="NAME,...", help="More images: depth, instances, classes, pseudo, unknown, ..."),
     ] = None,
+    lidar: Annotated[bool, typer.Option("--lidar", help="Write LiDAR scans, even if the rig has no LiDAR.")] = False,
     fps: Annotated[float | None, typer.Option(help="[default: the log's, and at least 10 for a scenario]")] = None,
     frames: FramesOption = None,
-    donor: Annotated[
-        list[Path] | None, typer.Option(metavar="SCENE", help="Inserted vehicles may be borrowed from it too.")
-    ] = None,
-    generator: GeneratorName = "reproject",
-    model: Model = None,
-    steps: Steps = None,
-    generator_option: GeneratorOptions = None,
-    seed: Seed = 0,
-    assignments: SetOption = None,
-    road: RoadOption = None,
-    catalogs: CatalogsOption = None,
-    index: IndexOption = None,
-    ego: EgoOption = None,
-    ego_speed: EgoSpeedOption = None,
-    window: WindowOption = None,
-    place: PlaceOption = None,
+    donors: DonorsOption = None,
+    generator: GeneratorOptions,
+    staging: StagingOptions,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Render a scenario in a recorded street, or replay the drive."""
     from reindrive import rendering
-    from reindrive_generator.registry import open_generator
 
     with status_line() as show:
         run = rendering.render(
             source,
             output,
             scenario=scenario,
-            shift=shift,
-            cameras=cameras,
-            size=size,
-            rig=rig,
-            also=parse_names(also) or (),
+            channels=parse_names(channels) or (),
+            lidar=lidar,
             fps=fps,
             frames=parse_frames(frames),
-            donors=donor or (),
-            generator=open_generator(generator, **generator_arguments(model, steps, generator_option)),
+            donors=donors or (),
+            generator=generator.name,
+            generator_options=generator.options,
             overwrite=overwrite,
             progress=show,
-            **staging_options(assignments, road, catalogs, index, seed, ego, ego_speed, window, place),
+            **sensors,
+            **staging,
         )
     for note in run["scenario"].get("notes", ()):
         typer.echo(f"note: {note}", err=True)

@@ -6,29 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
+from reindrive.cli.options import (
+    CamerasOption,
+    FramesOption,
+    JsonOption,
+    OverwriteOption,
+    SceneArgument,
+    parse_frames,
+    parse_names,
+)
 from reindrive.cli.progress import status_line
-from reindrive_scene.errors import InputError, require_extra
-
-FramesOption = Annotated[
-    str | None, typer.Option(metavar="A:B", help="Only the log's frames from A up to, but not, B.")
-]
-CamerasOption = Annotated[str | None, typer.Option(metavar="NAME,...", help="Only these cameras.")]
-OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output of this command.")]
-SceneArgument = Annotated[Path, typer.Argument(help="A scene's folder.")]
-
-
-def parse_frames(text: str | None) -> range | None:
-    if text is None:
-        return None
-    try:
-        first, stop = text.split(":")
-        return range(int(first or 0), int(stop or 1 << 62))
-    except ValueError:
-        raise InputError(f"--frames {text}: write it as A:B, such as 100:150, 100: or :150") from None
-
-
-def parse_names(text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+from reindrive_scene.errors import require_extra
 
 
 def build(
@@ -57,7 +45,7 @@ def build(
     typer.echo(f"{scene_summary(scene, with_actors=False)}\nWrote {output}")
 
 
-def info(scene: SceneArgument, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def info(scene: SceneArgument, as_json: JsonOption = False) -> None:
     """List a scene's cameras, and its actors by id."""
     from reindrive.scene_info import describe_scene, scene_summary
     from reindrive_scene.scene import Scene

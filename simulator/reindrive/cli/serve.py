@@ -6,21 +6,24 @@ from typing import Annotated
 
 import typer
 
-from reindrive.cli.generator_options import GeneratorName, GeneratorOptions, Model, Steps, generator_arguments
+from reindrive.cli.options import (
+    GeneratorOptions,
+    OverwriteOption,
+    with_groups,
+)
 
 
+@with_groups
 def serve(
     scenes: Annotated[
         list[Path] | None, typer.Argument(metavar="SCENE...", help="Scene folders. With none, only the generator.")
     ] = None,
+    *,
     bind: Annotated[
         str, typer.Option(metavar="tcp://HOST:PORT", help="Anything but loopback needs --keys. Port 0 picks one.")
     ] = "tcp://127.0.0.1:5555",
     keys: Annotated[Path | None, typer.Option(metavar="FILE", help="server.key from `reindrive keys`.")] = None,
-    generator: GeneratorName = "reproject",
-    model: Model = None,
-    steps: Steps = None,
-    generator_option: GeneratorOptions = None,
+    generator: GeneratorOptions,
     idle_timeout: Annotated[float, typer.Option(help="Seconds after which a silent client's state is freed.")] = 600,
     max_clients: Annotated[int, typer.Option(min=1, help="Each remote camera counts as a client.")] = 64,
 ) -> None:
@@ -33,8 +36,8 @@ def serve(
     server.serve(
         scenes or (),
         bind=bind,
-        generator=generator,
-        generator_options=generator_arguments(model, steps, generator_option),
+        generator=generator.name,
+        generator_options=generator.options,
         keys=keys,
         idle_timeout=idle_timeout,
         max_clients=max_clients,
@@ -44,7 +47,7 @@ def serve(
 
 def keys(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder.")],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the keys that are there.")] = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Make the CURVE keys that serving off loopback needs."""
     from reindrive.server import make_keys

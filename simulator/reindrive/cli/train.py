@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from reindrive.cli.options import (
+    ScenesArgument,
+)
 from reindrive_scene.errors import require_extra
 
-Scenes = Annotated[list[Path], typer.Argument(metavar="SCENE...", help="Folders that `scene build` wrote.")]
 FineTuned = Annotated[str, typer.Option("--model", metavar="NAME_OR_DIR", help="What `train sft` wrote.")]
 RunOutput = Annotated[
     Path, typer.Option("--output", "-o", metavar="DIR", help="The run's folder. The same command continues a run.")
@@ -32,7 +34,7 @@ def _report(output: Path, results: Mapping[str, Any]) -> None:
 
 
 def sft(
-    scenes: Scenes,
+    scenes: ScenesArgument,
     output: RunOutput,
     model: Annotated[
         str, typer.Option(metavar="NAME_OR_DIR", help="The weights to start from, or `small`, which trains on a CPU.")
@@ -50,7 +52,7 @@ def sft(
 
 
 def preference(
-    scenes: Scenes,
+    scenes: ScenesArgument,
     output: RunOutput,
     model: FineTuned,
     steps: TrainSteps = None,
@@ -67,7 +69,7 @@ def preference(
 
 
 def rl(
-    scenes: Scenes,
+    scenes: ScenesArgument,
     output: RunOutput,
     model: FineTuned,
     reward: Annotated[Path, typer.Option(metavar="DIR", help="What `train preference` wrote.")],

@@ -71,7 +71,9 @@ class Clip:
     def files(self, camera: Camera, index: int) -> dict[str, Path]:
         """An image's files, by channel."""
         rgb = image_path(self.folder, camera.name, "rgb", index, self.labels["images"])
-        return {"rgb": rgb} | {name: image_path(self.folder, camera.name, name, index) for name in self.labels["maps"]}
+        return {"rgb": rgb} | {
+            name: image_path(self.folder, camera.name, name, index) for name in self.labels["channels"]
+        }
 
     def scan(self, index: int) -> Array:
         return np.asarray(np.load(scan_path(self.folder, index)))

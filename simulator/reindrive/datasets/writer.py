@@ -41,7 +41,7 @@ class ClipWriter:
         *,
         donors: Sequence[Scene] = (),
         images: str = "png",
-        maps: Collection[Channel] = (),
+        channels: Collection[Channel] = (),
         detections: Mapping[int, Sequence[Detection]] | None = None,
         check: Detect | None = None,
     ) -> None:
@@ -49,7 +49,7 @@ class ClipWriter:
         # nuScenes and KITTI have no place for a lens's distortion.
         self._cameras = [replace(camera, distortion=(0.0,) * 5) for camera in sensors.cameras]
         self._renderer, self._lidar = renderer, sensors.lidar
-        self._images, self._maps, self._check = images, list(maps), check
+        self._images, self._channels, self._check = images, list(channels), check
         cast = Cast(renderer.scene, donors)
         self._labellers = {camera.name: Labeller(cast, camera) for camera in self._cameras}
         self._unlabelled = Unlabelled(renderer.scene, detections or {})
@@ -60,10 +60,10 @@ class ClipWriter:
         """`edited` are the ids of the scenario's own actors."""
         states = list(states)
         recorded = self._renderer.scene.actors.keys() - edited
-        channels = {Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES, *self._maps}
+        channels = {Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES, *self._channels}
         images: list[dict[str, Any]] = [{} for _ in states]
         for camera in self._cameras:
-            for name in ("rgb", *self._maps):
+            for name in ("rgb", *self._channels):
                 (folder / camera.name / name).mkdir(parents=True)
             frames = render_frames(self._renderer, generator, camera, states, channels=channels, seed=seed)
             for index, frame in enumerate(frames):
@@ -73,7 +73,7 @@ class ClipWriter:
             "cameras": [asdict(camera) for camera in self._cameras],
             "lidar": self._lidar and asdict(self._lidar),
             "images": self._images,
-            "maps": self._maps,
+            "channels": self._channels,
             "frames": [
                 _describe(state, images[index], self._write_scan(folder, index, state), edited)
                 for index, state in enumerate(states)
@@ -88,7 +88,7 @@ class ClipWriter:
         else:
             pixels = cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2BGR)
             path.write_bytes(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1])
-        for channel in self._maps:
+        for channel in self._channels:
             image = getattr(frame.conditions, channel)
             path = image_path(folder, frame.camera.name, channel, index)
             write_png(path, depth_as_uint16(image) if channel is Channel.DEPTH else image)

@@ -14,7 +14,7 @@ from reindrive.driving.episode import Episode
 from reindrive.driving.recipe import Recipe
 from reindrive.driving.scores import score
 from reindrive.driving.sensing import Observation, observation_space
-from reindrive.driving.simulation import End, check_rate
+from reindrive.driving.simulation import End, check_fps
 from reindrive.driving.vehicle import MAX_SPEED
 from reindrive.rig import Rig, choose_sensors
 from reindrive_generator.registry import open_generator
@@ -50,12 +50,12 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
         size: str | tuple[int, int] | None = None,
         depth: bool = False,
         lidar: bool = False,
-        rate: float = 10.0,
+        fps: float = 10.0,
         action: str = "controls",
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        check_rate(rate)
+        check_fps(fps)
         reach = _WAYPOINTS * WAYPOINT_INTERVAL * MAX_SPEED
         action_spaces = {"controls": spaces.Box(-1, 1, (2,)), "trajectory": spaces.Box(-reach, reach, (_WAYPOINTS, 2))}
         if action not in action_spaces:
@@ -70,11 +70,11 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
         self._sensors = replace(sensors, lidar=Lidar()) if lidar and not sensors.lidar else sensors
         self._renderer = Renderer(self.scene, donors=[Scene.open(donor) for donor in self._recipe.donors])
         self._generator = open_generator(self._recipe.generator, **self._recipe.generator_options)
-        self._depth, self._rate = depth, rate
+        self._depth, self._fps = depth, fps
         self._episode: Episode | None = None
         self._staged: tuple[int, Staging] | None = None
         self.action_space, self.observation_space = action_spaces[action], observation_space(self._sensors, depth=depth)
-        self.render_mode, self.metadata = render_mode, {**self.metadata, "render_fps": rate}
+        self.render_mode, self.metadata = render_mode, {**self.metadata, "render_fps": fps}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -124,7 +124,7 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
             self._staged = seed, self._recipe.model_copy(update={"seed": seed}).stage(self.scene)
         staging = self._staged[1]
         return Episode(
-            self._renderer, self._generator, staging, self._sensors, depth=self._depth, rate=self._rate, seed=seed
+            self._renderer, self._generator, staging, self._sensors, depth=self._depth, fps=self._fps, seed=seed
         )
 
 

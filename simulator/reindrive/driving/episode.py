@@ -32,12 +32,12 @@ class Episode:
         sensors: Sensors,
         *,
         depth: bool,
-        rate: float,
+        fps: float,
         seed: int,
     ) -> None:
-        self._reference = do_nothing(staging, rate=rate)
+        self._reference = do_nothing(staging, fps=fps)
         self._sensors, self.seed = sensors, seed
-        self.simulation = Simulation(staging, rate=rate)
+        self.simulation = Simulation(staging, fps=fps)
         self._senses = Senses(renderer, generator, sensors, depth=depth, seed=seed)
         self.observed: list[float] = []
         """For each observation, the share of its pixels that a recorded camera really saw."""
@@ -61,7 +61,7 @@ class Episode:
             "max_braking": vehicle.MAX_BRAKING,
             "max_steering": vehicle.MAX_STEERING,
         }
-        return {"seed": self.seed, "dt": 1 / run.rate, "ego": ego, **describe_sensors(self._sensors)}
+        return {"seed": self.seed, "dt": 1 / run.fps, "ego": ego, **describe_sensors(self._sensors)}
 
     @property
     def outcome(self) -> Outcome:

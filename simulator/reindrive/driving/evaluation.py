@@ -15,7 +15,7 @@ from reindrive.driving.drivers import Driver, check_policy, open_policy
 from reindrive.driving.recipe import Recipe
 from reindrive.driving.recording import EPISODE_FILE, run_episode
 from reindrive.driving.results import RESULTS_FILE, NotRun, write_results
-from reindrive.driving.simulation import check_rate
+from reindrive.driving.simulation import check_fps
 from reindrive.rig import Rig, choose_sensors
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.staging import FitError
@@ -42,7 +42,7 @@ def drive(
     cameras: str | Sequence[str] | None = None,
     size: str | tuple[int, int] | None = None,
     depth: bool = False,
-    rate: float = 10.0,
+    fps: float = 10.0,
     video: bool = True,
     overwrite: bool = False,
     progress: Callable[[str], object] = lambda text: None,
@@ -55,7 +55,7 @@ def drive(
     `scenario`, `seed` and `generator`, are a `Recipe`'s. If no episode can run, the first one's error is raised.
     """
     base, output = validated(options, Recipe, "drive"), Path(output)
-    check_rate(rate)
+    check_fps(fps)
     if not (episodes >= 1 and 0 <= jitter <= MAX_JITTER):
         raise InputError(f"episodes must be 1 or more and jitter 0 to {MAX_JITTER:g} m, not {episodes} and {jitter}")
     policies = list(policy) if isinstance(policy, list | tuple) else [policy]
@@ -89,7 +89,7 @@ def drive(
                             recipe=recipe,
                             policy=driver,
                             rig=sensors,
-                            rate=rate,
+                            fps=fps,
                             depth=depth,
                             video=video,
                             progress=progress,

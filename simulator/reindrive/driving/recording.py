@@ -42,7 +42,7 @@ def run_episode(
     recipe: Recipe,
     policy: Any,
     rig: Rig | Sensors | None = None,
-    rate: float = 10.0,
+    fps: float = 10.0,
     depth: bool = False,
     video: bool = True,
     progress: Callable[[str], object] = lambda text: None,
@@ -58,10 +58,10 @@ def run_episode(
         if "lidar" in driver.policy.needs and sensors.lidar is None:
             sensors = replace(sensors, lidar=Lidar())
         depth = depth or "depth" in driver.policy.needs
-        episode = Episode(renderer, generator, staging, sensors, depth=depth, rate=rate, seed=recipe.seed)
+        episode = Episode(renderer, generator, staging, sensors, depth=depth, fps=fps, seed=recipe.seed)
         stack.callback(episode.close)
         videos = {camera.name: f"{camera.name}.mp4" for camera in sensors.cameras if video}
-        writers = {name: stack.enter_context(VideoWriter(folder / file, rate)) for name, file in videos.items()}
+        writers = {name: stack.enter_context(VideoWriter(folder / file, fps)) for name, file in videos.items()}
         actions, checksums = _drive(episode, driver, writers, progress)
 
     run = episode.simulation
@@ -83,7 +83,7 @@ def run_episode(
         "policy_options": dict(driver.options),
         "scene_folder": str(staging.scene.folder.absolute()),
         "recipe": recipe.model_dump(mode="json"),
-        "sensors": {**describe_sensors(sensors), "depth": depth, "rate": float(rate)},
+        "sensors": {**describe_sensors(sensors), "depth": depth, "fps": float(fps)},
     }
     failure = run.reason if run.end is End.POLICY_ERROR else None
     log = {"version": VERSION, "actions": actions, "checksums": checksums, "failure": failure}

@@ -60,7 +60,7 @@ def replay(
             recipe=recipe,
             policy=Driver(record["policy"], _Recorded(log), record["policy_options"]),
             rig=read_sensors(record["sensors"]),
-            rate=record["sensors"]["rate"],
+            fps=record["sensors"]["fps"],
             depth=record["sensors"]["depth"],
             video=output is not None,
         )

@@ -21,7 +21,7 @@ from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, blend_poses
 from reindrive_scene.state import WorldState
 
-MIN_RATE, MAX_RATE = 1.0, 100.0
+MIN_FPS, MAX_FPS = 1.0, 100.0
 _IN_LANE = 0.9
 """Metres beside the route within which a car is still in the route's lane."""
 _CHANGING_LANE = 0.5
@@ -57,13 +57,13 @@ class Moment:
 
 
 class Simulation:
-    """A policy acts `rate` times a second. The world moves in steps no longer than a tenth of a second."""
+    """A policy acts `fps` times a second. The world moves in steps no longer than a tenth of a second."""
 
-    def __init__(self, staging: Staging, *, rate: float) -> None:
-        check_rate(rate)
-        self.staging, self.rate, self.route = staging, rate, Route(staging)
+    def __init__(self, staging: Staging, *, fps: float) -> None:
+        check_fps(fps)
+        self.staging, self.fps, self.route = staging, fps, Route(staging)
         self._stepper, self._street, self._size = staging.start(), staging.street, staging.ego_size
-        self._substeps = math.ceil(1 / rate / MAX_SCENARIO_STEP - 1e-9)
+        self._substeps = math.ceil(1 / fps / MAX_SCENARIO_STEP - 1e-9)
         self._body = body_points(self._size, WALL_TOLERANCE)
 
         self.state = self._stepper.state
@@ -83,7 +83,7 @@ class Simulation:
         self._note(0.0)
 
     def step(self, action: Action) -> None:
-        controller, dt = controller_for(action, self.vehicle), 1 / self.rate / self._substeps
+        controller, dt = controller_for(action, self.vehicle), 1 / self.fps / self._substeps
         for number in range(self._substeps):
             if self.end is None:
                 self._advance(*controller(self.vehicle, number * dt), dt)
@@ -207,14 +207,14 @@ class Simulation:
         self.stop(End.COLLISION)
 
 
-def check_rate(rate: float) -> None:
-    if not MIN_RATE <= rate <= MAX_RATE:
-        raise InputError(f"the rate must be {MIN_RATE:g} to {MAX_RATE:g} steps a second, not {rate}")
+def check_fps(fps: float) -> None:
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise InputError(f"fps must be {MIN_FPS:g} to {MAX_FPS:g} steps a second, not {fps}")
 
 
-def do_nothing(staging: Staging, *, rate: float) -> Collision | None:
+def do_nothing(staging: Staging, *, fps: float) -> Collision | None:
     """What an ego that only holds its speed along the route runs into. Raises `FitError` if that comes too soon."""
-    run = Simulation(staging, rate=rate)
+    run = Simulation(staging, fps=fps)
     if run.state.ego_speed < -0.5:
         raise FitError(staging.name, staging.scene.name, "its ego starts in reverse, and a policy drives forwards only")
     while run.end is None:

@@ -79,7 +79,7 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     """The scenarios that an entry stands for, each with the permutations to run."""
     road = _only(entry.road, base) if entry.road else None
     catalogs = [path for pattern in entry.catalogs for path in _matches(pattern, base)]
-    fixed = {"window": entry.window, "placement": entry.place, "ego": entry.ego}
+    fixed = {"window": entry.window, "placement": entry.placement, "ego": entry.ego}
     options = fixed | {"road": road and str(road), "catalogs": tuple(map(str, catalogs))}
     if entry.scenario in (REPLAY, *CORNER_CASES):
         source = None if entry.scenario == REPLAY else entry.scenario

@@ -60,12 +60,12 @@ class ScenarioEntry(_Entry):
     sample: Annotated[int, Field(ge=1, le=MAX_RUNS)] | None = None
     """Run only this many of them, picked at random once and for all."""
     window: tuple[float, float] | None = None
-    place: tuple[float, float] | None = None
+    placement: tuple[float, float] | None = None
     road: _Text | None = None
     catalogs: OneOrMore[_Text] = Field(default=[])
     ego: _Text | None = None
 
-    @field_validator("window", "place", mode="before")
+    @field_validator("window", "placement", mode="before")
     @classmethod
     def _as_on_the_command_line(cls, given: Any) -> Any:
         return [*str(given).split(":"), 0][:2] if isinstance(given, str | int | float) else given
@@ -110,7 +110,7 @@ class Job(Model):
 
     formats: OneOrMore[Annotated[str, _one_of(*FORMATS)]] = Field(default=[])
     images: Literal["jpg", "png"] | None = None
-    maps: OneOrMore[Annotated[Channel, _one_of(*Channel)]] = Field(
+    channels: OneOrMore[Annotated[Channel, _one_of(*Channel)]] = Field(
         default=[Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES]
     )
     splits: dict[str, Annotated[float, Field(ge=0)] | list[str]] = Field(default={"train": 0.8, "val": 0.2})

@@ -155,7 +155,7 @@ def _settings(job: Job, base: Path, notes: list[str]) -> Settings:
     for_clips = {
         "rig": _described(clip_rig),
         "images": job.images or ("png" if "kitti" in job.formats else "jpg"),
-        "maps": sorted(set(map(str, job.maps))),
+        "channels": sorted(set(map(str, job.channels))),
         "ignore": detector_name if surveys else None,
         "check": detector_name if job.check else None,
     }

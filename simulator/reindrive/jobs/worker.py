@@ -134,7 +134,7 @@ class Worker:
                 sensors,
                 donors=self._donors,
                 images=settings.for_clips["images"],
-                maps=[Channel(name) for name in settings.for_clips["maps"]],
+                channels=[Channel(name) for name in settings.for_clips["channels"]],
                 detections=detections,
                 check=self.detector.detect if settings.job.check else None,
             )
@@ -152,7 +152,7 @@ class Worker:
             recipe=recipe_of(run, settings),
             policy=self._driver(run),
             rig=settings.rig,
-            rate=settings.job.fps or 10.0,
+            fps=settings.job.fps or 10.0,
             video=settings.job.video,
         )
 
