@@ -33,7 +33,14 @@ _worker = threading.local()
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS, "reindrive", initializer=lambda: setattr(_worker, "busy", True))
+    pool = ThreadPoolExecutor(THREADS, "reindrive", initializer=lambda: setattr(_worker, "busy", True))
+    try:
+        pool.submit(int)
+    except BaseException:
+        # After Ctrl-C during the first thread's start, Python would wait at exit for a thread that it never wakes.
+        pool.shutdown(wait=False)
+        raise
+    return pool
 
 
 def threaded(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -156,10 +156,13 @@ def test_an_interrupted_build_leaves_no_half_scene(stop, log, tmp_path):
     with subprocess.Popen(
         arguments, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)
     ) as build:
-        while not list(tmp_path.glob("*/owners-0.npy")) and build.poll() is None:
-            time.sleep(0.01)
-        build.send_signal(stop)
-        assert "Traceback" not in build.stderr.read()
+        try:
+            while not list(tmp_path.glob("*/owners-0.npy")) and build.poll() is None:
+                time.sleep(0.01)
+            build.send_signal(stop)
+            assert "Traceback" not in build.communicate(timeout=200)[1]
+        finally:
+            build.kill()
     assert build.returncode != 0 and not list(tmp_path.iterdir())
 
 
