@@ -38,7 +38,7 @@ def check_folder_is_free(path: Path, *, marker: str, overwrite: bool = False) ->
         raise InputError(f"{path}: already exists. Choose another folder, or pass --overwrite")
 
 
-def _check_holds_only_ours(folder: Path) -> None:
+def check_holds_only_ours(folder: Path) -> None:
     try:
         ours = json.loads((folder / WRITTEN).read_bytes())
     except (OSError, ValueError):
@@ -58,13 +58,13 @@ def new_folder(path: Path, *, marker: str, overwrite: bool = False) -> Iterator[
     pinned = _is_pinned(target)
     if pinned and (target / marker).exists():
         raise InputError(f"{path}: cannot be overwritten: you are in it, or it cannot be moved. Choose another folder")
-    _check_holds_only_ours(path)
+    check_holds_only_ours(path)
     partial = target / f"{_FILLING}{secrets.token_hex(4)}" if pinned else _sibling(target, "partial")
     partial.mkdir(parents=True)
     try:
         yield partial
         check_folder_is_free(path, marker=marker, overwrite=overwrite and not pinned)
-        _check_holds_only_ours(path)
+        check_holds_only_ours(path)
         (partial / WRITTEN).write_text(json.dumps(sorted(entry.name for entry in partial.iterdir())))
         if pinned:
             # The marker goes last, so that a folder which has it is whole.

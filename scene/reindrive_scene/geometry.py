@@ -107,6 +107,10 @@ def pose_at(times: Array, poses: Array, time: float) -> Pose:
 _UNIT_CORNERS = np.array(list(itertools.product((-0.5, 0.5), (-0.5, 0.5), (0.0, 1.0))))
 
 
+BOX_EDGES = np.array([(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit])
+"""The 12 pairs of indices into `box_corners` that an edge joins."""
+
+
 def box_corners(frame_from_actor: Pose, size: Size) -> Array:
     """The (8, 3) corners of a box standing on its origin. Bits 2, 1 and 0 of the index mean front, left and top."""
     return transform_points(frame_from_actor, _UNIT_CORNERS * size)

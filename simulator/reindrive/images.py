@@ -1,23 +1,31 @@
-"""Image files."""
+"""PNG files, written with ISA-L's deflate, which is several times as quick as the zlib inside OpenCV."""
 
+import struct
 from pathlib import Path
 
-import cv2
 import numpy as np
+from isal import isal_zlib
 
-from reindrive.png import encode_png
 from reindrive_scene.geometry import Array
 
-DEPTH_STEPS_PER_METRE = 256
+_GREY, _RGB = 0, 2
+_MINUS_ROW_ABOVE = 2
 
 
 def write_png(path: Path, image: Array) -> None:
     """An RGB image, or one channel of uint8, uint16 or bool (white for true)."""
-    pixels = image.view(np.uint8) * np.uint8(255) if image.dtype == bool else image
-    path.write_bytes(encode_png(pixels))
+    path.write_bytes(encode_png(image.view(np.uint8) * np.uint8(255) if image.dtype == bool else image))
 
 
-def depth_as_uint16(depth: Array) -> Array:
-    """KITTI's encoding: 256 steps a metre, and zero for the sky and whatever is over 256 m away."""
-    _, within = cv2.threshold(depth, 65535 / DEPTH_STEPS_PER_METRE, 0, cv2.THRESH_TOZERO_INV)
-    return cv2.multiply(within, float(DEPTH_STEPS_PER_METRE), dtype=cv2.CV_16U)
+def encode_png(image: Array) -> bytes:
+    """A uint8 RGB image, or one channel of uint8 or uint16."""
+    height, width = image.shape[:2]
+    samples = np.ascontiguousarray(image, image.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
+    rows = np.empty((height, samples.shape[1] + 1), np.uint8)
+    rows[:, 0], rows[0, 1:] = _MINUS_ROW_ABOVE, samples[0]
+    np.subtract(samples[1:], samples[:-1], out=rows[1:, 1:])
+    header = struct.pack(">IIBBxxx", width, height, 8 * image.itemsize, _RGB if image.ndim == 3 else _GREY)
+    parts = [b"\x89PNG\r\n\x1a\n"]
+    for kind, data in ((b"IHDR", header), (b"IDAT", isal_zlib.compress(rows.data, 1)), (b"IEND", b"")):
+        parts += [len(data).to_bytes(4), kind, data, isal_zlib.crc32(data, isal_zlib.crc32(kind)).to_bytes(4)]
+    return b"".join(parts)

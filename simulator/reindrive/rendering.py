@@ -5,36 +5,32 @@ import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from reindrive.images import depth_as_uint16, write_png
-from reindrive.rig import Rig, choose_sensors, load_rig
+from reindrive.frame_files import describe_actor, describe_ego, write_frame, write_scan
+from reindrive.rig import Rig, choose_sensors
 from reindrive.video import VideoWriter
 from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.edits import Edits
+from reindrive_scenarios.playback import Scenario
 from reindrive_scenarios.staging import load, stage
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.files import new_folder
-from reindrive_scene.logs import Log
-from reindrive_scene.render import Lidar, Renderer
+from reindrive_scene.logs import Log, open_log
+from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
-from reindrive_scene.state import WorldState
 from reindrive_scene.storage import is_scene
 
 RUN_FILE = "run.json"
 FORMAT_VERSION = 1
-LIDAR = "lidar"
-LIDAR_POINT = np.dtype([("xyz", "<f4", 3), ("beam", "<u2"), ("instance", "<u2"), ("class", "u1")])
 _LOADING = ("parameters", "index", "road", "catalogs", "ego")
 PathLike = str | os.PathLike[str]
 
@@ -47,8 +43,8 @@ def render(
     cameras: str | Sequence[str] | None = None,
     size: str | tuple[int, int] | None = None,
     rig: Rig | PathLike | None = None,
-    channels: Collection[str] = (),
     lidar: bool = False,
+    channels: Collection[str] = (),
     fps: float | None = None,
     frames: range | None = None,
     generator: Generator | str = "reproject",
@@ -61,25 +57,33 @@ def render(
 ) -> dict[str, Any]:
     """Render a scenario, or the drive as it was, into a new folder. Returns what it wrote to run.json.
 
-    `source` is a scene, a log, or the path of either; `frames` picks from a log. `channels` names further images,
-    and `lidar` adds scans. The other options are those of `choose_sensors` and `stage`.
+    `source` is a scene, a log, or the path of either; `frames` picks from a log. `channels` names further images.
+    The other options are those of `choose_sensors` and `stage`.
     """
     wanted = _channels(channels)
     if fps is not None and not 0.1 <= fps <= 1000:
-        raise InputError(f"the frame rate must be 0.1 to 1000 a second, got {fps}")
-    if isinstance(scenario, str | os.PathLike) and _is_log(source):
-        # A fault in the file is then found before a build that may take minutes.
-        load(scenario, seed=seed, **{key: value for key, value in staging_options.items() if key in _LOADING})
-    rig = rig if rig is None or isinstance(rig, Rig) else load_rig(rig)
+        raise InputError(f"fps must be 0.1 to 1000 frames a second, not {fps}")
+    opened = _open(source)
+    if isinstance(opened, Scene) and frames is not None:
+        raise InputError("--frames picks frames of a log. For part of a scene, give --window START:END in seconds")
+    sensor_options: dict[str, Any] = {"cameras": cameras, "size": size, "rig": rig, "lidar": lidar}
+    staged: PathLike | Edits | Scenario | None = scenario
+    if isinstance(opened, Log):  # A build may take minutes, so mistakes are looked for first.
+        choose_sensors(opened, **sensor_options)
+        if isinstance(scenario, str | os.PathLike):
+            loading = {key: value for key, value in staging_options.items() if key in _LOADING}
+            if isinstance(loaded := load(scenario, seed=seed, **loading), Scenario):
+                staged, staging_options = loaded, staging_options | dict.fromkeys(("parameters", "index", "ego"))
     lenders = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
-    painter = open_generator(generator, **generator_options or {}) if isinstance(generator, str) else generator
-    with (
-        new_folder(Path(output), marker=RUN_FILE, overwrite=overwrite) as folder,
-        _scene_of(source, folder, frames, progress) as scene,
-    ):
-        sensors = choose_sensors(scene, cameras=cameras, size=size, rig=rig)
-        scanner = sensors.lidar or (Lidar() if lidar else None)
-        staging = stage(scene, scenario, seed=seed, **staging_options)
+    with new_folder(Path(output), marker=RUN_FILE, overwrite=overwrite) as folder, ExitStack() as scratch:
+        painter = open_generator(generator, **generator_options or {}) if isinstance(generator, str) else generator
+        if isinstance(opened, Log):
+            from reindrive_scene.build import build_scene
+
+            built = scratch.enter_context(TemporaryDirectory(dir=folder))
+            opened = build_scene(opened, built, frames=frames, progress=progress)
+        scene, sensors = opened, choose_sensors(opened, **sensor_options)
+        staging = stage(scene, staged, seed=seed, **staging_options)
         step = staging.step if fps is None else 1 / fps
         states = list(staging.states(None if fps is None else step))
         renderer = Renderer(scene, donors=lenders)
@@ -88,8 +92,9 @@ def render(
             shown = render_frames(renderer, painter, camera, states, channels=wanted, seed=seed)
             counted = _counted(shown, f"Rendering {camera.name}", len(states), progress)
             observed[camera.name] = _write_camera(folder, camera.name, counted, wanted, 1 / step)
-        if scanner:
-            _write_scans(folder / LIDAR, renderer, scanner, _counted(states, "Scanning", len(states), progress))
+        if sensors.lidar:
+            for index, state in enumerate(_counted(states, "Scanning", len(states), progress)):
+                write_scan(folder, index, renderer.lidar(sensors.lidar, state))
         run = {
             "format_version": FORMAT_VERSION,
             "reindrive": version("reindrivegen"),
@@ -100,9 +105,13 @@ def render(
             "fps": round(1 / step, 6),
             "scenario": staging.report,
             "cameras": [asdict(camera) for camera in sensors.cameras],
-            "lidar": scanner and asdict(scanner),
+            "lidar": sensors.lidar and asdict(sensors.lidar),
             "frames": [
-                _describe(state) | {"observed": {name: shares[index] for name, shares in observed.items()}}
+                {
+                    **describe_ego(state),
+                    "actors": [describe_actor(*each) for each in enumerate(state.actors, 1)],
+                    "observed": {name: shares[index] for name, shares in observed.items()},
+                }
                 for index, state in enumerate(states)
             ],
         }
@@ -119,23 +128,10 @@ def _channels(names: Collection[str]) -> list[Channel]:
     return [channel for channel in Channel if channel in names]
 
 
-def _is_log(source: Scene | Log | PathLike) -> bool:
-    return isinstance(source, Log) or not (isinstance(source, Scene) or is_scene(Path(source)))
-
-
-@contextmanager
-def _scene_of(
-    source: Scene | Log | PathLike, scratch: Path, frames: range | None, progress: Callable[[str], object]
-) -> Iterator[Scene]:
-    if not isinstance(source, Scene) and (isinstance(source, Log) or _is_log(source)):
-        from reindrive_scene.build import build_scene
-
-        with TemporaryDirectory(dir=scratch) as folder:
-            yield build_scene(source, folder, frames=frames, progress=progress)
-    elif frames is not None:
-        raise InputError("--frames picks frames of a log. For part of a scene, give --window START:END in seconds")
-    else:
-        yield source if isinstance(source, Scene) else Scene.open(source)
+def _open(source: Scene | Log | PathLike) -> Scene | Log:
+    if isinstance(source, Scene | Log):
+        return source
+    return Scene.open(source) if is_scene(Path(source)) else open_log(source)
 
 
 def _counted(items: Iterable[Any], doing: str, count: int, progress: Callable[[str], object]) -> Iterator[Any]:
@@ -146,18 +142,10 @@ def _counted(items: Iterable[Any], doing: str, count: int, progress: Callable[[s
 
 def _write_camera(folder: Path, name: str, frames: Iterable[Frame], channels: list[Channel], fps: float) -> list[float]:
     """Encode on a thread of its own while the next frame renders. Returns each frame's observed share."""
-    for output in ("rgb", *channels):
-        (folder / name / output).mkdir(parents=True)
 
     def write(index: int, frame: Frame) -> None:
         video.write(frame.rgb)
-        write_png(folder / name / "rgb" / f"{index:06d}.png", frame.rgb)
-        for channel in channels:
-            image = getattr(frame.conditions, channel)
-            write_png(
-                folder / name / channel / f"{index:06d}.png",
-                depth_as_uint16(image) if channel is Channel.DEPTH else image,
-            )
+        write_frame(folder, index, frame, channels)
 
     observed = []
     writing: deque[Future[None]] = deque()
@@ -170,34 +158,3 @@ def _write_camera(folder: Path, name: str, frames: Iterable[Frame], channels: li
         for written in writing:
             written.result()
     return observed
-
-
-def _write_scans(folder: Path, renderer: Renderer, lidar: Lidar, states: Iterable[WorldState]) -> None:
-    folder.mkdir(exist_ok=True)
-    for index, state in enumerate(states):
-        scan = renderer.lidar(lidar, state)
-        points = np.empty(len(scan.points), LIDAR_POINT)
-        points["xyz"], points["beam"], points["instance"], points["class"] = (
-            scan.points,
-            scan.beams,
-            scan.instances,
-            scan.classes,
-        )
-        np.save(folder / f"{index:06d}.npy", points)
-
-
-def _describe(state: WorldState) -> dict[str, Any]:
-    return {
-        "time": round(float(state.time), 6),
-        "world_from_ego": state.world_from_ego.round(6),
-        "ego_speed": round(float(state.ego_speed), 3),
-        "actors": [
-            {
-                "id": actor.id,
-                "kind": actor.kind,
-                "size": np.round(actor.size, 3),
-                "world_from_actor": actor.world_from_actor.round(6),
-            }
-            for actor in state.actors
-        ],
-    }

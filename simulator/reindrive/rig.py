@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from reindrive_scene.camera import MAX_IMAGE_SIDE, Camera
 from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Pose, pose
+from reindrive_scene.logs import Log
 from reindrive_scene.render.lidar import MAX_BEAMS, MAX_ELEVATION, Lidar
 from reindrive_scene.scene import Scene
 from reindrive_scene.yaml_files import Model, Version1, load_yaml
@@ -77,7 +78,7 @@ class RigLidar(Model):
     elevations_deg: Annotated[list[_Elevation], Field(min_length=1, max_length=1024)] | None = None
     """Each beam's own, in place of an even spread."""
     columns: Annotated[int, Field(ge=1)] = 1800
-    range: Annotated[float, Field(gt=0, le=1000)] = 100.0
+    max_range: Annotated[float, Field(gt=0, le=1000)] = 100.0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -95,7 +96,7 @@ class RigLidar(Model):
             ego_from_lidar=self.mount.ego_from_mount,
             elevations=tuple(map(math.radians, degrees)),
             columns=self.columns,
-            max_range=self.range,
+            max_range=self.max_range,
         )
 
 
@@ -126,10 +127,13 @@ class Rig(Model):
     @field_validator("lidar", mode="before")
     @classmethod
     def _on_or_off(cls, given: Any) -> Any:
-        switches: dict[str, Any] = {"true": {}, "yes": {}, "false": None, "no": None, "null": None}
+        switches: dict[str, Any] = {"true": {}, "yes": {}, "on": {}, "false": None, "no": None, "off": None}
         return switches.get(str(given).lower(), given)
 
-    def on(self, scene: Scene, *, main_only: bool = False) -> Sensors:
+    def with_lidar(self) -> Self:
+        return self if self.lidar else self.model_copy(update={"lidar": RigLidar()})
+
+    def on(self, scene: Scene | Log, *, main_only: bool = False) -> Sensors:
         """`main_only` makes a rig that names no camera mean the scene's first, not all of them."""
         recorded = scene.cameras[:1] if main_only else scene.cameras
         entries = self.cameras or {camera.name: RigCamera() for camera in recorded}
@@ -138,16 +142,18 @@ class Rig(Model):
             raise InputError(f"two of the cameras {', '.join(entries)} have the same name on {scene.name}")
         return Sensors(cameras, self.lidar.sensor() if self.lidar else None)
 
-    def _camera(self, scene: Scene, name: str, entry: RigCamera) -> Camera:
+    def _camera(self, scene: Scene | Log, name: str, entry: RigCamera) -> Camera:
         size = entry.size or self.size
         if entry.mount and entry.fov_deg:
             width, height = size or _NEW_CAMERA_SIZE
             return Camera.pinhole(
                 name, width, height, fov=math.radians(entry.fov_deg), mount=entry.mount.ego_from_mount
             )
-        is_alias = name == MAIN and all(camera.name != MAIN for camera in scene.cameras)
-        camera = scene.cameras[0] if is_alias else scene.camera(name)
-        return camera.resized(*size) if size else camera
+        recorded = {camera.name: camera for camera in scene.cameras}
+        recorded.setdefault(MAIN, scene.cameras[0])
+        if name not in recorded:
+            raise InputError(f"{scene.name} has no camera {name!r}. {suggestion(name, recorded)}")
+        return recorded[name].resized(*size) if size else recorded[name]
 
 
 def load_rig(path: str | os.PathLike[str]) -> Rig:
@@ -155,23 +161,24 @@ def load_rig(path: str | os.PathLike[str]) -> Rig:
 
 
 def choose_sensors(
-    scene: Scene,
+    scene: Scene | Log,
     *,
     cameras: str | Sequence[str] | None = None,
     size: str | tuple[int, int] | None = None,
     rig: Rig | str | os.PathLike[str] | None = None,
+    lidar: bool = False,
     main_only: bool = False,
 ) -> Sensors:
-    """The sensors that `--cameras`, `--size` and `--rig` ask for.
+    """The sensors that `--cameras`, `--size`, `--rig` and `--lidar` ask for.
 
-    `cameras` are names, or one text with commas between them. They pick from the rig's cameras if it lists any, and
-    else from the scene's. `size` replaces every camera's: a recorded camera is cropped about its centre to that shape.
+    `cameras` pick from the rig's cameras if it lists any, and else from the scene's. `size` replaces every camera's: a
+    recorded camera is cropped about its centre to that shape. `lidar` adds the default LiDAR if the rig has none.
     """
     source = "" if rig is None or isinstance(rig, Rig) else f"{rig}: "
     chosen = Rig() if rig is None else rig if isinstance(rig, Rig) else load_rig(rig)
     entries = chosen.cameras
     if cameras is not None:
-        names = [name.strip() for name in cameras.split(",") if name.strip()] if isinstance(cameras, str) else cameras
+        names = [cameras] if isinstance(cameras, str) else cameras
         if not names:
             raise InputError("--cameras names no camera")
         for name in names:
@@ -186,6 +193,6 @@ def choose_sensors(
         entries = {name: entry.model_copy(update={"size": wanted}) for name, entry in entries.items()}
     chosen = chosen.model_copy(update={"cameras": entries, "size": wanted or chosen.size})
     try:
-        return chosen.on(scene, main_only=main_only)
+        return (chosen.with_lidar() if lidar else chosen).on(scene, main_only=main_only)
     except InputError as error:
         raise InputError(f"{source}{error}") from None

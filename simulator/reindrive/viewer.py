@@ -12,7 +12,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.cloud import as_words
 from reindrive_scene.errors import InputError, require_extra
 from reindrive_scene.files import new_file
-from reindrive_scene.geometry import Array, box_corners, transform_points
+from reindrive_scene.geometry import BOX_EDGES, Array, box_corners, transform_points
 from reindrive_scene.projection import project_points
 from reindrive_scene.scene import Scene
 from reindrive_scene.views import View
@@ -20,7 +20,6 @@ from reindrive_scene.views import View
 MAX_POINTS = 3_000_000
 OVERLAY_POINTS = 6_000
 OVERLAY_REACH = 40.0
-_EDGES = np.array([(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit])
 
 
 def view_scene(scene: Scene, output: Path | None = None, *, overwrite: bool = False) -> None:
@@ -65,7 +64,7 @@ def points_over_image(scene: Scene, view: View) -> tuple[Array, Array]:
 def boxes_over_image(scene: Scene, view: View) -> Array:
     """(N, 2, 2): the ends of the box edges in front of a view, in pixels."""
     corners = [box_corners(actor.world_from_actor, actor.size) for actor in scene.state_at(view.time).actors]
-    ends = np.reshape(corners, (-1, 8, 3))[:, _EDGES]
+    ends = np.reshape(corners, (-1, 8, 3))[:, BOX_EDGES]
     projected = project_points(view.projector(view.camera), ends.reshape(-1, 3)).T.reshape(-1, 2, 3)
     return projected[((projected[..., 2] > 0) & (projected[..., 2] < 1)).all(axis=1), :, :2]
 
@@ -93,7 +92,7 @@ def _log_scene(recording: Any, scene: Scene) -> None:
             *((a.id, a.world_from_actor, a.size) for a in state.actors),
         ]
         corners = np.array([box_corners(placed, size) for _, placed, size in boxes])
-        recording.log("world/boxes", rerun.LineStrips3D(corners[:, _EDGES].reshape(-1, 2, 3), colors=(255, 200, 0)))
+        recording.log("world/boxes", rerun.LineStrips3D(corners[:, BOX_EDGES].reshape(-1, 2, 3), colors=(255, 200, 0)))
         recording.log(
             "world/ids",
             rerun.Points3D(corners[:, 1::2].mean(axis=1), labels=[name for name, _, _ in boxes], show_labels=True),

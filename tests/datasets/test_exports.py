@@ -40,6 +40,7 @@ def test_coco_masks_and_boxes_are_the_instance_maps(coco, dataset):
         image, mask = coco.imgs[annotation["image_id"]], coco.annToMask(annotation).astype(bool)
         left, top, width, height = annotation["bbox"]
         assert outline(mask) == (left, top, left + width, top + height) and mask.sum() == annotation["area"]
+        assert "ignore" not in annotation  # Detectron2 refuses the file, and MMDetection drops the region.
         if not annotation["iscrowd"]:
             assert sum(annotation["segmentation"]["counts"]) == mask.size
             instances = read_png(dataset.folder / "coco" / image["instances_file"])
@@ -155,7 +156,7 @@ assert set(data.sample[0]["data"]) == {"CAM_FRONT", "CAM_HIGH", "LIDAR_TOP"}
 data.render_sample(data.sample[0]["token"], out_path=sys.argv[2], verbose=False)
 """
     command = [python, "-c", script, dataset.folder / "nuscenes", tmp_path / "sample.png"]
-    subprocess.run(command, check=True, env=os.environ | {"MPLBACKEND": "Agg"})
+    subprocess.run(command, check=True, timeout=300, env=os.environ | {"MPLBACKEND": "Agg"})
     assert read_png(tmp_path / "sample.png").std() > 10
 
 

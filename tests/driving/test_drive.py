@@ -125,6 +125,17 @@ def test_a_refused_episode_writes_nothing(scene, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_option_that_json_lacks_costs_no_episode(scene, tmp_path):
+    results = drive(scene, tmp_path, policy=Broken, policy_options={"how": [np.inf, print]}, **QUICK)
+    assert results["episodes"][0]["policy_options"] == {"how": ["Infinity", "<builtin_function_or_method>"]}
+
+
+def test_a_missing_extra_gives_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(InputError, match=r"^the policy 'detector': \w+ is not installed. Add the detect extra"):
+        open_policy("detector")
+
+
 def test_two_runs_of_one_policy_are_compared(scene, tmp_path):
     for name, speed in (("old", "10"), ("new", "9")):
         drive(scene, tmp_path / name, policy="cruise", policy_options={"speed": speed}, episodes=2, **QUICK)
@@ -185,8 +196,8 @@ def test_a_module_in_the_working_directory_is_found(tmp_path, monkeypatch):
         ("missing.py:Policy", {}, "no such file"),
         ("no_such_module:Policy", {}, "cannot be imported"),
         ("collections:Counter", {}, "no act"),
-        ("brake", {"margn": "2"}, "speed, margin"),
-        ("cruise", {"speed": "fast"}, "'fast'"),
+        ("brake", {"margn": "2"}, "Did you mean 'margin'"),
+        ("cruise", {"speed": "fast"}, "^the policy 'cruise': speed must be .* 'fast'"),
         ("tcp://127.0.0.1:1", {"margin": "2"}, "go to its server"),
     ],
 )

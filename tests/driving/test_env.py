@@ -65,6 +65,19 @@ def test_looking_away_from_the_recording_truncates_and_is_no_failure(scene):
     assert truncated and (info["scores"]["status"], info["scores"]["end"]) == ("invalid", "left_scene")
 
 
+def test_vector_environments_merge_different_endings(scene):
+    ended = []
+    for scenario in ({"end": 1}, car_ahead(24)):
+        env = DrivingEnv(scene, scenario, size="32x24", fps=1)
+        _, info = env.reset(seed=0)
+        while "scores" not in info:
+            info = env.step([0, 0])[-1]
+        ended.append(info)
+    vector = gymnasium.vector.SyncVectorEnv([lambda: env] * 2)
+    merged = vector._add_info(vector._add_info({}, ended[0], 0), ended[1], 1)["scores"]
+    assert merged["collision"].tolist() == merged["_collision_with"].tolist() == [False, True]
+
+
 def test_a_camera_that_faces_nothing_is_refused(scene):
     rig = Rig(cameras={"up": {"mount": {"z": 1.6, "pitch_deg": -90}, "fov_deg": 40, "size": "32x32"}})
     with pytest.raises(FitError, match="'up' faces what was never seen"):

@@ -4,13 +4,14 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from reindrive.jobs import run_job
-from support.jobs import SMALL_RIG, contents, finished_runs, start_batch, wait_for_runs, write_job
+from support.jobs import PATIENCE, SMALL_RIG, batch, contents, finished_runs, output_of, wait_for_runs, write_job
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("REINDRIVE_SLOW_TESTS"), reason="REINDRIVE_SLOW_TESTS is not set"),
@@ -32,28 +33,32 @@ def alone(scene, tmp_path_factory):
 def isolated(ordeal, *arguments):
     """Run one of `support.ordeals` with mounts and processes of its own, and no network but loopback."""
     unshare = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    if subprocess.run(["env", *unshare, "ip", "link", "set", "lo", "up"], capture_output=True).returncode:
+    if subprocess.run(
+        ["env", *unshare, "ip", "link", "set", "lo", "up"], capture_output=True, timeout=PATIENCE
+    ).returncode:
         pytest.skip("namespaces cannot be made here")
     command = [*unshare, sys.executable, "-m", "support.ordeals", ordeal, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1], timeout=1500)
     assert result.returncode == 0, result.stdout + result.stderr
     return json.loads(result.stdout.splitlines()[-1])
 
 
 def test_killed_twice(alone, tmp_path):
     for count in (50, 130):
-        process = start_batch(alone.job, tmp_path, "--workers", "2")
-        wait_for_runs(process, tmp_path, count)
-        process.kill()
-        process.communicate()
+        with batch(alone.job, tmp_path, "--workers", "2") as process:
+            wait_for_runs(process, tmp_path, count)
         assert len(finished_runs(tmp_path)) < 200
     assert run_job(alone.job, tmp_path, workers=2).new <= 70
     assert contents(tmp_path) == alone.files
 
 
 def test_three_shards_at_once(alone, tmp_path):
-    shards = [start_batch(alone.job, tmp_path, "--workers", "1", "--shard", f"{index}/3") for index in range(3)]
-    outputs = [shard.communicate()[0] for shard in shards]
+    with ExitStack() as stack:
+        shards = [
+            stack.enter_context(batch(alone.job, tmp_path, "--workers", "1", "--shard", f"{index}/3"))
+            for index in range(3)
+        ]
+        outputs = list(map(output_of, shards))
     assert [shard.returncode for shard in shards] == [0, 0, 0], outputs
     assert contents(tmp_path) == alone.files
 

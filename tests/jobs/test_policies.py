@@ -1,5 +1,7 @@
+import contextlib
 import json
 
+import psutil
 import pytest
 
 from reindrive.jobs import dry_run, plan_job, run_job
@@ -20,6 +22,10 @@ class Careful:
             time.sleep(600)
         if self.trouble == "crash" or (self.trouble == "once" and not os.path.exists("crashed")):
             pathlib.Path("crashed").touch()
+            if child := os.fork():  # As a data loader does. It inherits the worker's connection.
+                pathlib.Path("child").write_text(str(child))
+            else:
+                time.sleep(600)
             os.kill(os.getpid(), signal.SIGKILL)
 
     def act(self, observation):
@@ -41,7 +47,7 @@ def test_policies_are_compared_on_the_same_perturbations(scene, tmp_path):
     job = policy_job(tmp_path, scene, "cruise", careful, **keys)
     summary = run_job(job, tmp_path / "out", workers=1)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
-    assert (len(summary.skipped), summary.failed) == (4, {})
+    assert (len(summary.skipped), summary.failed) == (4, [])
     assert [(each["policy"], each["collision"]) for each in results["episodes"]] == [
         ("cruise", True),
         ("Careful", False),
@@ -64,10 +70,12 @@ def test_a_worker_that_dies_or_hangs_costs_only_its_own_run(scene, tmp_path, mon
         {"policy": "mine.py:Careful", "name": name, "options": {"trouble": name}} for name in ("crash", "once", "hang")
     )
     summary = run_job(policy_job(tmp_path, scene, once, crash), tmp_path / "out", workers=1)
-    assert summary.new == 1 and ["killed" in reason for reason in summary.failed.values()] == [True]
+    assert summary.new == 1 and ["killed" in reason for _, reason in summary.failed] == [True]
     assert (tmp_path / "opened.txt").read_text().split() == ["once", "once", "crash", "crash"]
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int((tmp_path / "child").read_text())).status() == psutil.STATUS_ZOMBIE
     summary = run_job(policy_job(tmp_path, scene, once, hang, timeout=1), tmp_path / "out", workers=1)
-    assert list(summary.failed.values()) == ["it was stopped after the job's timeout of 1 s"]
+    assert [reason for _, reason in summary.failed] == ["it was stopped after the job's timeout of 1 s"]
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert [each["status"] for each in results["not_run"]] == ["error"]
     assert [each["scenario"] for each in results["episodes"]] == ["a car"]
@@ -76,5 +84,7 @@ def test_a_worker_that_dies_or_hangs_costs_only_its_own_run(scene, tmp_path, mon
 def test_policies_are_checked_before_any_run(scene, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'cruise'"):
         plan_job(policy_job(tmp_path, scene, "cruse"))
+    with pytest.raises(InputError, match="fps must be 1 to 100"):
+        plan_job(policy_job(tmp_path, scene, "cruise", fps=0.5))
     with pytest.raises(InputError, match="two policies are called 'brake'"):
         plan_job(policy_job(tmp_path, scene, "brake", {"policy": "brake", "options": {"margin": 1}}))

@@ -11,7 +11,7 @@ size: 200x100
 cameras:
   main:
   left: {mount: {x: 1, y: 0.5, z: 2, yaw_deg: 90}, fov_deg: 60, size: [64, 48]}
-lidar: {beams: 3, upper_deg: 10, lower_deg: -10, columns: 8, range: 50, mount: {z: 2.5}}
+lidar: {beams: 3, upper_deg: 10, lower_deg: -10, columns: 8, max_range: 50, mount: {z: 2.5}}
 """
 
 
@@ -34,7 +34,7 @@ def test_a_rig_file_gives_its_sensors(scene, tmp_path, encoding, newline):
 
 
 def test_options_pick_from_the_rig_and_resize(scene, tmp_path):
-    (camera,) = choose_sensors(scene, rig=saved(tmp_path, RIG), cameras="left, ", size="32X16").cameras
+    (camera,) = choose_sensors(scene, rig=saved(tmp_path, RIG), cameras="left", size="32X16").cameras
     assert (camera.name, camera.width, camera.height) == ("left", 32, 16)
 
 

@@ -1,16 +1,16 @@
 import json
 import shutil
-import signal
-import subprocess
+import sys
 from types import SimpleNamespace
 
-import psutil
 import pytest
+from typer.testing import CliRunner
 
+from reindrive.cli import app
 from reindrive.jobs import dry_run, run_job
 from reindrive.jobs.folder import JobFolder
 from reindrive_scene.errors import InputError
-from support.jobs import REINDRIVE, contents, finished_runs, start_batch, wait_for_runs, write_job
+from support.jobs import batch, contents, finished_runs, output_of, wait_for_runs, write_job
 
 KEYS = {"seeds": {"range": [0, 15]}, "shift": {"uniform": [-1, 1]}}
 
@@ -21,7 +21,7 @@ def alone(scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     job = write_job(folder, scene, **KEYS)
     summary = run_job(job, folder / "out", workers=1)
-    assert (summary.runs, summary.new, summary.failed) == (16, 16, {})
+    assert (summary.runs, summary.new, summary.failed) == (16, 16, [])
     return SimpleNamespace(job=job, output=folder / "out", files=contents(folder / "out"))
 
 
@@ -41,14 +41,13 @@ def test_a_rerun_writes_nothing(alone, output):
 
 
 def test_a_killed_job_leaves_no_worker_and_resumes_to_the_same_files(alone, tmp_path):
-    process = start_batch(alone.job, tmp_path / "out", "--workers", "1")
-    wait_for_runs(process, tmp_path / "out", 2)
-    workers = psutil.Process(process.pid).children()
-    process.send_signal(signal.SIGKILL)
-    process.communicate()
-    assert workers and all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, timeout=3)[1])
+    with batch(alone.job, tmp_path / "out", "--workers", "1") as process:
+        wait_for_runs(process, tmp_path / "out", 2)
+        process.kill()
+        output_of(process)  # It ends only once the worker, which shares the pipe, has gone too.
     kept = stamps(tmp_path / "out" / "runs")
-    assert 0 < run_job(alone.job, tmp_path / "out", workers=1).new < 16
+    missing = 16 - len(finished_runs(tmp_path / "out"))
+    assert run_job(alone.job, tmp_path / "out", workers=1).new == missing
     assert contents(tmp_path / "out") == alone.files
     assert kept.items() <= stamps(tmp_path / "out" / "runs").items()
 
@@ -83,13 +82,12 @@ def test_pruning_keeps_only_what_the_job_would_make(output, scene, tmp_path):
 def test_failures_and_misfits_do_not_stop_the_rest(scene, tmp_path, output):
     (tmp_path / "edit.yaml").write_text("actors: {nobody: {remove: true}}")
     quick = {"scenario": "replay", "window": [0.4, 0.6]}
-    job = write_job(tmp_path, scene, scenarios=["edit.yaml", quick | {"shift": [60, 0]}])
-    result = subprocess.run(
-        [REINDRIVE, "batch", job, "-o", output, "--overwrite", "--workers", "1"], capture_output=True, text=True
-    )
-    assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert "3 runs: 1 done, 1 do not fit, 1 failed" in result.stdout and "nobody" in result.stdout
-    assert [run["status"] for run in JobFolder(output).summary()["runs"]] == ["failed", "skipped", "done"]
+    same_title = quick | {"shift": 60, "window": [0.2, 0.6]}
+    job = write_job(tmp_path, scene, scenarios=["edit.yaml", quick | {"shift": [60, 0]}, same_title])
+    result = CliRunner().invoke(app, ["batch", str(job), "-o", str(output), "--overwrite", "--workers", "1"])
+    assert result.exit_code == 1 and "4 runs: 1 done, 2 do not fit, 1 failed" in result.stdout
+    assert "nobody" in result.stdout
+    assert [run["status"] for run in JobFolder(output).summary()["runs"]] == ["failed", "skipped", "done", "skipped"]
     assert len(json.loads((output / "coco" / "annotations.json").read_text())["images"]) == 2
 
     (tmp_path / "edit.yaml").write_text("end: 0.2")
@@ -105,9 +103,24 @@ def test_other_folders_are_left_alone(alone, output, tmp_path):
         run_job(alone.job, output, overwrite=True)
     with pytest.raises(InputError, match="a shard cannot"):
         run_job(alone.job, output, shard=(0, 2), overwrite=True)
-    with pytest.raises(InputError, match="running cluster"):
-        run_job(alone.job, output, ray="local")
     assert (tmp_path / "mine" / "runs").exists() and contents(output) == alone.files
+
+
+@pytest.mark.parametrize(("address", "variable"), [("local", ""), ("auto", "local"), ("local://", ""), ("head", "")])
+def test_ray_is_never_told_to_start_a_cluster(alone, tmp_path, monkeypatch, address, variable):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    with pytest.raises(InputError, match="running cluster"):
+        run_job(alone.job, tmp_path, ray=address)
+
+
+@pytest.mark.parametrize("option", ["prune", "overwrite"])
+def test_a_users_file_beside_a_dataset_is_kept(output, scene, tmp_path, option):
+    (output / "coco" / "index.pkl").touch()
+    before = contents(output)
+    with pytest.raises(InputError, match=r"index\.pkl"):
+        run_job(write_job(tmp_path, scene), output, **{option: True})
+    assert contents(output) == before
 
 
 def test_a_dry_run_foresees_the_space(alone):

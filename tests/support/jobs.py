@@ -4,11 +4,13 @@ import hashlib
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
 REINDRIVE = str(Path(sys.executable).with_name("reindrive"))
+PATIENCE = 300
 SMALL_RIG = {"size": "64x40", "lidar": {"beams": 4, "columns": 60, "upper_deg": -2, "lower_deg": -6}}
 
 
@@ -39,12 +41,29 @@ def finished_runs(output):
     return sorted(path.name for path in (output / "runs").glob("*"))
 
 
-def start_batch(job, output, *options):
+@contextmanager
+def batch(job, output, *options):
+    """A running `reindrive batch`, which is killed when the block ends."""
     command = [REINDRIVE, "batch", str(job), "-o", str(output), *options]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def output_of(process):
+    return process.communicate(timeout=PATIENCE)[0]
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert process.poll() is None, output_of(process)
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
 
 
 def wait_for_runs(process, output, count):
-    while len(finished_runs(output)) < count:
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.01)
+    wait_until(lambda: len(finished_runs(output)) >= count, process)

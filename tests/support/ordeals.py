@@ -6,12 +6,11 @@ import secrets
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 
-from support.jobs import contents, finished_runs, start_batch, wait_for_runs
+from support.jobs import batch, contents, finished_runs, output_of, wait_for_runs, wait_until
 
 ADDRESS = "127.0.0.1:6399"
 
@@ -30,16 +29,17 @@ def lose_a_node(job, output):
     subprocess.run([*start, f"--address={ADDRESS}"], check=True, stdout=sys.stderr)
     (raylet,) = (each for each in psutil.process_iter() if each.name() == "raylet" and each.pid not in head)
 
-    batch = start_batch(job, output, "--ray", ADDRESS)
-    wait_for_runs(batch, output, 40)
-    while not (busy := [each for each in raylet.children(recursive=True) if "Actor.run" in " ".join(each.cmdline())]):
-        assert batch.poll() is None
-        time.sleep(0.02)
-    for process in (raylet, *busy):
-        process.kill()
-    seen = {"workers_killed": len(busy), "finished_at_loss": len(finished_runs(output))}
-    print(text := batch.communicate()[0])
-    assert batch.returncode == 0, text
+    def busy_workers():
+        return [each for each in raylet.children(recursive=True) if "Actor.run" in " ".join(each.cmdline())]
+
+    with batch(job, output, "--ray", ADDRESS) as runner:
+        wait_for_runs(runner, output, 40)
+        busy = wait_until(busy_workers, runner)
+        for process in (raylet, *busy):
+            process.kill()
+        seen = {"workers_killed": len(busy), "finished_at_loss": len(finished_runs(output))}
+        print(text := output_of(runner))
+    assert runner.returncode == 0, text
     import ray
 
     ray.init(ADDRESS)
@@ -53,9 +53,9 @@ def fill_the_disk(job, disk, expected):
     stops, output = [], disk / "out"
     for size in (needed // 2, needed + 100_000, 10 * needed):
         subprocess.run(["mount", "-o", f"remount,size={size}", disk], check=True)
-        batch = start_batch(job, output, "--workers", "2")
-        text = batch.communicate()[0]
-        if batch.returncode:
+        with batch(job, output, "--workers", "2") as runner:
+            text = output_of(runner)
+        if runner.returncode:
             stop = {"output": text, "finished": len(finished_runs(output)), "names": sorted(os.listdir(output))}
             stops.append(stop | {"files": contents(output)})
     return {"stops": stops, "files": contents(output)}

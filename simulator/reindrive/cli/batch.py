@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -121,9 +121,9 @@ def _lines(summary: "Summary", output: Path) -> Iterator[str]:
         yield f"Report: {output / 'report.html'}"
 
 
-def _reasons(heading: str, reasons: Mapping[str, str]) -> Iterator[str]:
+def _reasons(heading: str, reasons: list[tuple[str, str]]) -> Iterator[str]:
     titles = defaultdict(list)
-    for title, reason in reasons.items():
+    for title, reason in reasons:
         titles[reason].append(title)
     for reason, (first, *others) in list(titles.items())[:_MAX_REASONS]:
         yield f"{heading}: {first}{f' and {len(others)} more' if others else ''}: {reason}"

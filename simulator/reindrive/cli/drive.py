@@ -14,6 +14,7 @@ from reindrive.cli.options import (
     SceneArgument,
     SensorOptions,
     StagingOptions,
+    parse_pairs,
     with_groups,
 )
 from reindrive.cli.progress import status_line
@@ -39,7 +40,7 @@ def drive(
         list[str] | None,
         typer.Option("--policy-option", "-p", metavar="KEY=VALUE", help="For each policy's constructor. Repeatable."),
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="For each policy, on seeds that count up from --seed.")] = 1,
+    episodes: Annotated[int, typer.Option(help="For each policy, on seeds that count up from --seed.")] = 1,
     jitter: Annotated[
         float, typer.Option(metavar="METRES", help="Move each seed's route sideways, at random, by up to this.")
     ] = 0.0,
@@ -55,11 +56,8 @@ def drive(
 ) -> None:
     """Let a policy drive through a scenario, and score it."""
     from reindrive import driving
-    from reindrive_bridge.policy import parse_options
-    from reindrive_generator.remote import bridge_errors_as_input_errors
 
-    with bridge_errors_as_input_errors():
-        policy_options = parse_options(policy_option or ())
+    policy_options = {key.replace("-", "_"): value for key, value in parse_pairs("--policy-option", policy_option)}
     with status_line() as show:
         results = driving.drive(
             scene,

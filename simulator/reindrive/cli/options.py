@@ -170,8 +170,9 @@ def _sensors(
     rig: Annotated[
         Path | None, typer.Option(metavar="RIG.yaml", help="Your own cameras and LiDAR (see docs/rigs.md).")
     ] = None,
+    lidar: Annotated[bool, typer.Option("--lidar", help="Add a 64-beam LiDAR, if the rig has none.")] = False,
 ) -> dict[str, Any]:
-    return {"cameras": parse_names(cameras), "size": size, "rig": rig}
+    return {"cameras": parse_names(cameras), "size": size, "rig": rig, "lidar": lidar}
 
 
 SensorOptions = Annotated[dict[str, Any], _sensors]

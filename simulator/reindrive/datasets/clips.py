@@ -13,22 +13,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from reindrive.frame_files import image_path, scan_path
 from reindrive_scene.camera import Camera
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 
 LABELS = "labels.json"
-LIDAR = "lidar"
 Record = dict[str, Any]
 _ORIGIN_KEYS = ("scene", "scenario", "index", "parameters", "shift", "ego_speed", "seed", "generator", "weights")
-
-
-def image_path(folder: Path, camera: str, channel: str, index: int, suffix: str = "png") -> Path:
-    return folder / camera / channel / f"{index:06d}.{suffix}"
-
-
-def scan_path(folder: Path, index: int) -> Path:
-    return folder / LIDAR / f"{index:06d}.npy"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

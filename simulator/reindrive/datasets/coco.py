@@ -49,7 +49,7 @@ class Coco(Exporter):
             entry = {"id": self._image_count, **names, "width": camera.width, "height": camera.height}
             entry |= {"license": licence, "camera": camera.name, "frame": index, "time": frame["time"]}
             entry |= {"intrinsics": camera.matrix.tolist(), "world_from_camera": world_from_camera.round(6).tolist()}
-            self._write(self._images, clip.split, entry | {"observed": image["observed"]} | clip.origin)
+            self._write(self._images, clip.split, compact(entry | {"observed": image["observed"]} | clip.origin))
 
             actors, camera_from_world = {each["instance"]: each for each in frame["actors"]}, invert(world_from_camera)
             for sighting in image["objects"]:
@@ -65,18 +65,17 @@ class Coco(Exporter):
                     **{key: actor[key] for key in ("edited", "size", "speed")},
                     "camera_from_actor": (camera_from_world @ actor["world_from_actor"]).round(5).tolist(),
                 }
-                self._annotate(clip, actor["kind"], sighting["box"], details)
+                self._annotate(clip, [actor["kind"]], sighting["box"], details)
             for region in image["ignore"]:
                 left, top, right, bottom = region["box"]
                 details = {
                     "area": (right - left) * (bottom - top),
-                    "iscrowd": 1,
-                    "ignore": 1,
+                    "iscrowd": 1,  # With no `ignore` key, which Detectron2 refuses and MMDetection drops.
                     "segmentation": [[left, top, right, top, right, bottom, left, bottom]],
                     "found_by": region["found_by"],
                 }
-                for kind in region["kinds"]:  # A crowd excuses only detections of its own category.
-                    self._annotate(clip, kind, region["box"], details)
+                # A crowd excuses only detections of its own category.
+                self._annotate(clip, region["kinds"], region["box"], details)
 
     def finish(self) -> None:
         licences = {"licenses": [{"id": number, "name": terms, "url": ""} for terms, number in self._licences.items()]}
@@ -89,14 +88,16 @@ class Coco(Exporter):
             Path(annotations.file.name).unlink()
             images.file.write("," + compact(licences)[1:])
 
-    def _annotate(self, clip: Clip, kind: str, box: list[int], details: Record) -> None:
-        self._annotation_count += 1
-        entry = {"id": self._annotation_count, "image_id": self._image_count, "category_id": CATEGORY_IDS[kind]}
-        self._write(self._annotations, clip.split, entry | {"bbox": _corner_and_size(box)} | details)
+    def _annotate(self, clip: Clip, kinds: list[str], box: list[int], details: Record) -> None:
+        """One annotation for each kind."""
+        shared = compact({"image_id": self._image_count, "bbox": _corner_and_size(box)} | details)
+        for kind in kinds:
+            self._annotation_count += 1
+            own = f'{{"id":{self._annotation_count},"category_id":{CATEGORY_IDS[kind]},'
+            self._write(self._annotations, clip.split, own + shared[1:])
 
     @staticmethod
-    def _write(lists: dict[str, JsonList], split: str, entry: Record) -> None:
-        text = compact(entry)
+    def _write(lists: dict[str, JsonList], split: str, text: str) -> None:
         lists[""].add(text)
         lists[split].add(text)
 

@@ -10,7 +10,7 @@ from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
 from reindrive_scene.canvas import NEAREST_DEPTH, Canvas
 from reindrive_scene.conditions import Conditions, PixelClass
-from reindrive_scene.geometry import Array, Pose, box_corners, invert
+from reindrive_scene.geometry import BOX_EDGES, Array, Pose, box_corners, invert
 from reindrive_scene.state import ActorState, WorldState
 
 MIN_PIXELS = 12
@@ -19,7 +19,6 @@ Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels from the image's top left corner."""
 
 _UNIT_CORNERS = box_corners(np.eye(4), (1.0, 1.0, 1.0))
-_EDGES = np.array([(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit])
 _SLACK = 0.3
 """Metres by which mirrors and limbs may stick out of a box, and by which an occluder must be in front."""
 _SILHOUETTE_SIDE = 40
@@ -158,7 +157,7 @@ def _strided(camera: Camera, stride: int) -> Camera:
 def _extents(camera: Camera, camera_from_actors: Array, corners: Array) -> Array:
     """(N, 4) image boxes around the parts of 3D boxes that are in front of the camera; inside out if none is."""
     corners = corners @ camera_from_actors[:, :3, :3].transpose(0, 2, 1) + camera_from_actors[:, None, :3, 3]
-    start, end = corners[:, _EDGES[:, 0]], corners[:, _EDGES[:, 1]]
+    start, end = corners[:, BOX_EDGES[:, 0]], corners[:, BOX_EDGES[:, 1]]
     crosses = (start[..., 2] < NEAREST_DEPTH) != (end[..., 2] < NEAREST_DEPTH)
     share = (NEAREST_DEPTH - start[..., 2]) / np.where(crosses, end[..., 2] - start[..., 2], 1)
     points = np.hstack([corners, start + share[..., None] * (end - start)])

@@ -1,21 +1,18 @@
 """Rendering one run into a clip: its sensors' files, and labels.json. docs/datasets.md gives the layout."""
 
-import io
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
-from reindrive.datasets.clips import LABELS, LIDAR, image_path, scan_path
+from reindrive.datasets.clips import LABELS
 from reindrive.datasets.detection import Detect, disagreement
 from reindrive.datasets.ignore import Unlabelled
 from reindrive.datasets.labels import Labeller
-from reindrive.images import depth_as_uint16, write_png
-from reindrive.rendering import LIDAR_POINT
+from reindrive.frame_files import describe_actor, describe_ego, write_frame, write_scan
 from reindrive.rig import Sensors
 from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
@@ -26,7 +23,6 @@ from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_training.detector import Detection
 
-JPEG_QUALITY = 95
 MIN_LIDAR_POINTS = 5
 """For an actor that no camera shows to be labelled."""
 
@@ -63,11 +59,9 @@ class ClipWriter:
         channels = {Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES, *self._channels}
         images: list[dict[str, Any]] = [{} for _ in states]
         for camera in self._cameras:
-            for name in ("rgb", *self._channels):
-                (folder / camera.name / name).mkdir(parents=True)
             frames = render_frames(self._renderer, generator, camera, states, channels=channels, seed=seed)
             for index, frame in enumerate(frames):
-                self._write_images(folder, index, frame)
+                write_frame(folder, index, frame, self._channels, self._images)
                 images[index][camera.name] = self._labels(frame, recorded)
         labels = {
             "cameras": [asdict(camera) for camera in self._cameras],
@@ -80,18 +74,6 @@ class ClipWriter:
             ],
         }
         (folder / LABELS).write_text(json.dumps(labels, separators=(",", ":"), default=lambda array: array.tolist()))
-
-    def _write_images(self, folder: Path, index: int, frame: Frame) -> None:
-        path = image_path(folder, frame.camera.name, "rgb", index, self._images)
-        if self._images == "png":
-            write_png(path, frame.rgb)
-        else:
-            pixels = cv2.cvtColor(frame.rgb, cv2.COLOR_RGB2BGR)
-            path.write_bytes(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1])
-        for channel in self._channels:
-            image = getattr(frame.conditions, channel)
-            path = image_path(folder, frame.camera.name, channel, index)
-            write_png(path, depth_as_uint16(image) if channel is Channel.DEPTH else image)
 
     def _labels(self, frame: Frame, recorded: Collection[str]) -> dict[str, Any]:
         sightings = self._labellers[frame.camera.name].sightings(frame.state, frame.conditions, recorded)
@@ -111,13 +93,7 @@ class ClipWriter:
         if self._lidar is None:
             return None
         scan = self._renderer.lidar(self._lidar, state)
-        points = np.empty(len(scan.points), LIDAR_POINT)
-        points["xyz"], points["beam"] = scan.points, scan.beams
-        points["instance"], points["class"] = scan.instances, scan.classes
-        # Straight to a file, NumPy reports a full disk without saying that it is one.
-        np.save(content := io.BytesIO(), points)
-        (folder / LIDAR).mkdir(exist_ok=True)
-        scan_path(folder, index).write_bytes(content.getbuffer())
+        write_scan(folder, index, scan)
         return list(np.bincount(scan.instances, minlength=len(state.actors) + 1).tolist())
 
 
@@ -125,23 +101,9 @@ def _describe(
     state: WorldState, images: dict[str, Any], hits: list[int] | None, edited: Collection[str]
 ) -> dict[str, Any]:
     shown = {sighting["instance"] for image in images.values() for sighting in image["objects"]}
-    return {
-        "time": round(float(state.time), 6),
-        "world_from_ego": state.world_from_ego.round(9),
-        "ego_speed": round(float(state.ego_speed), 3),
-        "actors": [
-            {
-                "instance": instance,
-                "id": actor.id,
-                "kind": actor.kind,
-                "size": np.round(actor.size, 3),
-                "world_from_actor": actor.world_from_actor.round(6),
-                "speed": round(float(actor.speed), 3),
-                "edited": actor.id in edited,
-                "lidar_points": hits and hits[instance],
-            }
-            for instance, actor in enumerate(state.actors, 1)
-            if instance in shown or (hits and hits[instance] >= MIN_LIDAR_POINTS)
-        ],
-        "images": images,
-    }
+    actors = [
+        describe_actor(instance, actor) | {"edited": actor.id in edited, "lidar_points": hits and hits[instance]}
+        for instance, actor in enumerate(state.actors, 1)
+        if instance in shown or (hits and hits[instance] >= MIN_LIDAR_POINTS)
+    ]
+    return describe_ego(state) | {"actors": actors, "images": images}

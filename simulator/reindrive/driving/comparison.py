@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from scipy.special import stdtrit
-
 Record = Mapping[str, Any]
 
 _CUT_SHORT = ("policy_error", "left_scene", "simulator_fault")
@@ -67,6 +65,8 @@ def paired_rate_interval(gained: int, lost: int, pairs: int) -> tuple[float, flo
 
 def paired_mean_interval(differences: Sequence[float]) -> tuple[float, float]:
     """Student's t interval."""
+    from scipy.special import stdtrit  # Slow to import, and only a comparison needs it.
+
     count, mean = len(differences), statistics.fmean(differences)
     half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(differences) / math.sqrt(count)
     return mean - half, mean + half

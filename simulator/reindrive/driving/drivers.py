@@ -1,5 +1,6 @@
 """Opening a policy by name, by class or by address."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, Protocol
 
 from reindrive.driving.policies import BUILT_IN
 from reindrive_bridge.connection import Connection
+from reindrive_bridge.errors import Refused
 from reindrive_bridge.policy import Hosted, PolicyFailure, build_policy, find_policy
 from reindrive_generator.remote import bridge_errors_as_input_errors
 from reindrive_scene.errors import InputError, suggestion
@@ -45,9 +47,10 @@ def open_policy(spec: Any, options: Mapping[str, Any] | None = None, *, name: st
         if isinstance(spec, str) and spec.startswith("tcp://"):
             remote = _Remote(spec, given)
             return Driver(name or remote.name, remote)
+        if isinstance(spec, str) and spec in BUILT_IN:
+            return Driver(name or spec, _built_in(spec, given), given)
         if isinstance(spec, str):
-            factory = BUILT_IN.get(spec) or find_policy(spec)
-            return Driver(name or spec.rpartition(":")[2], build_policy(factory, given), given)
+            return Driver(name or spec.rpartition(":")[2], build_policy(find_policy(spec), given), given)
         if isinstance(spec, type):
             return Driver(name or spec.__name__, build_policy(spec, given), given)
         if given:
@@ -66,6 +69,19 @@ def check_policy(spec: Any) -> None:
         raise InputError(f"unknown policy {spec!r}. {hint}")
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"{source}: no such file")
+
+
+def _built_in(name: str, options: Mapping[str, Any]) -> Hosted:
+    known = inspect.signature(BUILT_IN[name]).parameters
+    for key in options:
+        if key not in known:
+            raise InputError(f"the policy {name!r} has no option {key!r}. {suggestion(key, known)}")
+    try:
+        return build_policy(BUILT_IN[name], options)
+    except Refused as error:
+        if isinstance(error.__cause__, InputError):
+            raise InputError(f"the policy {name!r}: {error.__cause__}") from None
+        raise
 
 
 class _Remote:

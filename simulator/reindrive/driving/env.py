@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -14,14 +13,14 @@ from reindrive.driving.episode import Episode
 from reindrive.driving.recipe import Recipe
 from reindrive.driving.scores import score
 from reindrive.driving.sensing import Observation, observation_space
-from reindrive.driving.simulation import End, check_fps
+from reindrive.driving.simulation import DEFAULT_FPS, End, check_fps
 from reindrive.driving.vehicle import MAX_SPEED
 from reindrive.rig import Rig, choose_sensors
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.staging import FitError, Staging
 from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array
-from reindrive_scene.render import Lidar, Renderer
+from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.yaml_files import validated
 
@@ -38,7 +37,7 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
     scenario's and the generator's.
     """
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 10.0}  # noqa: RUF012 - Gymnasium declares it so
+    metadata = {"render_modes": ["rgb_array"], "render_fps": DEFAULT_FPS}  # noqa: RUF012 - Gymnasium declares it so
 
     def __init__(
         self,
@@ -50,7 +49,7 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
         size: str | tuple[int, int] | None = None,
         depth: bool = False,
         lidar: bool = False,
-        fps: float = 10.0,
+        fps: float = DEFAULT_FPS,
         action: str = "controls",
         render_mode: str | None = None,
         **options: Any,
@@ -66,8 +65,7 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
             raise InputError("the seed goes to reset(seed=...)")
         self._recipe = validated({"scenario": scenario, **options}, Recipe, "DrivingEnv")
         self.scene = scene if isinstance(scene, Scene) else Scene.open(scene)
-        sensors = choose_sensors(self.scene, cameras=cameras, size=size, rig=rig, main_only=True)
-        self._sensors = replace(sensors, lidar=Lidar()) if lidar and not sensors.lidar else sensors
+        self._sensors = choose_sensors(self.scene, cameras=cameras, size=size, rig=rig, lidar=lidar, main_only=True)
         self._renderer = Renderer(self.scene, donors=[Scene.open(donor) for donor in self._recipe.donors])
         self._generator = open_generator(self._recipe.generator, **self._recipe.generator_options)
         self._depth, self._fps = depth, fps
@@ -92,7 +90,7 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
         return episode.observation, {"setup": episode.setup, "observed": episode.observed[-1]}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        """When the episode ends, `info["scores"]` holds its scores."""
+        """When the episode ends, `info["scores"]` holds those of its scores that could be measured."""
         episode = self._episode
         if episode is None or episode.simulation.end is not None:
             raise gymnasium.error.ResetNeeded("no episode is running: call reset() first")
@@ -104,7 +102,8 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
         reward -= (now.time - before.time) * (now.on_road is False) + (run.end is End.COLLISION)
         info: dict[str, Any] = {"observed": episode.observed[-1]}
         if run.end is not None:
-            info["scores"] = score(episode.outcome)
+            # Vector environments merge infos by the first one's types, so a None would break or be cast.
+            info["scores"] = {name: value for name, value in score(episode.outcome).items() if value is not None}
         terminated = run.end in (End.COLLISION, End.ARRIVED)
         return episode.observation, reward, terminated, run.end is not None and not terminated, info
 

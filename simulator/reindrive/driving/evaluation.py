@@ -15,10 +15,10 @@ from reindrive.driving.drivers import Driver, check_policy, open_policy
 from reindrive.driving.recipe import Recipe
 from reindrive.driving.recording import EPISODE_FILE, run_episode
 from reindrive.driving.results import RESULTS_FILE, NotRun, write_results
-from reindrive.driving.simulation import check_fps
+from reindrive.driving.simulation import DEFAULT_FPS, check_fps
+from reindrive.misfits import MISFITS, reason_of
 from reindrive.rig import Rig, choose_sensors
 from reindrive_generator.registry import open_generator
-from reindrive_scenarios.staging import FitError
 from reindrive_scene.errors import InputError
 from reindrive_scene.files import check_folder_is_free, new_folder
 from reindrive_scene.render import Renderer
@@ -27,7 +27,7 @@ from reindrive_scene.yaml_files import validated
 
 log = logging.getLogger(__name__)
 
-MAX_JITTER = 3.0
+MAX_EPISODES, MAX_JITTER = 10_000, 3.0
 
 
 def drive(
@@ -41,8 +41,9 @@ def drive(
     rig: Rig | str | os.PathLike[str] | None = None,
     cameras: str | Sequence[str] | None = None,
     size: str | tuple[int, int] | None = None,
+    lidar: bool = False,
     depth: bool = False,
-    fps: float = 10.0,
+    fps: float = DEFAULT_FPS,
     video: bool = True,
     overwrite: bool = False,
     progress: Callable[[str], object] = lambda text: None,
@@ -56,8 +57,10 @@ def drive(
     """
     base, output = validated(options, Recipe, "drive"), Path(output)
     check_fps(fps)
-    if not (episodes >= 1 and 0 <= jitter <= MAX_JITTER):
-        raise InputError(f"episodes must be 1 or more and jitter 0 to {MAX_JITTER:g} m, not {episodes} and {jitter}")
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise InputError(f"episodes must be 1 to {MAX_EPISODES}, not {episodes}. For more, write a batch job")
+    if not 0 <= jitter <= MAX_JITTER:
+        raise InputError(f"jitter must be 0 to {MAX_JITTER:g} m, not {jitter}")
     policies = list(policy) if isinstance(policy, list | tuple) else [policy]
     if not policies:
         raise InputError("no policy is given")
@@ -65,7 +68,7 @@ def drive(
         check_policy(each)
     check_folder_is_free(output, marker=RESULTS_FILE, overwrite=overwrite)
     opened = scene if isinstance(scene, Scene) else Scene.open(scene)
-    sensors = choose_sensors(opened, cameras=cameras, size=size, rig=rig, main_only=True)
+    sensors = choose_sensors(opened, cameras=cameras, size=size, rig=rig, lidar=lidar, main_only=True)
     renderer = Renderer(opened, donors=[Scene.open(donor) for donor in base.donors])
     with contextlib.ExitStack() as stack:
         drivers = _open_all(policies, policy_options, stack)
@@ -95,6 +98,8 @@ def drive(
                             progress=progress,
                         )
                 except Exception as error:
+                    if staging is None and not finished and not isinstance(error, MISFITS):
+                        raise  # A fault in the scenario's file or its options would only repeat.
                     lost.append((_not_run(opened, recipe, driver, error), error))
                     continue
                 finished.append(folder)
@@ -117,10 +122,7 @@ def _open_all(policies: list[Any], options: Mapping[str, Any] | None, stack: con
 
 
 def _not_run(scene: Scene, recipe: Recipe, driver: Driver, error: Exception) -> NotRun:
-    if isinstance(error, InputError):
-        reason = error.reason if isinstance(error, FitError) else str(error)
-    else:
+    if not isinstance(error, InputError):
         log.error("The simulator failed.", exc_info=error)
-        reason = f"{type(error).__name__}: {error}"
-    refused = isinstance(error, FitError)
-    return NotRun(scene=scene.name, recipe=recipe, policy=driver.name, reason=reason, refused=refused)
+    refused = isinstance(error, MISFITS)
+    return NotRun(scene=scene.name, recipe=recipe, policy=driver.name, reason=reason_of(error), refused=refused)

@@ -5,7 +5,7 @@ import csv
 import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from reindrive.driving.episode import Episode
 from reindrive.driving.recipe import Recipe
 from reindrive.driving.scores import score
 from reindrive.driving.sensing import describe_sensors
-from reindrive.driving.simulation import End, Simulation
+from reindrive.driving.simulation import DEFAULT_FPS, End, Simulation
 from reindrive.driving.view import write_view
 from reindrive.rig import Rig, Sensors
 from reindrive.video import VideoWriter
@@ -29,7 +29,7 @@ from reindrive_scene.geometry import Array
 from reindrive_scene.render import Lidar, Renderer
 from reindrive_scene.threads import start
 
-VERSION = 1
+FORMAT_VERSION = 1
 EPISODE_FILE, ACTIONS_FILE = "episode.json", "actions.json"
 
 
@@ -42,7 +42,7 @@ def run_episode(
     recipe: Recipe,
     policy: Any,
     rig: Rig | Sensors | None = None,
-    fps: float = 10.0,
+    fps: float = DEFAULT_FPS,
     depth: bool = False,
     video: bool = True,
     progress: Callable[[str], object] = lambda text: None,
@@ -67,7 +67,7 @@ def run_episode(
     run = episode.simulation
     measured = {**score(episode.outcome), "steps": len(actions), "min_observed": min(episode.observed)}
     record = {
-        "version": VERSION,
+        "format_version": FORMAT_VERSION,
         "policy": driver.name,
         "scene": staging.scene.name,
         "scenario": staging.name,
@@ -80,17 +80,17 @@ def run_episode(
         "generator": generator.name,
         "terms": staging.scene.terms,
         "fit": staging.report,
-        "policy_options": dict(driver.options),
+        "policy_options": _as_json(driver.options),
         "scene_folder": str(staging.scene.folder.absolute()),
         "recipe": recipe.model_dump(mode="json"),
         "sensors": {**describe_sensors(sensors), "depth": depth, "fps": float(fps)},
     }
     failure = run.reason if run.end is End.POLICY_ERROR else None
-    log = {"version": VERSION, "actions": actions, "checksums": checksums, "failure": failure}
+    log = {"format_version": FORMAT_VERSION, "actions": actions, "checksums": checksums, "failure": failure}
     (folder / ACTIONS_FILE).write_text(json.dumps(log) + "\n")
     _write_trace(folder / "trace.csv", run)
     write_view(folder / "view.js", run)
-    text = json.dumps(record, indent=1, allow_nan=False, default=lambda value: f"<{type(value).__name__}>")
+    text = json.dumps(record, indent=1, allow_nan=False)
     (folder / EPISODE_FILE).write_text(text + "\n")
     return dict(json.loads(text))
 
@@ -103,10 +103,10 @@ def read_stored(path: Path, *keys: str) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is damaged ({error})") from error
-    if not isinstance(content, dict) or not {"version", *keys} <= content.keys():
+    if not isinstance(content, dict) or not {"format_version", *keys} <= content.keys():
         raise InputError(f"{path}: was not written by `reindrive drive` or a batch job")
-    if content["version"] != VERSION:
-        raise InputError(f"{path}: has format version {content['version']}, and this release reads version {VERSION}")
+    if (found := content["format_version"]) != FORMAT_VERSION:
+        raise InputError(f"{path}: has format version {found}, and this release reads version {FORMAT_VERSION}")
     return content
 
 
@@ -151,6 +151,12 @@ def _pairing(staging: Staging, recipe: Recipe) -> str:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _as_json(options: Mapping[str, Any]) -> Any:
+    """An option may be any object, or infinite, and JSON has neither."""
+    text = json.dumps(dict(options), skipkeys=True, default=lambda value: f"<{type(value).__name__}>")
+    return json.loads(text, parse_constant=str)
 
 
 def _checked(action: Any) -> Action:

@@ -10,13 +10,13 @@ from typing import Any
 from reindrive.driving.comparison import MEANS, compare, summarise
 from reindrive.driving.junit import junit_xml
 from reindrive.driving.recipe import Recipe
-from reindrive.driving.recording import EPISODE_FILE, VERSION, read_stored
+from reindrive.driving.recording import EPISODE_FILE, FORMAT_VERSION, read_stored
 from reindrive.driving.report import report_html
 from reindrive_scene.errors import InputError
 from reindrive_scene.files import new_file, new_folder
 
 RESULTS_FILE = "results.json"
-_LEFT_IN_THE_EPISODE = ("version", "sensors", "fit")
+_LEFT_IN_THE_EPISODE = ("format_version", "sensors", "fit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ def compare_runs(
 
 def _write(folder: Path, episodes: list[dict[str, Any]], not_run: list[dict[str, Any]]) -> dict[str, Any]:
     results = {
-        "version": VERSION,
+        "format_version": FORMAT_VERSION,
         "summary": summarise(episodes, not_run),
         "comparisons": compare(episodes),
         "episodes": episodes,

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -21,7 +22,7 @@ from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, blend_poses
 from reindrive_scene.state import WorldState
 
-MIN_FPS, MAX_FPS = 1.0, 100.0
+MIN_FPS, DEFAULT_FPS, MAX_FPS = 1.0, 10.0, 100.0
 _IN_LANE = 0.9
 """Metres beside the route within which a car is still in the route's lane."""
 _CHANGING_LANE = 0.5
@@ -145,9 +146,12 @@ class Simulation:
             return True
         if street.has_map:
             return bool(street.on_road(place))
-        # A flat lawn looks like road to a LiDAR, so only the lanes that someone was seen to drive in are known.
-        lanes = shapely.MultiLineString([np.vstack([path[:1], path]) for path in street.driven])
-        return True if lanes.distance(shapely.Point(place[:2])) <= LANE_WIDTH / 2 else None
+        return True if self._driven_lanes.distance(shapely.Point(place[:2])) <= LANE_WIDTH / 2 else None
+
+    @cached_property
+    def _driven_lanes(self) -> shapely.MultiLineString:
+        """A flat lawn looks like road to a LiDAR, so only the lanes that someone was seen to drive in are known."""
+        return shapely.MultiLineString([np.vstack([path[:1], path]) for path in self._street.driven])
 
     def _collide(self, others: Others, row: int, share: float) -> None:
         ego, now, name = self.vehicle, self.moments[-1], others.ids[row]

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,10 +21,15 @@ CORES_PER_GPU = 4
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
     """Join a running cluster. None is ever started here: Ray would let anyone on the network run code on it."""
-    if address.strip() in ("", "local"):
-        raise InputError("--ray takes a running cluster's HOST:PORT, or auto. On one machine, leave it out")
+    # Ray reads RAY_ADDRESS in place of `auto`, and takes `local` as an order to start a cluster.
+    meant = (os.environ.get("RAY_ADDRESS") or address) if address == "auto" else address
+    if not re.fullmatch(r"auto|[^/\s]+:[0-9]{1,5}", meant):
+        given = repr(address) if meant == address else f"RAY_ADDRESS={meant}"
+        raise InputError(f"--ray takes a running cluster's HOST:PORT, or auto, not {given}. One machine needs none")
     require_extra("ray", "ray")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # Under `uv run`, Ray would send the whole working folder, scenes and output too, to every node.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     import ray
 
     if ray.is_initialized():
@@ -43,6 +49,7 @@ class _Actor(Worker):
     def start(self) -> Reply:
         with contextlib.suppress(OSError):  # `start` reports a node that lacks the shared folders.
             os.chdir(self._settings.base)
+        sys.stdout = sys.stderr  # Ray passes what a policy prints on to the command's own output.
         sys.path.insert(0, str(self._settings.base))
         return super().start()
 
@@ -58,7 +65,10 @@ class RayPool(Pool):
         cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
         uses_gpu = settings.runs_a_model and settings.generator_options.get("device") != "cpu"
         if uses_gpu:
-            usual, threads = gpus, max(min(cores // max(gpus, 1), CORES_PER_GPU), 1)
+            # A worker's cores must be on its GPU's own node.
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            shares = [int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU")]
+            usual, threads = gpus, max(min([*shares, CORES_PER_GPU]), 1)
         else:
             usual, threads = min(cores, max(int(resources.get("memory", 0)) // WORKER_MEMORY, 1)), 1
         if not (usual or workers):

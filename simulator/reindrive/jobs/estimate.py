@@ -20,9 +20,9 @@ from reindrive.jobs.inputs import working_in
 from reindrive.jobs.job import Job
 from reindrive.jobs.local import core_count, usual_workers
 from reindrive.jobs.plan import Plan, Run, plan_job
-from reindrive.jobs.worker import Worker, reason_of
-from reindrive_scenarios.playback import ConstraintError
-from reindrive_scenarios.staging import FitError, Staging
+from reindrive.jobs.worker import Worker
+from reindrive.misfits import MISFITS, reason_of
+from reindrive_scenarios.staging import Staging
 from reindrive_scene.errors import InputError
 
 FIRST_LOOK_SECONDS = 15.0
@@ -102,7 +102,7 @@ def dry_run(
 ) -> Estimate:
     """Count a job's runs, find those that do not fit, and time a sample. Nothing is written to `output`."""
     plan = job if isinstance(job, Plan) else plan_job(job)
-    runs, notes, finished = plan.shard(*shard) if shard else plan.runs, list(plan.notes), set()
+    runs, notes, finished = plan.shard(*shard) if shard else plan.runs, [], set()
     if output is not None:
         folder = JobFolder(output)
         folder.check()
@@ -126,7 +126,7 @@ def dry_run(
         closing(Worker(plan.settings, Path(scratch), surveys=False)) as worker,
     ):
         trial = _Trial(plan, worker, Path(scratch), min(workers, max(len(missing), 1)))
-        trial.stage(tallies, thorough)
+        (trial.stage_all if thorough else trial.stage_a_spread)(tallies)
         try:
             seconds, size = trial.totals(tallies)
         except InputError as error:
@@ -155,17 +155,22 @@ class _Trial:
         self._samples: dict[bool, tuple[Run, Staging]] = {}
         self.surveyed = 0
 
-    def stage(self, tallies: Sequence[_Tally], thorough: bool) -> None:
+    def stage_a_spread(self, tallies: Sequence[_Tally]) -> None:
         """One run of each pair, and then more of each in turn, until the time is up."""
         deadline = time.thread_time() + FIRST_LOOK_SECONDS
-        for turn in range(max((len(tally.runs) for tally in tallies), default=0) if not thorough else 0):
-            for tally in (tally for tally in tallies if turn < len(tally.runs)):
+        for turn in itertools.count():
+            if not (tallies := [tally for tally in tallies if turn < len(tally.runs)]):
+                return
+            if turn == 1:
+                deadline = time.thread_time() + SECOND_LOOK_SECONDS
+            for tally in tallies:
                 # A large prime strides through the runs, so that the first few are far apart.
                 self._stage(tally, tally.runs[turn * 2_147_483_647 % len(tally.runs)])
                 if time.thread_time() > deadline:
                     return
-            deadline = deadline if turn else time.thread_time() + SECOND_LOOK_SECONDS
-        for tally in tallies if thorough else ():
+
+    def stage_all(self, tallies: Sequence[_Tally]) -> None:
+        for tally in tallies:
             for run in tally.runs:
                 self._stage(tally, run)
 
@@ -204,7 +209,7 @@ class _Trial:
             staging = self._worker.stage(run)
             work = self._pixels(run, staging) * len(self._worker.states(staging))
             self._samples.setdefault(pair.closed_loop, (run, staging))
-        except (FitError, ConstraintError) as error:
+        except MISFITS as error:
             pair.misfits, pair.reason = pair.misfits + 1, pair.reason or reason_of(error)
         except InputError as error:
             pair.errors, pair.reason = pair.errors + 1, pair.reason if pair.errors else reason_of(error)

@@ -13,7 +13,7 @@ from typing import Any
 from reindrive.jobs.job import FORMATS
 from reindrive.jobs.plan import Plan
 from reindrive_scene.errors import InputError
-from reindrive_scene.files import new_file
+from reindrive_scene.files import check_holds_only_ours, new_file
 
 FORMAT_VERSION = 1
 MARKER = "batch.json"
@@ -132,10 +132,16 @@ class JobFolder:
                 "delete only what this job would not make, or pass --overwrite to start again"
             )
 
+    def check_exports(self) -> None:
+        """Users' tools put their own files beside a dataset, such as an index, and these are not ours to delete."""
+        for name in FORMATS:
+            check_holds_only_ours(self.path / name)
+
     def remove(self, paths: list[Path]) -> None:
         """The exports go first, as they may hold what is removed."""
         if not paths:
             return
+        self.check_exports()
         with self.scratch() as bin_:
             for place, path in enumerate([*(self.path / name for name in (SUMMARY, *RESULTS, *FORMATS)), *paths]):
                 if os.path.lexists(path):

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from reindrive.jobs import digests
-from reindrive.jobs.job import REPLAY, Job, PolicyEntry, ScenarioEntry
+from reindrive.jobs.job import REPLAY, Job, ScenarioEntry
 from reindrive.rig import Rig
 from reindrive_scenarios.corner_cases import CORNER_CASES
 from reindrive_scenarios.playback import load_permutations, load_scenario
@@ -126,11 +126,14 @@ def _permutations(entry: ScenarioEntry, source: str, count: int) -> Sequence[int
     return range(count)
 
 
-def find_policies(entries: Sequence[PolicyEntry], base: Path) -> list[PolicyInput]:
+def find_policies(job: Job, base: Path) -> list[PolicyInput]:
     from reindrive.driving import check_policy
+    from reindrive.driving.simulation import check_fps
 
+    if job.fps:
+        check_fps(job.fps)
     found: dict[str, PolicyInput] = {}
-    for entry in entries:
+    for entry in job.policies:
         spec, (module, _, member) = entry.policy, entry.policy.rpartition(":")
         code: list[Path] = []
         if module.endswith(".py"):

@@ -68,7 +68,10 @@ class ScenarioEntry(_Entry):
     @field_validator("window", "placement", mode="before")
     @classmethod
     def _as_on_the_command_line(cls, given: Any) -> Any:
-        return [*str(given).split(":"), 0][:2] if isinstance(given, str | int | float) else given
+        """START:END or ALONG:LEFT, in which a number that is left out is 0."""
+        if isinstance(given, str | int | float):
+            return [part or 0 for part in str(given).partition(":")[::2]]
+        return given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -98,9 +101,8 @@ class Job(Model):
     seeds: _Counts = Values(each=[0])
     shift: _Shifts = Values(each=[0])
     """For each scenario that gives none."""
-    rig: Rig = Rig()
-    rig_file: _Text | None = None
-    """Written as `rig: FILE`."""
+    rig: Rig | str = Rig()
+    """A rig, or the name of its file."""
     generator: _Text = "reproject"
     generator_options: dict[str, Scalar | list[Scalar]] = Field(default={})
     donors: OneOrMore[_Text] = Field(default=[])
@@ -122,12 +124,10 @@ class Job(Model):
     policies: OneOrMore[PolicyEntry] = Field(default=[])
     video: bool = True
 
-    @model_validator(mode="before")
+    @field_validator("rig", mode="plain")
     @classmethod
-    def _rig_in_a_file(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(given.get("rig"), str | os.PathLike) and given["rig"]:
-            return given | {"rig": {}, "rig_file": given["rig"]}
-        return given
+    def _rig_or_its_file(cls, given: Any) -> Rig | str:
+        return os.fspath(given) if given and isinstance(given, str | os.PathLike) else Rig.model_validate(given)
 
     @field_validator("seeds", mode="before")
     @classmethod

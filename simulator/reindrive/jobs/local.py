@@ -13,8 +13,10 @@ from reindrive.jobs.inputs import working_in
 from reindrive.jobs.plan import Run, Settings
 from reindrive.jobs.pool import Pool
 from reindrive.jobs.worker import Reply, Worker
+from reindrive_scene.errors import InputError
 
-WORKER_MEMORY = 2 * 2**30
+WORKER_MEMORY, _LEAST_WORKER_MEMORY = 2 * 2**30, 2**28
+_SECONDS_TO_EXIT = 10
 THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 # Unlike `multiprocessing`, this never runs the user's script again, and sets threads and GPUs before any import.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from reindrive.jobs.local import serve; serve(int(sys.argv[1]))"
@@ -39,15 +41,25 @@ def gpus_for(settings: Settings) -> list[str]:
     return (visible.split(",") if visible else list(map(str, range(count))))[:count]
 
 
+def memory_bytes() -> int:
+    """The machine's memory, within a container's limit."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
+
+
 def usual_workers(settings: Settings) -> int:
     if settings.runs_a_model:
         return max(len(gpus_for(settings)), 1)
-    return max(min(core_count(), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // WORKER_MEMORY), 1)
+    return max(min(core_count(), memory_bytes() // WORKER_MEMORY), 1)
 
 
 class LocalPool(Pool):
     def __init__(self, settings: Settings, scratch: Path, *, workers: int | None, runs: int) -> None:
         self.size = min(workers or usual_workers(settings), runs)
+        if self.size > (most := max(memory_bytes() // _LEAST_WORKER_MEMORY, 1)):
+            raise InputError(f"--workers {workers}: this machine's memory cannot hold more than {most}")
         self._arguments, self._gpus = (settings, scratch), gpus_for(settings)
         self._workers: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
 
@@ -77,7 +89,9 @@ class LocalPool(Pool):
                 try:
                     replies.append((place, connection.recv()))
                 except (EOFError, OSError):
-                    replies.append((place, Reply("lost", _death(process.wait()))))
+                    replies.append((place, Reply("lost", _death(_end(process, _SECONDS_TO_EXIT)))))
+            elif process.poll() is not None:  # Whatever its policy forked holds the connection open.
+                replies.append((place, Reply("lost", _death(process.returncode))))
         return replies
 
     def stop(self, place: int, *, idle: bool = False) -> None:
@@ -85,14 +99,22 @@ class LocalPool(Pool):
             return
         process, connection = self._workers.pop(place)
         connection.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(10 if idle else 0)
-        process.kill()
-        process.communicate()
+        _end(process, _SECONDS_TO_EXIT if idle else 0)
 
     def _send(self, place: int, message: object) -> None:
         with contextlib.suppress(ConnectionError):  # `replies` reports its death.
             self._workers[place][1].send(message)
+
+
+def _end(process: subprocess.Popen[bytes], patience: float) -> int:
+    """Kill a worker, and any process that its policy started. Returns its exit code."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(patience)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    if process.stdin:
+        process.stdin.close()
+    return process.wait()
 
 
 def _death(code: int) -> str:
@@ -108,7 +130,12 @@ def serve(descriptor: int) -> None:
     # The runner holds the other end of standard input, so it closes however the runner dies.
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    threading.Thread(target=lambda: (os.read(lifeline, 1), os._exit(1)), daemon=True).start()
+
+    def die_with_the_runner() -> None:
+        os.read(lifeline, 1)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=die_with_the_runner, daemon=True).start()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
         settings, scratch = connection.recv()
         with working_in(settings.base), contextlib.closing(Worker(settings, scratch)) as worker:

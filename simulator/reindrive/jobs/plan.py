@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -16,7 +17,7 @@ from reindrive.jobs import digests, inputs
 from reindrive.jobs.inputs import PolicyInput, ScenarioInput, SceneInput
 from reindrive.jobs.job import Job, ScenarioEntry, load_job
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
-from reindrive.rig import Rig, RigLidar, load_rig
+from reindrive.rig import Rig, load_rig
 from reindrive_scene.errors import InputError
 
 
@@ -35,8 +36,9 @@ class Run(NamedTuple):
     @property
     def title(self) -> str:
         details = [f"{name}={value}" for name, value in self.parameters.items()]
-        details += [f"permutation {self.permutation}"] * (self.permutation is not None)
-        details += [f"shift {self.shift:g}"] * bool(self.shift) + [f"seed {self.seed}"]
+        varied = {"index": self.permutation, "shift": self.shift or None, "ego_speed": self.ego_speed}
+        details += [f"{name} {value:.10g}" for name, value in varied.items() if value is not None]
+        details.append(f"seed {self.seed}")
         driver = f" with {self.policy.name}" if self.policy else ""
         return f"{self.scenario.name} on {self.scene.folder.name}{driver} ({', '.join(details)})"
 
@@ -69,7 +71,6 @@ class Plan:
     """Scene by scene, so that a worker seldom opens another."""
     splits: Mapping[str, str]
     """By log."""
-    notes: list[str]
 
     def shard(self, index: int, count: int) -> list[Run]:
         """Every `count`th run. Ids start with the scene, the scenario and the policy, so shards are alike."""
@@ -90,11 +91,10 @@ def plan_job(job: Job | str | os.PathLike[str]) -> Plan:
 
 
 def _plan(job: Job, base: Path) -> Plan:
-    notes: list[str] = []
-    settings = _settings(job, base, notes)
+    settings = _settings(job, base)
     scenes = inputs.find_scenes(job.scenes, base, settings.rig)
     scenarios = [(entry, *found) for entry in job.scenarios for found in inputs.find_scenarios(entry, base)]
-    policies = inputs.find_policies(job.policies, base) if job.policies else []
+    policies = inputs.find_policies(job, base) if job.policies else []
     drivers: list[PolicyInput | None] = [None, *policies] if job.formats else [*policies]
     cases = sum(len(chosen) * math.prod(each.count for each in _axes(job, entry)) for entry, _, chosen in scenarios)
     if (count := cases * len(scenes) * job.seeds.count * len(drivers)) > MAX_RUNS:
@@ -111,7 +111,7 @@ def _plan(job: Job, base: Path) -> Plan:
                 name = f"{start}_{hashlib.blake2b((text + kind).encode(), digest_size=8).hexdigest()}"
                 runs[name] = Run(name, scene, scenario, *case, driver)
     splits = _splits(job, scenes, settings.donors) if job.formats else {}
-    return Plan(settings=settings, runs=list(runs.values()), splits=splits, notes=notes)
+    return Plan(settings=settings, runs=list(runs.values()), splits=splits)
 
 
 def _axes(job: Job, entry: ScenarioEntry) -> list[Values]:
@@ -135,10 +135,9 @@ def _cases(
         yield permutation, dict(zip(names, values, strict=False)), float(values[len(names)]) + 0.0, speed, seed  # type: ignore[misc]
 
 
-def _settings(job: Job, base: Path, notes: list[str]) -> Settings:
-    rig = load_rig(base / os.path.expanduser(job.rig_file)) if job.rig_file else job.rig
-    needs_lidar = bool({"kitti", "nuscenes"} & set(job.formats))
-    clip_rig = rig.model_copy(update={"lidar": RigLidar()}) if needs_lidar and not rig.lidar else rig
+def _settings(job: Job, base: Path) -> Settings:
+    rig = job.rig if isinstance(job.rig, Rig) else load_rig(base / os.path.expanduser(job.rig))
+    clip_rig = rig.with_lidar() if {"kitti", "nuscenes"} & set(job.formats) else rig
     options, identity, weights = inputs.find_weights(job, base)
     donors = inputs.find_scenes(job.donors, base)
     detector, surveys = inputs.find_detector(job, base) if job.formats else ("", False)
@@ -180,7 +179,9 @@ def _described(rig: Rig) -> dict[str, Any]:
 
 
 def _splits(job: Job, scenes: Sequence[SceneInput], donors: Sequence[SceneInput]) -> dict[str, str]:
-    names = {scene.folder.name: scene.log for scene in scenes} | {scene.log: scene.log for scene in scenes}
+    folders = Counter(scene.folder.name for scene in scenes)
+    names = {scene.folder.name: scene.log for scene in scenes if folders[scene.folder.name] == 1}
+    names |= {scene.log: scene.log for scene in scenes}
     splits = assign_splits(names, job.splits)
     for donor in donors:
         if donor.log in splits and len(set(splits.values())) > 1:

@@ -29,9 +29,9 @@ class Summary:
     runs: int
     new: int
     """Those that this call finished. The others were there already, or failed."""
-    skipped: Mapping[str, str]
-    """Why each run that does not fit was left out, by its title."""
-    failed: Mapping[str, str]
+    skipped: list[tuple[str, str]]
+    """The title of each run that does not fit, and the reason."""
+    failed: list[tuple[str, str]]
     collected: Mapping[str, Any] | None
     """What summary.json holds, or None while other shards have runs to do."""
 
@@ -61,8 +61,6 @@ def run_job(
     plan = job if isinstance(job, Plan) else plan_job(job)
     runs, folder = plan.shard(*shard) if shard else plan.runs, JobFolder(output)
     folder.check()
-    for note in plan.notes:
-        warn(note)
     try:
         with contextlib.ExitStack() as stack:
             if ray is not None:
@@ -90,8 +88,8 @@ def run_job(
     return Summary(
         runs=len(runs),
         new=new,
-        skipped={run.title: record["reason"] for run, record in records if record["status"] == "skipped"},
-        failed={run.title: folder.failure(run.id) for run in runs if run.id not in finished},
+        skipped=[(run.title, record["reason"]) for run, record in records if record["status"] == "skipped"],
+        failed=[(run.title, folder.failure(run.id)) for run in runs if run.id not in finished],
         collected=collected,
     )
 
@@ -109,6 +107,7 @@ def _do(
     missing = [run for run in runs if run.id not in finished]
     if not missing:
         return 0
+    folder.check_exports()  # They will be replaced, which is better refused now than after the last run.
     counts: Counter[str] = Counter()
     start = time.monotonic()
 

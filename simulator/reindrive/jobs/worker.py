@@ -16,10 +16,11 @@ from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RUN_FILE, flush
 from reindrive.jobs.inputs import SceneInput
 from reindrive.jobs.plan import Run, Settings
+from reindrive.misfits import MISFITS, reason_of
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import open_generator
-from reindrive_scenarios.playback import ConstraintError, load_permutations
-from reindrive_scenarios.staging import FitError, Placement, Staging, stage
+from reindrive_scenarios.playback import load_permutations
+from reindrive_scenarios.staging import Placement, Staging, stage
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError
 from reindrive_scene.render import Renderer
@@ -142,6 +143,7 @@ class Worker:
 
     def write_episode(self, run: Run, staging: Staging, folder: Path) -> dict[str, Any]:
         from reindrive.driving import run_episode
+        from reindrive.driving.simulation import DEFAULT_FPS
 
         settings = self._settings
         return run_episode(
@@ -152,7 +154,7 @@ class Worker:
             recipe=recipe_of(run, settings),
             policy=self._driver(run),
             rig=settings.rig,
-            fps=settings.job.fps or 10.0,
+            fps=settings.job.fps or DEFAULT_FPS,
             video=settings.job.video,
         )
 
@@ -193,7 +195,7 @@ class Worker:
                 self.write_episode(run, staging, folder)
             else:
                 self.write_clip(run, staging, self.states(staging), folder)
-        except (FitError, ConstraintError) as error:
+        except MISFITS as error:
             shutil.rmtree(folder)
             folder.mkdir()
             return record | {"status": "skipped", "reason": reason_of(error)}
@@ -220,12 +222,6 @@ def recipe_of(run: Run, settings: Settings) -> Any:
         donors=tuple(str(donor.folder) for donor in settings.donors),
         **_stage_options(run),
     )
-
-
-def reason_of(error: Exception) -> str:
-    if isinstance(error, FitError):
-        return error.reason
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
 def _stage_options(run: Run) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from reindrive.driving.actions import steering_along
 from reindrive.driving.vehicle import MAX_SPEED
+from reindrive_scene.errors import InputError
 
 _GENTLE = 1.5
 
@@ -13,7 +14,7 @@ class Cruise:
 
     def __init__(self, speed: float | None = None) -> None:
         if speed is not None and not (isinstance(speed, int | float) and 0 <= speed <= MAX_SPEED):
-            raise ValueError(f"speed must be 0 to {MAX_SPEED:g} m/s, not {speed!r}")
+            raise InputError(f"speed must be 0 to {MAX_SPEED:g} m/s, not {speed!r}")
         self._chosen_speed = speed
 
     def reset(self, setup: dict[str, Any]) -> None:

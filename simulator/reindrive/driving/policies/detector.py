@@ -7,6 +7,7 @@ import numpy as np
 
 from reindrive.driving.policies.emergency import EmergencyBraking
 from reindrive_scene.camera import Camera
+from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import transform_points
 from reindrive_training.detector import DEFAULT_DETECTOR, Detection, Detector
 
@@ -34,7 +35,7 @@ class DetectorBrake(EmergencyBraking):
     ) -> None:
         super().__init__(speed, margin)
         if not (isinstance(width, int) and width >= 32 and isinstance(threshold, int | float) and 0 <= threshold <= 1):
-            raise ValueError(f"width must be 32 pixels or more and threshold 0 to 1, not {width!r} and {threshold!r}")
+            raise InputError(f"width must be 32 pixels or more and threshold 0 to 1, not {width!r} and {threshold!r}")
         self._detector, self._width = Detector(model, threshold=threshold, resize=False), width
 
     def gap(self, observation: dict[str, Any]) -> float | None:

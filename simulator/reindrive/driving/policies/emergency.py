@@ -10,6 +10,7 @@ from typing import Any
 from reindrive.driving.policies.cruise import Cruise
 from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.sensing import read_sensors
+from reindrive_scene.errors import InputError
 
 _TRIGGER = 3.0
 """m/s². It steps in once stopping in time takes more than this."""
@@ -27,7 +28,7 @@ class EmergencyBraking(Cruise, ABC):
     def __init__(self, speed: float | None = None, margin: float = 3.0) -> None:
         super().__init__(speed)
         if not (isinstance(margin, int | float) and 0 < margin <= 100):
-            raise ValueError(f"margin must be above 0 and at most 100 metres, not {margin!r}")
+            raise InputError(f"margin must be above 0 and at most 100 metres, not {margin!r}")
         self._margin = margin
 
     @abstractmethod
