@@ -69,10 +69,7 @@ def check_scenario(
     scenario: str | os.PathLike[str], scenes: Sequence[Scene | str | os.PathLike[str]] = (), **options: Any
 ) -> Check:
     """Stage a scenario on each scene, with the options of `stage`, and rank the scenes."""
-    loading = {
-        key: options[key] for key in ("parameters", "index", "seed", "road", "catalogs", "ego") if key in options
-    }
-    loaded = load(scenario, **loading)
+    loaded = load(scenario, **options)
     uses: dict[str, Any] = {"scenario": os.fspath(scenario)}
     if isinstance(loaded, Scenario):
         speed = EGO_SPEED if options.get("ego_speed") is None else options["ego_speed"]
@@ -86,16 +83,15 @@ def check_scenario(
             "uses": list(loaded.features),
             "notes": list(loaded.notes),
         }
-        options = {key: value for key, value in options.items() if key not in loading}
     elif isinstance(loaded, str):
         uses["description"] = CORNER_CASES[loaded].description
-    else:
+    elif loaded is not None:
         uses["actors"] = list(loaded.actors)
     fits, refusals = [], []
     for given in scenes:
         scene = given if isinstance(given, Scene) else Scene.open(given)
         try:
-            fits.append(stage(scene, loaded if isinstance(loaded, Scenario) else scenario, **options))
+            fits.append(stage(scene, scenario, **options))
         except FitError as error:
             refusals.append((scene, error.reason))
     return Check(uses=uses, fits=sorted(fits, key=lambda staging: staging.report.get("cost", 0)), refusals=refusals)

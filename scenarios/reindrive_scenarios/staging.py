@@ -26,11 +26,13 @@ from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, WorldState
 
-__all__ = ["FitError", "Placement", "Staging", "Stepper", "load", "stage"]
+__all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "stage"]
 
 MAX_SCENARIO_STEP = 0.1
 MAX_WINDOW_END = 3600.0
-_REPLAY = "replay"
+REPLAY = "replay"
+"""The name of the scenario that changes nothing."""
+_LOADING = ("parameters", "index", "seed", "road", "catalogs", "ego")
 
 
 def stage(
@@ -42,7 +44,7 @@ def stage(
     seed: int = 0,
     shift: float = 0.0,
     window: tuple[float, float] | None = None,
-    placement: Placement | None = None,
+    placement: tuple[float, float] | None = None,
     road: Path | str | None = None,
     catalogs: Sequence[Path | str] = (),
     ego: str | None = None,
@@ -52,14 +54,15 @@ def stage(
     """Put a scenario onto a scene, or raise `FitError` with the reason why it cannot happen there.
 
     `scenario` is a corner case's name, edits or their YAML file, an OpenSCENARIO file or a CARLA recording; None
-    replays the drive. `shift` moves the ego that many metres left of where it would be. `window`, in seconds on the
-    scenario's own clock, and `placement` replace the search. `ego_speed` is for an ego that its file leaves to a
-    controller. `closed_loop` demands room to react and stop before any contact. The other options are those of
-    `load_scenario`.
+    or "replay" replays the drive. `shift` moves the ego that many metres left of where it would be. `window`, in
+    seconds on the scenario's own clock, and `placement`, the ego's start in metres along the drive and to its left,
+    replace the search. `ego_speed` is for an ego that its file leaves to a controller. `closed_loop` demands room to
+    react and stop before any contact. The other options are those of `load_scenario`.
     """
+    placement = None if placement is None else Placement(*placement)
     _check_numbers(shift, window, placement, ego_speed)
     street = street_of(scene)
-    name = _REPLAY if scenario is None else str(scenario.path) if isinstance(scenario, Scenario) else "edits"
+    name = REPLAY if scenario is None else str(scenario.path) if isinstance(scenario, Scenario) else "edits"
     if isinstance(scenario, str | os.PathLike):
         name = os.fspath(scenario)
         scenario = load(scenario, parameters=parameters, index=index, seed=seed, road=road, catalogs=catalogs, ego=ego)
@@ -67,32 +70,35 @@ def stage(
             parameters = index = ego = None
 
     if isinstance(scenario, Scenario):
-        _refuse_unused(name, parameters=parameters, index=index, ego=ego)
+        if parameters or index or ego:
+            raise InputError(f"{name}: is already loaded, so give parameters, index and ego to load_scenario")
         plan = fit_scenario(
             street, scenario, window=window, placement=placement, ego_speed=ego_speed, closed_loop=closed_loop
         )
     elif isinstance(scenario, Edits) or scenario is None:
-        _refuse_unused(name, parameters=parameters, index=index, placement=placement, ego=ego)
+        _refuse_unused(name, parameters=parameters, index=index, placement=placement, ego=ego, ego_speed=ego_speed)
         edits = scenario or Edits()
         edits = edits.model_copy(update={"start": window[0], "end": window[1]}) if window else edits
         plan = plan_edits(street, edits, name, closed_loop=closed_loop)
     else:
-        _refuse_unused(name, index=index, placement=placement, ego=ego)
+        _refuse_unused(name, index=index, placement=placement, ego=ego, ego_speed=ego_speed)
         plan = plan_corner_case(street, name, parameters or {}, seed=seed, window=window)
     label = name if name in CORNER_CASES else Path(name).stem
     return Staging(scene, _shifted(street, plan, shift, name), label, shift=shift, replay=scenario is None)
 
 
-def load(scenario: str | os.PathLike[str], **options: Any) -> Scenario | Edits | str:
-    """Read a scenario's file, with the options of `load_scenario`, or confirm a corner case's name."""
-    path = Path(scenario)
+def load(scenario: str | os.PathLike[str], **options: Any) -> Scenario | Edits | str | None:
+    """Read a scenario's file or confirm its name, as `stage` does with these options. No scene is needed for that."""
+    name, path = os.fspath(scenario), Path(scenario)
+    if name in (REPLAY, *CORNER_CASES):
+        return None if name == REPLAY else name
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, where a scenario is needed. Are scenario and scene swapped?")
     if path.suffix.lower() in (".yaml", ".yml"):
         return load_edits(path)
-    if path.suffix or (path.is_file() and str(path) not in CORNER_CASES):
-        return load_scenario(path, **options)
-    if os.fspath(scenario) not in CORNER_CASES:
-        raise InputError(f"{path}: is no scenario file and no corner case. {suggestion(str(path), CORNER_CASES)}")
-    return os.fspath(scenario)
+    if path.suffix or path.is_file():
+        return load_scenario(path, **{key: options[key] for key in _LOADING if key in options})
+    raise InputError(f"{name}: is no scenario file and no corner case. {suggestion(name, [*CORNER_CASES, REPLAY])}")
 
 
 class Staging:
@@ -266,7 +272,7 @@ def _check_numbers(
         limits = f"0 <= start < end <= {MAX_WINDOW_END:g} seconds"
         raise InputError(f"the window needs {limits}, not {window[0]:g} to {window[1]:g}")
     if placement and not (abs(placement.along) <= 1e6 and abs(placement.left) <= 100):
-        raise InputError(f"the placement must be metres along the drive and up to 100 to its left, not {placement}")
+        raise InputError(f"the placement must be metres along the drive and up to 100 to its left, not {tuple(placement)}")
     if ego_speed is not None and not 0 <= ego_speed <= 100:
         raise InputError(f"the ego's speed must be between 0 and 100 m/s, not {ego_speed}")
 
@@ -279,4 +285,4 @@ def _check_step(step: float) -> None:
 def _refuse_unused(name: str, **options: object) -> None:
     for option, value in options.items():
         if value:
-            raise InputError(f"{name}: takes no {option}; that is for OpenSCENARIO files as they are loaded")
+            raise InputError(f"{name}: takes no {option}, which is for OpenSCENARIO files and recordings")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from reindrive_scenarios.edits import Edits, EgoEdit
-from reindrive_scenarios.staging import FitError, Placement, stage
+from reindrive_scenarios.staging import FitError, stage
 from reindrive_scene.errors import InputError
 from reindrive_scene.state import Kind
 from support import encounters
@@ -119,7 +119,7 @@ def test_traffic_neither_freezes_nor_pops_beyond_its_track():
 
 def test_a_window_that_starts_mid_scene_finds_the_traffic_of_that_moment(tmp_path):
     scene = bare_scene(actors={"beside": recorded(10, 3.5, 10)})
-    staging = stage(scene, encounters.standing_target(tmp_path), placement=Placement(along=40))
+    staging = stage(scene, encounters.standing_target(tmp_path), placement=(40, 0))
     assert staging.start_time == pytest.approx(4, abs=0.15)
     for state in (staging.states()[0], staging.start().state):
         assert by_id(state)["beside"].world_from_actor[0, 3] == pytest.approx(10 + 10 * state.time)

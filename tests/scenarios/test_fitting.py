@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from reindrive_scenarios.staging import FitError, Placement, stage
+from reindrive_scenarios.staging import FitError, stage
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import angles_of
 from support import encounters
@@ -116,15 +116,15 @@ def test_what_does_not_fit_is_refused_with_the_reason(scene, scenario, reason, t
 
 def test_window_and_placement_by_hand(straight, tmp_path):
     path = encounters.standing_target(tmp_path)
-    states = stage(straight, path, window=(1, 3), placement=Placement(along=30, left=2)).states()
+    states = stage(straight, path, window=(1, 3), placement=(30, 2)).states()
     assert len(states) == 21
     assert states[0].world_from_ego[:2, 3] == pytest.approx((30, 2), abs=0.02)
     assert gap_to_ego(states[0], (4, 2, 1.5), "Target") == pytest.approx(18, abs=0.02)
-    assert stage(straight, path, placement=Placement(along=12)).states(0.01)[0].world_from_ego[0, 3] == pytest.approx(
+    assert stage(straight, path, placement=(12, 0)).states(0.01)[0].world_from_ego[0, 3] == pytest.approx(
         12, abs=0.1
     )
     with pytest.raises(FitError, match="leave the stretch that was recorded"):
-        stage(straight, path, placement=Placement(along=300))
+        stage(straight, path, placement=(300, 0))
     with pytest.raises(InputError, match=r"ends at 60\.00 s"):
         stage(straight, path, window=(70, 75))
 
@@ -136,7 +136,7 @@ def test_recorded_traffic_stays_unless_it_conflicts(tmp_path):
         "parked": recorded(20, -3.5),
         "Target": recorded(40, -3.5),
     }
-    staging = stage(bare_scene(actors=actors), encounters.standing_target(tmp_path), placement=Placement(along=5))
+    staging = stage(bare_scene(actors=actors), encounters.standing_target(tmp_path), placement=(5, 0))
     assert staging.report["removed"] == ["lead"]
     (target,) = staging.actor_ids
     assert target not in actors
@@ -173,7 +173,7 @@ def test_a_scenario_with_no_encounter_or_end_shows_its_manoeuvre(straight, tmp_p
         ({"shift": math.nan}, "shift"),
         ({"window": (3, 1)}, "window"),
         ({"parameters": {"a": 1}}, "takes no parameters"),
-        ({"scenario": "spin", "placement": Placement(along=0)}, "takes no placement"),
+        ({"scenario": "spin", "placement": (0, 0)}, "takes no placement"),
         ({"scenario": "spin", "parameters": {"distence": 1}}, "Did you mean 'distance'"),
         ({"scenario": "spin", "parameters": {"distance": "far"}}, "distance must be"),
     ],

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,7 @@ _KEPT = 4
 _OFF_ROAD_COST = {Kind.PEDESTRIAN: 0.0, Kind.OBSTACLE: 0.5, Kind.CYCLIST: 0.5}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Placement:
+class Placement(NamedTuple):
     """Where the ego starts: metres along the recorded drive, and to its left."""
 
     along: float
