@@ -30,14 +30,15 @@ def pose_from_carla(
 
 
 def pose_of(transform: Any) -> Array:
-    """Our pose for a `carla.Transform`, or for the centre of a `carla.BoundingBox`."""
+    """Our pose for a `carla.Transform`."""
     at, turn = transform.location, transform.rotation
     return pose_from_carla(at.x, at.y, at.z, pitch=turn.pitch, yaw=turn.yaw, roll=turn.roll)
 
 
 def poses_of(transforms: Iterable[Any]) -> Array:
     """Our (N, 4, 4) poses for many `carla.Transform`s, quickly, and to CARLA's single precision."""
-    return np.array([transform.get_matrix() for transform in transforms]).reshape(-1, 4, 4) * _MIRROR_POSE
+    numbers = [number for transform in transforms for row in transform.get_matrix() for number in row]
+    return np.fromiter(numbers, np.float64, len(numbers)).reshape(-1, 4, 4) * _MIRROR_POSE
 
 
 def transform_of(pose: Array) -> Any:

@@ -12,7 +12,7 @@ from reindrive_bridge.security import DEFAULT_ADDRESS, FilePath
 from reindrive_bridge.wire import Array, Fields
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Actor:
     """Its origin is the centre of its box's bottom face. An id that the scene recorded has that actor's looks."""
 
@@ -32,9 +32,9 @@ def pinhole(
     return {"type": "pinhole", "name": name, **lens, "mount": _rows(mount), "outputs": list(outputs)}
 
 
-def lidar(name: str, *, elevations: ArrayLike, columns: int, reach: float, mount: ArrayLike) -> Fields:
-    """A spinning LiDAR with one beam at each elevation, `columns` rays a turn and a range of `reach`."""
-    beams = {"elevations": _rows(elevations), "columns": columns, "reach": reach}
+def lidar(name: str, *, elevations: ArrayLike, columns: int, max_range: float, mount: ArrayLike) -> Fields:
+    """A spinning LiDAR with one beam at each elevation, which fires `columns` times a turn."""
+    beams = {"elevations": _rows(elevations), "columns": columns, "max_range": max_range}
     return {"type": "lidar", "name": name, **beams, "mount": _rows(mount)}
 
 

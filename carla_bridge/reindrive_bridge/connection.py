@@ -1,5 +1,6 @@
 """The asking side of request and reply. It knows nothing of what is asked."""
 
+import contextlib
 import itertools
 import logging
 import os
@@ -12,8 +13,8 @@ import zmq
 
 from reindrive_bridge import wire
 from reindrive_bridge.errors import BY_CODE, BridgeError, Refused, Unreachable
-from reindrive_bridge.monitor import close_watched, pending, watch
 from reindrive_bridge.security import KEYS_VARIABLE, FilePath, Keys, checked_endpoint, read_keys
+from reindrive_bridge.sockets import close_watched, pending, receive, send, watch
 
 log = logging.getLogger("reindrive.bridge")
 
@@ -90,7 +91,8 @@ class Connection:
         with self._lock:
             try:
                 link = self._connected()
-                link.socket.send_multipart(request, copy=False)
+                with contextlib.suppress(zmq.Again):  # The link has just broken, which `_reply` reports.
+                    send(link.socket, request, copy_writable=False)
                 reply = wire.decode(self._reply(link, number, method))
             except BaseException:  # Ctrl-C too: the server's state is now a step that we never saw.
                 self._drop()
@@ -139,7 +141,7 @@ class Connection:
         while (waited := time.monotonic() - started) < self._patience:
             ready = dict(link.poller.poll(round(min(self._patience - waited, 1.0) * 1000) + 1))
             if link.socket in ready:
-                parts = link.socket.recv_multipart(copy=False)
+                parts = receive(link.socket)
                 if wire.request_number(parts) == number:
                     return parts
                 continue

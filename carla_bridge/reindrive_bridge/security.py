@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import re
+import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -54,7 +55,7 @@ def read_keys(path: FilePath, role: str) -> Keys:
             raise ValueError
     except OSError as error:
         raise Refused(f"{file}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, struct.error):
         raise Refused(f"{file}: is not a key file made by `reindrive keys`") from None
     return Keys(*keys)
 

@@ -13,8 +13,8 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from reindrive_bridge import wire
 from reindrive_bridge.errors import BridgeError, Refused
-from reindrive_bridge.monitor import close_watched, pending, watch
 from reindrive_bridge.security import DEFAULT_ADDRESS, FilePath, checked_endpoint, read_keys
+from reindrive_bridge.sockets import close_watched, pending, receive, send, watch
 
 log = logging.getLogger("reindrive.bridge")
 
@@ -22,7 +22,11 @@ IDLE_TIMEOUT = 600.0
 MAX_CLIENTS = 64
 QUEUE = 4
 """Messages held for each client, each way. A client that waits for its replies needs one."""
-_signature = functools.cache(inspect.signature)
+
+
+@functools.lru_cache
+def _check_arguments(function: Callable[..., Any], names: tuple[str, ...]) -> None:
+    inspect.signature(function).bind(None, **dict.fromkeys(names))
 
 
 class Session:
@@ -36,7 +40,7 @@ class Session:
             raise Refused(f"unknown method {method[:80]!r}. This server has: {', '.join(self.methods)}")
         function = getattr(type(self), method)
         try:
-            _signature(function).bind(self, **arguments)
+            _check_arguments(function, tuple(arguments))
         except TypeError as error:
             raise Refused(f"{method}: {error}") from None
         return function(self, **arguments)
@@ -120,7 +124,7 @@ class Service:
                 started = time.monotonic()
                 ready = dict(poller.poll(100))
                 self._idle_clock += time.monotonic() - started
-                message = self._socket.recv_multipart(copy=False) if self._socket in ready else None
+                message = receive(self._socket) if self._socket in ready else None
                 # Between receiving and answering, so that a reused descriptor never evicts its new owner.
                 self._clean_up()
                 if message:
@@ -164,10 +168,7 @@ class Service:
             message = f"the server at {self.address} failed: {type(error).__name__}: {error}"
             reply = wire.encode(number, {"error": BridgeError.code, "message": message[:2000]})
         try:
-            self._socket.send(identity, zmq.NOBLOCK | zmq.SNDMORE)
-            for left, part in zip(range(len(reply) - 1, -1, -1), reply, strict=True):
-                # A session may reuse a writable array while this reply is still on its way.
-                self._socket.send(part, zmq.NOBLOCK | (zmq.SNDMORE if left else 0), copy=not memoryview(part).readonly)
+            send(self._socket, [identity, *reply], copy_writable=True)
         except zmq.ZMQError:
             self._forget(identity, "died, or does not read its replies")
 

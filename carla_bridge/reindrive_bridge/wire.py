@@ -69,7 +69,8 @@ def decode(parts: Sequence[Any]) -> Fields:
         buffer = next(buffers, None)
         if code != _ARRAY or dtype not in _DTYPES or buffer is None or min(shape, default=0) < 0:
             raise ValueError("an array has an unknown type, a negative size or no buffer")
-        return np.require(np.frombuffer(buffer, dtype).reshape(shape), requirements=["ALIGNED", "WRITEABLE"])
+        view = np.frombuffer(buffer, dtype).reshape(shape)
+        return view if view.flags.behaved else view.copy()  # Aligned and writable.
 
     try:
         body = msgpack.unpackb(memoryview(parts[1]), ext_hook=array)

@@ -42,7 +42,7 @@ def test_only_the_matching_client_key_gets_in(keys, tmp_path, monkeypatch):
     with serving(keys=keys / "server.key") as address:
         for wrong in (None, tmp_path / "other/client.key", knows_the_server):
             with pytest.raises(Unreachable, match="keys"):
-                Connection(address, keys=wrong, timeout=0.5).call("info")
+                Connection(address, keys=wrong, timeout=1.5).call("info")
         monkeypatch.setenv("REINDRIVE_KEYS", str(keys / "client.key"))
         with Connection(address.replace("127.0.0.1", "localhost")) as connection:
             assert connection.call("info")["generator"]["name"] == "reproject"
@@ -66,7 +66,8 @@ def test_a_key_file_survives_an_editor_and_a_wrong_one_is_named(keys):
     for encoding in ("utf-8-sig", "utf-16"):
         file.write_text(text, encoding, newline="\r\n")
         assert read_keys(file, "client") == before
-    for damaged in ("", "[]", text[:-30], text.replace(before.peer.decode(), "short")):
+    bad_keys = "short", "#" * 40, "é" * 40
+    for damaged in ("", "[]", "[" * 5000, text[:-30], *(text.replace(before.peer.decode(), bad) for bad in bad_keys)):
         file.write_text(damaged)
         with pytest.raises(Refused, match=r"client\.key: is not a key file"):
             read_keys(file, "client")

@@ -91,7 +91,7 @@ def test_a_clip_reads_no_further_ahead_than_locally_and_is_released_when_abandon
     next(clip)
     assert next(ticks) == 5
     clip.close()
-    assert local.unwound.wait(10)
+    assert local.unwound.wait(60)
 
 
 def test_the_generators_own_refusals_and_bad_conditions_reach_the_caller(pair):

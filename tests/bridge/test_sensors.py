@@ -62,7 +62,7 @@ def test_served_frames_are_those_rendered_in_process(scene, client):
     assert [served["name"] for served in info["scenes"]] == ["small street"]
     recorded = {"type": "camera", **info["scenes"][0]["cameras"][0], "name": "recorded"}
     beams = (-0.3, -0.1, 0.0)
-    roof = lidar("roof", elevations=beams, columns=90, reach=50, mount=MOUNT)
+    roof = lidar("roof", elevations=beams, columns=90, max_range=50, mount=MOUNT)
     client.open_sensors(
         [recorded, roof, front(outputs=["rgb", "bgra"]), front("masks", outputs=["depth", "instances"])]
     )
@@ -100,6 +100,8 @@ def test_an_actor_kept_underground_does_not_shift_the_others_numbers(scene, clie
         ({"world_from_actor": pose(np.nan)}, "pose of actor 'lead'.*not finite"),
         ({"world_from_actor": pose(1e30)}, "pose of actor 'lead'.*from its origin"),
         ({"world_from_actor": np.diag([1, -1, 1, 1])}, "right-handed"),
+        ({"world_from_actor": np.diag([2, 0.5, 1, 1])}, "right-handed"),
+        ({"world_from_actor": pose(3).T}, "transposed"),
         ({"world_from_actor": np.eye(3)}, r"expected shape \(1, 4, 4\)"),
         ({"size": (4, np.nan, 1)}, "each side"),
         ({"kind": "lorry"}, "kinds.0"),

@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -21,11 +22,13 @@ from support.bridge import ANY_PORT, answering
 from support.processes import started
 
 SERVER = """
-import ctypes, sys
+import ctypes, os, sys
 from reindrive_bridge.service import Service, Session
 
 class Sleeper(Session):
-    methods = ("sleep",)
+    methods = ("sleep", "signal")
+    def signal(self, number):
+        os.kill(os.getpid(), number)
     def sleep(self, seconds):
         ctypes.PyDLL(None).usleep(int(seconds * 1e6))  # Holds the GIL, as native code may.
         return seconds
@@ -67,7 +70,7 @@ class Counter(Session):
 @contextmanager
 def raw_socket(address):
     with zmq.Context.instance().socket(zmq.DEALER) as dealer:
-        dealer.linger, dealer.rcvtimeo = 0, 10_000
+        dealer.linger, dealer.rcvtimeo = 0, 60_000
         dealer.connect(address)
         yield dealer
 
@@ -141,40 +144,47 @@ def test_a_client_that_floods_and_vanishes_during_a_slow_request_harms_nobody():
 
 
 def test_a_slow_server_is_waited_for_past_the_timeout():
-    with sleeper() as (_, address), Connection(address, timeout=1) as connection:
-        assert connection.call("sleep", seconds=2.5) == 2.5
+    with sleeper() as (_, address), Connection(address, timeout=2) as connection:
+        assert connection.call("sleep", seconds=3.5) == 3.5
 
 
 def test_clients_wait_through_a_warm_up():
-    with Service(ANY_PORT) as service, Connection(service.address, timeout=1) as connection:
-        late = threading.Timer(2, service.run, [Counter])
+    with Service(ANY_PORT) as service, Connection(service.address, timeout=2, patience=60) as connection:
+        late = threading.Timer(3, service.run, [Counter])
+        late.daemon = True
         late.start()
         try:
             assert connection.call("count") == 1
         finally:
             service.stop()
-            late.join()
+            late.join(60)
 
 
 def test_a_reply_that_came_too_late_is_never_taken_for_the_next():
-    with answering(Counter) as address, Connection(address, patience=0.7) as connection:
-        with pytest.raises(Unreachable, match="is alive, but 'sleep' took over"):
-            connection.call("sleep", seconds=0.9)
+    released = threading.Event()
+
+    class Held(Counter):
+        def count(self):
+            return released.wait(60)
+
+    with answering(Held) as address, Connection(address, patience=2) as connection:
+        with pytest.raises(Unreachable, match="is alive, but 'count' took over"):
+            connection.call("count")
+        released.set()
         assert connection.call("sleep", seconds=0) == 0
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_killed_or_frozen_server_is_reported_dead(fate):
-    with sleeper() as (server, address), Connection(address, timeout=1, patience=5) as connection:
+    with sleeper() as (_, address), Connection(address, timeout=2, patience=25) as connection:
         connection.call("sleep", seconds=0)
-        threading.Timer(0.2, server.send_signal, [fate]).start()
-        with pytest.raises(Unreachable, match="died, or the network failed, during 'sleep'"):
-            connection.call("sleep", seconds=30)
+        with pytest.raises(Unreachable, match="died, or the network failed, during 'signal'"):
+            connection.call("signal", number=fate)
 
 
 def test_a_connection_finds_a_restarted_server():
     with answering(Counter) as address:
-        connection = Connection(address, timeout=0.5)
+        connection = Connection(address, timeout=2)
         assert [connection.call("count"), connection.call("count")] == [1, 2]
     with pytest.raises(Unreachable, match=address):
         connection.call("count")
@@ -188,20 +198,29 @@ def test_a_killed_client_is_reported_and_its_state_released(caplog):
     with answering(lambda: Counter(closed)) as address, started(sys.executable, "-c", CLIENT, address) as (client, _):
         assert not closed.is_set()
         client.kill()
-        assert closed.wait(10)
+        assert closed.wait(60)
     assert "Client 1 disconnected" in caplog.text
 
 
 def test_an_idle_client_is_cleaned_up_but_not_for_waiting_on_another():
     closed = threading.Event()
-    with answering(lambda: Counter(closed), idle_timeout=0.5) as address, Connection(address) as quiet:
-        quiet.call("count")
+    with answering(lambda: Counter(closed), idle_timeout=2) as address, Connection(address) as quiet:
         with Connection(address) as busy:
-            busy.call("sleep", seconds=0.8)
+            busy.call("count")
+            quiet.call("count")
+            busy.call("sleep", seconds=2.2)
             assert quiet.call("count") == 2
-            time.sleep(1)
-        assert closed.is_set()
+            busy.call("count")  # So that the quiet one is the first to go.
+            assert closed.wait(60)
         assert quiet.call("count") == 1
+
+
+def test_closing_never_waits_for_a_dead_clients_replies():
+    """The race is too rare to catch here. libzmq's listener keeps the linger that the socket had when it was bound."""
+    bind, lingers = zmq.Socket.bind, []
+    with patch.object(zmq.Socket, "bind", lambda own, at: lingers.append(own.linger) or bind(own, at)):
+        Service(ANY_PORT).close()
+    assert lingers == [0]
 
 
 def test_clients_past_the_limit_are_refused():

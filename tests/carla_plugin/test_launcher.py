@@ -15,7 +15,7 @@ PACKAGE = TESTS.parent / "carla_bridge"
 
 def launch(*arguments, cwd):
     command = [sys.executable, "-m", "reindrive_bridge.launcher", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env={})
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env={}, timeout=120)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_the_client_and_launcher_import_only_the_declared_dependencies():
         "import sys; before = set(sys.modules); import reindrive_bridge.launcher, reindrive_bridge.service;"
         "print(*(name for name, module in sys.modules.items() if name not in before and hasattr(module, '__file__')))"
     )
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120).split()
     foreign = {name.partition(".")[0] for name in loaded if name[0] != "_"} - sys.stdlib_module_names
     declared = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]["dependencies"]
     assert foreign == {"reindrive_bridge"} | {re.match(r"(?:py)?(\w+)", name)[1] for name in declared}

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from reindrive_scene.geometry import box_corners, invert, transform_points
+from reindrive_scene.geometry import angles_of, box_corners, invert, transform_points
 from reindrive_scene.render import Renderer
 from support.bridge import serving
 from support.carla_worlds import TESTS, standin_command, write_towns
@@ -268,6 +268,47 @@ def test_sensors_stop_slow_down_move_and_are_destroyed_as_carlas_are(client, wor
     assert len(frames) == 5 and len(slow) == 4
 
 
+def test_a_lidar_that_skips_ticks_sweeps_one_ticks_share(world):
+    _, scans = listening(world, "lidar.ray_cast", spawn_ego(world), rotation_frequency=2, sensor_tick=0.1, channels=2)
+    for _ in range(3):
+        world.tick()
+    assert [scan.horizontal_angle for scan in scans] == pytest.approx([0.2 * np.pi, 0.4 * np.pi])
+
+
+def test_actors_have_their_true_size_whatever_box_carla_first_reports(world, drawn):
+    listening(world, "camera.depth", spawn_ego(world), (16, 12))
+    turned = spawn(world, "static.prop.container", ahead(world, 12, yaw=50))
+    far = spawn(world, "vehicle.audi.tt", ahead(world, 3000))
+    assert turned.bounding_box.extent.x < 0.3
+    world.tick()
+    (prop,) = drawn[-1][1].actors
+    assert prop.size == pytest.approx((1.9, 1.0, 1.7)) and angles_of(prop.world_from_actor)[0] == pytest.approx(
+        angles_of(drawn[-1][1].world_from_ego)[0] - np.radians(50), abs=1e-3
+    )
+    far.set_transform(ahead(world, 20))
+    world.tick()
+    assert drawn[-1][1].actors[1].size == pytest.approx((4.18, 1.99, 1.39))
+    assert len(world.get_actors().filter("static.prop.*")) == 1
+
+
+def test_scraping_the_scenes_own_road_does_not_end_the_run(world):
+    ego = spawn_ego(world)
+    _, frames = listening(world, "camera.depth", ego, (16, 12))
+    bumper, hits = listening(world, "other.collision", ego)
+    spawn(world, "static.unknown", ahead(world, 0, 1))
+    while len(hits) < 5:
+        assert world.tick() == frames[-1].frame and len(frames) < 1000
+    bumper.stop()
+
+
+def test_a_listener_may_close_its_world(world):
+    camera, _ = listening(world, "camera.depth", spawn_ego(world), (16, 12))
+    camera.listen(lambda _: world.close())
+    world.tick()
+    world.tick()
+    assert not world.get_actors().filter("sensor.*")
+
+
 def test_a_chase_camera_sees_the_ego(world):
     ego = spawn_ego(world)
     ego.set_transform(ahead(world, 10))
@@ -277,8 +318,10 @@ def test_a_chase_camera_sees_the_ego(world):
     assert ego.id in actor_ids(chase.pop()) and ego.id not in actor_ids(roof.pop())
 
 
-def test_an_asynchronous_world_is_served_too(client, server):
+def test_an_asynchronous_world_is_served_too_even_if_an_earlier_one_is_closed_late(client, server):
+    earlier = SceneWorld.load(client, server=server, parked=False)
     with SceneWorld.load(client, server=server, parked=False) as world:
+        earlier.close()
         inbox = queue.Queue()
         listening(world, "camera.rgb", spawn_ego(world), (16, 12))[0].listen(inbox.put)
         assert inbox.get(timeout=20).frame < inbox.get(timeout=20).frame
@@ -324,8 +367,10 @@ def test_the_parked_cars_in_the_picture_are_in_carla(client, server, scene, draw
         name = nearest.attributes["role_name"]
         assert shown[name] == scene.actors[name].size
         nearest.set_transform(ahead(world, 4))
-        for _ in range(3):
+        for _ in range(1000):
             world.tick()
+            if hits:
+                break
         (moved,) = (actor for actor in drawn[-1][1].actors if actor.id == name)
         assert moved.size[1] == pytest.approx(2 * nearest.bounding_box.extent.y)
         assert hits[0].other_actor.id == nearest.id
@@ -355,7 +400,7 @@ def test_a_town_is_fitted_rigidly_and_the_run_ends_where_the_scene_does(client, 
         ego.set_transform(ahead(world, 0))
         spawn(world, "static.pole", ahead(world, 1))
         with pytest.raises(LeftScene, match=r"static\.pole, which is not in the picture"):
-            for _ in range(20):
+            for _ in range(1000):  # CARLA reports a collision from its own thread, some time after the tick.
                 world.tick()
 
 
@@ -367,7 +412,7 @@ def test_a_town_that_does_not_fit_is_refused(client, server):
 
 def test_a_server_that_has_gone_is_an_error_and_never_an_old_frame(client, scene):
     with serving([scene]) as address:
-        world = in_lockstep(SceneWorld.load(client, server=address, parked=False, timeout=0.5))
+        world = in_lockstep(SceneWorld.load(client, server=address, parked=False, timeout=2))
         _, frames = listening(world, "camera.rgb", spawn_ego(world), (16, 12))
         world.tick()
     with world, pytest.raises(Unreachable, match=address):

@@ -45,6 +45,7 @@ def run(tmp_path):
             env=os.environ | {"PYTHONPATH": path},
             capture_output=True,
             text=True,
+            timeout=360,
         )
         output = "\n".join(line for line in (done.stdout + done.stderr).splitlines() if "[Agent]" not in line)
         print(output)
@@ -207,6 +208,12 @@ def test_a_run_that_measured_nothing_exits_with_2(launch, scene, stunts, route, 
     assert ("Traceback" in result.output) == (options.get("fault") == "crash")
     if runner == "Leaderboard":
         assert records(tmp_path)[0]["status"].endswith("crashed")
+
+
+def test_ctrl_c_ends_the_run_at_once_with_no_result(launch, scene, stunts):
+    result = launch(scene, *stunts, fault="interrupt")
+    assert result.code == 2 and "Interrupted." in result.output and len(result.seen.speeds) == 5
+    assert "Traceback" not in result.output and "CollisionTest" not in result.output
 
 
 def test_a_route_longer_than_the_scene_is_refused(launch, scene, maps, route):

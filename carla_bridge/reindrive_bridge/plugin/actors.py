@@ -7,7 +7,7 @@ from typing import Any
 import carla
 import numpy as np
 
-from reindrive_bridge.axes import pose_from_carla, pose_of
+from reindrive_bridge.axes import pose_from_carla
 from reindrive_bridge.wire import Array
 
 _KINDS = {kind: kind for kind in ("car", "van", "truck", "bus", "motorcycle")} | {"bicycle": "cyclist"}
@@ -25,9 +25,30 @@ class Body:
 
     @classmethod
     def of(cls, actor: Any) -> "Body":
-        box = actor.bounding_box
-        size = np.clip(np.nan_to_num(2 * np.array([box.extent.x, box.extent.y, box.extent.z])), *_SIDES)
-        return cls(tuple(size.tolist()), pose_of(box) @ pose_from_carla(z=-size[2] / 2))
+        return cls.of_box(actor.bounding_box, on_wheels=isinstance(actor, carla.Vehicle))
+
+    @classmethod
+    def of_box(cls, box: Any, *, on_wheels: bool) -> "Body":
+        centre, half = box.location, box.extent
+        # A vehicle's origin is on the ground, and some of their boxes reach well below it.
+        buried = max(half.z - centre.z, 0.0) if on_wheels else 0.0
+        size = np.clip(np.nan_to_num([2 * half.x, 2 * half.y, 2 * half.z - buried]), *_SIDES).tolist()
+        return cls(tuple(size), pose_from_carla(centre.x, centre.y, centre.z + (buried - size[2]) / 2))
+
+
+def in_the_air(over: Any) -> Any:
+    """A level transform high over a `carla.Location`, where a spawn touches nothing."""
+    return carla.Transform(over + carla.Location(z=200.0))
+
+
+def measure(carla_client: Any, blueprint: Any, over: Any) -> Body | None:
+    """A blueprint does not know its size, so it is spawned for a moment."""
+    actor = carla_client.get_world().try_spawn_actor(blueprint, in_the_air(over))
+    if actor is None:
+        return None
+    body = Body.of(actor)
+    destroy(carla_client, [actor])
+    return body
 
 
 def destroy(carla_client: Any, actors: Iterable[Any]) -> None:

@@ -1,6 +1,7 @@
 """What ScenarioRunner and the Leaderboard have in common: one agent, in one scenario, on the scene's sensors."""
 
 import queue
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ from reindrive_bridge.plugin.sensors import OF_MOTION, SERVED, check_servable
 
 _READ_BY_THE_LEADERBOARD = ("sensor.speedometer", "sensor.opendrive_map")
 _SENSOR_WAIT = 10.0
+_SUBSCRIBING = 0.1
+"""Seconds for a listener to connect. `listen` returns before it has, and CARLA skips a sensor that nobody hears."""
 
 
 class Abort(BaseException):
@@ -97,6 +100,7 @@ class AgentWorld(SensingWorld):
             # ScenarioRunner takes readings in order of arrival, so each extra tick would leave these a frame behind.
             readings: queue.Queue[Any] = queue.Queue()
             actor.listen(readings.put)
+            time.sleep(_SUBSCRIBING)
             actor.listen = lambda callback: self._of_motion.append((blueprint.id, readings, callback))
         return actor
 
@@ -109,8 +113,8 @@ class AgentWorld(SensingWorld):
             watchdog.update()
             watchdog.resume()
         for name, readings, callback in self._of_motion:
+            frame = self.carla_world.get_snapshot().frame
             try:
-                frame = self.carla_world.get_snapshot().frame
                 while (reading := readings.get(timeout=_SENSOR_WAIT)).frame < frame:
                     pass
             except queue.Empty:

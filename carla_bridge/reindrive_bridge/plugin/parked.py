@@ -8,13 +8,12 @@ import numpy as np
 
 from reindrive_bridge.axes import pose_of, transform_of
 from reindrive_bridge.client import Actor
-from reindrive_bridge.plugin.actors import Body, destroy, kind_of
+from reindrive_bridge.plugin.actors import in_the_air, kind_of, measure
 from reindrive_bridge.wire import Array, Fields
 
 FACE_TOLERANCE = 0.25
 """Metres between a face of CARLA's box and the recorded one, which is about as loose as recorded labels are."""
 _TURN_TOLERANCE = 0.03
-_WORKSHOP_HEIGHT = 400.0
 
 
 def as_recorded(actor: Actor, road: Fields) -> Actor:
@@ -57,31 +56,17 @@ def park(carla_client: Any, road: Fields) -> list[Any]:
         return car["id"] not in roles and not (offsets < np.array(car["size"]) / 2 + (2.0, 0.8, 2.0)).all(axis=1).any()
 
     wanted = [car for car in road["parked"] if is_free(car)]
-    models = _measured_vehicles(carla_client) if wanted else []
+    blueprints = world.get_blueprint_library().filter("vehicle.*") if wanted else ()
+    models = [(each, body) for each in blueprints if (body := measure(carla_client, each, carla.Location()))]
     spawned = []
     for number, car in enumerate(wanted, 1):
         blueprint, body = min(models, key=lambda model: math.dist(model[1].size, car["size"]))
         blueprint.set_attribute("role_name", car["id"])
         # Spawned in the air and then put down, since CARLA refuses a spawn that touches a neighbour.
-        actor = world.spawn_actor(blueprint, _workshop(number))
+        actor = world.spawn_actor(blueprint, in_the_air(carla.Location(z=10.0 * number)))
         actor.set_simulate_physics(False)
         flush = np.eye(4)
         flush[:2, 3] = _towards_road(car, road) * np.subtract(car["size"], body.size)[:2] / 2
         actor.set_transform(transform_of(car["world_from_actor"] @ flush @ np.linalg.inv(body.origin_from_base)))
         spawned.append(actor)
     return spawned
-
-
-def _workshop(bay: int) -> Any:
-    """A place in the air where a spawn touches nothing."""
-    return carla.Transform(carla.Location(z=_WORKSHOP_HEIGHT + 10.0 * bay))
-
-
-def _measured_vehicles(carla_client: Any) -> list[tuple[Any, Body]]:
-    """A blueprint does not know its size, so each is spawned once."""
-    world, models = carla_client.get_world(), []
-    for blueprint in world.get_blueprint_library().filter("vehicle.*"):
-        if actor := world.try_spawn_actor(blueprint, _workshop(0)):
-            models.append((blueprint, Body.of(actor)))
-            destroy(carla_client, [actor])
-    return models

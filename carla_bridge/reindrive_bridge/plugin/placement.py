@@ -30,10 +30,12 @@ class Placement:
     """The server's `road`, if that is what CARLA has loaded."""
     route: Array | None = None
     """In a town: the points of its route that fit, in the scene's coordinates."""
+    has_scenery: bool = False
+    """A world made from OpenDRIVE has only its road, which CARLA reports as `static.unknown` when a car scrapes it."""
 
-    def check_on_route(self, position: Array) -> None:
+    def check_on_route(self, scene_from_ego: Any) -> None:
         """Off the fitted route, the town's road is no longer the one in the picture."""
-        if self.route is not None and not _covers(self.route, position, _OVERSHOOT):
+        if self.route is not None and not _covers(self.route, scene_from_ego[:3, 3], _OVERSHOOT):
             raise LeftScene(f"the ego has left the part of the town's road that fits {self.scene}")
 
     def check_plan(self, route: Sequence[Any]) -> None:
@@ -109,7 +111,8 @@ def fit_town(world: Any, server: Client, scene: str | None, route: Sequence[Any]
     log.info("%.0f m of %s fit %s, within %.2f m.", fit["length"], town.name, fit["scene"], fit["error"])
     pose = fit["scene_from_world"]
     fitted = points[: max(2, int(np.searchsorted(along, fit["length"] + 1e-6)))] @ pose[:3, :3].T + pose[:3, 3]
-    return Placement(scene=fit["scene"], scene_from_world=pose, route=fitted)
+    has_scenery = not town.name.endswith(SCENE_TOWN)
+    return Placement(scene=fit["scene"], scene_from_world=pose, route=fitted, has_scenery=has_scenery)
 
 
 def lane_ahead(town: Any, start: Any) -> list[Any]:
@@ -128,7 +131,7 @@ def lane_ahead(town: Any, start: Any) -> list[Any]:
 def turn_lights_green(world: Any) -> None:
     """The picture shows none of the town's lights, so traffic must not act on them either."""
     lights = world.get_actors().filter("traffic.traffic_light*")
-    for light in lights:
-        light.set_state(carla.TrafficLightState.Green)
     if len(lights):
         world.freeze_all_traffic_lights(True)
+    for light in lights:
+        light.set_state(carla.TrafficLightState.Green)

@@ -6,7 +6,7 @@ from typing import Any
 import carla
 import numpy as np
 
-from reindrive_bridge.axes import pose_of, transform_of
+from reindrive_bridge.axes import pose_of
 from reindrive_bridge.client import Actor, Client
 from reindrive_bridge.errors import LeftScene
 from reindrive_bridge.plugin.actors import Body, destroy, kind_of
@@ -29,11 +29,14 @@ class Rig:
     ) -> None:
         self.parent_id, self.sensors = parent.id, list[Sensor]()
         self._server, self._placement, self._draws_parent, self._seed = server, placement, draws_parent, seed
-        self._carla, self._body, world = carla_client, Body.of(parent), carla_client.get_world()
+        self._carla, self._body = carla_client, Body.of(parent)
         self._hit_scenery: str | None = None
-        blueprint = world.get_blueprint_library().find("sensor.other.collision")
-        self._bumper = world.spawn_actor(blueprint, carla.Transform(), parent)
-        self._bumper.listen(self._note_collision)
+        self._bumper: Any = None
+        if placement.has_scenery:
+            world = carla_client.get_world()
+            blueprint = world.get_blueprint_library().find("sensor.other.collision")
+            self._bumper = world.spawn_actor(blueprint, carla.Transform(), parent)
+            self._bumper.listen(self._note_collision)
 
     def set_sensors(self, sensors: list[Sensor]) -> None:
         """If the server refuses them, the rig stays as it was."""
@@ -46,7 +49,7 @@ class Rig:
         self, snapshot: Any, time: float, actors: Mapping[int, Actor]
     ) -> list[tuple[Callable[[Any], object], Any]]:
         """The callback and measurement of each sensor that is due."""
-        present = {sensor: snapshot.has_actor(sensor.actor.id) for sensor in self.sensors}
+        present = {sensor: snapshot.has_actor(sensor.id) for sensor in self.sensors}
         alive = [sensor for sensor, here in present.items() if here or not sensor.appeared]
         for sensor, here in present.items():
             sensor.appeared |= here
@@ -59,7 +62,7 @@ class Rig:
             scenery, self._hit_scenery = self._hit_scenery, None
             raise LeftScene(f"the ego hit CARLA's {scenery}, which is not in the picture")
         ego = actors[self.parent_id]
-        self._placement.check_on_route(np.asarray(ego.world_from_actor)[:3, 3])
+        self._placement.check_on_route(ego.world_from_actor)
         drawn = [id for id in actors if id != self.parent_id or self._draws_parent]
         reply = self._server.render(
             time,
@@ -70,20 +73,19 @@ class Rig:
         )
         if reply["outside"]:
             raise LeftScene(reply["outside"])
-        origin = pose_of(snapshot.find(self.parent_id).get_transform())
         return [
-            (
-                callback,
-                sensor.measurement(reply["sensors"][sensor.name], snapshot, transform_of(origin @ sensor.mount), drawn),
-            )
+            (callback, sensor.measurement(reply["sensors"][sensor.name], snapshot, drawn))
             for sensor in due
             if (callback := sensor.callback)
         ]
 
     def close(self) -> None:
         self._server.close()
-        self._bumper.stop()
-        destroy(self._carla, [self._bumper, *(sensor.actor for sensor in self.sensors)])
+        actors = [sensor.actor for sensor in self.sensors]
+        if self._bumper:
+            self._bumper.stop()
+            actors.append(self._bumper)
+        destroy(self._carla, actors)
 
     def _note_collision(self, event: Any) -> None:
         other = event.other_actor

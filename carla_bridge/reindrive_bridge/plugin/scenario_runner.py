@@ -65,14 +65,14 @@ class _Runner(stock.ScenarioRunner):
         try:
             succeeded = super().run()
         finally:
-            if not succeeded or self._shutdown_requested:
+            if not succeeded:
                 self._run.outcomes.append(Outcome.ERROR)
         return succeeded
 
     def _signal_handler(self, *signal: Any) -> None:
-        """The first Ctrl-C ends the scenario after this tick. A second does not wait for a slow generator."""
-        if self._shutdown_requested:
-            raise Abort
+        """The stock handler destroys the ego under the tick that it interrupts. It is left the watchdog's signal."""
+        if not (self.manager and self.manager.timed_out):
+            raise KeyboardInterrupt
         super()._signal_handler(*signal)
 
     def _load_and_wait_for_world(self, town: str, ego_vehicles: Any = None) -> bool:
@@ -80,8 +80,6 @@ class _Runner(stock.ScenarioRunner):
         return super()._load_and_wait_for_world(town, ego_vehicles)
 
     def _load_and_run_scenario(self, config: Any) -> bool:
-        if self._shutdown_requested:
-            raise Abort
         self.finished = False
         if not super()._load_and_run_scenario(config):
             self._run.outcomes.append(Outcome.ERROR)
@@ -97,6 +95,10 @@ class _Manager(ScenarioManager):
         self._run = run
         self._world: AgentWorld | None = None
         self._left_scene = False
+
+    @property
+    def timed_out(self) -> bool:
+        return self._watchdog is not None and not self._watchdog.get_status()
 
     def load_scenario(self, scenario: Any, agent: Any = None) -> None:
         self.scenario, self._left_scene = scenario, False

@@ -48,10 +48,10 @@ class SensingWorld:
     """Stands in for a `carla.World`. Its sensors measure a snapshot when `deliver` is called."""
 
     def __init__(self, carla_client: Any, placement: Placement, connect: Callable[[], Client], seed: int) -> None:
-        self.carla_world = world = carla_client.get_world()
-        self._carla, self.placement = carla_client, placement
+        self.carla_world = carla_client.get_world()
+        self._carla, self._placement = carla_client, placement
         self._connect, self._seed = connect, seed
-        self._tracker = Tracker(world, placement)
+        self._tracker = Tracker(carla_client, placement)
         self._rigs: dict[tuple[int, bool], Rig] = {}
         self._ours: set[int] = set()
         self._lock = threading.RLock()
@@ -73,7 +73,8 @@ class SensingWorld:
         """As CARLA's, but a camera or LiDAR sees the scene, and a sensor that cannot is refused."""
         check_servable(blueprint.id)
         if blueprint.id not in SERVED:
-            return self.carla_world.spawn_actor(blueprint, transform, attach_to, attachment_type, bone)
+            named = {"bone": bone} if bone else {}  # Clients before 0.9.16 do not take it.
+            return self.carla_world.spawn_actor(blueprint, transform, attach_to, attachment_type, **named)
         if attach_to is None or not kind_of(attach_to.type_id, {}):
             raise Refused(f"{blueprint.id} must be attached to a vehicle, a walker or a prop")
         if attachment_type != carla.AttachmentType.Rigid or bone:
@@ -131,7 +132,7 @@ class SensingWorld:
         key = parent.id, sees_parent(Body.of(parent), transform)
         if key not in self._rigs:
             server = self._connect()
-            self._rigs[key] = Rig(self._carla, parent, server, self.placement, draws_parent=key[1], seed=self._seed)
+            self._rigs[key] = Rig(self._carla, parent, server, self._placement, draws_parent=key[1], seed=self._seed)
         return self._rigs[key]
 
     def _remount(self, rig: Rig, sensor: Sensor, transform: Any) -> None:

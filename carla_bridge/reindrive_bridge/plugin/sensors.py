@@ -35,10 +35,10 @@ def check_servable(type_id: str) -> None:
 
 
 class Sensor(ABC):
-    """One sensor of a parent actor. `actor` is CARLA's own, which gives it an id and is never listened to."""
+    """One sensor of a parent actor. `actor` is CARLA's own, which has its id and pose, and is never listened to."""
 
     def __init__(self, actor: Any, transform: Any, name: str) -> None:
-        self.actor, self.name = actor, name
+        self.actor, self.id, self.name = actor, actor.id, name
         self.mount = pose_of(transform)
         self.callback: Callable[[Any], object] | None = None
         self.appeared = False
@@ -49,11 +49,10 @@ class Sensor(ABC):
         wait = self._number("sensor_tick", 0.0)
         return self.callback is not None and (self._captured is None or seconds - self._captured > wait - 1e-4)
 
-    def measurement(self, seen: Fields, snapshot: Any, transform: Any, actor_ids: Sequence[int]) -> Any:
+    def measurement(self, seen: Fields, snapshot: Any, actor_ids: Sequence[int]) -> Any:
         """`seen` is the server's answer for this sensor, and `actor_ids` are CARLA's, in the order sent."""
-        measured = self._measure(seen, snapshot, transform, actor_ids)
         self._captured = snapshot.timestamp.elapsed_seconds
-        return measured
+        return self._measure(seen, snapshot, snapshot.find(self.id).get_transform(), actor_ids)
 
     @abstractmethod
     def request(self, mount: Array) -> Fields: ...
@@ -101,15 +100,16 @@ class Lidar(Sensor):
             )
         elevations = np.linspace(self._number("upper_fov", 10.0), self._number("lower_fov", -30.0), self._channels)
         columns = self._number("points_per_second", 56000) / self._channels / self._turn_rate * math.tau
-        reach = self._number("range", 10.0)
         return client.lidar(
-            self.name, elevations=np.radians(elevations), columns=max(1, round(columns)), reach=reach, mount=mount
+            self.name,
+            elevations=np.radians(elevations),
+            columns=max(1, round(columns)),
+            max_range=self._number("range", 10.0),
+            mount=mount,
         )
 
     def _measure(self, seen: Fields, snapshot: Any, transform: Any, actor_ids: Sequence[int]) -> LidarMeasurement:
-        clock = snapshot.timestamp
-        step = clock.delta_seconds if self._captured is None else clock.elapsed_seconds - self._captured
-        swept = self._turn_rate * (step if self._number("sensor_tick", 0.0) else clock.delta_seconds)
+        swept = self._turn_rate * snapshot.timestamp.delta_seconds  # CARLA's rests between sensor ticks.
         points, beams = seen["points"] * MIRROR, seen["beams"]
         bearing = np.arctan2(points[:, 1], points[:, 0])
         phase = (bearing + self._fov / 2 - self._angle) % self._fov

@@ -1,13 +1,14 @@
 """CARLA's actors, tick by tick, as the actors of a world state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+import carla
 import numpy as np
 
 from reindrive_bridge.axes import poses_of
 from reindrive_bridge.client import Actor
-from reindrive_bridge.plugin.actors import Body, kind_of
+from reindrive_bridge.plugin.actors import Body, kind_of, measure
 from reindrive_bridge.plugin.parked import as_recorded
 from reindrive_bridge.plugin.placement import Placement
 
@@ -16,64 +17,81 @@ _TELEPORT_SPEED = 100.0
 
 @dataclass
 class _Tracked:
-    name: str
-    kind: str
+    actor: Actor
     body: Body
+    drawn: Actor
+    """The actor, or the recorded car that it stands for."""
     position: list[float] | None = None
-    travelled: float = 0.0
     transform: Any = None
-    drawn: Actor | None = None
 
 
 class Tracker:
     """Follows a world's snapshots. An actor whose role name is a recorded id stands for that recorded actor."""
 
-    def __init__(self, world: Any, placement: Placement) -> None:
-        self._world, self._scene_from_world, self._road = world, placement.scene_from_world, placement.road
+    def __init__(self, carla_client: Any, placement: Placement) -> None:
+        self._carla, self._world = carla_client, carla_client.get_world()
+        self._scene_from_world, self._road = placement.scene_from_world, placement.road
         self._recorded = set(self._road["actors"] if self._road else ())
-        self._tracked: dict[int, _Tracked | None] = {}
+        self._met: set[int] = set()
+        self._tracked: dict[int, _Tracked] = {}
+        self._props: dict[tuple[str, ...], Body | None] = {}
         self._seconds = 0.0
         self.sensors: dict[int, Any] = {}
         """The sensor actors in the latest snapshot, whoever spawned them."""
 
     def actors(self, snapshot: Any) -> dict[int, Actor]:
-        """What is to be drawn, by CARLA's id, in the scene's coordinates."""
+        """What is to be drawn, by CARLA's id, in the scene's coordinates. The next call changes them."""
         present = {seen.id: seen for seen in snapshot}
-        for gone in self._tracked.keys() - present.keys():
-            del self._tracked[gone]
-            self.sensors.pop(gone, None)
-        if new := sorted(present.keys() - self._tracked.keys()):
-            self._tracked.update(dict.fromkeys(new))
-            for actor in self._world.get_actors(new):
+        if present.keys() != self._met:
+            for gone in self._met.difference(present):
+                self._met.remove(gone)
+                self._tracked.pop(gone, None)
+                self.sensors.pop(gone, None)
+            for actor in self._world.get_actors(sorted(present.keys() - self._met)):
                 self._meet(actor)
-        step = max(snapshot.timestamp.elapsed_seconds - self._seconds, 1e-6)
-        self._seconds = snapshot.timestamp.elapsed_seconds
+        before, self._seconds = self._seconds, snapshot.timestamp.elapsed_seconds
         moved = []
         for id, tracked in self._tracked.items():
-            if tracked is None:
-                continue
             transform = present[id].get_transform()
-            if tracked.drawn is None or transform != tracked.transform:
+            if tracked.transform is None or transform != tracked.transform:
                 tracked.transform = transform
                 moved.append(tracked)
-            elif tracked.drawn.speed:
-                tracked.drawn = replace(tracked.drawn, speed=0.0)
+            else:
+                tracked.actor.speed = 0.0
         if moved:
-            self._move(moved, step)
-        return {id: it.drawn for id, it in self._tracked.items() if it and it.drawn}
+            self._move(moved, max(self._seconds - before, 1e-6))
+        return {id: tracked.drawn for id, tracked in self._tracked.items()}
 
     def _meet(self, actor: Any) -> None:
         attributes = actor.attributes
         if actor.type_id.startswith("sensor."):
             self.sensors[actor.id] = actor
         elif kind := kind_of(actor.type_id, attributes):
+            if (body := self._body(actor)) is None:
+                return
             role = attributes.get("role_name", "")
-            free = role in self._recorded and all(it.name != role for it in self._tracked.values() if it)
-            try:
-                self._tracked[actor.id] = _Tracked(role if free else f"carla-{actor.id}", kind, Body.of(actor))
-            except RuntimeError:
-                if actor.is_alive:  # Otherwise another client destroyed it since the snapshot.
-                    raise
+            free = role in self._recorded and all(it.actor.id != role for it in self._tracked.values())
+            ours = Actor(id=role if free else f"carla-{actor.id}", kind=kind, world_from_actor=(), size=body.size)
+            self._tracked[actor.id] = _Tracked(ours, body, drawn=ours)
+        self._met.add(actor.id)
+
+    def _body(self, actor: Any) -> Body | None:
+        """None while CARLA has no box for it: it was just destroyed, or is dormant far away in a large map."""
+        if actor.is_dormant or not (box := actor.bounding_box).extent.length():
+            return None
+        twin = self._unturned_prop(actor) if box.rotation != carla.Rotation() else None
+        return twin or Body.of_box(box, on_wheels=isinstance(actor, carla.Vehicle))
+
+    def _unturned_prop(self, actor: Any) -> Body | None:
+        """CARLA's server gets the sides of a prop wrong if it is spawned turned, so an unturned twin is measured."""
+        shape = {name: value for name, value in actor.attributes.items() if name in ("mesh_path", "scale")}
+        key = (actor.type_id, *shape.values())
+        if key not in self._props:
+            blueprint = self._world.get_blueprint_library().find(actor.type_id)
+            for name, value in shape.items():
+                blueprint.set_attribute(name, value)
+            self._props[key] = measure(self._carla, blueprint, actor.get_location())
+        return self._props[key]
 
     def _move(self, moved: list[_Tracked], step: float) -> None:
         bases = np.array([it.body.origin_from_base for it in moved])
@@ -83,15 +101,8 @@ class Tracker:
             # From positions, because CARLA reports no velocity for an actor that is moved with physics off.
             x, y, z = tracked.position or at
             speed = ((at[0] - x) * ahead[0] + (at[1] - y) * ahead[1] + (at[2] - z) * ahead[2]) / step
-            speed = speed if abs(speed) < _TELEPORT_SPEED else 0.0
-            tracked.position = at
-            tracked.travelled += abs(speed) * step
-            actor = Actor(
-                id=tracked.name,
-                kind=tracked.kind,
-                world_from_actor=pose,
-                size=tracked.body.size,
-                speed=speed,
-                travelled=tracked.travelled,
-            )
-            tracked.drawn = as_recorded(actor, self._road) if self._road and actor.id in self._recorded else actor
+            tracked.position, actor = at, tracked.actor
+            actor.world_from_actor, actor.speed = pose, speed if abs(speed) < _TELEPORT_SPEED else 0.0
+            actor.travelled += abs(actor.speed) * step
+            if self._road and actor.id in self._recorded:
+                tracked.drawn = as_recorded(actor, self._road)

@@ -36,8 +36,7 @@ class SceneWorld(SensingWorld):
         self._closed = False
         self._ticked = ticked = threading.Event()
         self._listener = self.carla_world.on_tick(lambda _: ticked.set())
-        self._follower = threading.Thread(target=self._follow, name="reindrive-sensors", daemon=True)
-        self._follower.start()
+        threading.Thread(target=self._follow, name="reindrive-sensors", daemon=True).start()
         atexit.register(self._stop_following)
 
     @classmethod
@@ -111,9 +110,11 @@ class SceneWorld(SensingWorld):
         self.close()
 
     def _follow(self) -> None:
-        while self._ticked.wait() and not self._closed:
+        while self._ticked.wait():
             self._ticked.clear()
             with self._lock:
+                if self._closed:
+                    return
                 try:
                     if not self._failure:
                         self.deliver()
@@ -128,8 +129,9 @@ class SceneWorld(SensingWorld):
 
     def _stop_following(self) -> None:
         """CARLA's threads must not call into Python while it shuts down."""
-        if not self._closed:
+        with self._lock:
+            # Listeners are numbered afresh in each world that is loaded, so ours may by now be another's number.
+            if not self._closed and self._carla.get_world().id == self.carla_world.id:
+                self.carla_world.remove_on_tick(self._listener)
             self._closed = True
-            self.carla_world.remove_on_tick(self._listener)
-            self._ticked.set()
-            self._follower.join()
+        self._ticked.set()

@@ -11,6 +11,7 @@ from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, checked_pose
 from reindrive_scene.render import Lidar
 from reindrive_scene.state import ActorState, Kind, WorldState
+from reindrive_scene.threads import kernel
 
 MAX_ACTORS = 5000
 MAX_COORDINATE = 1e7
@@ -27,7 +28,6 @@ Side = Annotated[float, Field(gt=0, le=MAX_SIZE)]
 Output = Literal["rgb", "bgra", "depth", "classes", "instances"]
 Outputs = Annotated[frozenset[Output], Field(min_length=1)]
 
-_IDENTITY = np.eye(4)
 _LAYOUTS = {
     Channel.PSEUDO: ("uint8", (3,)),
     Channel.DEPTH: ("float32", ()),
@@ -44,10 +44,10 @@ class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
-def _pose(rows: object, name: str, reach: float) -> Pose:
+def _pose(rows: object, name: str, limit: float) -> Pose:
     pose = checked_pose(np.asarray(rows), name)
-    if np.abs(pose[:3, 3]).max() > reach:
-        raise InputError(f"{name}: is over {reach:g} m from its origin")
+    if np.abs(pose[:3, 3]).max() > limit:
+        raise InputError(f"{name}: is over {limit:g} m from its origin")
     return pose
 
 
@@ -93,14 +93,12 @@ class LidarSensor(Message):
     name: Name
     elevations: Annotated[tuple[Number, ...], Field(max_length=1024)]
     columns: int
-    reach: Number
+    max_range: Number
     mount: Matrix
 
     def lidar(self) -> Lidar:
         mount = _pose(self.mount, f"LiDAR {self.name!r}, mount", MAX_MOUNT)
-        return Lidar(
-            name=self.name, ego_from_lidar=mount, elevations=self.elevations, columns=self.columns, max_range=self.reach
-        )
+        return Lidar(**self.model_dump(exclude={"type", "mount"}), ego_from_lidar=mount)
 
 
 SensorMessage = Annotated[CalibratedSensor | PinholeSensor | LidarSensor, Field(discriminator="type")]
@@ -125,7 +123,7 @@ class ConditionsMessage(Message):
 
 
 class StateMessage(Message):
-    """Actors are columns, so that a crowded street is checked in a few array operations."""
+    """Actors are columns, so that a crowded street is checked at once."""
 
     time: Number
     world_from_ego: Matrix
@@ -147,15 +145,14 @@ class StateMessage(Message):
         if not len(self.kinds) == len(self.speeds) == len(self.travelled) == count:
             raise InputError(f"kinds, speeds and travelled must each have one entry for each of the {count} ids")
         poses = np.concatenate([self.world_from_actors, [self.world_from_ego]], dtype=np.float64)
-        if not _plainly_rigid(poses):
-            names = [*(f"the pose of actor {id!r}" for id in self.ids), "world_from_ego"]
-            for pose, name in zip(poses, names, strict=True):
-                _pose(pose, name, MAX_COORDINATE)
-        sizes = self.sizes.astype(np.float64).tolist()
-        for id, (length, width, height) in zip(self.ids, sizes, strict=True):
-            if not (0 < length <= MAX_SIZE and 0 < width <= MAX_SIZE and 0 < height <= MAX_SIZE):
-                raise InputError(f"actor {id!r}: each side must be 0 to {MAX_SIZE:g} m, got {length, width, height}")
-        rows = zip(self.ids, self.kinds, poses[:-1], sizes, self.speeds, self.travelled, strict=True)
+        sizes = self.sizes.astype(np.float64)
+        if not _plainly_valid(poses, sizes):
+            _pose(poses[-1], "world_from_ego", MAX_COORDINATE)
+            for id, pose, size in zip(self.ids, poses[:-1], sizes.tolist(), strict=True):
+                _pose(pose, f"the pose of actor {id!r}", MAX_COORDINATE)
+                if not all(0 < side <= MAX_SIZE for side in size):
+                    raise InputError(f"actor {id!r}: each side must be 0 to {MAX_SIZE:g} m, got {size}")
+        rows = zip(self.ids, self.kinds, poses[:-1], sizes.tolist(), self.speeds, self.travelled, strict=True)
         return WorldState(
             time=self.time,
             world_from_ego=poses[-1],
@@ -167,12 +164,19 @@ class StateMessage(Message):
         )
 
 
-def _plainly_rigid(poses: Array) -> bool:
-    """Only if not do the poses go through the slower check that explains itself."""
-    rotations = poses[:, :3, :3]
-    return bool(
-        np.abs(poses).max() <= MAX_COORDINATE
-        and (poses[:, 3] == _IDENTITY[3]).all()
-        and np.abs(rotations @ rotations.transpose(0, 2, 1) - _IDENTITY[:3, :3]).max() < 1e-4
-        and np.linalg.det(rotations).min() > 0
-    )
+@kernel
+def _plainly_valid(poses: Array, sizes: Array) -> bool:
+    """Only if not do they go through the slower checks that explain themselves. NaN fails every comparison."""
+    valid = True
+    for side in sizes.flat:
+        valid &= 0 < side <= MAX_SIZE
+    for pose in poses:
+        valid &= pose[3, 3] == 1
+        for i in range(3):
+            j, k = (i + 1) % 3, (i + 2) % 3
+            valid &= pose[3, i] == 0 and abs(pose[i, 3]) <= MAX_COORDINATE
+            valid &= abs(pose[0, i] ** 2 + pose[1, i] ** 2 + pose[2, i] ** 2 - 1) < 1e-4
+            # A unit z axis that is the cross product of unit x and y axes makes a right-handed rotation.
+            valid &= abs(pose[j, 0] * pose[k, 1] - pose[k, 0] * pose[j, 1] - pose[i, 2]) < 1e-5
+        valid &= abs(pose[0, 0] * pose[0, 1] + pose[1, 0] * pose[1, 1] + pose[2, 0] * pose[2, 1]) < 1e-4
+    return valid

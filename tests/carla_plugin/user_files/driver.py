@@ -62,6 +62,8 @@ class Driver:
         fault = self.options.get("fault") if step == 5 else None
         if fault == "crash":
             raise ZeroDivisionError
+        if fault == "interrupt":
+            signal.raise_signal(signal.SIGINT)
         if fault == "kill the server":
             os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL)
             time.sleep(0.2)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import wire
 from .blueprints import Blueprint
-from .geometry import Pose, Rot, Vec
+from .geometry import Box, Pose, Rot, Vec
 
 FULL_THROTTLE = 4.0  # m/s^2
 FULL_BRAKE = 8.0  # m/s^2
@@ -17,6 +17,7 @@ DRAG = 0.05  # 1/s
 FULL_LOCK = math.radians(45.0)
 SPEED_LIMIT_KMH = 30.0
 GREEN = 2
+ACTIVE_WITHIN = 2000.0  # m from the origin
 
 
 class VehicleControl(NamedTuple):
@@ -44,6 +45,15 @@ class Actor:
     angular_velocity: Vec = ZERO  # deg/s
     acceleration: Vec = ZERO
 
+    def __post_init__(self) -> None:
+        centre, extent = self.blueprint.box
+        turn = self.pose.rotation if self.blueprint.id.startswith("static.prop.") else Rot()
+        self.reported_box = [*Box(centre, Vec(*map(abs, turn.rotate(extent)))), turn, self.id]
+
+    @property
+    def dormant(self) -> bool:
+        return self.parent is None and math.hypot(*self.pose.location) > ACTIVE_WITHIN
+
     @property
     def world_pose(self) -> Pose:
         return self.parent.world_pose.compose(self.pose) if self.parent else self.pose
@@ -64,7 +74,7 @@ class Actor:
     def state(self) -> bytes:
         location, rotation = self.world_pose
         motion = (*self.velocity, *self.angular_velocity, *self.acceleration)
-        return wire.ACTOR_STATE.pack(self.id, 1, *location, *rotation, *motion, self.own_state())
+        return wire.ACTOR_STATE.pack(self.id, 1 + self.dormant, *location, *rotation, *motion, self.own_state())
 
 
 @dataclass

@@ -178,9 +178,8 @@ class Api:
         return [self._world.describe(self._world.actors[i]) for i in ids if i in self._world.actors]
 
     def get_actor_bounding_box(self, actor: int) -> Any:
-        """An error here aborts the traffic manager's thread, so a gone actor has an empty box."""
         found = self._world.actors.get(actor)
-        return [*(found.blueprint.box if found else Box()), Rot(), actor]
+        return found.reported_box if found and not found.dormant else [*Box(), Rot(), actor]
 
     def spawn_actor(self, description: Wire, pose: Wire) -> Wire:
         return self.spawn_actor_with_parent(description, pose, None)

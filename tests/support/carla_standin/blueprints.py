@@ -111,6 +111,7 @@ LIBRARY: dict[str, Blueprint] = {
         Blueprint("static.prop.streetbarrier", _standing(1.2, 0.4, 1.1), bytes([21])),
         Blueprint("static.prop.vendingmachine", _standing(1.1, 0.9, 2.1), bytes([21])),
         Blueprint("static.pole", _standing(0.3, 0.3, 5.0), bytes([6])),  # stands for a town's scenery
+        Blueprint("static.unknown", _standing(5.0, 0.3, 0.15), bytes([0])),  # stands for a generated road's kerb
         Blueprint(
             "static.trigger.friction",
             attributes=_zeros("friction", "extent_x", "extent_y", "extent_z"),
