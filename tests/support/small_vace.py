@@ -1,5 +1,6 @@
 """A small random VACE in the hub's layout, and conditions to run it on."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -55,6 +56,9 @@ def small_pipeline(seed=0):
 
 def save_small_vace(folder, seed=0):
     small_pipeline(seed).save_pretrained(folder)
+    # As published. Some releases of transformers take it to mean that the encoder's word embeddings are missing.
+    config = Path(folder, "text_encoder", "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": False}))
     return Path(folder)
 
 

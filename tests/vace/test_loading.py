@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import threading
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import huggingface_hub
 import numpy as np
@@ -14,8 +16,10 @@ from transformers import UMT5EncoderModel
 from reindrive.cli.options import choose_generator
 from reindrive_generator.registry import open_generator
 from reindrive_generator.vace import Card, prompts, write_card
+from reindrive_generator.vace.checkpoint import Checkpoint
 from reindrive_generator.vace.loading import with_hardware
 from reindrive_generator.vace.options import DEFAULT_MODEL, Options
+from reindrive_generator.vace.speed import compiled
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError
 from support.small_vace import random_conditions, small_transformer
@@ -178,6 +182,32 @@ def test_the_gpu_is_checked_and_sets_the_defaults(monkeypatch):
     gpu.free = 3e9
     with pytest.raises(InputError, match=r"take 4\.3 GB, and cuda:0 has 3\.0 GB free"):
         settled()
+    monkeypatch.setattr(torch.cuda, "mem_get_info", Mock(side_effect=RuntimeError("CUDA error: out of memory")))
+    with pytest.raises(InputError, match=r"has 0\.0 GB free"):
+        settled()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match=r"can use 0 GPUs.*driver"):
+        settled(device="cuda")
+
+
+def test_a_text_encoder_that_does_not_fit_the_gpu_runs_on_the_cpu(small_model, monkeypatch):
+    monkeypatch.setattr(prompts, "free_memory", lambda device: 10**6)
+    exact, rounded = (
+        prompts._encode(Checkpoint.open(str(small_model)), ["night"], torch.device(device), dtype)[0]
+        for device, dtype in (("cpu", torch.float32), ("cuda", torch.bfloat16))
+    )
+    torch.testing.assert_close(rounded.float(), exact, atol=0.1, rtol=0)
+
+
+def test_compiled_code_keeps_all_its_variants_on_another_thread():
+    graphs = []
+    double = compiled(
+        lambda values: 2 * values, dynamic=False, backend=lambda graph, *_, **__: graphs.append(1) or graph
+    )
+    thread = threading.Thread(target=lambda: [double(torch.ones(size)) for size in range(2, 12)], daemon=True)
+    thread.start()
+    thread.join(120)
+    assert len(graphs) == 10
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -217,6 +247,7 @@ def test_bad_options_are_named(small_model, typed, message):
 
 def test_options_are_read_as_typed(small_model):
     typed = ["guided-share=0.5", "size=64X32", "prompt=A scene=night", "causal=yes", "tiny_vae=False", "device=cpu"]
-    options = choose_generator("vace", str(small_model), None, typed).open().model.options
+    options = choose_generator("vace", str(small_model), None, [*typed, "timesteps=1e3, 757"]).open().model.options
+    assert options.timesteps == (1000, 757)
     assert (options.guided_share, options.size, options.prompt) == (0.5, (64, 32), "A scene=night")
     assert (options.causal, options.tiny_vae, options.steps) == (True, False, 50)

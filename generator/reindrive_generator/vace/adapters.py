@@ -12,7 +12,7 @@ from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffu
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from reindrive_generator.vace.checkpoint import check_keys, mismatch, read_json, read_tensors
+from reindrive_generator.vace.checkpoint import check_keys, mismatch, read_json, read_tensors, reading
 from reindrive_scene.errors import InputError, suggestion
 
 SELF_FORCING_TIMESTEPS = (1000.0, 937.5, 2500 / 3, 625.0)
@@ -130,7 +130,7 @@ def _peft_config(path: Path) -> dict[str, Any]:
         return read_json(path.with_name("adapter_config.json"))
     if path.suffix.lower() != ".safetensors":
         return {}
-    with safe_open(path, "pt") as file:
+    with reading(path), safe_open(path, "pt") as file:
         config = json.loads((file.metadata() or {}).get("lora_adapter_metadata", "{}"))
     return {key.removeprefix("transformer."): value for key, value in config.items()}
 

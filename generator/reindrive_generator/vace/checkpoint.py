@@ -41,7 +41,7 @@ def _downloading(source: str, command: str) -> Iterator[None]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError, EOFError, SafetensorError, pickle.UnpicklingError) as error:
@@ -51,7 +51,9 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
+    """Only PyTorch's own allocator has a class for it. The CPU's, the driver, cuBLAS and cuDNN each say it in words."""
+    said = re.search("allocate memory|out of memory|STATUS_ALLOC_FAILED|ALLOCATION_FAILED", str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(said)
 
 
 def mismatch(source: object, problem: str, keys: Sequence[Any]) -> InputError:
@@ -112,7 +114,7 @@ def find_file(source: str) -> Path:
 
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:
     """The tensors in a safetensors or PyTorch file. Of a distillation run's several sets, the generator's."""
-    with _reading(path):
+    with reading(path):
         if path.suffix.lower() == ".safetensors":
             tensors = load_file(path)
         else:
@@ -187,7 +189,7 @@ class Checkpoint:
     def load(self, part: str, kind: Any, **options: Any) -> Any:
         """Load a network. The libraries would leave a missing weight random, so every key is checked."""
         folder = self.fetch(part)
-        with _reading(folder):
+        with reading(folder):
             network, report = kind.from_pretrained(
                 folder,
                 use_safetensors=True,
@@ -210,7 +212,7 @@ class Checkpoint:
         from transformers import AutoTokenizer
 
         folder = self.fetch("tokenizer")
-        with _reading(folder):
+        with reading(folder):
             return AutoTokenizer.from_pretrained(folder, local_files_only=True)
 
     def adapters(self) -> list[Path]:

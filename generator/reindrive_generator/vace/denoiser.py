@@ -54,9 +54,10 @@ def after_attention(
     output, cross_norm, cross, feed_forward = modules
     _, _, attention_gate, shift, scale, gate = modulation.unbind(-2)
     hidden = (hidden.float() + output(attended.flatten(-2)) * attention_gate).type_as(hidden)
-    query = cross.norm_q(cross.to_q(cross_norm(hidden.float()).type_as(hidden))).unflatten(-1, (cross.heads, -1))
-    key, value = (tensor.expand(len(hidden), -1, -1, -1) for tensor in text)
-    hidden = hidden + cross.to_out[0](attend(query, key, value).flatten(-2))
+    query = cross.norm_q(cross.to_q(cross_norm(hidden.float()).type_as(hidden)))
+    # Samples that share a prompt attend to it as one sequence, so no GPU kernel is given keys with a stride of zero.
+    key, value = text
+    hidden = hidden + cross.to_out[0](attend(query.reshape(len(key), -1, *key.shape[2:]), key, value).view_as(query))
     return (hidden.float() + feed_forward(_modulated(hidden, shift, scale, cross.norm_q.eps)) * gate).type_as(hidden)
 
 

@@ -13,7 +13,7 @@ from reindrive_generator.vace.checkpoint import CARD_FILE, Checkpoint, find_file
 from reindrive_generator.vace.codec import PIXELS_PER_LATENT, Codec, WanCodec
 from reindrive_generator.vace.conditioning import MASK_CHANNELS
 from reindrive_generator.vace.generator import Vace
-from reindrive_generator.vace.model import Model, running_on
+from reindrive_generator.vace.model import Model, free_memory, running_on
 from reindrive_generator.vace.options import DEFAULT_MODEL, PAPER_SIZE, Options, Recipe, checked
 from reindrive_generator.vace.prompts import embed_prompts, no_prompt
 from reindrive_generator.vace.resampling_codec import Resampling, ResamplingCodec, read_resampling
@@ -24,6 +24,7 @@ from reindrive_scene.errors import InputError
 
 SMALL_MODEL_PARAMETERS = 200_000_000
 """Up to here a model is usable on a CPU, and cannot be the published one."""
+_CHECK_DRIVER = "Check CUDA_VISIBLE_DEVICES, and that PyTorch was built for a CUDA version that the driver supports"
 
 
 def open_vace(**given: Any) -> Vace:
@@ -94,22 +95,22 @@ def with_hardware(options: Options, parameters: int) -> Options:
         raise InputError(
             f"vace: {options.model} needs an NVIDIA GPU with 16 GB, and PyTorch finds none. Run `reindrive serve "
             "--generator vace` on a machine that has one and use --generator tcp://HOST:PORT here, or use "
-            "--generator reproject. The option device=cpu runs it here, at hours for each clip"
+            "--generator reproject. The option device=cpu runs it here, at hours for each clip. "
+            f"If this machine has one: {_CHECK_DRIVER}"
         )
     device = torch.device(options.device or ("cuda" if torch.cuda.is_available() else "cpu"))
     dtype = options.dtype or "float32"
     if device.type == "cuda":
-        if (device.index or 0) >= torch.cuda.device_count():
-            raise InputError(
-                f"vace: there is no device {device}: PyTorch finds {torch.cuda.device_count()} NVIDIA GPUs. "
-                "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or leave the option out"
-            )
+        # A driver that is too old for PyTorch still counts its GPUs.
+        usable = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if (device.index or 0) >= usable:
+            raise InputError(f"vace: there is no device {device}: PyTorch can use {usable} GPUs. {_CHECK_DRIVER}")
         device = torch.device("cuda", device.index or 0)
         capability = torch.cuda.get_device_capability(device)
         dtype = options.dtype or ("bfloat16" if capability >= (8, 0) else "float16")
         if options.fp8 and capability < (8, 9):
             raise InputError("vace: fp8 needs an Ada, Hopper or later GPU. Leave the option out")
-        free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        free = free_memory(device)
         if free < (needed := parameters * getattr(torch, dtype).itemsize):
             raise InputError(
                 f"vace: the weights alone take {needed / 1e9:.1f} GB, and {device} has {free / 1e9:.1f} GB free. "

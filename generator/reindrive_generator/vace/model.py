@@ -15,6 +15,16 @@ from reindrive_generator.vace.sampler import Sampler
 from reindrive_scene.errors import InputError
 
 
+def free_memory(device: torch.device) -> int:
+    """The bytes on a GPU that this process could use."""
+    try:
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    except RuntimeError as error:
+        if is_out_of_memory(error):  # even asking takes some
+            return 0
+        raise
+
+
 @contextmanager
 def running_on(device: torch.device) -> Iterator[None]:
     """Inference on `device`, with advice in place of PyTorch's failures. Do not yield from inside it."""

@@ -25,12 +25,17 @@ def parse_size(value: Any) -> Any:
     return sides.groups()
 
 
+def _listed(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
 def _switch(value: Any) -> Any:
     words = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
     return value if isinstance(value, bool | list) else words.get(str(value).lower(), str(value))
 
 
 Side = Annotated[int, Field(ge=16, le=2048)]
+Timestep = Annotated[float, Field(gt=0, le=1000)]
 Source = Annotated[str, BeforeValidator(lambda value: value if isinstance(value, list) else str(value))]
 Sources = Annotated[
     tuple[Source, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -50,7 +55,7 @@ class Recipe(BaseModel):
     steps: int = Field(50, ge=1, le=1000)
     guidance: float = Field(5.0, ge=1)
     flow_shift: float | None = Field(None, gt=0)
-    timesteps: tuple[Annotated[float, Field(gt=0, le=1000)], ...] = ()
+    timesteps: Annotated[tuple[Timestep, ...], BeforeValidator(_listed)] = ()
     """Those that distilled weights were trained on. Without them, the checkpoint's scheduler is used."""
     window: int = Field(49, ge=13, le=241)
     """Frames generated at once by weights that are not causal."""

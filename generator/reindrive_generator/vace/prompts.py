@@ -14,11 +14,13 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from reindrive_generator.vace.checkpoint import Checkpoint
+from reindrive_generator.vace.model import free_memory
 from reindrive_scene.errors import InputError
 from reindrive_scene.files import new_file
 
 PROMPT_TOKENS = 512
 CACHE_FORMAT = 1
+_WORKING_BYTES = 10**9
 
 
 def embed_prompts(checkpoint: Checkpoint, prompts: Sequence[str], device: torch.device) -> list[Tensor]:
@@ -65,5 +67,8 @@ def _encode(checkpoint: Checkpoint, prompts: Sequence[str], device: torch.device
     tokens = [tokenizer(" ".join(prompt.split()), return_tensors="pt").input_ids for prompt in prompts]
     if (longest := max(ids.shape[1] for ids in tokens)) > PROMPT_TOKENS:
         raise InputError(f"vace: a prompt has {longest} tokens, and the model reads {PROMPT_TOKENS}. Shorten it")
-    encoder = checkpoint.load("text_encoder", UMT5EncoderModel, dtype=dtype).to(device)
-    return [encoder(ids.to(device)).last_hidden_state.cpu() for ids in tokens]
+    encoder = checkpoint.load("text_encoder", UMT5EncoderModel, dtype=dtype)
+    # It is larger than all the rest, and a few tokens are no reason to refuse a smaller or a shared GPU.
+    if device.type == "cuda" and free_memory(device) > encoder.get_memory_footprint() + _WORKING_BYTES:
+        encoder.to(device)
+    return [encoder(ids.to(encoder.device)).last_hidden_state.cpu() for ids in tokens]

@@ -41,10 +41,9 @@ def cast(transformer: Any, dtype: torch.dtype) -> None:
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    # Past its limit of variants, PyTorch would give up on a function; the VAE alone has more than 8.
-    config = torch._dynamo.config
-    config.recompile_limit = max(config.recompile_limit, 256)
-    return torch.compile(function, **options)
+    # Past 8 variants PyTorch would give up on a function, and the VAE has more. Its global limit is set for one thread
+    # only, and served clips have their own. Kernels that were chosen by timing them would round differently each run.
+    return torch.compile(function, recompile_limit=256, options={"deterministic": True}, **options)
 
 
 def fast_denoiser(transformer: Any, device: torch.device, dtype: torch.dtype, *, fp8: bool, compile: bool) -> Denoiser:
