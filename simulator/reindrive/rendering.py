@@ -31,7 +31,6 @@ from reindrive_scene.storage import is_scene
 
 RUN_FILE = "run.json"
 FORMAT_VERSION = 1
-_LOADING = ("parameters", "index", "road", "catalogs", "ego")
 PathLike = str | os.PathLike[str]
 
 
@@ -70,10 +69,9 @@ def render(
     staged: PathLike | Edits | Scenario | None = scenario
     if isinstance(opened, Log):  # A build may take minutes, so mistakes are looked for first.
         choose_sensors(opened, **sensor_options)
-        if isinstance(scenario, str | os.PathLike):
-            loading = {key: value for key, value in staging_options.items() if key in _LOADING}
-            if isinstance(loaded := load(scenario, seed=seed, **loading), Scenario):
-                staged, staging_options = loaded, staging_options | dict.fromkeys(("parameters", "index", "ego"))
+        loaded = load(scenario, seed=seed, **staging_options) if isinstance(scenario, str | os.PathLike) else None
+        if isinstance(loaded, Scenario):  # It holds these three already.
+            staged, staging_options = loaded, staging_options | dict.fromkeys(("parameters", "index", "ego"))
     lenders = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
     with new_folder(Path(output), marker=RUN_FILE, overwrite=overwrite) as folder, ExitStack() as scratch:
         painter = open_generator(generator, **generator_options or {}) if isinstance(generator, str) else generator

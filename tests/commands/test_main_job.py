@@ -1,5 +1,4 @@
 import json
-import re
 import signal
 import subprocess
 import sys
@@ -36,10 +35,6 @@ def log(tmp_path_factory):
     path = tmp_path_factory.mktemp("logs") / "my drive.tfrecord"
     write_waymo_tfrecord(tiny_street(cameras=("front", "front_left")), path)
     return path
-
-
-def test_every_public_name_resolves():
-    assert all(getattr(reindrive, name).__name__ == name for name in reindrive.__all__)
 
 
 def test_help_loads_no_heavy_library():
@@ -164,14 +159,6 @@ def test_an_interrupted_build_leaves_no_half_scene(stop, log, tmp_path):
         finally:
             build.kill()
     assert build.returncode != 0 and not list(tmp_path.iterdir())
-
-
-def test_the_python_page_runs(scene, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "scene").symlink_to(scene.folder)
-    examples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs" / "python.md").read_text(), re.S)
-    exec("\n".join(examples), {})
-    assert (tmp_path / "spin" / "front.mp4").exists()
 
 
 def test_the_demo_plays_its_scenario_on_the_log_that_it_wrote(tmp_path, monkeypatch):

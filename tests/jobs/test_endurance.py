@@ -33,9 +33,8 @@ def alone(scene, tmp_path_factory):
 def isolated(ordeal, *arguments):
     """Run one of `support.ordeals` with mounts and processes of its own, and no network but loopback."""
     unshare = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    if subprocess.run(
-        ["env", *unshare, "ip", "link", "set", "lo", "up"], capture_output=True, timeout=PATIENCE
-    ).returncode:
+    trial = ["env", *unshare, "ip", "link", "set", "lo", "up"]
+    if subprocess.run(trial, capture_output=True, timeout=PATIENCE).returncode:
         pytest.skip("namespaces cannot be made here")
     command = [*unshare, sys.executable, "-m", "support.ordeals", ordeal, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1], timeout=1500)

@@ -1,12 +1,13 @@
 import contextlib
 import json
+import time
 
 import psutil
 import pytest
 
 from reindrive.jobs import dry_run, plan_job, run_job
 from reindrive_scene.errors import InputError
-from support.jobs import write_job
+from support.jobs import PATIENCE, write_job
 
 POLICIES = """
 import os, pathlib, signal, time
@@ -73,7 +74,10 @@ def test_a_worker_that_dies_or_hangs_costs_only_its_own_run(scene, tmp_path, mon
     assert summary.new == 1 and ["killed" in reason for _, reason in summary.failed] == [True]
     assert (tmp_path / "opened.txt").read_text().split() == ["once", "once", "crash", "crash"]
     with contextlib.suppress(psutil.NoSuchProcess):
-        assert psutil.Process(int((tmp_path / "child").read_text())).status() == psutil.STATUS_ZOMBIE
+        child, deadline = psutil.Process(int((tmp_path / "child").read_text())), time.monotonic() + PATIENCE
+        while child.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
     summary = run_job(policy_job(tmp_path, scene, once, hang, timeout=1), tmp_path / "out", workers=1)
     assert [reason for _, reason in summary.failed] == ["it was stopped after the job's timeout of 1 s"]
     results = json.loads((tmp_path / "out" / "results.json").read_text())

@@ -12,7 +12,6 @@ from reindrive_scene.errors import InputError
 
 if TYPE_CHECKING:
     from reindrive_generator.generator import Generator
-    from reindrive_scenarios.staging import Placement
 
 _SCENARIO = "A corner case's name, a YAML edit file, an OpenSCENARIO file or a CARLA recording."
 
@@ -95,12 +94,10 @@ def _parse_window(text: str) -> tuple[float, float]:
         raise InputError(f"--window {text}: write it as START:END in seconds, such as 2:6.5") from None
 
 
-def _parse_placement(text: str) -> "Placement":
-    from reindrive_scenarios.staging import Placement
-
+def _parse_placement(text: str) -> tuple[float, float]:
     along, _, left = text.partition(":")
     try:
-        return Placement(along=float(along), left=float(left or 0))
+        return float(along), float(left or 0)
     except ValueError:
         raise InputError(f"--placement {text}: write it as ALONG or ALONG:LEFT in metres, such as 10:-1.5") from None
 

@@ -8,9 +8,12 @@ from pydantic import Field, field_serializer, field_validator
 from reindrive_scenarios.corner_cases import CORNER_CASES
 from reindrive_scenarios.edits import Edits
 from reindrive_scenarios.playback import ParameterValue
-from reindrive_scenarios.staging import Placement, Staging, stage
+from reindrive_scenarios.staging import REPLAY, Staging, stage
 from reindrive_scene.scene import Scene
 from reindrive_scene.yaml_files import Model
+
+PICTURE_KEYS = {"generator", "generator_options", "donors"}
+"""These change how an episode looks, and not what happens in it."""
 
 
 class Recipe(Model):
@@ -42,10 +45,10 @@ class Recipe(Model):
         is_path = isinstance(given, Path) or (isinstance(given, str) and given not in CORNER_CASES)
         return (str(Path(given).absolute()) if Path(given).exists() else str(given)) if is_path else given
 
-    @field_validator("placement", mode="before")
+    @field_validator("scenario", mode="before")
     @classmethod
-    def _as_numbers(cls, given: Any) -> Any:
-        return (given.along, given.left) if isinstance(given, Placement) else given
+    def _one_spelling(cls, given: Any) -> Any:
+        return None if given == REPLAY else given
 
     @field_validator("parameters", "generator_options", mode="before")
     @classmethod
@@ -60,21 +63,8 @@ class Recipe(Model):
     def name(self) -> str:
         if isinstance(self.scenario, str):
             return Path(self.scenario).stem
-        return "replay" if self.scenario is None else "edits"
+        return REPLAY if self.scenario is None else "edits"
 
     def stage(self, scene: Scene) -> Staging:
-        return stage(
-            scene,
-            self.scenario,
-            parameters=self.parameters,
-            index=self.index,
-            seed=self.seed,
-            shift=self.shift,
-            window=self.window,
-            placement=Placement(along=self.placement[0], left=self.placement[1]) if self.placement else None,
-            road=self.road,
-            catalogs=self.catalogs,
-            ego=self.ego,
-            ego_speed=self.ego_speed,
-            closed_loop=True,
-        )
+        options = {key: value for key, value in self if key not in PICTURE_KEYS}
+        return stage(scene, closed_loop=True, **options)

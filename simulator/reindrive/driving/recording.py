@@ -14,7 +14,7 @@ from typing import Any
 from reindrive.driving.actions import Action, read_action
 from reindrive.driving.drivers import Driver, open_policy
 from reindrive.driving.episode import Episode
-from reindrive.driving.recipe import Recipe
+from reindrive.driving.recipe import PICTURE_KEYS, Recipe
 from reindrive.driving.scores import score
 from reindrive.driving.sensing import describe_sensors
 from reindrive.driving.simulation import DEFAULT_FPS, End, Simulation
@@ -143,7 +143,7 @@ def _write_pictures(pictures: dict[VideoWriter, Array]) -> None:
 
 def _pairing(staging: Staging, recipe: Recipe) -> str:
     """The same for episodes that set the same task, wherever their files were kept."""
-    task = recipe.model_dump(mode="json", exclude={"road", "catalogs", "donors", "generator", "generator_options"})
+    task = recipe.model_dump(mode="json", exclude={"road", "catalogs", *PICTURE_KEYS})
     if isinstance(recipe.scenario, str):
         task["scenario"] = recipe.name
     return _digest([task, staging.report, staging.scene.frame_numbers[[0, -1]].tolist()])

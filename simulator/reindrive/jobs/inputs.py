@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from reindrive.jobs import digests
-from reindrive.jobs.job import REPLAY, Job, ScenarioEntry
+from reindrive.jobs.job import Job, ScenarioEntry
 from reindrive.rig import Rig
+from reindrive_generator.registry import check_generator
 from reindrive_scenarios.corner_cases import CORNER_CASES
 from reindrive_scenarios.playback import load_permutations, load_scenario
+from reindrive_scenarios.staging import REPLAY
 from reindrive_scene.errors import InputError, require_extra, suggestion
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
@@ -156,9 +158,13 @@ def find_policies(job: Job, base: Path) -> list[PolicyInput]:
 
 def _package_files(name: str, base: Path) -> list[Path]:
     """The source of a top-level module or package, found without running it."""
+    if name == "__main__":
+        raise InputError("a worker never runs your script, so put its policy in a file of its own: FILE.py:CLASS")
     spec = PathFinder.find_spec(name, [str(base)]) or (importlib.util.find_spec(name) if name.isidentifier() else None)
-    if spec is None or not spec.submodule_search_locations:
-        return [Path(spec.origin)] if spec and spec.origin else []
+    if spec is None:
+        raise InputError(f"the policy's module {name!r} is neither beside the job nor installed")
+    if not spec.submodule_search_locations:
+        return [Path(spec.origin)] if spec.origin else []
     return sorted(file for folder in spec.submodule_search_locations for file in Path(folder).rglob("*.py"))
 
 
@@ -188,11 +194,7 @@ def working_in(folder: Path) -> Iterator[None]:
 
 def find_weights(job: Job, base: Path) -> tuple[dict[str, Any], dict[str, Any], str | None]:
     """The generator's options with absolute paths, the same with digests in their place, and the digest of them all."""
-    if job.generator not in ("reproject", "vace") and not job.generator.startswith("tcp://"):
-        known = suggestion(job.generator, ["reproject", "vace", "tcp://HOST:PORT"])
-        raise InputError(f"unknown generator {job.generator!r}. {known}")
-    if job.generator == "vace":
-        require_extra("vace", "torch", "diffusers", "transformers", "peft")
+    check_generator(job.generator)
     options, identity, found = dict(job.generator_options), dict(job.generator_options), []
     for key in (key for key in _WEIGHT_OPTIONS if key in options):
         given = options[key]

@@ -1,19 +1,21 @@
 """The job file. docs/batch.md describes every key."""
 
+import contextlib
+import math
 import os
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig
+from reindrive_scenarios.staging import REPLAY
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import suggestion
 from reindrive_scene.yaml_files import Model, OneOrMore, Version1, load_yaml
 
 FORMATS = ("coco", "kitti", "nuscenes")
-REPLAY = "replay"
 
 
 def _one_of(*known: str) -> BeforeValidator:
@@ -23,6 +25,13 @@ def _one_of(*known: str) -> BeforeValidator:
         return name
 
     return BeforeValidator(check)
+
+
+def _share_or_names(given: Any) -> Any:
+    with contextlib.suppress(TypeError, ValueError):
+        if isinstance(given, list | tuple) or 0 <= float(given) < math.inf:
+            return given
+    raise ValueError(f"give a share such as 0.8, or a list of logs or scene folders, not {str(given)[:40]!r}")
 
 
 def _as_text(given: Any) -> Any:
@@ -111,11 +120,13 @@ class Job(Model):
     """Seconds after which a run is stopped, and has failed."""
 
     formats: OneOrMore[Annotated[str, _one_of(*FORMATS)]] = Field(default=[])
-    images: Literal["jpg", "png"] | None = None
+    images: Annotated[str, _one_of("jpg", "png")] | None = None
     channels: OneOrMore[Annotated[Channel, _one_of(*Channel)]] = Field(
         default=[Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES]
     )
-    splits: dict[str, Annotated[float, Field(ge=0)] | list[str]] = Field(default={"train": 0.8, "val": 0.2})
+    splits: dict[str, Annotated[float | list[str], BeforeValidator(_share_or_names)]] = Field(
+        default={"train": 0.8, "val": 0.2}
+    )
     min_observed: Annotated[float, Field(ge=0, le=1)] = 0.5
     ignore: Annotated[str, _one_of("geometry", "detector")] = "geometry"
     check: bool = False

@@ -75,7 +75,7 @@ class Plan:
     def shard(self, index: int, count: int) -> list[Run]:
         """Every `count`th run. Ids start with the scene, the scenario and the policy, so shards are alike."""
         if not 0 <= index < count:
-            raise InputError(f"there is no shard {index} of {count}: they count from 0, up to {count - 1}")
+            raise InputError(f"there is no shard {index} of {count}: they count from 0, so I must be less than N")
         return sorted(self.runs, key=lambda run: run.id)[index::count]
 
 
@@ -98,7 +98,8 @@ def _plan(job: Job, base: Path) -> Plan:
     drivers: list[PolicyInput | None] = [None, *policies] if job.formats else [*policies]
     cases = sum(len(chosen) * math.prod(each.count for each in _axes(job, entry)) for entry, _, chosen in scenarios)
     if (count := cases * len(scenes) * job.seeds.count * len(drivers)) > MAX_RUNS:
-        raise InputError(f"it has {count:,} runs, and the limit is {MAX_RUNS:,}. Give large distributions a `sample`")
+        shown = f"{count:,}" if count < 10**18 else "countless"
+        raise InputError(f"it has {shown} runs, and the limit is {MAX_RUNS:,}. Give large distributions a `sample`")
     kinds = [digests.of_value([settings.for_episodes, each.digest] if each else settings.for_clips) for each in drivers]
     seeds = [int(float(str(seed))) for seed in job.seeds.swept()]
     runs: dict[str, Run] = {}

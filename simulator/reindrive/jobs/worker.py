@@ -20,7 +20,7 @@ from reindrive.misfits import MISFITS, reason_of
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.playback import load_permutations
-from reindrive_scenarios.staging import Placement, Staging, stage
+from reindrive_scenarios.staging import Staging, stage
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError
 from reindrive_scene.render import Renderer
@@ -112,10 +112,8 @@ class Worker:
         }
 
     def stage(self, run: Run) -> Staging:
-        options = _stage_options(run)
-        if place := options["placement"]:
-            options["placement"] = Placement(along=place[0], left=place[1])
-        staging = stage(self._scene(run.scene).scene, run.scenario.source, closed_loop=bool(run.policy), **options)
+        scene = self._scene(run.scene).scene
+        staging = stage(scene, run.scenario.source, closed_loop=bool(run.policy), **_stage_options(run))
         staging.name = run.scenario.name
         return staging
 
