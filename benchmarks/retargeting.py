@@ -62,8 +62,8 @@ def in_scene(staging: Staging, now: float) -> dict[str, float]:
     return {actor.id: ego.distance(Polygon(footprint(actor.world_from_actor, actor.size))) for actor in own}
 
 
-def measured(scenario: Scenario, staging: Staging) -> tuple[float, float, bool]:
-    """The errors of the minimum gap and the time to collision, and whether the same actors are hit."""
+def measured(scenario: Scenario, staging: Staging) -> tuple[float, float, set[str]]:
+    """The errors of the minimum gap and the time to collision, and the actors that are hit in only one world."""
     report = staging.report
     rows = list(in_own_world(scenario, report, report["window"][1] + 0.15 * bool(report["collision"])))
     partner, smallest, hits = report["critical"]["with"], [], []
@@ -73,7 +73,7 @@ def measured(scenario: Scenario, staging: Staging) -> tuple[float, float, bool]:
     # Contact times are only known to a step here. The fit's own figure is finer, and covers near misses.
     late = max((abs(hits[1][name] - now) - STEP for name, now in hits[0].items() if name in hits[1]), default=0.0)
     gap_error = abs(smallest[0] - smallest[1]) if partner else 0.0
-    return gap_error, max(late, report["time_to_collision_error"]), hits[0].keys() == hits[1].keys()
+    return gap_error, max(late, report["time_to_collision_error"]), hits[0].keys() ^ hits[1].keys()
 
 
 def replay_error(staging: Staging) -> float:
@@ -112,13 +112,18 @@ def main() -> None:
                 continue
             finally:
                 seconds.append(time.process_time() - began)
-            gap, late, same = measured(scenario, staging)
+            gap, late, differing = measured(scenario, staging)
             strays = replay_error(staging) if arguments.exports else math.nan
             report = staging.report
-            results[scene].append((gap, late, not same, report["added_lateral_acceleration"], strays))
+            results[scene].append((gap, late, bool(differing), report["added_lateral_acceleration"], strays))
             (start, end), kind = report["window"], report["critical"]["kind"]
             cell = f"{start:.1f} to {end:.1f} s, {kind}; gap {gap:.2f} m, time {late:.2f} s"
-            cells.append(cell + ", OTHER OUTCOME" * (not same) + f", export {strays:.2f} m" * arguments.exports)
+            models = ", ".join(sorted({scenario.entities[name].model for name in differing}))
+            cells.append(
+                cell
+                + f", OTHER OUTCOME with {models}" * bool(differing)
+                + f", export {strays:.2f} m" * arguments.exports
+            )
         print(f"| {suite} | {path.stem} |", " | ".join(cells), "|", flush=True)
 
     print(f"\nLoading and staging a file: median {statistics.median(seconds):.2f} CPU s, longest {max(seconds):.2f}")

@@ -11,6 +11,11 @@ _VEHICLES = {
 }
 
 
+def is_flat(blueprint: str) -> bool:
+    """Patches of dirt, which cars drive over at full speed."""
+    return blueprint.startswith("static.prop.dirtdebris")
+
+
 def blueprint_kind(blueprint: str) -> Kind | None:
     """None for a car, which most vehicles are, and for a name that is not known."""
     if blueprint.startswith("walker."):

@@ -18,6 +18,11 @@ from reindrive_scenarios.staging import FitError, Staging, load, stage
 from reindrive_scene.scene import Scene
 
 _MAX_TOP_VIEWS = 8
+_ABSENT = {
+    "removed": "recorded actors removed",
+    "left_out": "too far off to be in the scene",
+    "passed_over_or_under": "left out, as the ego passes over or under them",
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -116,7 +121,7 @@ def _described(report: dict[str, Any]) -> list[str]:
         ]
         if report["share_off_road"]:
             lines.append(f"a vehicle is beside the road for {report['share_off_road']:.0%} of the time")
-    for key, label in (("removed", "recorded actors removed"), ("left_out", "too far off to be in the scene")):
+    for key, label in _ABSENT.items():
         if report.get(key):
             lines.append(f"{label}: {', '.join(report[key])}")
     return lines

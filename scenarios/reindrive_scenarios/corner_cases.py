@@ -15,7 +15,7 @@ from reindrive_scenarios.retarget.curve import relative
 from reindrive_scenarios.retarget.edited import plan_edits
 from reindrive_scenarios.retarget.plan import Plan, crossed_by, hiding, removal_cost, sample_times, unused_id
 from reindrive_scenarios.retarget.scripts import Layout
-from reindrive_scenarios.retarget.street import FitError, Street
+from reindrive_scenarios.retarget.street import FitError, Street, in_wall
 from reindrive_scene.errors import InputError, suggestion
 
 PARAMETERS = {
@@ -171,7 +171,7 @@ def _judged(street: Street, case: CornerCase, name: str, layout: Layout, edits: 
         clearance = street.clearance(places, track.size)[seen]
         if clearance.min(initial=0) < (-0.4 if track.recorded else -0.05):
             who = "the ego" if track is plan.ego else repr(track.id)
-            raise FitError(name, street.name, f"{who} would be in a wall or on ground that was never seen")
+            raise FitError(name, street.name, in_wall(who))
         cost += 2 * np.maximum(0.3 - clearance, 0).max(initial=0)
         cost += (1 if case.crosses else 5) * np.mean(seen & street.off_road(places, track.size))
         if track is not plan.ego:

@@ -12,11 +12,12 @@ from lxml import etree
 
 from reindrive_scenarios.retarget.cues import DECISION, SLOT, Cue, cue_for
 from reindrive_scenarios.retarget.plan import sample_times, unused_id
-from reindrive_scenarios.retarget.road_export import add, opendrive_text, printable, xml_text
-from reindrive_scenarios.retarget.spawns import HIDDEN_DEPTH, Spawns
+from reindrive_scenarios.retarget.road_export import opendrive_text
+from reindrive_scenarios.retarget.spawns import WAITING_DEPTH, Spawns
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scenarios.retarget.traffic import traffic_of
 from reindrive_scenarios.staging import Staging
+from reindrive_scenarios.xmlfile import Element, add, printable, xml_text
 from reindrive_scene.files import new_folder
 from reindrive_scene.geometry import Array, angles_of
 from reindrive_scene.state import Kind
@@ -29,8 +30,6 @@ _TOLERANCE = 0.01
 _MAX_TURN = 0.04
 """Radians between two vertices. Players differ in how they spread a turn along a segment."""
 _CATEGORIES = {Kind.MOTORCYCLE: "motorbike", Kind.CYCLIST: "bicycle"}
-
-_Element = etree._Element
 
 
 def export_scenario(staging: Staging, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
@@ -65,7 +64,7 @@ def _label(name: str) -> str:
     return quote(name, safe=" ").replace(".", "%2E")
 
 
-def _nested(parent: _Element, *tags: str) -> _Element:
+def _nested(parent: Element, *tags: str) -> Element:
     for tag in tags:
         parent = add(parent, tag)
     return parent
@@ -131,7 +130,7 @@ class _Writer:
         elif cue:
             self._add_slots(maneuver, track.id, cue)
 
-    def _add_slots(self, maneuver: _Element, name: str, cue: Cue) -> None:
+    def _add_slots(self, maneuver: Element, name: str, cue: Cue) -> None:
         """A short act before each slot looks at the ego. The first to find it there chooses that slot.
 
         ScenarioRunner remembers conditions that have once held, counts an act's times from its start, and takes
@@ -158,7 +157,7 @@ class _Writer:
             self._parameter_is(self._trigger(act, "StartTrigger"), counter, "equalTo", number)
             self._parameter_is(self._trigger(act, "StopTrigger"), counter, "equalTo", number + 1)
 
-    def _set(self, maneuver: _Element, parameter: str, value: int) -> _Element:
+    def _set(self, maneuver: Element, parameter: str, value: int) -> Element:
         """Add an event that sets a parameter, and return its trigger."""
         event = add(maneuver, "Event", name=f"{parameter} becomes {value}", priority="parallel")
         action = add(add(event, "Action", name=f"{parameter} becomes {value}: action"), "GlobalAction")
@@ -195,10 +194,10 @@ class _Writer:
         for row in _corners(np.column_stack([shape[shown], present])):
             pose = track.state_at(float(times[shown[row]]), self._staging.scene.ground).world_from_actor
             x, y, z = pose[:3, 3]
-            rows.append((times[row] - start, x, y, z - HIDDEN_DEPTH * (not present[row]), *angles_of(pose)))
+            rows.append((times[row] - start, x, y, z - WAITING_DEPTH * (not present[row]), *angles_of(pose)))
         return np.array(rows)
 
-    def _follow(self, maneuver: _Element, name: str, vertices: Array) -> _Element:
+    def _follow(self, maneuver: Element, name: str, vertices: Array) -> Element:
         """Add an event that follows a trajectory, and return its trigger."""
         event = add(maneuver, "Event", name=name, priority="overwrite")
         action = add(event, "Action", name=f"{name}: action")
@@ -210,21 +209,21 @@ class _Writer:
         add(follow, "TrajectoryFollowingMode", followingMode="position")
         return self._trigger(event, "StartTrigger")
 
-    def _new_act(self, name: str) -> _Element:
+    def _new_act(self, name: str) -> Element:
         return add(self._story, "Act", name=name)
 
     @staticmethod
-    def _new_maneuver(act: _Element, name: str, actor: str) -> _Element:
+    def _new_maneuver(act: Element, name: str, actor: str) -> Element:
         group = add(act, "ManeuverGroup", name=f"{name}: group", maximumExecutionCount=1)
         add(add(group, "Actors", selectTriggeringEntities="false"), "EntityRef", entityRef=actor)
         return add(group, "Maneuver", name=f"{name}: maneuver")
 
     @staticmethod
-    def _position(parent: _Element, vertex: Array) -> None:
+    def _position(parent: Element, vertex: Array) -> None:
         add(add(parent, "Position"), "WorldPosition", **dict(zip("xyzhpr", vertex[1:].round(4), strict=True)))
 
     @staticmethod
-    def _assign_controller(action: _Element) -> None:
+    def _assign_controller(action: Element) -> None:
         controller = add(add(action, "AssignControllerAction"), "Controller", name="exact")
         add(add(controller, "Properties"), "Property", name="module", value=_CONTROLLER)
         overrides = add(action, "OverrideControllerValueAction")
@@ -233,22 +232,22 @@ class _Writer:
         add(overrides, "Gear", number=0, active="false")
 
     @staticmethod
-    def _trigger(parent: _Element, tag: str) -> _Element:
+    def _trigger(parent: Element, tag: str) -> Element:
         return _nested(parent, tag, "ConditionGroup")
 
     @staticmethod
-    def _condition(group: _Element, name: str) -> _Element:
+    def _condition(group: Element, name: str) -> Element:
         return add(group, "Condition", name=name, delay=0, conditionEdge="none")
 
-    def _time_is_past(self, group: _Element, time: float) -> None:
+    def _time_is_past(self, group: Element, time: float) -> None:
         by_value = add(self._condition(group, f"time is past {1000 * time:.0f} ms"), "ByValueCondition")
         add(by_value, "SimulationTimeCondition", value=time, rule="greaterThan")
 
-    def _parameter_is(self, group: _Element, parameter: str, rule: str, value: int) -> None:
+    def _parameter_is(self, group: Element, parameter: str, rule: str, value: int) -> None:
         by_value = add(self._condition(group, f"{parameter} {rule} {value}"), "ByValueCondition")
         add(by_value, "ParameterCondition", parameterRef=parameter, value=value, rule=rule)
 
-    def _ego_is_at(self, group: _Element, name: str, cue: Cue) -> None:
+    def _ego_is_at(self, group: Element, name: str, cue: Cue) -> None:
         by_entity = add(self._condition(group, "the ego is at its cue"), "ByEntityCondition")
         add(add(by_entity, "TriggeringEntities", triggeringEntitiesRule="any"), "EntityRef", entityRef=self._ego)
         add(

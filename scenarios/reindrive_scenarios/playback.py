@@ -19,6 +19,7 @@ TIME_LIMIT = 600.0
 MAX_STEP = 60.0
 HIDDEN_DEPTH = -10.0
 """CARLA scenarios park waiting actors out of sight, below this height."""
+_RECORDINGS = (".log", ".rec")
 
 ParameterValue = bool | int | float | str
 
@@ -33,6 +34,10 @@ class Entity:
     max_speed: float = math.inf
     max_acceleration: float = math.inf
     max_deceleration: float = math.inf
+    max_acceleration_rate: float = math.inf
+    max_deceleration_rate: float = math.inf
+    flat: bool = False
+    """It lies on the road and is driven over, as a marking or a patch of dirt is."""
     model: str = ""
     """The file's name for its looks, such as a CARLA blueprint."""
     controller: str | None = None
@@ -170,7 +175,11 @@ def load_scenario(
     """
     path = Path(path)
     road = None if road is None else Path(road)
-    if path.suffix.lower() in (".log", ".rec"):
+    if path.suffix.lower() == ".osc":
+        raise InputError(f"{path}: OpenSCENARIO DSL is not supported. Export the scenario as OpenSCENARIO XML (.xosc)")
+    if path.suffix.lower() in (".yaml", ".yml"):
+        raise InputError(f"{path}: edits have no world of their own to play in. Use `scenario check` with a scene")
+    if path.suffix.lower() in _RECORDINGS:
         from reindrive_scenarios.recorder import load_recording
 
         if parameters or index:
@@ -193,7 +202,7 @@ def load_permutations(path: Path | str, *, seed: int = 0) -> Sequence[Mapping[st
     Item `i` is what `load_scenario(path, index=i, seed=seed)` plays. A file that is no distribution has one empty item.
     """
     path = Path(path)
-    if path.suffix.lower() in (".log", ".rec"):
+    if path.suffix.lower() in _RECORDINGS:
         return [{}]
     from reindrive_scenarios.openscenario.distributions import read_distribution
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from reindrive_bridge.axes import MIRROR
-from reindrive_scenarios.blueprints import blueprint_kind
+from reindrive_scenarios.blueprints import blueprint_kind, is_flat
 from reindrive_scenarios.opendrive.reader import find_road, load_road
 from reindrive_scenarios.playback import (
     HIDDEN_DEPTH,
@@ -44,6 +44,12 @@ class _Actor:
     first_pose: tuple[float, ...]
     removed: float = math.inf
     box: list[float] | None = None
+    """Its centre and half its sides, in CARLA's axes."""
+
+    def entity(self, name: str) -> Entity:
+        x, y, _, length, width, height = self.box or (0.0, 0.0, 0.0, *(side / 2 for side in USUAL_SIZE[self.kind]))
+        size, model = (2 * length, 2 * width, 2 * height), self.blueprint
+        return Entity(name=name, kind=self.kind, size=size, centre=(x, -y, height), flat=is_flat(model), model=model)
 
 
 class _Cursor:
@@ -149,9 +155,8 @@ class _Track:
         speed = np.zeros(len(times))
         if len(times) > 1:
             early, late = (np.clip(times + side * _SPEED_WINDOW, times[0], times[-1]) for side in (-1, 1))
-            speed = (np.interp(late, times, odometer) - np.interp(early, times, odometer)) / np.maximum(
-                late - early, 1e-9
-            )
+            covered = np.interp(late, times, odometer) - np.interp(early, times, odometer)
+            speed = covered / np.maximum(late - early, 1e-9)
         self._times, self._jumps = times.tolist(), jumps
         self._states = np.column_stack([xyz, angles, speed])
         self.hidden_below = HIDDEN_DEPTH
@@ -166,9 +171,8 @@ class _Track:
         i = bisect_right(self._times, time, 1) - 1
         state = self._states[i]
         if i + 1 < len(self._times) and time > self._times[i] and not self._jumps[i]:
-            state = state + (time - self._times[i]) / (self._times[i + 1] - self._times[i]) * (
-                self._states[i + 1] - state
-            )
+            share = (time - self._times[i]) / (self._times[i + 1] - self._times[i])
+            state = state + share * (self._states[i + 1] - state)
         x, y, z, heading, pitch, roll, speed = state.tolist()
         if z < self.hidden_below:
             return None
@@ -197,14 +201,7 @@ class Recording(Scenario):
                 self.tracks[name] = _Track(actor, times[rows], records["values"][rows])
             else:
                 self.tracks[name] = _Track(actor, np.array([actor.added]), np.array([actor.first_pose]))
-            x, y, _, length, width, height = actor.box or (
-                0.0,
-                0.0,
-                0.0,
-                *(side / 2 for side in USUAL_SIZE[actor.kind]),
-            )
-            size, centre = (2 * length, 2 * width, 2 * height), (x, -y, height)
-            entities[name] = Entity(name=name, kind=actor.kind, size=size, centre=centre, model=actor.blueprint)
+            entities[name] = actor.entity(name)
         if not entities:
             raise InputError(f"{path}: records no vehicle, walker or prop")
         self.entities = entities

@@ -272,7 +272,9 @@ def _check_numbers(
         limits = f"0 <= start < end <= {MAX_WINDOW_END:g} seconds"
         raise InputError(f"the window needs {limits}, not {window[0]:g} to {window[1]:g}")
     if placement and not (abs(placement.along) <= 1e6 and abs(placement.left) <= 100):
-        raise InputError(f"the placement must be metres along the drive and up to 100 to its left, not {tuple(placement)}")
+        raise InputError(
+            f"the placement must be metres along the drive and up to 100 to its left, not {tuple(placement)}"
+        )
     if ego_speed is not None and not 0 <= ego_speed <= 100:
         raise InputError(f"the ego's speed must be between 0 and 100 m/s, not {ego_speed}")
 

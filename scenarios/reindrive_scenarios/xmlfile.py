@@ -1,9 +1,10 @@
-"""Reading XML that others wrote: no entities, no network, and errors that name the line."""
+"""Reading XML that others wrote, with no entities, no network and errors that name the line, and writing our own."""
 
 import math
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 from lxml import etree
 
 from reindrive_scene.errors import InputError
@@ -59,3 +60,19 @@ def to_number(text: str) -> float | None:
     if math.isnan(value) or "_" in text:
         return None
     return value if -MAX_MAGNITUDE < value < MAX_MAGNITUDE else math.copysign(MAX_MAGNITUDE, value)
+
+
+def add(parent: Element, tag: str, /, **attributes: object) -> Element:
+    def spelt(value: object) -> str:
+        return repr(round(float(value), 6) + 0.0) if isinstance(value, float | np.floating) else str(value)
+
+    return etree.SubElement(parent, tag, {name: spelt(value) for name, value in attributes.items()})
+
+
+def xml_text(root: Element) -> str:
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + etree.tostring(root, encoding="unicode", pretty_print=True)
+
+
+def printable(text: str) -> str:
+    """XML cannot hold control characters, even escaped."""
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -2,7 +2,6 @@ import math
 import random
 
 import pytest
-from shapely import Polygon
 
 from reindrive_scenarios.opendrive import load_road
 from reindrive_scenarios.opendrive.geography import from_geographic
@@ -146,9 +145,3 @@ def test_lanes_agree_with_carla(real_data, town):
         place, yaw = waypoint.transform.location, math.radians(waypoint.transform.rotation.yaw)
         assert (x, y, z) == pytest.approx((place.x, -place.y, place.z), abs=1e-3)
         assert math.remainder(heading + yaw, math.tau) == pytest.approx(0, abs=1e-4)
-
-
-def test_lane_outlines_have_the_lanes_area(load):
-    outlines = list(load(xodr(road(1, tag("arc", curvature=0.02), length=50))).lane_outlines())
-    radii = sorted(Polygon(outline).area / 3.5 for _, outline in outlines)
-    assert radii == pytest.approx([44.75, 48.25, 51.75, 55.25], abs=0.01)

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +44,8 @@ class RoadNetwork:
     geo_reference: str = ""
     geo_offset: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
     """The header's x, y, z and heading of the network's origin in the projection."""
+    notes: list[str] = field(default_factory=list)
+    """What the file holds that is not followed. One sentence each."""
     reach: dict[tuple[Road, bool], dict[tuple[Road, bool], float]] = field(default_factory=dict)
     """Distances between roads, which `routes.separation` keeps here as it finds them."""
     _exits: dict[tuple[Road, bool], list[Exit]] = field(default_factory=dict)
@@ -65,18 +66,6 @@ class RoadNetwork:
         x, y, z, heading = found.world(s, found.lane_centre(lane, s) + offset)
         heading += found.lane_turn(lane, s) + (0 if found.runs_forward(lane) else math.pi)
         return x, y, z, math.remainder(heading, math.tau)
-
-    def lane_outlines(self, step: float = 1.0) -> Iterator[tuple[str, list[tuple[float, float]]]]:
-        """The type and the outline of every lane of every section."""
-        for road in self.roads.values():
-            for section in road.sections:
-                count = min(int((section.end - section.start) / step), _MAX_SAMPLES_PER_ROAD) + 2
-                stations = np.linspace(section.start, max(section.end - 1e-6, section.start), count).tolist()
-                for lane in section.lanes.values():
-                    spans = [(s, road.lane_centre(lane.id, s), road.lane_width(lane.id, s) / 2) for s in stations]
-                    right = [road.world(s, t - half)[:2] for s, t, half in spans]
-                    left = [road.world(s, t + half)[:2] for s, t, half in spans]
-                    yield lane.type, right + left[::-1]
 
     def exits(self, road: Road, forward: bool) -> list[Exit]:
         """The roads beyond a road's end (`forward`) or start, whichever way their traffic runs."""

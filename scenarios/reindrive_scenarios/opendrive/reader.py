@@ -54,6 +54,7 @@ def canonical_id(text: str) -> str:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._notes: dict[str, None] = {}
 
     def _fault(self, element: Element, cause: str) -> InputError:
         return InputError(f"{self._path}:{element.sourceline}: <{element.tag}> {cause}")
@@ -80,6 +81,8 @@ class _Reader:
         return Cubics((self._number(piece, "s", 0.0), self._coefficients(piece)) for piece in parent.iterfind(path))
 
     def network(self, root: Element) -> RoadNetwork:
+        if (include := root.find(".//include")) is not None:
+            raise self._fault(include, "is not supported. Put what it names into this file")
         roads: dict[str, Road] = {}
         for element in root.iterfind("road"):
             road = self._road(element)
@@ -97,6 +100,7 @@ class _Reader:
             junctions=junctions,
             geo_reference=(root.findtext("header/geoReference") or "").strip(),
             geo_offset=(x, y, z, turn),
+            notes=[f"{self._path.name}: {note}" for note in self._notes],
         )
 
     def _connection(self, element: Element) -> Connection:
@@ -112,6 +116,9 @@ class _Reader:
         geometries = sorted(element.iterfind("planView/geometry"), key=lambda geometry: self._number(geometry, "s"))
         if not geometries:
             raise self._fault(element, "has no planView geometry")
+        for layer in element.findall("lanes[@layer='temporary']"):
+            self._notes["temporary lanes are not driven on, only the permanent ones."] = None
+            element.remove(layer)
         if element.find("lanes/laneSection") is None:
             raise self._fault(element, "has no laneSection")
         junction = canonical_id(element.get("junction", "-1"))
@@ -149,6 +156,9 @@ class _Reader:
 
     def _link(self, element: Element | None) -> Link | None:
         if element is None or not element.get("elementId"):
+            return None
+        if element.get("elementS") is not None:
+            self._notes["a road that meets another midway, in a virtual junction, is taken to be a dead end."] = None
             return None
         is_junction = element.get("elementType") == "junction"
         contact = None if is_junction else {"start": True, "end": False}.get(element.get("contactPoint", ""))
@@ -205,4 +215,5 @@ class _Reader:
         )
         by_border = element.find("width") is None and element.find("border") is not None
         lane_id, kind = int(self._number(element, "id")), element.get("type", "none").lower()
-        return Lane(lane_id, kind, width, border if by_border else None, predecessor, successor)
+        against = element.get("direction") == "reversed"
+        return Lane(lane_id, kind, width, border if by_border else None, predecessor, successor, against)

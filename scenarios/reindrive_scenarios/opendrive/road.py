@@ -23,6 +23,8 @@ class Lane:
     """The t of its outer edge, where the file gives that in place of a width."""
     predecessor: int | None
     successor: int | None
+    reversed: bool = False
+    """Its traffic runs against the way that its side of the road implies."""
 
 
 class Section:
@@ -95,6 +97,8 @@ class Road:
     def __post_init__(self) -> None:
         self.flat = self.elevation.constant is not None and self.superelevation.constant == 0
         self._section_starts = [section.start for section in self.sections]
+        lanes = [lane for section in self.sections for lane in section.lanes.values()]
+        self._reversed = {lane.id for lane in lanes} - {lane.id for lane in lanes if not lane.reversed}
 
     def __repr__(self) -> str:
         return f"Road({self.id!r})"
@@ -161,7 +165,7 @@ class Road:
 
     def runs_forward(self, lane: int) -> bool:
         """Whether a lane's traffic moves towards greater s."""
-        return lane == 0 or (lane > 0) == self.left_hand
+        return lane == 0 or ((lane > 0) == self.left_hand) != (lane in self._reversed)
 
     def nearest_lane(self, s: float, t: float, *, drivable: bool = False, side: int = 0) -> tuple[int, float]:
         """The lane nearest to a point, and how far outside it the point is.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from reindrive_scenarios.opendrive.network import Exit, RoadNetwork
-from reindrive_scenarios.opendrive.road import Road, RoadPoint
+from reindrive_scenarios.opendrive.road import DRIVABLE, Road, RoadPoint
 
 Chooser = Callable[[Road, list[Exit]], Exit]
 """Picks the way on, given the road being left and the exits that its lane leads to."""
@@ -50,9 +50,9 @@ def advance(
         edge = section.end if forward else section.start
         ds, s = math.copysign(max(abs(ds) - abs(edge - s), 1e-9), ds), edge
         centre = road.lane_offset.at(s)[0] + section.span(lane, s)[0]
+        left = section.lanes.get(lane)
         if not (last if forward else index == 0):
             index += 1 if forward else -1
-            left = section.lanes.get(lane)
             linked = left and (left.successor if forward else left.predecessor)
             side = lane
         else:
@@ -72,7 +72,7 @@ def advance(
             lane = linked
         elif lane:
             inside = min(max(s + math.copysign(1e-6, ds), 0.0), road.length)
-            lane = road.nearest_lane(inside, centre, side=side)[0]
+            lane = road.nearest_lane(inside, centre, drivable=left is not None and left.type in DRIVABLE, side=side)[0]
     section = road.sections[index]
     centre, _, width = section.span(lane, s)
     if width < 1e-6 and lane:

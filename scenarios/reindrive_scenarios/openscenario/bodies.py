@@ -140,9 +140,11 @@ class Body:
         """Move from a point along its lane, ahead or back by `distance`. Returns the new point, and if s flipped."""
         assert self.network is not None
         ds = to_reference_length(point, distance if math.cos(turn) > -1e-9 else -distance)
-        reached, flipped, self.at_dead_end = advance(self.network, point, ds, self.choose_exit)
-        if self.at_dead_end and reached.road is point.road and reached.s == point.s:
+        reached, flipped, blocked = advance(self.network, point, ds, self.choose_exit)
+        # It keeps its speed for the step in which it arrives, as a file may move it elsewhere at once.
+        if blocked and self.at_dead_end:
             self.speed = 0.0
+        self.at_dead_end = blocked
         self.set_on_road(reached, turn + math.pi if flipped else turn)
         return reached, flipped
 

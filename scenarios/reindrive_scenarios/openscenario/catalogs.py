@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from reindrive_scenarios.openscenario.nodes import Node
+from reindrive_scenarios.openscenario.vocabulary import check_vocabulary
 from reindrive_scenarios.xmlfile import Element, read_xml
 from reindrive_scene.errors import InputError, suggestion
 
@@ -36,18 +37,21 @@ class Catalogs:
         declared: dict[str, dict[str, tuple[Path, Element]]] = {}
         by_file: dict[str, dict[str, tuple[Path, Element]]] = {}
         for folder in self._folders:
-            if not folder.is_dir():
+            if not folder.exists():
                 self._problems.append(f"{folder}: no such folder")
                 continue
-            for path in sorted(file for file in folder.iterdir() if file.suffix.lower() == ".xosc" and file.is_file()):
+            files = folder.iterdir() if folder.is_dir() else [folder]  # openPASS names the file itself.
+            for path in sorted(file for file in files if file.suffix.lower() == ".xosc" and file.is_file()):
                 try:
                     catalog = _read_catalog(path.absolute(), path.stat().st_mtime_ns)
                 except InputError as error:
                     self._problems.append(str(error))
                     continue
-                for entry in () if catalog is None else catalog.iterfind("*"):
-                    # Some tools refer to a catalog by the name of its file.
-                    for catalogs, name in ((declared, entry.getparent().get("name", "")), (by_file, path.stem)):  # type: ignore[union-attr]
+                if catalog is None:
+                    continue
+                # Some tools refer to a catalog by the name of its file.
+                for catalogs, name in ((declared, catalog.get("name", "")), (by_file, path.stem)):
+                    for entry in catalog.iterfind("*"):
                         catalogs.setdefault(name, {}).setdefault(entry.get("name", ""), (path, entry))
         return {name: by_file.get(name, {}) | declared.get(name, {}) for name in declared | by_file}
 
@@ -72,6 +76,7 @@ class Catalogs:
         if self._references > MAX_REFERENCES or len(reference.via) > 16:
             raise reference.fault(f"is past the limit of {MAX_REFERENCES} catalog references, nested 16 deep")
         entry = replace(reference, element=element, path=path, via=(*reference.via, element))
+        self.notes.update(dict.fromkeys(check_vocabulary(entry)))
         assigned, declared = {}, entry.declared_names()
         for assignment in reference.all("ParameterAssignments/ParameterAssignment"):
             parameter = assignment.name("parameterRef")

@@ -52,6 +52,8 @@ def _target(reading: Reading, node: Node) -> Late[Body]:
 
 
 def _measure(reading: Reading, node: Node, judge: Callable[[Ruler, Body, Body, float], bool]) -> _EntityTest:
+    if node.text("routingAlgorithm", "") in ("fastest", "leastIntersections"):
+        reading.notes[f"{node.where}: distance is taken along the entity's route, or else the shortest way."] = None
     ruler, target = Ruler.read(node), _target(reading, node.find("TimeToCollisionConditionTarget") or node)
 
     def holds(world: World, body: Body) -> bool:

@@ -71,10 +71,12 @@ class Limits(NamedTuple):
 
     def within(self, entity: Entity) -> "Limits":
         """These limits, lowered to what the entity can do."""
-        return self._replace(
-            speed=min(self.speed, entity.max_speed),
-            acceleration=min(self.acceleration, entity.max_acceleration),
-            deceleration=min(self.deceleration, entity.max_deceleration),
+        return Limits(
+            min(self.speed, entity.max_speed),
+            min(self.acceleration, entity.max_acceleration),
+            min(self.deceleration, entity.max_deceleration),
+            min(self.acceleration_rate, entity.max_acceleration_rate),
+            min(self.deceleration_rate, entity.max_deceleration_rate),
         )
 
 

@@ -1,8 +1,9 @@
 """The Entities section: vehicles, pedestrians, objects, their trailers, and selections of them."""
 
+import difflib
 import math
 
-from reindrive_scenarios.blueprints import blueprint_kind
+from reindrive_scenarios.blueprints import blueprint_kind, is_flat
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.world import Couplings
@@ -20,6 +21,8 @@ _KIND_OF_CATEGORY = {
     **dict.fromkeys(("motorbike", "motorcycle"), Kind.MOTORCYCLE),
     **dict.fromkeys(("bicycle", "standupScooter", "micromobilityDevice"), Kind.CYCLIST),
 }
+_FLAT_CATEGORIES = ("crosswalk", "parkingSpace", "patch", "roadMark", "wind")
+_PERFORMANCE = ("maxSpeed", "maxAcceleration", "maxDeceleration", "maxAccelerationRate", "maxDecelerationRate")
 
 
 def read_entities(reading: Reading, section: Node) -> list[str]:
@@ -60,6 +63,18 @@ def controller_name(parent: Node) -> str:
     return reference.text("entryName") if reference else ""
 
 
+def _vehicle_kind(reading: Reading, vehicle: Node) -> Kind:
+    """A category only changes looks, and tools make up their own."""
+    category = vehicle.text("vehicleCategory", "car").strip()
+    for known, kind in _KIND_OF_CATEGORY.items():
+        if known.lower() == category.lower():
+            return kind
+    if difflib.get_close_matches(category, _KIND_OF_CATEGORY, cutoff=0.7):
+        raise vehicle.fault(f"has vehicleCategory={category!r}. {suggestion(category, _KIND_OF_CATEGORY)}")
+    reading.notes[f"The vehicleCategory {category!r} is not in the standard, and is taken to be a car."] = None
+    return Kind.CAR
+
+
 def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> None:
     if name in reading.entities:
         raise node.fault(f"repeats the name {name!r}")
@@ -67,7 +82,7 @@ def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> 
         raise external.fault("is not supported: the objects of a road file are not read")
     thing = reading.catalogs.inline_or_entry(node, *_TYPE_OF_TAG)
     if thing.tag == "Vehicle":
-        kind = _KIND_OF_CATEGORY[thing.choice("vehicleCategory", _KIND_OF_CATEGORY, "car")]
+        kind = _vehicle_kind(reading, thing)
     else:
         kind = Kind.PEDESTRIAN if thing.tag == "Pedestrian" else Kind.OBSTACLE
     model = thing.text("model", "") or thing.text("name", "")
@@ -84,9 +99,8 @@ def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> 
         centre = (middle.number("x", 0.0), middle.number("y", 0.0), middle.number("z", centre[2]))
     performance = thing.find("Performance")
     # Exporters write 0 for a limit that they do not know.
-    speed, acceleration, deceleration = (
-        (abs(performance.number(limit, 0.0)) if performance else 0.0) or math.inf
-        for limit in ("maxSpeed", "maxAcceleration", "maxDeceleration")
+    speed, acceleration, deceleration, acceleration_rate, deceleration_rate = (
+        (abs(performance.number(limit, 0.0)) if performance else 0.0) or math.inf for limit in _PERFORMANCE
     )
     reading.entities[name] = Entity(
         name=name,
@@ -96,6 +110,9 @@ def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> 
         max_speed=speed,
         max_acceleration=acceleration,
         max_deceleration=deceleration,
+        max_acceleration_rate=acceleration_rate,
+        max_deceleration_rate=deceleration_rate,
+        flat=is_flat(model) or thing.text("miscObjectCategory", "") in _FLAT_CATEGORIES,
         model=model,
     )
     reading.types[name] = _TYPE_OF_TAG[thing.tag]

@@ -156,5 +156,6 @@ class _Parser:
             self._expect(")")
             return _apply(text, function, *arguments)
         if kind == "word":
-            raise ExpressionError(f"uses the unknown name {text!r}. {suggestion(text, [*_FUNCTIONS, *_CONSTANTS])}")
+            hint = suggestion(text, [*_FUNCTIONS, *_CONSTANTS])
+            raise ExpressionError(f"uses the unknown name {text!r}. {hint} A parameter is written ${text}")
         raise ExpressionError(f"has an unexpected {text!r}")

@@ -80,7 +80,10 @@ class FollowTrajectory(Action):
         return math.cos(heading - self._path.tangents[index]) < -EPSILON
 
     def _trajectory_time(self, time: float) -> float:
-        return (time - self._origin) / self._scale
+        time, times = (time - self._origin) / self._scale, self._path.times
+        if self._path.closed and times and time >= times[-1] > times[0]:
+            return times[0] + (time - times[0]) % (times[-1] - times[0])
+        return time
 
     def _segment_at(self, time: float) -> tuple[int, float]:
         path = self._path
@@ -98,7 +101,7 @@ class FollowTrajectory(Action):
             time = self._trajectory_time(world.time + dt)
             index, share = self._segment_at(time)
             late = (time - path.times[-1]) * self._scale
-            over = late > -EPSILON
+            over = late > -EPSILON and not path.closed
             distance = path.distance_of(index, share)
         else:
             distance = self._distance + body.speed * dt * (-1 if self._backwards else 1)
@@ -111,7 +114,9 @@ class FollowTrajectory(Action):
         place = path.place(index, share, gradual=self._gradual, backwards=self._backwards)
         if path.times:
             if dt and late < EPSILON:
-                body.speed = (distance - self._distance) / dt * (-1 if self._reversed(index, place.heading) else 1)
+                covered = distance - self._distance
+                covered += path.length if path.closed and covered < -EPSILON else 0.0
+                body.speed = covered / dt * (-1 if self._reversed(index, place.heading) else 1)
             beyond = body.speed * min(late, dt)
         else:
             beyond = math.copysign(distance - path.distance_of(index, share), body.speed)

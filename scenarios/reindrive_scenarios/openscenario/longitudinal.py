@@ -103,13 +103,15 @@ class FollowSpeedProfile(_Longitudinal):
         ]
         if not self._entries:
             raise node.fault("needs a <SpeedProfileEntry>")
-        self._other = reading.entity(node) if node.has("entityRef") else None
+        reference = node.find("EntityRef") or node
+        self._other = reading.entity(reference) if reference.has("entityRef") else None
         self._limits = Limits.read(node)
         self._smooth = node.choice("followingMode", ("position", "follow"), "position") == "follow"
 
     def start(self, world: World) -> None:
         body = self.body
-        limits = self._limits.within(body.entity) if self._smooth else self._limits
+        utmost = self._limits.within(body.entity)
+        limits = utmost if self._smooth else self._limits
         base = world.bodies[self._other].speed if self._other else 0.0
         entries = [(time, clamp(base + speed, -limits.speed, limits.speed)) for time, speed in self._entries]
         first = body.speed
@@ -125,7 +127,9 @@ class FollowSpeedProfile(_Longitudinal):
             for i, (time, speed) in enumerate(entries):
                 change = speed - speeds[-1]
                 asked = (time or 0.0) - (widths[0] / 2 if i == 0 else 0) - (widths[-1] / 2 if len(entries) == 1 else 0)
-                least = max(abs(change) / (rise if change > 0 else fall), (widths[i] + widths[i + 1]) / 2, 1e-9)
+                allowed = utmost if time is None else limits  # With no time, as soon as the vehicle can.
+                rate = allowed.acceleration if change > 0 else allowed.deceleration
+                least = max(abs(change) / rate, (widths[i] + widths[i + 1]) / 2, 1e-9)
                 times.append(times[-1] + max(asked, least))
                 speeds.append(speed)
             if len(entries) > 1 and entries[0][0]:

@@ -120,12 +120,15 @@ class Node:
     def unknown(self, known: Collection[str]) -> InputError:
         return self.fault(f"is not something that OpenSCENARIO allows here. {suggestion(self.tag, known)}")
 
+    def at(self, element: Element) -> "Node":
+        return Node(element, self.path, self.scope, self.via)
+
     def find(self, path: str) -> "Node | None":
         element = self.element.find(path)
-        return None if element is None else Node(element, self.path, self.scope, self.via)
+        return None if element is None else self.at(element)
 
     def all(self, path: str = "*") -> Iterator["Node"]:
-        return (Node(element, self.path, self.scope, self.via) for element in self.element.iterfind(path))
+        return map(self.at, self.element.iterfind(path))
 
     def need(self, path: str) -> "Node":
         found = self.find(path)

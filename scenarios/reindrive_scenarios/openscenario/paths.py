@@ -36,6 +36,14 @@ class Path:
             for place, tangent in zip(places, self.tangents, strict=True)
         ]
 
+    def looped(self) -> "Path":
+        """Closed by a straight line back to its start, which a timed path covers at its mean speed."""
+        gap = math.dist(self.places[0][:2], self.places[-1][:2])
+        if gap < 1e-6:
+            return Path(self.places, self.times, closed=True, curved=self.curved)
+        times = self.times and [*self.times, self.times[-1] + gap / self.length * (self.times[-1] - self.times[0])]
+        return Path([*self.places, self.places[0]], times, closed=True, curved=self.curved)
+
     def same_as(self, other: "Path") -> bool:
         """Whether both were laid out from one trajectory, as two references to a catalog entry are."""
         return self.length == other.length and self.places[0][:2] == other.places[0][:2]

@@ -89,6 +89,8 @@ def _geographic(reading: Reading, node: Node) -> Late[Place]:
         node.number(f"{name}Deg") if node.has(f"{name}Deg") else math.degrees(node.number(name))
         for name in ("latitude", "longitude")
     )
+    if node.integer("verticalRoadSelection", 0):
+        raise node.fault("has a verticalRoadSelection, which is not supported. Use a LanePosition there")
     network = reading.network or reading.road(node)
     try:
         x, y = from_geographic(network, latitude, longitude)

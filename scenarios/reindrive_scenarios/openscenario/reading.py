@@ -13,6 +13,7 @@ from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.catalogs import Catalogs
 from reindrive_scenarios.openscenario.nodes import TYPES, Node
 from reindrive_scenarios.openscenario.signals import read_controllers
+from reindrive_scenarios.openscenario.vocabulary import check_vocabulary
 from reindrive_scenarios.openscenario.world import Couplings, World
 from reindrive_scenarios.playback import Entity, ParameterValue
 from reindrive_scene.errors import suggestion
@@ -28,8 +29,10 @@ class Reading:
     ) -> None:
         header = root.need("FileHeader")
         self.version = (header.integer("revMajor", 1), header.integer("revMinor", 0))
-        if self.version[0] != 1:
+        # Some tools leave the version at 0.0. A real 0.9 file calls its entities <Object>.
+        if self.version[0] > 1 or (self.version[0] < 1 and not root.find("Entities/ScenarioObject")):
             raise header.fault("gives version {}.{}. Versions 1.0 to 1.3 are supported".format(*self.version))
+        self.version = max(self.version, (1, 0))
         self.description = header.element.get("description", "")
         self.left_handed = self.description.startswith("CARLA:")
         self.for_runner = self.left_handed or any(
@@ -40,7 +43,7 @@ class Reading:
         self.features: set[str] = set()
         self.ignored: dict[str, None] = {}
         """What only changes looks, in the order met."""
-        self.notes: dict[str, None] = {}
+        self.notes = dict.fromkeys(check_vocabulary(root))
         self.criteria: list[str] = []
         self.catalogs = Catalogs(root, catalogs)
         self.user_values = user_values

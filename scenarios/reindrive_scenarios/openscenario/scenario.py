@@ -64,7 +64,7 @@ class OpenScenario(Scenario):
 
     def _notes(self) -> list[str]:
         reading = self.reading
-        notes = [*reading.notes, *reading.catalogs.notes]
+        notes = [*(reading.notes | reading.catalogs.notes), *(self.road.notes if self.road else ())]
         if reading.ignored:
             notes.append(f"Ignored, as they only change looks: {', '.join(reading.ignored)}.")
         if reading.controllers:

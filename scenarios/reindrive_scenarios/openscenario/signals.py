@@ -39,7 +39,8 @@ def read_controllers(root: Node) -> dict[str, Controller]:
         phases = []
         for phase in node.all("Phase"):
             states = {state.text("trafficSignalId"): state.text("state") for state in phase.all("TrafficSignalState")}
-            if group := phase.find("TrafficSignalGroupState"):
+            # The second is how the schema of version 1.2 spells it.
+            if group := phase.find("TrafficSignalGroupState") or phase.find("TrafficeSignalGroupState"):
                 states[name] = group.text("state")
             phases.append(Phase(phase.text("name"), phase.amount("duration"), states))
         controllers[name] = Controller(phases, start)

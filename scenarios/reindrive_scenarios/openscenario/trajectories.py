@@ -37,29 +37,35 @@ def read_trajectory(reading: Reading, node: Node, position: PositionReader, *, t
     shapes = {"Polyline": _polyline, "Clothoid": _clothoid, "ClothoidSpline": _spline, "Nurbs": _nurbs}
     shape = node.need("Shape").one_of(shapes)
     reading.features.add(shape.tag)
-    closed = node.flag("closed", False) and not timed
-    return reading.settled(lambda: shapes[shape.tag](reading, shape, position, timed, closed))
+    closed = node.flag("closed", False)
+
+    def read() -> Late[Path]:
+        lay_out = shapes[shape.tag](reading, shape, position, timed)
+        return (lambda world, body: lay_out(world, body).looped()) if closed else lay_out
+
+    return reading.settled(read)
 
 
 def _times(stamps: Sequence[tuple[Node, str]], timed: bool) -> list[float] | None:
     if not timed:
         return None
-    times = [node.number(attribute) for node, attribute in stamps]
+    first, attribute = stamps[0]
+    times = [first.number(attribute, 0.0), *(node.number(attribute) for node, attribute in stamps[1:])]
     for (node, attribute), earlier, later in zip(stamps[1:], times, times[1:], strict=False):
         if later < earlier:
             raise node.fault(f"has {attribute}={later:g}, which is before the {earlier:g} that precedes it")
     return times
 
 
-def _polyline(reading: Reading, shape: Node, position: PositionReader, timed: bool, closed: bool) -> Late[Path]:
+def _polyline(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
     vertices = list(shape.all("Vertex"))
     if not vertices:
         raise shape.fault("has no vertices")
-    if closed or len(vertices) == 1:
+    if len(vertices) == 1:
         vertices.append(vertices[0])
     places = [position(reading, vertex.need("Position")) for vertex in vertices]
     times = _times([(vertex, "time") for vertex in vertices], timed)
-    return lambda world, body: Path([place(world, body) for place in places], times, closed=closed)
+    return lambda world, body: Path([place(world, body) for place in places], times)
 
 
 def _curve_sampler(node: Node, start: float, end: float, length: float) -> Callable[[Place, float], list[Place]]:
@@ -80,7 +86,7 @@ def _spread(first: float, last: float, count: int) -> list[float]:
     return np.linspace(first, last, count).tolist()
 
 
-def _clothoid(reading: Reading, shape: Node, position: PositionReader, timed: bool, closed: bool) -> Late[Path]:
+def _clothoid(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
     origin = position(reading, shape.need("Position"))
     curvature, length = shape.number("curvature"), shape.amount("length")
     rate = shape.number("curvaturePrime", shape.number("curvatureDot", 0.0))
@@ -90,12 +96,12 @@ def _clothoid(reading: Reading, shape: Node, position: PositionReader, timed: bo
     def lay_out(world: World, body: Body | None) -> Path:
         start = origin(world, body)
         places = sample(start, start.heading)
-        return Path(places, times and _spread(times[0], times[1], len(places)), closed=closed, curved=True)
+        return Path(places, times and _spread(times[0], times[1], len(places)), curved=True)
 
     return lay_out
 
 
-def _spline(reading: Reading, shape: Node, position: PositionReader, timed: bool, closed: bool) -> Late[Path]:
+def _spline(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
     nodes = list(shape.all("ClothoidSplineSegment"))
     if not nodes:
         raise shape.fault("has no segments")
@@ -117,6 +123,8 @@ def _spline(reading: Reading, shape: Node, position: PositionReader, timed: bool
         for i, (origin, turn, sample) in enumerate(segments):
             if origin is not None:
                 start = origin(world, body)
+                if places and not start.aimed:
+                    start = start._replace(heading=places[-1].heading)
             elif places:
                 start = places[-1]
             elif body is not None:
@@ -127,7 +135,7 @@ def _spline(reading: Reading, shape: Node, position: PositionReader, timed: bool
             places += piece
             if stamps:
                 times += _spread(stamps[i], stamps[i + 1], len(piece))
-        return Path(places, times or None, closed=closed, curved=True)
+        return Path(places, times or None, curved=True)
 
     return lay_out
 
@@ -145,14 +153,14 @@ def _basis(knots: Array, order: int, parameters: Array) -> tuple[Array, Array]:
     return spans[:, None] + np.arange(1 - order, 1), weights
 
 
-def _nurbs(reading: Reading, shape: Node, position: PositionReader, timed: bool, closed: bool) -> Late[Path]:
+def _nurbs(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
     order, nodes = shape.integer("order"), list(shape.all("ControlPoint"))
-    knots = np.array(_times([(knot, "value") for knot in shape.all("Knot")], True))
+    knots = np.array([knot.number("value") for knot in shape.all("Knot")])
     if not 2 <= order <= min(len(nodes), _MAX_ORDER):
         raise shape.fault(
             f"has order {order}, which must be from 2 to its {len(nodes)} control points ({_MAX_ORDER} at most)"
         )
-    if len(knots) != len(nodes) + order or knots[-order] - knots[order - 1] < 1e-9:
+    if len(knots) != len(nodes) + order or (np.diff(knots) < 0).any() or knots[-order] - knots[order - 1] < 1e-9:
         raise shape.fault(f"needs {len(nodes) + order} rising knots (control points plus order), and has {len(knots)}")
     controls = [position(reading, node.need("Position")) for node in nodes]
     weights = np.array([node.amount("weight", 1.0) for node in nodes]).clip(1e-9)
@@ -186,6 +194,6 @@ def _nurbs(reading: Reading, shape: Node, position: PositionReader, timed: bool,
             rows, columns = np.nonzero(basis == pulls[used])
             peaks[used[rows, columns]] = parameters[rows]
             times = np.interp(parameters, np.maximum.accumulate(peaks), stamps).tolist()
-        return Path(places, times, closed=closed, curved=True)
+        return Path(places, times, curved=True)
 
     return lay_out

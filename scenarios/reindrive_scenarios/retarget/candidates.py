@@ -10,7 +10,7 @@ import numpy as np
 
 from reindrive_scenarios.retarget.curve import Curve, composed, relative, wrapped
 from reindrive_scenarios.retarget.encounter import Encounter, Window
-from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, LANE_WIDTH, SIGHT, Street
+from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, LANE_WIDTH, SIGHT, Street, in_wall
 from reindrive_scenarios.retarget.take import Take
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scenarios.retarget.warp import Warp, road_line
@@ -183,7 +183,7 @@ class Ranking:
             seen = present & street.in_sight(ego, places, math.inf if track is self._partner else SIGHT)
             clearance = street.clearance(places, track.size)
             name = "the ego" if track is self._tracks[0] else repr(track.id)
-            faults[f"{name} would be in a wall or on ground that was never seen"] = seen & (clearance < 0.05)
+            faults[in_wall(name)] = seen & (clearance < 0.05)
             off_road = seen & street.off_road(places, track.size)
             strays |= off_road & track.kind.is_vehicle
             costs += seen * (_OFF_ROAD_COST.get(track.kind, 5.0) * off_road + 2 * np.maximum(0.4 - clearance, 0))

@@ -6,14 +6,15 @@ A *place* is x, y and yaw in the last axis of an array. Its *road place* is stat
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.ndimage import gaussian_filter1d
-from scipy.spatial import KDTree
 
 from reindrive_scene.geometry import Array
 
 SPACING = 0.5
+_EXACT_KD_TREE = {"algorithm": 4}
+"""FLANN's, because importing SciPy takes longer than fitting a scenario."""
 
 
 def wrapped(angle: ArrayLike) -> Array:
@@ -64,9 +65,9 @@ class Curve:
         even = resampled(points[:, :2])
         if smoothing:
             sigma = smoothing / SPACING
-            pad = int(4 * sigma) + 1
+            pad = round(4 * sigma)
             padded = np.pad(even, ((pad, pad), (0, 0)), mode="reflect", reflect_type="odd")
-            even = resampled(gaussian_filter1d(padded, sigma, axis=0)[pad:-pad])
+            even = resampled(cv2.GaussianBlur(padded, (1, 2 * pad + 1), sigma)[pad:-pad])
         east, north = np.gradient(even, axis=0).T
         return Curve(np.column_stack([even, np.unwrap(np.arctan2(north, east))]), first)
 
@@ -94,16 +95,26 @@ class Curve:
 
     def locate(self, places: Array, near: ArrayLike | None = None) -> Array:
         """The road places of places. Guessed stations, `near`, are quicker and tell two passes of a loop apart."""
-        station = self.stations[self._tree.query(places[..., :2])[1]] if near is None else np.asarray(near)
+        station = self._nearest_stations(places) if near is None else np.asarray(near)
         for _ in range(3):
             seen = relative(self.at(station), places)
             station = station + seen[..., 0] / np.maximum(1 - self.curvature(station) * seen[..., 1], 0.4)
         return stacked(station, seen[..., 1], wrapped(places[..., 2] - self.at(station)[..., 2]))
+
+    def _nearest_stations(self, places: Array) -> Array:
+        if not places.size:
+            return np.zeros(places.shape[:-1])
+        rows, _ = self._tree.knnSearch(self._from_start(places), 1)
+        return self.stations.take(rows.reshape(places.shape[:-1]), mode="clip")  # NaN is near no row.
+
+    def _from_start(self, places: Array) -> Array:
+        """(N, 2) in float32, which could not hold a map's own coordinates."""
+        return np.ascontiguousarray((places[..., :2] - self.places[0, :2]).reshape(-1, 2), np.float32)
 
     @cached_property
     def _curvatures(self) -> Array:
         return np.gradient(self.places[:, 2], SPACING)
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self.places[:, :2])
+    def _tree(self) -> cv2.flann.Index:
+        return cv2.flann.Index(self._from_start(self.places), _EXACT_KD_TREE)

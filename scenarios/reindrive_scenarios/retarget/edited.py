@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import binary_opening
 
 from reindrive_scenarios.edits import ActorEdit, Change, Edits, EgoEdit, Place, Waypoint
 from reindrive_scenarios.retarget.curve import composed, stacked
 from reindrive_scenarios.retarget.encounter import first_contact, time_to_settle, time_to_stop
 from reindrive_scenarios.retarget.plan import Plan, crossed_by, sample_times
-from reindrive_scenarios.retarget.street import FitError, Street
+from reindrive_scenarios.retarget.street import FitError, Street, in_wall
 from reindrive_scenarios.retarget.take import AFTERMATH
-from reindrive_scenarios.retarget.track import STEP, Track, interpolated
+from reindrive_scenarios.retarget.track import STEP, Track, driven, interpolated, smoothly_interpolated
 from reindrive_scenarios.retarget.traffic import traffic_of
 from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array
@@ -20,8 +19,8 @@ from reindrive_scene.state import USUAL_SIZE, Kind
 
 MAX_EXTRA_TIME = 30.0
 """Seconds by which edits may outlast the recording."""
-_BRUSH = np.ones(round(0.5 / STEP), bool)
-"""An edited actor may pass through an obstacle for less than this: a pole, a bush, a trace of something that moved."""
+_BRUSH = round(0.5 / STEP)
+"""An edited actor may be in an obstacle for fewer steps than this: a pole, a bush, a trace of something that moved."""
 
 _Route = Callable[[Array], Array]
 """The places at distances along an actor's path."""
@@ -130,10 +129,8 @@ def _straight_from(street: Street, place: Place) -> _Route:
 
 def _through(street: Street, path: Sequence[Waypoint], times: Array) -> Array:
     """Smoothly through waypoints. The actor stands at the first until then, and at the last after."""
-    from scipy.interpolate import PchipInterpolator
-
     given = np.array([(waypoint.time, waypoint.along, waypoint.left, waypoint.yaw_deg or 0) for waypoint in path])
-    along, left, yaw = PchipInterpolator(given[:, 0], given[:, 1:])(np.clip(times, given[0, 0], given[-1, 0])).T
+    along, left, yaw = smoothly_interpolated(times, given[:, 0], given[:, 1:]).T
     places = street.centre.at(along, left, np.radians(yaw))
     steps = np.gradient(places[:, :2], axis=0)
     moving = np.hypot(*steps.T) > 0.1 * STEP
@@ -195,8 +192,14 @@ def _metres_driven(base: Track, edit: ActorEdit, start: float) -> Array:
         before = np.interp(change.start, times, speeds)
         ramp = np.interp(times, [change.start, change.start + max(change.duration, 1e-9)], [before, change.to])
         speeds = np.where(times >= change.start, ramp if change.duration else change.to, speeds)
-    metres = np.concatenate([[0], np.cumsum(speeds[1:] + speeds[:-1]) * STEP / 2])
+    metres = driven(speeds, STEP)
     return metres - np.interp(start, times, metres - base.travelled)
+
+
+def _lasting(flags: Array) -> Array:
+    """Without the runs that are shorter than `_BRUSH`."""
+    brush = np.ones(_BRUSH)
+    return np.convolve(np.convolve(flags, brush, "valid") == _BRUSH, brush) > 0
 
 
 def _checked_ego(street: Street, ego: Track, start: float, end: float, name: str, *, may_end_early: bool) -> float:
@@ -208,9 +211,9 @@ def _checked_ego(street: Street, ego: Track, start: float, end: float, name: str
         if not may_end_early or leaves <= start + STEP:
             raise FitError(name, street.name, f"the ego would leave the recorded stretch at {leaves:.1f} s")
         end = leaves - STEP
-    walled = binary_opening(street.room(ego.places) <= 0, _BRUSH) & shown & (ego.times <= end)
+    walled = _lasting(street.room(ego.places) <= 0) & shown & (ego.times <= end)
     if walled.any():
-        raise FitError(name, street.name, _in_wall("the ego", ego.times[walled][0]))
+        raise FitError(name, street.name, in_wall("the ego", ego.times[walled][0]))
     return end
 
 
@@ -219,7 +222,7 @@ def _on_ground(street: Street, ego: Track, actor: Track, edit: ActorEdit, start:
     if not (edit.place or edit.path or edit.move or edit.changes_speed):
         return actor
     outside = street.room(actor.places) <= 0
-    walled = binary_opening(np.pad(outside, len(_BRUSH), mode="edge"), _BRUSH)[len(_BRUSH) : -len(_BRUSH)]
+    walled = _lasting(np.pad(outside, _BRUSH, mode="edge"))[_BRUSH:-_BRUSH]
     if actor.kind is Kind.PEDESTRIAN and walled.any() and not walled[0]:
         last = max(int(np.argmax(walled)) - round(0.3 / STEP), 0)
         return replace(actor, places=actor.places[np.minimum(np.arange(len(walled)), last)])
@@ -227,9 +230,5 @@ def _on_ground(street: Street, ego: Track, actor: Track, edit: ActorEdit, start:
     noticed = walled & shown & street.in_sight(ego.places, actor.places)
     if noticed.any() or (shown.any() and walled[shown].all()):
         when = actor.times[noticed if noticed.any() else shown][0]
-        raise FitError(name, street.name, _in_wall(repr(actor.id), when))
+        raise FitError(name, street.name, in_wall(repr(actor.id), when))
     return replace(actor, present=actor.present & ~walled)
-
-
-def _in_wall(who: str, time: float) -> str:
-    return f"{who} would be in a wall or on ground that was never seen, at {time:.1f} s"

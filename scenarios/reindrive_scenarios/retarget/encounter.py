@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import cv2
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from reindrive_scenarios.retarget.boxes import gaps, overlaps, time_to_collision
 from reindrive_scenarios.retarget.curve import relative, stacked
@@ -165,4 +165,4 @@ def _accelerations(track: Track) -> Array:
     steady = np.minimum(np.minimum(np.roll(track.present, 2), np.roll(track.present, -2)), track.present)
     changes = np.gradient(track.velocities, STEP, axis=0) * steady[:, None]
     changes[:4] = 0  # Files often set their starting speeds in the first steps.
-    return np.hypot(*uniform_filter1d(changes, round(1 / STEP), axis=0).T)
+    return np.hypot(*cv2.blur(changes, (1, round(1 / STEP)), borderType=cv2.BORDER_REFLECT).T)

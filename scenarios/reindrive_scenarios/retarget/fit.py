@@ -32,7 +32,7 @@ from reindrive_scenarios.retarget.encounter import (
 )
 from reindrive_scenarios.retarget.live import WALL_TOLERANCE, LiveCast, find_cues
 from reindrive_scenarios.retarget.plan import Plan, crossed_by, hiding, removal_cost, sample_times, unused_id
-from reindrive_scenarios.retarget.street import EGO_OVERRUN, FitError, Street
+from reindrive_scenarios.retarget.street import EGO_OVERRUN, FitError, Street, in_wall
 from reindrive_scenarios.retarget.take import AFTERMATH, EGO_SPEED, Take, cornering_speed, play
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scenarios.retarget.traffic import traffic_of
@@ -187,6 +187,7 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
         "driven_at": take.ego_speed if take.scenario.ego_needs_driver else None,
         **figures,
         "left_out": [actor.id for actor in actors if not actor.present_at(times).any()],
+        "passed_over_or_under": take.unmet,
         "notes": list(take.scenario.notes),
     }
     return Plan(
@@ -213,7 +214,7 @@ def _while_on_ground(street: Street, ego: Track, actor: Track, start: float, end
     runs = np.cumsum(~clear)
     present = actor.present & clear & (runs == runs[np.argmin(distances)])
     if (actor.present & ~present & window & street.in_sight(ego.places, actor.places)).any():
-        raise _Misfit(f"{actor.id!r} would be in a wall or on ground that was never seen")
+        raise _Misfit(in_wall(repr(actor.id)))
     return replace(actor, present=present)
 
 
@@ -233,7 +234,7 @@ def _compare(
         wanted, got = float(gaps_between(take.ego, source, times).min()), float(gaps_between(ego, actor, times).min())
         if number == encounter.partner:
             if not actor.present_at(encounter.time):
-                raise _Misfit(f"{actor.id!r} would be in a wall or on ground that was never seen")
+                raise _Misfit(in_wall(repr(actor.id)))
             got = 0.0 if contact else got
             figures["min_gap"] = {"scenario": round(wanted, 3), "scene": round(got, 3)}
         if number == encounter.partner or (wanted < 10 and math.isfinite(got)):
@@ -276,7 +277,7 @@ def _times_left(warp: Warp, ego: Track, other: Track, time: float) -> list[float
 def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, end: float) -> dict[str, float]:
     street, rows = job.street, (ego.times > start - STEP / 2) & (ego.times < end + STEP / 2)
     if street.clearance(ego.places[rows], ego.size).min() < -WALL_TOLERANCE:
-        raise _Misfit("the ego would be in a wall or on ground that was never seen")
+        raise _Misfit(in_wall("the ego"))
     acceleration = speed_error = off_road = 0.0
     for source, track in zip([job.take.ego, *job.take.actors], [ego, *actors], strict=True):
         seen = rows & track.present & np.roll(track.present, -1) & street.in_sight(ego.places, track.places)

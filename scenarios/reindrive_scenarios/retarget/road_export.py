@@ -8,6 +8,7 @@ from lxml import etree
 from reindrive_scenarios.retarget.curve import SPACING, resampled, stacked
 from reindrive_scenarios.retarget.street import EGO_OVERRUN, LANE_WIDTH, Street, street_of
 from reindrive_scenarios.retarget.track import places_of
+from reindrive_scenarios.xmlfile import Element, add, printable, xml_text
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 
@@ -102,29 +103,13 @@ def opendrive_text(scene: Scene) -> str:
     return xml_text(root)
 
 
-def add(parent: etree._Element, tag: str, /, **attributes: object) -> etree._Element:
-    def spelt(value: object) -> str:
-        return repr(round(float(value), 6) + 0.0) if isinstance(value, float | np.floating) else str(value)
-
-    return etree.SubElement(parent, tag, {name: spelt(value) for name, value in attributes.items()})
-
-
-def xml_text(root: etree._Element) -> str:
-    return '<?xml version="1.0" encoding="UTF-8"?>\n' + etree.tostring(root, encoding="unicode", pretty_print=True)
-
-
-def printable(text: str) -> str:
-    """XML cannot hold control characters, even escaped."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _add_ramps(parent: etree._Element, tag: str, key: str, along: Array, values: Array) -> None:
+def _add_ramps(parent: Element, tag: str, key: str, along: Array, values: Array) -> None:
     slopes = np.append(np.diff(values) / np.diff(along), 0.0)
     for s, value, slope in zip(along, values, slopes, strict=True):
         add(parent, tag, **{key: s}, a=value, b=slope, c=0, d=0)
 
 
-def _add_marking(lane: etree._Element, *, crossable: bool = True) -> None:
+def _add_marking(lane: Element, *, crossable: bool = True) -> None:
     kind, change = ("broken", "both") if crossable else ("none", "none")
     add(lane, "roadMark", sOffset=0, type=kind, weight="standard", color="standard", width=0.12, laneChange=change)
 

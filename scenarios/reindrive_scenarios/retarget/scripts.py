@@ -13,6 +13,7 @@ from reindrive_scenarios.retarget.boxes import time_to_collision
 from reindrive_scenarios.retarget.curve import composed, relative, stacked
 from reindrive_scenarios.retarget.edited import edited_ego
 from reindrive_scenarios.retarget.street import Street
+from reindrive_scenarios.retarget.track import driven
 from reindrive_scenarios.retarget.traffic import traffic_of
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import USUAL_SIZE, Kind
@@ -94,7 +95,7 @@ class Layout:
         return float(np.interp(self.at(share), self.times, values))
 
     def driven(self, speeds: Array) -> Array:
-        return np.concatenate([[0], np.cumsum(speeds[1:] + speeds[:-1]) * self.interval / 2])
+        return driven(speeds, self.interval)
 
     def ahead(self, speeds: Array, until: float = 1.0) -> Array:
         return self.clear_of_ego(self.driven(speeds), until)

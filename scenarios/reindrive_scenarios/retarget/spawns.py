@@ -41,7 +41,7 @@ _OFF_CENTRE = {"vehicle.mitsubishi.fusorosa": 0.45, "vehicle.carlamotors.firetru
 _MARGIN = 0.1
 _SLACK = 0.3
 """How much further from the actor's size than the nearest blueprint another may be."""
-HIDDEN_DEPTH = 200.0
+WAITING_DEPTH = 200.0
 """An actor that is out of the scene waits underground, as in ScenarioRunner's own scenarios."""
 _STOREY = 10.0
 
@@ -64,7 +64,7 @@ class Spawns:
                 break
         else:
             model = ranked[0]
-            row = np.array([x, y, heading, z - HIDDEN_DEPTH, *_footprint(kind, model)])
+            row = np.array([x, y, heading, z - WAITING_DEPTH, *_footprint(kind, model)])
             while not self._is_free(row):
                 row[3] -= _STOREY
         self._taken = np.vstack([self._taken, row])

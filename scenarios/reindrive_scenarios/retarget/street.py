@@ -6,8 +6,8 @@ from functools import cached_property
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from scipy.ndimage import median_filter
 
 from reindrive_scenarios.retarget.boxes import corners
 from reindrive_scenarios.retarget.curve import Curve, composed, distances_along, relative, stacked
@@ -37,6 +37,11 @@ class FitError(InputError):
 
     def __str__(self) -> str:
         return "{}: does not fit {}: {}".format(*self.args)
+
+
+def in_wall(who: str, time: float | None = None) -> str:
+    """The reason for a `FitError`."""
+    return f"{who} would be in a wall or on ground that was never seen" + ("" if time is None else f", at {time:.1f} s")
 
 
 _STREETS: "weakref.WeakKeyDictionary[Scene, Street]" = weakref.WeakKeyDictionary()
@@ -152,7 +157,7 @@ class Street:
                 steps = np.pad(np.abs(heights[:, 2:] - heights[:, :-2]), ((0, 0), (2, 0)))
                 road = (self._read(self._known_road, xy) > 0) | ((steps < _KERB) & (self.room(xy) > CELL))
             reached = np.cumprod(road | (across < 1.5), axis=1).sum(axis=1) * CELL
-            widths.append(median_filter(reached, 11, mode="nearest"))
+            widths.append(np.median(sliding_window_view(np.pad(reached, 5, mode="edge"), 11), axis=1))
         return stacked(*widths)
 
     def edges_at(self, station: ArrayLike) -> Array:

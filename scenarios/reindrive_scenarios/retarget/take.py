@@ -11,6 +11,7 @@ from reindrive_scenarios.retarget.curve import composed, stacked
 from reindrive_scenarios.retarget.track import STEP, Track
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.state import Kind
 
 EGO_SPEED = 8.0
 """m/s at which an ego is driven when its file leaves that to a controller."""
@@ -18,8 +19,6 @@ SEARCHED = 90.0
 """Seconds of a scenario that are searched for its critical moment."""
 AFTERMATH = 20.0
 _CORNERING = 3.0
-_DIRT = "static.prop.dirtdebris"
-"""CARLA's patches of dirt, which cars drive over. Drawn as obstacles, they would make a collision of it."""
 _CHUNK = 4.0
 _FALLEN = 0.3
 """A pitch or roll beyond this is the scenario's doing and not its road's, so it is kept."""
@@ -32,6 +31,8 @@ class Take:
     ego: Track
     actors: list[Track]
     """Named as in the file. All tracks run on for `AFTERMATH` seconds past `end`."""
+    unmet: list[str]
+    """The entities that the ego passes over or under. On a street's one level, they would be run into."""
     log: list[Happening]
     end: float
     """The scenario's own end, or a time after the ego's first contact."""
@@ -58,8 +59,8 @@ def play(scenario: Scenario, *, ego_speed: float, until: float | None = None) ->
     for _ in range(round(AFTERMATH / STEP)):
         playback.step(STEP)
         rows.append(playback.states())
-    ego, actors = _tracks(scenario, rows)
-    return Take(scenario=scenario, ego_speed=ego_speed, ego=ego, actors=actors, log=playback.log, end=end)
+    ego, actors, unmet = _tracks(scenario, rows)
+    return Take(scenario=scenario, ego_speed=ego_speed, ego=ego, actors=actors, unmet=unmet, log=playback.log, end=end)
 
 
 def cornering_speed(ego: Track, until: float) -> float:
@@ -91,20 +92,22 @@ def _ego_has_hit(scenario: Scenario, rows: list[dict[str, EntityState]]) -> bool
     recent = rows[-round(_CHUNK / STEP) - 1 :]
     if any(scenario.ego not in row for row in recent):
         return False
-    ego, actors = _tracks(scenario, recent)
+    ego, actors, _ = _tracks(scenario, recent)
     touching = (overlaps(ego.places, ego.size, actor.places, actor.size) & actor.present for actor in actors)
     return any((each[1:] & ~each[:-1]).any() for each in touching)
 
 
-def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Track, list[Track]]:
-    solid = (name for name, entity in scenario.entities.items() if not entity.model.startswith(_DIRT))
-    states = {name: _states(name, rows) for name in solid if any(name in row for row in rows)}
+def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Track, list[Track], list[str]]:
+    states = {name: _states(name, rows) for name in scenario.entities if any(name in row for row in rows)}
     if scenario.ego not in states:
         raise InputError(f"{scenario.path}: the ego, {scenario.ego!r}, is never placed")
     times = STEP * np.arange(len(rows))
-    tracks = {}
+    tracks, unmet = {}, []
     for name, own in states.items():
         entity, present = scenario.entities[name], is_shown(own, states[scenario.ego])
+        if name != scenario.ego and (entity.flat or _is_on_another_level(scenario, entity, own, states[scenario.ego])):
+            unmet.append(name)
+            continue
         places = box_places(entity, own)
         places[:, 2] = np.unwrap(places[:, 2])
         speeds = np.maximum(np.abs(own[1:, 6]), np.abs(own[:-1, 6]))
@@ -118,7 +121,21 @@ def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Tra
             present=present,
             tilts=tilts_of(own),
         )
-    return tracks.pop(scenario.ego), list(tracks.values())
+    return tracks.pop(scenario.ego), list(tracks.values()), unmet
+
+
+def _is_on_another_level(scenario: Scenario, entity: Entity, states: Array, ego: Array) -> bool:
+    """Whether, at its nearest, it hangs above the ego, or is on a road that crosses over or under the ego's."""
+    distances = np.where(is_shown(states, ego), np.hypot(*(states - ego)[:, :2].T), np.inf)
+    row = int(np.argmin(distances))
+    x, y, z = states[row, :3].tolist()
+    rise = z + entity.centre[2] - entity.size[2] / 2 - ego[row, 2]
+    if abs(rise) < scenario.entities[scenario.ego].size[2] + 1.5 + 0.15 * distances[row]:
+        return False
+    # Files often give a z of 0 for something that stands on the road, so a height alone proves little.
+    point = scenario.road and scenario.road.locate(x, y, z)
+    on_its_road = point is not None and abs(point.road.world(point.s, point.t)[2] - z) < 1
+    return on_its_road or (entity.kind is Kind.OBSTACLE and rise > 0)
 
 
 def _states(name: str, rows: list[dict[str, EntityState]]) -> Array:

@@ -107,9 +107,8 @@ class Traffic:
         places, speed = _continued(street, actor, end, self.times[rows] - end)
         blocked = np.zeros(len(rows), bool)
         if speed:
-            blocked = (street.clearance(places, actor.size) < -0.15 * actor.size[1]) & (
-                np.abs(self.times[rows] - end) > 0.25
-            )
+            walled = street.clearance(places, actor.size) < -0.15 * actor.size[1]
+            blocked = walled & (np.abs(self.times[rows] - end) > 0.25)
         blocked = np.maximum.accumulate(blocked)
         moments, others = self._touching(rows[~blocked], places[~blocked], 0.8 * self._sizes[column], self._sizes)
         count = min([np.count_nonzero(~blocked), *moments[others != column][:1]])
