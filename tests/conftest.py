@@ -7,6 +7,9 @@ from filelock import FileLock
 from reindrive_scene.scene import Scene
 from support import streets
 
+# OpenMP's threads wait by spinning, which makes PyTorch many times slower when the workers share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def real_data():
