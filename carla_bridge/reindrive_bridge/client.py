@@ -107,11 +107,16 @@ class Client(Connection):
 def _columns(actors: Sequence[Actor]) -> dict[str, list[object] | Array]:
     if not actors:
         return {}
+    try:
+        poses = np.array([actor.world_from_actor for actor in actors], np.float64)
+        sizes = np.array([actor.size for actor in actors], np.float64)
+    except ValueError:
+        raise Refused("each actor needs a 4x4 world_from_actor and a size of three numbers") from None
     return {
         "ids": [actor.id for actor in actors],
         "kinds": [actor.kind for actor in actors],
-        "world_from_actors": np.array([actor.world_from_actor for actor in actors], np.float64),
-        "sizes": np.array([actor.size for actor in actors], np.float64),
+        "world_from_actors": poses,
+        "sizes": sizes,
         "speeds": [actor.speed for actor in actors],
         "travelled": [actor.travelled for actor in actors],
     }

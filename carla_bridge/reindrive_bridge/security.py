@@ -40,7 +40,7 @@ def write_keys(folder: Path) -> None:
 
 def read_keys(path: FilePath, role: str) -> Keys:
     """Read the `server` or `client` key file, given the file or its folder."""
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     if file.is_dir():
         file /= f"{role}.key"
     try:

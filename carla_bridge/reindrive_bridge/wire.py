@@ -1,5 +1,6 @@
 """A message is a fixed header, a msgpack body, and one raw buffer for each array. docs/bridge.md is the contract."""
 
+import functools
 import struct
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -36,11 +37,16 @@ def encode(number: int, body: Fields) -> list[Any]:
         if dtype.str not in _DTYPES:
             raise Refused(f"an array of {value.dtype} cannot be sent over the bridge")
         buffers.append(np.ascontiguousarray(value, dtype).reshape(-1).view(np.uint8))
-        return msgpack.ExtType(_ARRAY, msgpack.packb([dtype.str, value.shape]))
+        return _description(dtype.str, value.shape)
 
     packed = msgpack.packb(body, default=plain)
     _check_size([packed, *buffers])
     return [HEADER.pack(MAGIC, VERSION, number), packed, *buffers]
+
+
+@functools.lru_cache
+def _description(dtype: str, shape: tuple[int, ...]) -> msgpack.ExtType:
+    return msgpack.ExtType(_ARRAY, msgpack.packb([dtype, shape]))
 
 
 def request_number(parts: Sequence[Any]) -> int | None:

@@ -11,7 +11,7 @@ from reindrive_bridge.wire import Fields
 from reindrive_generator.generator import Generator, Stream
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.errors import InputError
+from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array
 
 _OPTIONS: dict[str, Callable[[Any], Any]] = {"keys": str, "timeout": float, "patience": float}
@@ -21,7 +21,7 @@ def open_remote(address: str, **options: Any) -> Generator:
     """The generator served at `tcp://HOST:PORT`. The options are a `Connection`'s, and may be given as text."""
     if unknown := [key for key in options if key not in _OPTIONS]:
         raise InputError(
-            f"a remote generator takes only {', '.join(_OPTIONS)}, not {' or '.join(unknown)}. "
+            f"a remote generator has no option {unknown[0]!r}. {suggestion(unknown[0], _OPTIONS)} "
             "The generator's own options go to `reindrive serve`"
         )
     try:

@@ -124,6 +124,8 @@ def test_bad_requests_are_refused_by_name(scene, client):
         (lambda: client.road("small stret"), "Did you mean 'small street'"),
         (lambda: client.road(str(scene.folder)), "is not served"),
         (lambda: client.fit([[0, 0, 0], [np.nan, 0, 0]]), "not finite"),
+        (lambda: client.render(0, pose(), [car(scene), car(scene, size=(1, 2))]), "three numbers"),
+        (lambda: client.open_sensors([front() | {"widht": 3}]), "Did you mean 'width'"),
         (lambda: client.open_sensors([front(), front()]), "same name"),
         (lambda: client.open_sensors([front(outputs=["flow"])]), "outputs"),
         (lambda: client.open_sensors([front(fov=90)]), "radians"),

@@ -3,11 +3,11 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.errors import InputError
+from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Pose, checked_pose
 from reindrive_scene.render import Lidar
 from reindrive_scene.state import ActorState, Kind, WorldState
@@ -162,6 +162,17 @@ class StateMessage(Message):
                 for id, kind, pose, size, speed, travelled in rows
             ),
         )
+
+
+def explain(error: ValidationError) -> str:
+    """One problem. A misspelt field comes first, since it also makes the right one missing."""
+    problem = min(error.errors(include_input=False), key=lambda each: each["type"] != "extra_forbidden")
+    path = [str(step) for step in problem["loc"]]
+    if problem["type"] != "extra_forbidden":
+        return f"{'.'.join(path)}: {problem['msg']}"
+    messages = (CalibratedSensor, PinholeSensor, LidarSensor, ConditionsMessage, StateMessage)
+    fields = dict.fromkeys(name for message in messages for name in message.model_fields if name != path[-1])
+    return f"{'.'.join(path)}: there is no such field here. {suggestion(path[-1], fields)}"
 
 
 @kernel

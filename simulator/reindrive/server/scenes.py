@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from reindrive.server.bounds import Bounds
 from reindrive_bridge.wire import Fields
 from reindrive_generator.remote import camera_fields
 from reindrive_scenarios.retarget.road_export import opendrive_text
@@ -13,16 +14,11 @@ from reindrive_scenarios.retarget.street import EGO_OVERRUN, street_of
 from reindrive_scenarios.retarget.town import fit_route
 from reindrive_scene.camera import Camera
 from reindrive_scene.errors import InputError
-from reindrive_scene.geometry import Array, Pose, Size
+from reindrive_scene.geometry import Array
 from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
 
 MAX_ROUTE_POINTS = 100_000
-MAX_HEIGHT_ERROR = 1.5
-"""Metres between the ego and the ground. CARLA drops a new vehicle from up to half of this."""
-MAX_OVERLAP = 0.3
-"""Metres that the ego's box may reach into a wall or unseen ground, which are known only to a cell of the grid."""
-_DISCS = np.array([[-0.5], [0.0], [0.5]])
 
 
 class ServedScene:
@@ -71,24 +67,9 @@ class ServedScene:
         states = (self.scene.state_at(share * self.scene.duration) for share in (0.1, 0.5, 0.9))
         return float(np.median([self.renderer.observed_share(camera, state) for state in states]))
 
-    def outside(self, world_from_ego: Pose, size: Size) -> str | None:
-        """Why an ego standing there has left the scene, if it has."""
-        street, position = street_of(self.scene), world_from_ego[:2, 3]
-        station = street.centre.stations[np.abs(self._centre - complex(*position)).argmin()]
-        if not -EGO_OVERRUN[0] <= station <= street.length + EGO_OVERRUN[1]:
-            return f"the ego is past the {'end' if station > 0 else 'start'} of the recorded drive in {self.name}"
-        # The ego as three discs, which is quick enough for every tick.
-        discs = position + _DISCS * (world_from_ego[:2, 0] * max(size[0] - size[1], 0.0))
-        if street.room(discs).min() < size[1] / 2 - MAX_OVERLAP:
-            return f"the ego has driven into a wall, or off the ground that {self.name} recorded"
-        height = world_from_ego[2, 3] - self.scene.ground.height(position)
-        if abs(height) > MAX_HEIGHT_ERROR:
-            return f"the ego is {abs(height):.1f} m {'above' if height > 0 else 'below'} the ground of {self.name}"
-        return None
-
     @cached_property
-    def _centre(self) -> Array:
-        return street_of(self.scene).centre.places[:, :2] @ (1, 1j)
+    def bounds(self) -> Bounds:
+        return Bounds(self.name, self.scene)
 
 
 def served_scenes(scenes: Sequence[Scene | str | os.PathLike[str]]) -> dict[str, ServedScene]:

@@ -81,7 +81,7 @@ class Sensors:
         wanted = set(self._names if names is None else names)
         for name in wanted.difference(self._names):
             raise InputError(f"no sensor is named {name!r}. {suggestion(name, self._names)}")
-        outside = self._served.outside(state.world_from_ego, self._ego_size)
+        outside = self._served.bounds.outside(state.world_from_ego, self._ego_size)
         state, numbers = self._without_buried(state)
         seen: dict[str, Fields] = {}
         for viewpoint in self._viewpoints.values():

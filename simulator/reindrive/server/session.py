@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, ValidationError, validate_call
 
 from reindrive.server.clips import FedClip
-from reindrive.server.messages import Buffer, ConditionsMessage, Name, Seed, SensorMessage, Side, StateMessage
+from reindrive.server.messages import Buffer, ConditionsMessage, Name, Seed, SensorMessage, Side, StateMessage, explain
 from reindrive.server.scenes import ServedScene
 from reindrive.server.sensors import MAX_SENSORS, Sensors
 from reindrive_bridge import wire
@@ -35,8 +35,7 @@ class SimulatorSession(Session):
         except InputError as error:
             raise Refused(str(error)) from None
         except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            raise Refused(f"{method}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            raise Refused(f"{method}: {explain(error)}") from None
 
     def close(self) -> None:
         opened, self._open = self._open, None
