@@ -1,3 +1,4 @@
+# syntax=docker/dockerfile:1
 # Build from the repository's root: docker build -f docker/Dockerfile --target cpu -t reindrivegen:cpu .
 
 FROM python:3.11-slim-bookworm AS base

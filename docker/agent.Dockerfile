@@ -1,3 +1,4 @@
+# syntax=docker/dockerfile:1
 # ScenarioRunner, CARLA's client and the bridge. ScenarioRunner's pins want Python 3.10 and an older NumPy than ours.
 
 FROM python:3.10-slim-bookworm

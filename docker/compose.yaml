@@ -59,7 +59,7 @@ services:
   carla:
     <<: *confined
     image: carlasim/carla:0.9.16
-    user: carla
+    user: carla  # It owns the maps, among which the server writes the scene's road.
     command: [bash, CarlaUE4.sh, -RenderOffScreen, -nosound]
     environment: {NVIDIA_DRIVER_CAPABILITIES: all}
     deploy:

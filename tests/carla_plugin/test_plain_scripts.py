@@ -10,7 +10,7 @@ import pytest
 
 from reindrive_scene.geometry import angles_of, box_corners, invert, transform_points
 from reindrive_scene.render import Renderer
-from support.bridge import serving
+from support.bridge import examples, serving
 from support.carla_worlds import TESTS, standin_command, write_towns
 from support.processes import started
 
@@ -299,6 +299,14 @@ def test_scraping_the_scenes_own_road_does_not_end_the_run(world):
     while len(hits) < 5:
         assert world.tick() == frames[-1].frame and len(frames) < 1000
     bumper.stop()
+
+
+def test_the_manuals_script_saves_a_frame_for_each_tick(client, server, tmp_path, monkeypatch):
+    (script,) = examples("carla", "python")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(carla, "Client", lambda *_: client)
+    exec(script.replace("load(client)", f"load(client, server={server!r})").replace("range(20)", "range(2)"), {})
+    assert [cv2.imread(file).shape for file in tmp_path.glob("out/carla/*.png")] == [(600, 800, 3)] * 2
 
 
 def test_a_listener_may_close_its_world(world):

@@ -108,6 +108,13 @@ def test_an_exported_scenario_runs_to_its_end_on_kitti(launch, kitti_scene, real
     assert_ran_on_our_frames(result)
 
 
+def test_the_example_agent_stops_in_the_manuals_scenario(run, scene, tmp_path):
+    file = export_scenario(stage(scene, "lead-collision", closed_loop=True), tmp_path / "export")
+    agent = TESTS.parent / "docker/example_agent.py"
+    result = run(scene, "-m", "reindrive_bridge.launcher", "--agent", agent, "--openscenario", file, "--output")
+    assert result.code == 0 and re.search("CollisionTest.*SUCCESS", result.output)
+
+
 @pytest.fixture
 def stock(run, tmp_path, monkeypatch):
     """Play a file with the stock command, and return everyone's pose at each tick."""
