@@ -3,8 +3,9 @@
 import os
 from typing import Annotated, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from reindrive_scene.errors import suggestion
 from reindrive_scene.state import Kind
 from reindrive_scene.yaml_files import Model, OneOrMore, Version1, load_yaml
 
@@ -15,6 +16,13 @@ _Seconds = Annotated[float, Field(ge=0, le=100_000)]
 _Speed = Annotated[float, Field(ge=-100, le=100)]
 _Degrees = Annotated[float, Field(ge=-36_000, le=36_000)]
 _Side = Annotated[float, Field(ge=0.05, le=40)]
+_Id = Annotated[str, Field(min_length=1)]
+
+
+def _known_kind(given: object) -> object:
+    if isinstance(given, str) and (given := given.lower()) not in list(Kind):
+        raise ValueError(f"unknown kind {given!r}. {suggestion(given, map(str, Kind))}")
+    return given
 
 
 class Change(Model):
@@ -73,7 +81,7 @@ class EgoEdit(Model):
 
 class ActorEdit(EgoEdit):
     remove: bool = False
-    insert: Kind | None = None
+    insert: Annotated[Kind | None, BeforeValidator(_known_kind)] = None
     clone: str | None = None
     """A recorded actor whose looks, size and track this new actor copies."""
     size: tuple[_Side, _Side, _Side] | None = None
@@ -109,7 +117,7 @@ class Edits(Model):
     critical: _Seconds | None = None
     """The moment that the edits are about, if it is no contact."""
     ego: EgoEdit = EgoEdit()
-    actors: Annotated[dict[str, ActorEdit], Field(max_length=500)] = Field(default_factory=dict)
+    actors: Annotated[dict[_Id, ActorEdit], Field(max_length=500)] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _forwards(self) -> Self:

@@ -1,10 +1,15 @@
 import json
+import re
+import shlex
+import shutil
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 
+import reindrive.demo
 from reindrive.cli import main
 from reindrive_scenarios.corner_cases import CORNER_CASES
 from reindrive_scene.build import build_scene
@@ -23,8 +28,8 @@ def run(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("signal.signal", lambda *_: None)
 
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["reindrive", "scenario", *map(str, arguments)])
+    def run(*arguments, program=("reindrive", "scenario")):
+        monkeypatch.setattr(sys, "argv", [*program, *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()
         return stopped.value.code, capsys.readouterr().out
@@ -52,6 +57,7 @@ def test_check_ranks_scenes_and_draws_without_overwriting(run, scenes, tmp_path)
     assert "already exists" in run("check", path, *scenes, "-o", "scenario-top.png")[0]
     assert run("check", path, scenes[0])[0] == 1
     assert run("check", path)[0] == 0
+    assert "swapped" in run("check", scenes[0], path)[0]
     assert "START:END" in run("check", path, "--window", "2-4")[0]
 
 
@@ -69,3 +75,24 @@ def test_sheet_shows_each_case_in_a_row(run, scenes):
     assert np.abs(picture[26:116] - picture[142:232]).mean() > 1
     assert "Did you mean 'spin'" in run("sheet", scenes[1], "-o", "other.png", "--case", "spinn")[0]
     assert ".png or .jpg" in run("sheet", scenes[1], "-o", "sheet.pdf")[0]
+
+
+@pytest.mark.parametrize("page", ["openscenario", "scenarios", "edits"])
+def test_the_manual_s_examples_run(run, scene, page):
+    """On a smaller street than the demo's, and with tiny pictures."""
+    shutil.copytree(Path(reindrive.demo.__file__).parent, "demo")
+    Path("demo/scene").symlink_to(scene.folder)
+    cheaper = {"render": ("--size", "48x32", "--cameras", "front"), "sheet": ("--case", "spin", "--width", 160)}
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
+    examples = re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
+    assert examples
+    for language, example in examples:
+        if language == "yaml":
+            Path("edits.yaml").write_text(example)
+            assert run("check", "edits.yaml", "demo/scene")[0] == 0
+        elif language == "python":
+            exec(example, {})
+        else:
+            for words in (shlex.split(line, comments=True) for line in example.splitlines()):
+                options = [option for word in words[:3] for option in cheaper.get(word, ())]
+                assert run(*words, *options, program=())[0] == 0

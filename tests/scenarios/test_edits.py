@@ -1,6 +1,4 @@
 import math
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -138,21 +136,15 @@ def test_a_faster_ego_ends_with_the_street(edited):
         ("actors:\n  van_0: {}\n  van_0: {}", "line 3: .*given twice"),
         ("actors: {car_3: {insert: car, place: {along: 1}}}", "needs another id"),
         ("actors: {new: {insert: car}}", "needs a place or a path"),
-        ("actors: {new: {insert: tank, place: {along: 1}}}", "'pedestrian'.*not 'tank'"),
+        ("actors: {new: {insert: tank, place: {along: 1}}}", "unknown kind 'tank'.*pedestrian"),
         ("actors: {new: {insert: car, place: {along: 30, left: 14}}}", "'new' would be in a wall"),
         ("actors: {van_0: {remove: true, speed: 1}}", "no other edit"),
         ("ego: {move: {left: 15, start: 2, duration: 2}}", "the ego would be in a wall"),
         ("end: 20", "the ego would leave the recorded stretch at 7.[01] s"),
+        ("actors: {a: {insert: Pedestrain, place: {along: 20}}}", "Did you mean 'pedestrian'"),
         ("version: 2", "version"),
     ],
 )
 def test_mistakes_name_the_file_and_the_cause(edited, text, message):
     with pytest.raises(InputError, match=rf"my edits\.yaml.*{message}"):
         edited(text)
-
-
-def test_the_manual_s_examples_run(edited):
-    examples = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/edits.md").read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        assert len(edited(example).states()) > 10

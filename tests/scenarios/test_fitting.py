@@ -10,7 +10,7 @@ from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import angles_of
 from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, outline, recorded
-from support.xosc import act, after, at_lane, driving, event, road, speed, tag, teleport, write, xodr
+from support.xosc import act, after, at_lane, at_world, driving, event, road, speed, tag, teleport, write, xodr
 
 BEND = Lane(curvature=1 / 40, slope=0.04)
 
@@ -120,9 +120,7 @@ def test_window_and_placement_by_hand(straight, tmp_path):
     assert len(states) == 21
     assert states[0].world_from_ego[:2, 3] == pytest.approx((30, 2), abs=0.02)
     assert gap_to_ego(states[0], (4, 2, 1.5), "Target") == pytest.approx(18, abs=0.02)
-    assert stage(straight, path, placement=(12, 0)).states(0.01)[0].world_from_ego[0, 3] == pytest.approx(
-        12, abs=0.1
-    )
+    assert stage(straight, path, placement=(12, 0)).states(0.01)[0].world_from_ego[0, 3] == pytest.approx(12, abs=0.1)
     with pytest.raises(FitError, match="leave the stretch that was recorded"):
         stage(straight, path, placement=(300, 0))
     with pytest.raises(InputError, match=r"ends at 60\.00 s"):
@@ -181,3 +179,27 @@ def test_a_scenario_with_no_encounter_or_end_shows_its_manoeuvre(straight, tmp_p
 def test_bad_options_are_named(straight, options, message):
     with pytest.raises(InputError, match=message):
         stage(straight, **options)
+
+
+@pytest.mark.parametrize(
+    ("category", "z", "hit"), [("obstacle", 0.5, True), ("patch", 0.5, False), ("gantry", 6, False)]
+)
+def test_what_the_ego_passes_over_or_under_is_not_hit(straight, tmp_path, category, z, hit):
+    box = tag("BoundingBox", tag("Center", x=0, y=0, z=z), tag("Dimensions", length=1, width=2, height=1))
+    thing = tag("MiscObject", box, name="thing", miscObjectCategory=category)
+    report = stage(straight, encounters.standing_target(tmp_path, objects={"Target": thing})).report
+    assert (bool(report["collision"]), report["passed_over_or_under"]) == (hit, [] if hit else ["Target"])
+
+
+@pytest.mark.parametrize(("place", "hit"), [(at_lane(48, road=2), False), (at_world(80, -1.75, z=-5), True)])
+def test_a_bridge_is_another_level_and_a_careless_height_is_not(straight, tmp_path, place, hit):
+    raised = tag("elevationProfile/elevation", s=0, a=6, b=0, c=0, d=0)
+    network = xodr(road(), road(2, x=78, y=-50, hdg=math.pi / 2, length=100, extra=raised))
+    path = write(tmp_path, {"Ego": driving(50, 6), "Other": teleport(place)}, network=network, stop=after(8))
+    assert bool(stage(straight, path).report["collision"]) == hit
+
+
+def test_replay_is_also_a_name_and_takes_no_ego_speed(straight):
+    assert stage(straight, "replay").report == stage(straight).report
+    with pytest.raises(InputError, match="takes no ego_speed"):
+        stage(straight, "replay", ego_speed=5)

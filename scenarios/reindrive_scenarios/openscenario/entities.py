@@ -93,7 +93,7 @@ def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> 
     # ScenarioRunner never reads the box, so files for it often give a bicycle or a barrier the box of a car.
     if box is not None and not (reading.left_handed and kind is not Kind.CAR):
         length, width, height = (box.amount(side, 0.0) for side in ("length", "width", "height"))
-        size = (length, width, height) if length or width else size
+        size = (length, width, height or size[2]) if length or width else size
     centre = (0.0, 0.0, size[2] / 2)
     if middle is not None and not reading.left_handed:
         centre = (middle.number("x", 0.0), middle.number("y", 0.0), middle.number("z", centre[2]))

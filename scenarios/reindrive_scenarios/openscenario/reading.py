@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +70,9 @@ class Reading:
         self._empty_world = World({}, {}, self.network, 0)
 
     def _read_values(self, root: Node) -> None:
+        for name, count in Counter(root.declared_names()).items():
+            if count > 1:
+                self.notes[f"The parameter {name} is declared {count} times, and the last declaration holds."] = None
         for name, declaration in root.scope.declarations.items():
             self.values["parameter", name] = root.scope.lookup(name)
             self.value_types["parameter", name] = declaration.choice("parameterType", TYPES, "string")

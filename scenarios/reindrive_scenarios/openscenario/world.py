@@ -47,6 +47,8 @@ class World:
         self.clock: tuple[float, float] | None = None
         """The time of day at time 0 as a timestamp, and how fast it runs."""
         self.running: list[Action] = []
+        self._in_control: dict[Body, list[Action]] = {}
+        """The actions that last took charge of each body, which may since have ended."""
         self.log: list[Happening] = []
         self.triggering: list[str] = []
         """The entities that made the condition just tested true."""
@@ -65,9 +67,11 @@ class World:
         if actor is not None:
             action.body = self.actors[actor]
         if action.controls:
-            for other in list(self.running):
-                if other.controls & action.controls and other.body is action.body:
+            others = [other for other in self._in_control.get(action.body, ()) if other in self.running]
+            for other in others:
+                if other.controls & action.controls:
                     self.finish(other, stopped=True)
+            self._in_control[action.body] = [*others, action]
         action.start(self)
         insort(self.running, action, key=lambda running: running.order)
         return action

@@ -43,7 +43,8 @@ def plan_edits(street: Street, edits: Edits, name: str, *, closed_loop: bool = F
             actors.append(_edited(street, base, edit, start, route))
     contact = first_contact(ego, actors, start, end)
     ends_at_contact = contact is not None and edits.end is None
-    critical = contact.time if contact else edits.critical
+    marked = edits.critical if edits.critical is not None and start <= edits.critical <= end else None
+    critical = contact.time if contact else marked
     if contact and closed_loop and contact.time - start < (needed := time_to_stop(ego.speed_at(start))):
         left = f"it leaves the ego {contact.time - start:.1f} s before contact"
         raise FitError(name, street.name, f"{left}, and reacting and stopping take {needed:.1f} s")

@@ -26,6 +26,7 @@ EGO_OFFSET = 4.5
 _BEHIND, _AHEAD = 60.0, 120.0
 _WIDEST = 14.0
 _KERB = 0.06
+_MAX_DISCS = 64
 
 
 class FitError(InputError):
@@ -99,7 +100,7 @@ class Street:
         """Roughly how far a box is from walls and unseen ground, or else from parked actors. Negative is inside."""
         length, width = max(size[:2]), min(size[:2])
         reach = length / 2 - 0.35 * width if length > 1.5 * width else 0.0
-        along = np.linspace(-reach, reach, math.ceil(2 * reach / max(width, 1.0)) + 1)
+        along = np.linspace(-reach, reach, min(math.ceil(2 * reach / max(width, 1.0)) + 1, _MAX_DISCS))
         discs = composed(places[..., None, :], stacked(along, 0, 0) if size[0] >= size[1] else stacked(0, along, 0))
         room = self._read(self._parked_room if parked else self._room, discs).min(axis=-1)
         return np.where(room > 0, room, -1.0) - width / 2

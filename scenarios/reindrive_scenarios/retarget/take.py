@@ -133,7 +133,7 @@ def _is_on_another_level(scenario: Scenario, entity: Entity, states: Array, ego:
     if abs(rise) < scenario.entities[scenario.ego].size[2] + 1.5 + 0.15 * distances[row]:
         return False
     # Files often give a z of 0 for something that stands on the road, so a height alone proves little.
-    point = scenario.road and scenario.road.locate(x, y, z)
+    point = None if scenario.road is None else scenario.road.locate(x, y, z)
     on_its_road = point is not None and abs(point.road.world(point.s, point.t)[2] - z) < 1
     return on_its_road or (entity.kind is Kind.OBSTACLE and rise > 0)
 
