@@ -23,10 +23,10 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def checkout(long_scene, tmp_path, monkeypatch):
+def checkout(scene, tmp_path, monkeypatch):
     """As `make demo` leaves it, with a test scene."""
     shutil.copytree(ROOT / "simulator/reindrive/demo", tmp_path / "demo")
-    (tmp_path / "demo/scene").symlink_to(long_scene.folder)
+    (tmp_path / "demo/scene").symlink_to(scene.folder)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -61,11 +61,11 @@ def test_the_policy_and_the_environment_run(checkout):
     assert names["info"]["scores"]["distance"] > 10 and results["episodes"][0]["distance"] > 10
 
 
-def test_the_jobs_plan_and_the_rig_fits(checkout, long_scene):
+def test_the_jobs_plan_and_the_rig_fits(checkout, scene):
     counts = []
     for text in (*blocks("batch", "yaml"), *blocks("datasets", "yaml")):
         (checkout / "job.yaml").write_text(text)
         counts.append(len(plan_job("job.yaml").runs))
     assert counts == [6, 180, 9]
     (checkout / "rig.yaml").write_text(*blocks("rigs", "yaml"))
-    assert [camera.width for camera in choose_sensors(long_scene, rig="rig.yaml").cameras] == [832, 640]
+    assert [camera.width for camera in choose_sensors(scene, rig="rig.yaml").cameras] == [832, 640]

@@ -1,4 +1,4 @@
-"""Workers as processes on this machine. Each runs `serve`."""
+"""Workers as processes on this machine. Each runs `work`."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ WORKER_MEMORY, _LEAST_WORKER_MEMORY = 2 * 2**30, 2**28
 _SECONDS_TO_EXIT = 10
 THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 # Unlike `multiprocessing`, this never runs the user's script again, and sets threads and GPUs before any import.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from reindrive.jobs.local import serve; serve(int(sys.argv[1]))"
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from reindrive.jobs.local import work; work(int(sys.argv[1]))"
 
 
 def core_count() -> int:
@@ -124,7 +124,7 @@ def _death(code: int) -> str:
     return f"its worker was killed ({signal.strsignal(-code)}){hint}"
 
 
-def serve(descriptor: int) -> None:
+def work(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     os.dup2(2, 1)  # What a policy prints stays out of the command's own output.
     # The runner holds the other end of standard input, so it closes however the runner dies.

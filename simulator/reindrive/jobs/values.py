@@ -66,7 +66,7 @@ class Values(Model):
             return self.each or [self]
         # In decimal, so that steps of 0.1 give 0.3 and reach the end.
         first, _, step = (Decimal(repr(number)) for number in self.range)
-        return [tidy(float(first + place * step)) for place in range(self.count)]
+        return [_whole_if_possible(float(first + place * step)) for place in range(self.count)]
 
     def draw(self, key: str) -> Scalar:
         """The same for the same key, everywhere."""
@@ -96,5 +96,5 @@ class Values(Model):
         return self
 
 
-def tidy(number: float) -> int | float:
+def _whole_if_possible(number: float) -> int | float:
     return int(number) if number.is_integer() else number

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from reindrive.datasets.detection import survey, views_to_survey
 from reindrive.datasets.writer import ClipWriter
@@ -28,6 +28,9 @@ from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_training.detector import Detector
 
+if TYPE_CHECKING:  # A job that only makes a dataset never imports the closed loop.
+    from reindrive.driving import Driver, Recipe
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -46,7 +49,7 @@ class Worker:
         """Without `surveys`, the detector is kept from the recorded images, whatever the job says."""
         self._settings, self._scratch, self._surveys = settings, scratch, surveys
         self._open: _OpenScene | None = None
-        self._drivers: dict[str, Any] = {}
+        self._drivers: dict[str, Driver] = {}
 
     @cached_property
     def generator(self) -> Generator:
@@ -139,12 +142,12 @@ class Worker:
             )
         opened.clips.write(folder, self.generator, states, edited=staging.actor_ids, seed=run.seed)
 
-    def write_episode(self, run: Run, staging: Staging, folder: Path) -> dict[str, Any]:
+    def write_episode(self, run: Run, staging: Staging, folder: Path) -> None:
         from reindrive.driving import run_episode
         from reindrive.driving.simulation import DEFAULT_FPS
 
         settings = self._settings
-        return run_episode(
+        run_episode(
             folder,
             renderer=self._scene(run.scene).renderer,
             generator=self.generator,
@@ -167,7 +170,7 @@ class Worker:
         for driver in self._drivers.values():
             driver.close()
 
-    def _driver(self, run: Run) -> Any:
+    def _driver(self, run: Run) -> "Driver":
         from reindrive.driving import open_policy
 
         policy = run.policy
@@ -210,7 +213,7 @@ class _OpenScene:
         return Renderer(self.scene, donors=self._donors)
 
 
-def recipe_of(run: Run, settings: Settings) -> Any:
+def recipe_of(run: Run, settings: Settings) -> "Recipe":
     from reindrive.driving import Recipe
 
     return Recipe(
