@@ -30,7 +30,8 @@ def scan_path(folder: Path, index: int) -> Path:
 
 def write_frame(folder: Path, index: int, frame: Frame, channels: Iterable[Channel], rgb_suffix: str = "png") -> None:
     """A camera's frames are written in order, from 0."""
-    for name, image in {"rgb": frame.rgb, **{each: getattr(frame.conditions, each) for each in channels}}.items():
+    for name in ("rgb", *channels):
+        image = frame.rgb if name == "rgb" else getattr(frame.conditions, name)
         path = image_path(folder, frame.camera.name, name, index, rgb_suffix if name == "rgb" else "png")
         if index == 0:
             path.parent.mkdir(parents=True)

@@ -41,7 +41,8 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     A group is a parameter of type `Annotated[T, function]`. Typer sees the function's parameters in its place, and the
     command gets what the function makes of them.
     """
-    groups, parameters = {}, []
+    groups = {}
+    parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
         group = getattr(parameter.annotation, "__metadata__", [None])[0]
         if inspect.isfunction(group):
