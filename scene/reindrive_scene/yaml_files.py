@@ -20,7 +20,7 @@ Version1 = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1"
 
 
 class Model(BaseModel):
-    """A section of a file. It refuses keys that it does not know, and may be left empty."""
+    """A section of a file. It refuses keys that it does not know, takes a null for a key left out, and may be empty."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -30,22 +30,36 @@ class Model(BaseModel):
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
-        return {} if given == "" else given
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if value is not None}
+        return {} if given is None or given == "" else given
 
 
 _Model = TypeVar("_Model", bound=Model)
 
 
 class _Loader(yaml.BaseLoader):
-    """Reads every value as text, so that ids such as 007 or `no` stay as written, and refuses repeated keys."""
+    """Reads values as text or null, so that ids such as 007 or `no` stay as written, and refuses repeated keys."""
+
+    _merged = 0
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(key.value)
+            if value.value in ("null", "Null", "NULL", "~") and not value.style:
+                mapping[key.value] = None
+        bases = mapping.pop("<<", [])
+        for base in bases if isinstance(bases, list) else [bases]:
+            if not isinstance(base, dict):
+                raise yaml.MarkedYAMLError(problem="<< takes sections to merge", problem_mark=node.start_mark)
+            self._merged += len(base)
+            if self._merged > MAX_VALUES:
+                raise yaml.MarkedYAMLError(problem=f"over {MAX_VALUES} keys are merged", problem_mark=node.start_mark)
+            mapping = base | mapping
         return mapping
 
 

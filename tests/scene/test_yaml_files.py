@@ -1,0 +1,30 @@
+import pytest
+
+from reindrive_scene.errors import InputError
+from reindrive_scene.yaml_files import Model, load_yaml
+
+
+class Lens(Model):
+    name: str = "front"
+    fps: float = 10
+
+
+class Rig(Model):
+    lenses: list[Lens]
+
+
+def lenses(tmp_path, text):
+    (tmp_path / "rig.yaml").write_text(f"lenses: [{text}]")
+    return [(lens.name, lens.fps) for lens in load_yaml(tmp_path / "rig.yaml", Rig).lenses]
+
+
+def test_a_null_leaves_the_key_out_and_other_values_stay_as_written(tmp_path):
+    found = lenses(tmp_path, "{name: null, fps: ~}, {name: 'null'}, {name: no, fps: 1e1}")
+    assert found == [("front", 10), ("null", 10), ("no", 10)]
+
+
+def test_merged_keys_give_way_to_a_sections_own(tmp_path):
+    found = lenses(tmp_path, "&a {name: a, fps: 5}, &b {fps: 7}, {<<: *a, name: c}, {<<: [*b, *a]}")
+    assert found[2:] == [("c", 5), ("a", 7)]
+    with pytest.raises(InputError, match=r"line 1.*takes sections"):
+        lenses(tmp_path, "{<<: a}")
