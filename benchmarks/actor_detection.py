@@ -1,6 +1,6 @@
 """How often a pretrained detector finds moved, inserted and removed actors in `reproject` frames.
 
-    python benchmarks/actor_detection.py SCENE... [--shots 12] [--only people] [--pictures DIR]
+    python benchmarks/actor_detection.py SCENE... [--shots 12] [--only people|vehicles|removed] [--pictures DIR]
 
 A shot is one recorded view, cropped to 1242x375. The drive is cut into equal spans, and each gives the view, from
 any camera, that shows the most vehicles.
@@ -91,7 +91,8 @@ class Shot:
     def _targets(self, state: WorldState, depth: Array) -> Iterator[Target]:
         for actor in state.actors:
             alone = Canvas.blank(self.camera, state.world_from_ego @ self.camera.ego_from_camera)
-            self.cast.draw(alone, [(1, actor)], as_recorded=actor in self.state.actors)
+            unedited = actor in self.state.actors
+            self.cast.draw(alone, [(1, actor)], as_recorded=unedited, rough=unedited)
             if (mask := alone.instances > 0).any():
                 left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
                 unhidden = np.mean(depth[mask] > 0.95 / alone.inverse_depth[mask] - 0.7)
@@ -165,7 +166,7 @@ def measure(scene: Scene, detector: Detector, shots: int, only: str | None, pict
 
     def score(name: str, image: Array, groups: dict[str, list[Target]]) -> None:
         targets = [target for group in groups.values() for target in group]
-        if not targets or only == ("vehicles" if name == "people" else "people"):
+        if not targets or only not in (None, "people" if name == "people" else "vehicles"):
             return
         detections = detect(name, image, targets)
         for key, group in groups.items():
@@ -245,7 +246,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scenes", nargs="+", type=Path)
     parser.add_argument("--shots", type=int, default=12)
-    parser.add_argument("--only", choices=("people", "vehicles"))
+    parser.add_argument("--only", choices=("people", "vehicles", "removed"))
     parser.add_argument("--model", default=DEFAULT_DETECTOR)
     parser.add_argument("--pictures", type=Path, help="a folder for the images, with found boxes green and others red")
     arguments = parser.parse_args()

@@ -12,6 +12,8 @@ from reindrive_scene.geometry import Array, Pose, checked_pose, pose
 MAX_IMAGE_SIDE = 8192
 MOUNT_FROM_OPTICAL: Pose = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], dtype=np.float64)
 """Turns OpenCV's camera axes into x forward, y left, z up."""
+GLOBAL_SHUTTER = np.zeros(8)
+"""A shutter is its delays across and down the image, then the camera's velocity and angular velocity in its axes."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,6 +92,25 @@ class Camera:
         v = self.fy * (b * radial + p1 * (s + 2 * b * b) + 2 * p2 * a * b) + self.cy
         return np.stack([u, v], axis=-1)
 
+    def projector(self, camera_from_points: Pose, shutter: Array = GLOBAL_SHUTTER) -> Array:
+        """Everything that `projection.project` needs, packed into one array."""
+        lens = (self.fx, self.fy, self.cx, self.cy, *self.distortion, self.fold_limit)
+        size = (self.width, self.height)
+        return np.concatenate([camera_from_points[:3].ravel(), lens, shutter, size], dtype=np.float32)
+
+    def may_see(self, x: Array, y: Array, z: Array, radius: Array | float) -> Array:
+        """Whether spheres with these centres, in the camera's frame, may reach into its view."""
+        seen = z > -radius
+        for along, (low, high) in zip((x, y), _extent(self.lens), strict=True):
+            seen &= (along - low * z > -radius * math.hypot(1, low)) & (along - high * z < radius * math.hypot(1, high))
+        return seen
+
+    @property
+    def spread(self) -> float:
+        """The tangent of the angle from its axis to the farther of its left and right edges."""
+        low, high = _extent(self.lens)[0]
+        return max(-low, high)
+
     @property
     def fold_limit(self) -> float:
         """The squared radius at which the distortion polynomial turns back towards the image's centre."""
@@ -111,6 +132,13 @@ def _fold_limit(distortion: tuple[float, ...]) -> float:
     k1, k2, _, _, k3 = distortion
     roots = np.roots([7 * k3, 5 * k2, 3 * k1, 1])
     return min((float(root.real) for root in roots if abs(root.imag) < 1e-9 and root.real > 0), default=1e6)
+
+
+@functools.lru_cache(64)
+def _extent(lens: tuple[float, ...]) -> list[tuple[float, float]]:
+    """The least and greatest x, and y, of the rays."""
+    x, y = _rays(lens)
+    return [(float(edges.min()), float(edges.max())) for edges in (x[:, [0, -1]], y[[0, -1]])]
 
 
 @functools.lru_cache(32)

@@ -1,15 +1,19 @@
 """The depth buffer that the street, the points and the actors are all drawn into."""
 
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, Pose, invert
-from reindrive_scene.projection import GLOBAL_SHUTTER, project_points, projector
+from reindrive_scene.camera import GLOBAL_SHUTTER, Camera
+from reindrive_scene.geometry import Array, Pose, invert, pose
+from reindrive_scene.ground import Ground
+from reindrive_scene.projection import project_points
 from reindrive_scene.threads import kernel
 
 NEAREST_DEPTH = 0.1
+_NO_COLOUR = np.zeros((0, 0, 3), np.uint8)
 
 
 @dataclass(eq=False)
@@ -37,13 +41,24 @@ class Canvas:
     def projector(self, world_from_points: Pose | None = None) -> Array:
         camera_from_world = invert(self.world_from_camera)
         camera_from_points = camera_from_world if world_from_points is None else camera_from_world @ world_from_points
-        return projector(self.camera, camera_from_points, self.shutter)
+        return self.camera.projector(camera_from_points, self.shutter)
 
-    def draw_surface(self, vertices: Array, triangles: Array) -> Array:
-        """Draw the depth of a mesh of small triangles in world coordinates. Returns each pixel's triangle, or -1."""
-        faces = np.full(self.inverse_depth.shape, -1, np.int32)
-        rasterize(project_points(self.projector(), vertices), triangles, self.inverse_depth, faces)
-        return faces
+    @property
+    def planes(self) -> tuple[Array, Array, Array]:
+        """Inverse depth, instances and colour, for a kernel. The last is empty when only geometry is wanted."""
+        return self.inverse_depth, self.instances, _NO_COLOUR if self.rgb is None else self.rgb
+
+
+def draw_ground(canvas: Canvas, ground: Ground) -> Array:
+    """Draw its depth, finely near the camera and out to the horizon. Returns where it shows `seen` ground."""
+    forward = canvas.world_from_camera[:3, 2]
+    is_level = abs(forward[2]) < 0.3 and abs(canvas.world_from_camera[2, 0]) < 0.2
+    xy, triangles = _fan(round(math.atan(canvas.camera.spread) + 0.3, 1) if is_level else math.pi)
+    xy = xy @ pose(yaw=math.atan2(forward[1], forward[0]))[:2, :2].T + canvas.world_from_camera[:2, 3]
+    vertices = project_points(canvas.projector(), np.column_stack([xy, ground.height(xy)]))
+    faces = np.full(canvas.inverse_depth.shape, -1, np.int32)
+    rasterize(vertices, triangles, canvas.inverse_depth, faces)
+    return np.append(ground.seen(xy).take(triangles[:, 0]), False).take(faces)
 
 
 @kernel
@@ -77,7 +92,15 @@ def rasterize(projected: Array, triangles: Array, inverse_depth: Array, faces: A
                         faces[row, column] = face
 
 
-def grid_triangles(rows: int, columns: int) -> Array:
+def _grid_triangles(rows: int, columns: int) -> Array:
     """The triangles of a grid of vertices stored row by row."""
     first = (np.arange(rows - 1)[:, None] * columns + np.arange(columns - 1)).reshape(-1, 1)
     return (first + np.array([0, 1, columns, 1, columns + 1, columns])).reshape(-1, 3).astype(np.int32)
+
+
+@functools.cache
+def _fan(half_angle: float) -> tuple[Array, Array]:
+    radii = np.concatenate([np.linspace(0, 2.5, 6)[:-1], np.geomspace(2.5, 60, 64), np.geomspace(66, 3000, 12)])
+    angles = np.linspace(-half_angle - 0.05, half_angle + 0.05, int(half_angle * 45) + 8)
+    xy = radii[:, None, None] * np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    return xy.reshape(-1, 2), _grid_triangles(len(radii), len(angles))

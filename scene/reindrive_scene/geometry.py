@@ -66,24 +66,54 @@ def transform_points(transform: Pose, points: Array) -> Array:
     return points @ transform[:3, :3].T + transform[:3, 3]
 
 
+def unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def distances_along(points: Array) -> Array:
+    """The length of a line through (N, D) points, up to each of them."""
+    return np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(points, axis=0), axis=1))])
+
+
 def rotation_matrix(vector: Array) -> Array:
     """The 3x3 rotation about `vector` by its length."""
     angle = math.hypot(*vector)
     if angle < 1e-12:
         return np.eye(3)
-    x, y, z = vector / angle
-    cross = np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
-    return np.eye(3) + math.sin(angle) * cross + (1 - math.cos(angle)) * cross @ cross
+    # Rodrigues' formula in plain floats, as every frame calls it for every moving actor.
+    x, y, z = (vector / angle).tolist()
+    sine, cosine = math.sin(angle), math.cos(angle)
+    a, b, c = (1 - cosine) * x, (1 - cosine) * y, (1 - cosine) * z
+    return np.array(
+        [
+            [a * x + cosine, a * y - sine * z, a * z + sine * y],
+            [b * x + sine * z, b * y + cosine, b * z - sine * x],
+            [c * x - sine * y, c * y + sine * x, c * z + cosine],
+        ]
+    )
 
 
 def rotation_vector(rotation: Array) -> Array:
     """The inverse of `rotation_matrix`."""
-    axis = np.array([rotation[2, 1] - rotation[1, 2], rotation[0, 2] - rotation[2, 0], rotation[1, 0] - rotation[0, 1]])
-    sine, cosine = math.hypot(*axis) / 2, (np.trace(rotation) - 1) / 2
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation.tolist()
+    axis = np.array([zy - yz, xz - zx, yx - xy])
+    sine, cosine = math.hypot(*axis.tolist()) / 2, (xx + yy + zz - 1) / 2
     if sine < 1e-7 and cosine < 0:  # Half a turn: the antisymmetric part has vanished.
         axis = (rotation + np.eye(3))[np.argmax(np.diag(rotation))]
         return axis / math.hypot(*axis) * math.pi
     return axis / 2 if sine < 1e-7 else axis / (2 * sine) * math.atan2(sine, cosine)
+
+
+def twist_pose(twist: Array) -> Pose:
+    """A small motion, given as a rotation vector and then a translation."""
+    motion = np.eye(4)
+    motion[:3, :3], motion[:3, 3] = rotation_matrix(twist[:3]), twist[3:]
+    return motion
+
+
+def pose_after(world_from_ego: Pose, velocity: Array, angular_velocity: Array, seconds: float) -> Pose:
+    """Carry a pose some hundredths of a second either way, with velocities in its own axes."""
+    return world_from_ego @ twist_pose(np.concatenate([angular_velocity, velocity]) * seconds)
 
 
 def blend_poses(first: Pose, second: Pose, share: float) -> Pose:

@@ -1,12 +1,10 @@
 """The ground as a height map, and what stands on it."""
 
-import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from reindrive_scene.canvas import Canvas, grid_triangles
 from reindrive_scene.geometry import Array, Pose, Size, footprint, invert, pose
 
 CELL = 0.25
@@ -63,24 +61,6 @@ class Ground:
         rows, columns = np.indices(self.heights.shape)
         return np.stack([columns, rows], axis=-1) @ world_from_grid[:2, :2].T + world_from_grid[:2, 2]
 
-    def draw(self, canvas: Canvas) -> Array:
-        """Draw its depth, finely near the camera and out to the horizon. Returns where it shows `seen` ground."""
-        forward, rays = canvas.world_from_camera[:3, 2], canvas.camera.rays
-        half_angle = math.atan(np.abs(rays[0][:, [0, -1]]).max())
-        is_level = abs(forward[2]) < 0.3 and abs(canvas.world_from_camera[2, 0]) < 0.2
-        xy, triangles = _fan(round(half_angle + 0.3, 1) if is_level else math.pi)
-        xy = xy @ pose(yaw=math.atan2(forward[1], forward[0]))[:2, :2].T + canvas.world_from_camera[:2, 3]
-        faces = canvas.draw_surface(np.column_stack([xy, self.height(xy)]), triangles)
-        return np.append(self.seen(xy).take(triangles[:, 0]), False).take(faces)
-
     def _flag(self, xy: Array, bit: int) -> Array:
         rows, columns = self.cells(xy)
         return self.flags[np.rint(rows).astype(np.intp), np.rint(columns).astype(np.intp)] & bit > 0
-
-
-@functools.cache
-def _fan(half_angle: float) -> tuple[Array, Array]:
-    radii = np.concatenate([np.linspace(0, 2.5, 6)[:-1], np.geomspace(2.5, 60, 64), np.geomspace(66, 3000, 12)])
-    angles = np.linspace(-half_angle - 0.05, half_angle + 0.05, int(half_angle * 45) + 8)
-    xy = radii[:, None, None] * np.stack([np.cos(angles), np.sin(angles)], axis=-1)
-    return xy.reshape(-1, 2), grid_triangles(len(radii), len(angles))

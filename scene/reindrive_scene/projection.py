@@ -2,23 +2,14 @@
 
 import numpy as np
 
-from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, Pose
+from reindrive_scene.camera import GLOBAL_SHUTTER, Camera
+from reindrive_scene.geometry import Array
 from reindrive_scene.threads import lean_kernel
 
-GLOBAL_SHUTTER = np.zeros(8)
-"""A shutter is its delays across and down the image, then the camera's velocity and angular velocity in its axes."""
 FAR = np.float32(1e-4)
 """The inverse depth of the sky. Zero means that nothing has been drawn."""
 WIDTH, HEIGHT, FOCAL = 30, 31, 12
-"""Places in a projector."""
-
-
-def projector(camera: Camera, camera_from_points: Pose, shutter: Array = GLOBAL_SHUTTER) -> Array:
-    """Pack what `project` needs."""
-    lens = (camera.fx, camera.fy, camera.cx, camera.cy, *camera.distortion, camera.fold_limit)
-    size = (camera.width, camera.height)
-    return np.concatenate([camera_from_points[:3].ravel(), lens, shutter, size], dtype=np.float32)
+"""Places in a `Camera.projector`."""
 
 
 @lean_kernel

@@ -14,9 +14,12 @@ from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
-from reindrive_scene.state import WorldState
+from reindrive_scene.state import ActorState, WorldState
 from reindrive_scene.tracks import RecordedActor, distances_and_speeds
 from reindrive_scene.views import View
+
+UNEDITED = 0.02
+"""Metres or radians by which an actor may differ from its recording and still be shown by it."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,9 +67,23 @@ class Scene:
         known = suggestion(name, (camera.name for camera in self.cameras))
         raise InputError(f"{self.name} has no camera {name!r}. {known}")
 
+    def held(self, time: float) -> float:
+        """The nearest time within the recording."""
+        return min(max(time, 0.0), self.duration)
+
+    def is_unedited(self, actor: ActorState, time: float) -> bool:
+        """Whether this is a recorded actor with the looks, size and pose that it had at that time."""
+        recorded = self.actors.get(actor.id)
+        return (
+            recorded is not None
+            and actor.looks_like in (None, actor.id)
+            and all(abs(now - then) < UNEDITED for now, then in zip(actor.size, recorded.size, strict=True))
+            and bool(np.abs(actor.world_from_actor - recorded.pose_at(self.held(time))).max() < UNEDITED)
+        )
+
     def state_at(self, time: float) -> WorldState:
         """The recording at a time. Outside it, the nearest end is held."""
-        held = min(max(time, 0.0), self.duration)
+        held = self.held(time)
         actors = (actor for actor in self.actors.values() if actor.present[0] <= held <= actor.present[1])
         return WorldState(
             time=time,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.cloud import Cloud
+from reindrive_scene.cloud import CLOUD_POINT, Cloud
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 from reindrive_scene.ground import Ground
@@ -133,7 +133,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Scene:
         ground=Ground(
             np.array(manifest["grid_from_world"]), _load(folder, "ground-heights"), _load(folder, "ground-flags")
         ),
-        cloud=Cloud(_load(folder, "points"), np.array(_load(folder, "chunks"))),
+        cloud=_read_cloud(folder),
         views=_read_views(folder, cameras),
         map_features=[
             MapFeature(id=entry["id"], kind=entry["kind"], points=points)
@@ -142,14 +142,25 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Scene:
     )
 
 
+def _read_cloud(folder: Path) -> Cloud:
+    points, chunks = _load(folder, "points"), np.array(_load(folder, "chunks"))
+    # The kernels check no index, and scenes are passed between people.
+    starts, counts = chunks["start"][:, None], chunks["counts"]
+    if points.dtype != CLOUD_POINT or np.any((starts < 0) | (starts > len(points) - counts)):
+        raise ValueError("points.npy and chunks.npy do not agree")
+    return Cloud(points, chunks)
+
+
 def _read_views(folder: Path, cameras: tuple[Camera, ...]) -> list[View]:
     records = np.array(_load(folder, "views"))
-    if (folder / IMAGES).stat().st_size != records["stop"][-1]:
-        raise InputError(f"{folder / IMAGES}: cut short or damaged. Copy or build the scene again")
+    if not (folder / IMAGES).is_file() or (folder / IMAGES).stat().st_size != records["stop"][-1]:
+        raise InputError(f"{folder / IMAGES}: missing or damaged. Copy or build the scene again")
     images = np.asarray(np.memmap(folder / IMAGES, np.uint8, "r"))
     maps, map_cameras = [], []
     for number, camera in enumerate(cameras):
         depths, owners = _load(folder, f"inverse-depth-{number}"), _load(folder, f"owners-{number}")
+        if depths.shape != owners.shape or len(depths) != np.count_nonzero(records["camera"] == number):
+            raise ValueError(f"the maps of camera {camera.name} are not those of its images")
         maps.append(zip(depths, owners, strict=True))
         map_cameras.append(camera.stretched(depths.shape[2], depths.shape[1]))
     views = []

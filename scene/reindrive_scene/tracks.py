@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from reindrive_scene.geometry import Array, Pose, Size, blend_poses, pose_at
+from reindrive_scene.geometry import Array, Pose, Size, blend_poses, distances_along, pose_at
 from reindrive_scene.state import ActorState, Kind
 
 DEFORMABLE_REACH = 2
@@ -23,7 +23,7 @@ class RecordedActor:
     kind: Kind
     size: Size
     parked: bool
-    """It never moved, so it has one pose, and stands there for the whole scene."""
+    """It never moved, so it has one pose, and stands there before and after its labels too, if that place is free."""
     present: tuple[float, float]
     """The first and last time at which the recording holds it."""
     frames: Array
@@ -32,11 +32,20 @@ class RecordedActor:
     world_from_actor: Array
     points: Array = field(default_factory=lambda: np.zeros(0, ACTOR_POINT))
     """`ACTOR_POINT`s in the actor's own frame, sorted by frame."""
+    _recent: dict[float, Pose] = field(default_factory=dict, init=False, repr=False)
 
     def pose_at(self, time: float) -> Pose:
         """Cameras fire a little before and after the boxes' instant, so the track goes on just past its ends."""
         if self.parked or len(self.times) == 1:
             return np.array(self.world_from_actor[0])
+        # One frame asks for the same few times over and over.
+        if (found := self._recent.get(time)) is None:
+            if len(self._recent) > 16:
+                self._recent.clear()
+            found = self._recent[time] = self._interpolated(time)
+        return found.copy()
+
+    def _interpolated(self, time: float) -> Pose:
         if self.times[0] <= time <= self.times[-1]:
             return pose_at(self.times, self.world_from_actor, time)
         end, inner = (0, 1) if time < self.times[0] else (-1, -2)
@@ -71,6 +80,5 @@ def distances_and_speeds(times: Array, poses: Array) -> tuple[Array, Array]:
     """Metres travelled up to each pose of a track, and the speed along its x axis there."""
     if len(times) < 2:
         return np.zeros(1), np.zeros(1)
-    steps = np.linalg.norm(np.diff(poses[:, :3, 3], axis=0), axis=1)
     velocities = np.gradient(poses[:, :3, 3], times, axis=0)
-    return np.concatenate([[0], np.cumsum(steps)]), np.sum(velocities * poses[:, :3, 0], axis=1)
+    return distances_along(poses[:, :3, 3]), np.sum(velocities * poses[:, :3, 0], axis=1)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
+from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, invert
-from reindrive_scene.projection import projector
 
 HALO = 0x8000
 """Set, with an actor's number, on pixels of the street that its outline or its shade may have touched."""
@@ -34,7 +33,6 @@ VIEW_RECORD = np.dtype(
         ("stop", "<i8"),
     ]
 )
-_DECODE_FLAGS = {1: 0, 2: cv2.IMREAD_REDUCED_GRAYSCALE_2, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -58,16 +56,17 @@ class View:
 
     def image(self, camera: Camera | None = None) -> Array:
         """uint8 RGB at the size of `camera`, which is this view's own or a stretched copy."""
-        size = ((camera or self.camera).width, (camera or self.camera).height)
+        import cv2  # Here, so that opening a scene stays quick.
+
+        own, wanted = self.camera, camera or self.camera
+        size, flags = (wanted.width, wanted.height), cv2.IMREAD_COLOR
         # JPEG decodes far faster at a half or a quarter of its size, which keeps pixel centres if it divides evenly.
-        reduction = max(
-            step
-            for step in _DECODE_FLAGS
-            if step == 1
-            or (size[0] * step <= self.camera.width and not self.camera.width % step and not self.camera.height % step)
-        )
-        flags = _DECODE_FLAGS[reduction] | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-        image = cv2.imdecode(self.encoded, flags)
+        for step, reduced in ((2, cv2.IMREAD_REDUCED_COLOR_2), (4, cv2.IMREAD_REDUCED_COLOR_4)):
+            if wanted.width * step <= own.width and own.width % step == own.height % step == 0:
+                flags = reduced
+        image = cv2.imdecode(self.encoded, flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        if image is None:
+            raise InputError(f"the image of camera {own.name!r} at {self.time:.2f} s is corrupt and cannot be decoded")
         if image.shape[1::-1] != size:
             image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
@@ -76,4 +75,4 @@ class View:
         """For `projection.project`, onto `camera`: this view's own, `map_camera` or another stretched copy."""
         camera_from_world = invert(self.world_from_camera)
         camera_from_points = camera_from_world if world_from_points is None else camera_from_world @ world_from_points
-        return projector(camera, camera_from_points, self.shutter)
+        return camera.projector(camera_from_points, self.shutter)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
-from reindrive_scene.actors import Cast, build_models
+from reindrive_scene.actors import Cast
+from reindrive_scene.actors.build import build_models
 from reindrive_scene.actors.fit import fit_hull
 from reindrive_scene.actors.hull import STYLES, Hull
 from reindrive_scene.actors.photo import photo_of

@@ -174,3 +174,9 @@ def test_real_v2_poses(real_data, messages, tmp_path):
     assert frames[-1].time - frames[0].time == pytest.approx(19.8, abs=0.05)
     step = (invert(frames[0].world_from_ego) @ frames[1].world_from_ego)[:3, 3]
     assert step == pytest.approx((0.19, 0, 0), abs=0.02)
+
+
+def test_bike_lanes_are_not_lanes(street, messages, tmp_path):
+    messages[0].map_features[0].lane.type = 3
+    features = checked_map(open_log(write_frames(messages, tmp_path / "drive.tfrecord")))
+    assert [each.id for each in features] == [each.id for each in street.map_features()[1:]]

@@ -20,7 +20,8 @@ from reindrive_scene.geometry import (
     rotation_vector,
     transform_points,
 )
-from reindrive_scene.projection import project_homogeneous, project_points, projector, unproject
+from reindrive_scene.projection import project_homogeneous, project_points, unproject
+from reindrive_scene.splats import draw_cloud
 
 SEEDS = range(20)
 LENS = replace(Camera.pinhole("lens", 320, 200, fov=0.9), distortion=(0.04, -0.33, 0.001, -0.002, 0.01))
@@ -70,7 +71,7 @@ def test_both_projections_agree_with_opencv(seed):
     points = random.uniform((-0.45, -0.3, 1), (0.45, 0.3, 1), (50, 3)) * random.uniform(2, 80, (50, 1))
     expected = cv2.projectPoints(points, np.zeros(3), np.zeros(3), LENS.matrix, np.array(LENS.distortion))[0][:, 0]
     u, v, nearness = project_points(
-        projector(LENS, invert(world_from_camera)), transform_points(world_from_camera, points)
+        LENS.projector(invert(world_from_camera)), transform_points(world_from_camera, points)
     )
     assert np.abs(LENS.project(points) - expected).max() < 1e-6
     assert np.abs(np.column_stack([u, v]) - expected).max() < 0.02
@@ -80,16 +81,16 @@ def test_both_projections_agree_with_opencv(seed):
 def test_points_behind_the_camera_or_past_the_fold_do_not_project():
     points = np.array([[0.0, 0, -5], [1.3, 0, 1]])
     assert np.isnan(LENS.project(points)).all()
-    assert (project_points(projector(LENS, np.eye(4)), points)[2] < 0).all()
+    assert (project_points(LENS.projector(np.eye(4)), points)[2] < 0).all()
 
 
 def test_unprojecting_undoes_projecting_with_a_rolling_shutter():
     shutter = np.array([0.044, 0, 12, 0, 3, 0, 0.3, 0])
     points = unproject(LENS, np.full((200, 320), 1 / 15, np.float32), shutter)
     rows, columns = np.indices((200, 320))
-    u, v, _ = project_homogeneous(projector(LENS, np.eye(4), shutter), points)
+    u, v, _ = project_homogeneous(LENS.projector(np.eye(4), shutter), points)
     assert max(np.abs(u - columns).max(), np.abs(v - rows).max()) < 0.6
-    assert np.abs(project_homogeneous(projector(LENS, np.eye(4)), points)[0] - columns).max() > 5
+    assert np.abs(project_homogeneous(LENS.projector(np.eye(4)), points)[0] - columns).max() > 5
 
 
 def test_resizing_crops_about_the_centre_and_keeps_pixels_square():
@@ -148,5 +149,5 @@ def test_a_near_wall_of_points_hides_a_far_one_without_gaps():
     codes = voxel_codes(np.concatenate([np.column_stack([np.full_like(y, x), y, z]) for x in (9.01, 12.01)]))
     camera = Camera.pinhole("ahead", 160, 100, fov=1.0)
     canvas = Canvas.blank(camera, camera.ego_from_camera)
-    make_cloud(codes, codes[:0]).draw(canvas, pixels=1)
+    draw_cloud(canvas, make_cloud(codes, codes[:0]), pixels=1)
     assert np.mean(np.abs(canvas.inverse_depth - 1 / 8.01) < 1e-3) > 0.97

@@ -1,6 +1,5 @@
 """Actors that can be drawn anywhere: recorded vehicles made whole, and built-in models of everything else."""
 
-from reindrive_scene.actors.build import Completer, build_models
 from reindrive_scene.actors.cast import Cast
 
-__all__ = ["Cast", "Completer", "build_models"]
+__all__ = ["Cast"]

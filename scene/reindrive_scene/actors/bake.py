@@ -10,11 +10,11 @@ from scipy.spatial.distance import cdist
 from reindrive_scene.actors.hull import CHART_AXES, FRONT, REAR, SIDE, TOP, UNDERSIDE, Hull
 from reindrive_scene.actors.light import Light
 from reindrive_scene.actors.livery import Plan, add_plate, livery, plan_of, tread
-from reindrive_scene.actors.mesh import Mesh, unit
+from reindrive_scene.actors.mesh import Mesh
 from reindrive_scene.actors.photo import Photo
 from reindrive_scene.actors.sightings import LEAST_DETAIL, worth_of
 from reindrive_scene.fill import fill_holes
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, unit
 
 SURVEY_DETAIL = 14.0
 """Texels to a metre at which it is settled which photograph shows what."""

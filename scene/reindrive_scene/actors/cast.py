@@ -15,15 +15,15 @@ from reindrive_scene.actors.mesh import Mesh, Model
 from reindrive_scene.actors.raster import draw_mesh
 from reindrive_scene.actors.shadows import draw_shadow
 from reindrive_scene.canvas import Canvas
-from reindrive_scene.cloud import CLOUD_POINT, VOXEL, draw_points
+from reindrive_scene.cloud import CLOUD_POINT, VOXEL
 from reindrive_scene.geometry import Array, Pose, invert, transform_points
 from reindrive_scene.scene import Scene
+from reindrive_scene.splats import draw_points
 from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.threads import in_bands
 
 WALKING_SPEED = 0.4
 """Below this many m/s a pedestrian's stride shrinks to standing still."""
-_NO_COLOUR = np.zeros((0, 0, 3), np.uint8)
 _THREADED_PIXELS = 30_000
 
 
@@ -47,15 +47,16 @@ class Cast:
         *,
         gain: ArrayLike = 1.0,
         as_recorded: bool = False,
+        rough: bool = False,
     ) -> None:
         """Draw each actor with its instance number, filling its box.
 
-        `as_recorded` is for unedited actors behind their recorded images: a vehicle then stands just where it was
-        fitted inside its loose label, and less detail is spent on it.
+        `as_recorded` is for unedited actors: a vehicle then stands just where it was fitted inside its loose label.
+        `rough` spends less detail on them, and does not smooth their edges.
         """
         shown = [(*each, as_recorded) for each in _in_view(canvas, actors, margin=0.5)]
         # Smoothed edges blend with what is behind them. Without them, near ones go first and save shading the rest.
-        self._draw_meshes(canvas, shown[::-1] if as_recorded else shown, gain=gain, rough=as_recorded)
+        self._draw_meshes(canvas, shown[::-1] if rough else shown, gain=gain, rough=rough)
 
     def _draw_meshes(
         self,
@@ -69,7 +70,6 @@ class Cast:
         light = self._casting.light
         exposure = np.broadcast_to(np.asarray(gain, np.float32), 3)
         lit = np.vstack([light.levels * exposure, exposure, light.leaning])
-        target = (canvas.inverse_depth, canvas.instances, _NO_COLOUR if canvas.rgb is None else canvas.rgb)
         packed, camera_from_world = canvas.projector(), invert(canvas.world_from_camera)
         for instance, actor, pixels_per_metre, as_recorded in shown:
             role = self._casting.role(actor)
@@ -84,7 +84,7 @@ class Cast:
             placing = (camera_from_world @ world_from_model, world_from_model, scale)
             geometry = (*_posed(model, mesh, actor, scale[0]), mesh.triangles, mesh.uv, mesh.charts)
             look = (*model.texture, role.look.tints, lit, light.words, model.photographed)
-            draw_rows = partial(draw_mesh, packed, placing, geometry, look, grid, int(instance), target)
+            draw_rows = partial(draw_mesh, packed, placing, geometry, look, grid, int(instance), canvas.planes)
             if pixels > _THREADED_PIXELS:
                 in_bands(draw_rows, canvas.camera.height)
             else:
@@ -99,7 +99,7 @@ class Cast:
         self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True
     ) -> None:
         """The paper's pseudo-image: recorded points in their colours, and completed surfaces in black."""
-        shown = [(*each, self._is_unedited(each[1], time)) for each in _in_view(canvas, actors, margin=0.5)]
+        shown = [(*each, self._scene.is_unedited(each[1], time)) for each in _in_view(canvas, actors, margin=0.5)]
         # Black points close enough to leave no holes are a black surface, which lies just under the recorded points.
         if completed := [each for each in shown if completion and self._casting.role(each[1]).entry]:
             before = canvas.inverse_depth.copy()
@@ -119,13 +119,6 @@ class Cast:
             share = min(1.5 * (VOXEL / side) ** 2, 1)
             points = self._recorded(role, share) if role.entry else self._sampled(role, actor, scale[0], share)
             draw_points(canvas, points, world_from_model * [*scale, 1], instance, side * max(*scale, 1))
-
-    def _is_unedited(self, actor: ActorState, time: float) -> bool:
-        recorded = self._scene.actors.get(actor.id)
-        if recorded is None or actor.looks_like is not None or tuple(actor.size) != tuple(recorded.size):
-            return False
-        held = min(max(time, 0.0), self._scene.duration)
-        return bool(np.abs(recorded.pose_at(held) - actor.world_from_actor).max() < 0.02)
 
     def _recorded(self, role: Role, share: float) -> Array:
         """An even share of a vehicle's own points, in its model's frame."""
@@ -174,11 +167,7 @@ def _in_view(
     )
     x, y, z = ((poses[:, :3, 3] + poses[:, :3, 2] * sizes[:, 2:] / 2 - eye[:3, 3]) @ eye[:3, :3]).T
     radius = np.linalg.norm(sizes, axis=1) / 2
-    reach = radius + margin
-    keep = (z > -reach) & (sizes.min(axis=1) > 0)
-    for along, rays in ((x, camera.rays[0][:, [0, -1]]), (y, camera.rays[1][[0, -1]])):
-        low, high = float(rays.min()), float(rays.max())
-        keep &= (along - low * z > -reach * math.hypot(1, low)) & (along - high * z < reach * math.hypot(1, high))
+    keep = camera.may_see(x, y, z, radius + margin) & (sizes.min(axis=1) > 0)
     pixels_per_metre = (camera.fx / np.maximum(z - radius / 2, 1)).tolist()
     for index in np.flatnonzero(keep)[np.argsort(-z[keep], kind="stable")].tolist():
         yield *actors[index], pixels_per_metre[index]

@@ -7,8 +7,7 @@ from scipy.spatial import cKDTree
 
 from reindrive_scene.actors.builtin import size_mismatch, styles_for
 from reindrive_scene.actors.hull import RINGS, Hull
-from reindrive_scene.actors.mesh import unit
-from reindrive_scene.geometry import Array, Pose, Size, invert, pose, transform_points
+from reindrive_scene.geometry import Array, Pose, Size, invert, pose, transform_points, unit
 from reindrive_scene.state import Kind
 
 LEAST_POINTS = 40

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from reindrive_scene.actors.hull import CHART_AXES, FRONT, REAR, SIDE, TOP, UNDERSIDE, Hull
-from reindrive_scene.actors.mesh import Mesh, unit
+from reindrive_scene.actors.mesh import Mesh
 from reindrive_scene.canvas import rasterize
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, unit
 
 _Material = tuple[float, float, float, float]
 GLASS: _Material = (17, 21, 23, 255)

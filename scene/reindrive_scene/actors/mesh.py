@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from reindrive_scene.geometry import Array, Size
+from reindrive_scene.geometry import Array, Size, unit
 
 MIPS = 8
 
@@ -80,10 +80,6 @@ class Model:
         spread = np.arange(1, count + 1)[:, None] * [0.6180339887, 0.7548776662, 0.5698402910] % 1
         b, c = np.where(spread[:, 1:].sum(axis=1, keepdims=True) > 1, 1 - spread[:, 1:], spread[:, 1:]).T
         return np.searchsorted(areas, spread[:, 0] * areas[-1]), np.stack([1 - b - c, b, c], axis=1, dtype=np.float32)
-
-
-def unit(vectors: Array) -> Array:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 def loft(rings: Array, chart: int = 0) -> Mesh:

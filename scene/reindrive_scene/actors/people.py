@@ -6,8 +6,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from reindrive_scene.actors.mesh import Mesh, Model, boxed, joined, lathe, tube, unit
-from reindrive_scene.geometry import Array
+from reindrive_scene.actors.mesh import Mesh, Model, boxed, joined, lathe, tube
+from reindrive_scene.geometry import Array, unit
 from reindrive_scene.state import Kind
 
 FACE, SKIN, HAIR, TOP, SLEEVES, LEGS, SHOES, FRAME, BLACK, METAL, RED_LAMP, WHITE = range(12)

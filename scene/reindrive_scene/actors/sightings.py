@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reindrive_scene.actors.fit import Fit
-from reindrive_scene.actors.mesh import unit
-from reindrive_scene.geometry import Array, Pose, invert
+from reindrive_scene.geometry import Array, Pose, invert, unit
 from reindrive_scene.projection import project_points
 from reindrive_scene.scene import Scene
 from reindrive_scene.tracks import RecordedActor

@@ -9,13 +9,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from reindrive_scene.build.odometry import twist_pose
 from reindrive_scene.build.points import Street
 from reindrive_scene.build.priors import lidar_prior
 from reindrive_scene.build.recording import Recording
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, Pose, invert, rotation_vector
-from reindrive_scene.projection import project_homogeneous, projector, unproject
+from reindrive_scene.geometry import Array, Pose, invert, rotation_vector, twist_pose
+from reindrive_scene.projection import project_homogeneous, unproject
 from reindrive_scene.threads import threaded
 from reindrive_scene.views import View
 
@@ -110,10 +109,11 @@ def _links(
         yield _Link(
             view, earlier.view, log_gain, *_relative_pose(later, earlier, points, warped, shared, prior.measured)
         )
-        for other in by_frame[view.frame] if view.frame % 3 == 1 else ():
+        others = [other for other in by_frame[view.frame] if other.camera.name < view.camera.name]
+        for other in others if view.frame % 3 == 1 else ():
             warped = warp_map(points, view, other, other.map_camera)
             shared = usable & _shows_street(warped, other, ego_masks)
-            if other.camera.name < view.camera.name and shared.mean() > 0.01:
+            if shared.mean() > 0.01:
                 log_gain = _log_gain(later.small, other.image(other.map_camera), warped, shared)
                 yield _Link(view, other, log_gain, np.eye(4), np.zeros((6, 6)))
 
@@ -178,7 +178,7 @@ def _fit(second: _Picture, second_from_first: Pose, features: Array, spread: Arr
     """Robust least squares, in which each feature may slide along its ray by the `spread` of its inverse depth."""
 
     def pixels(transform: Pose, points: Array = features) -> Array:
-        return project_homogeneous(projector(second.camera, transform, second.view.shutter), points)[:2].astype(float)
+        return project_homogeneous(second.camera.projector(transform, second.view.shutter), points)[:2].astype(float)
 
     step = 2e-3
     expected = pixels(second_from_first)

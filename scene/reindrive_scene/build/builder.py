@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
-from reindrive_scene.actors import Completer, build_models
+from reindrive_scene.actors.build import Completer, build_models
 from reindrive_scene.build.alignment import align_views
 from reindrive_scene.build.boxes import gather_tracks
 from reindrive_scene.build.colours import colour_points
@@ -51,7 +51,10 @@ def build_scene(
         street = sort_points(recording, gather_tracks(recording))
         (partial / SCANS).unlink()
         progress("Aligning the images")
-        ego_masks = {camera.name: ego_mask(recording.views_of(camera), street) for camera in recording.cameras}
+        ego_masks = {
+            camera.name: ego_mask(recording.views_of(camera), street, possible=log.sees_own_body)
+            for camera in recording.cameras
+        }
         align_views(recording, street, ego_masks)
         for camera in recording.cameras:
             progress(f"Finding depth in {camera.name}")

@@ -4,8 +4,9 @@ import numpy as np
 
 from reindrive_scene.build.points import Street
 from reindrive_scene.build.priors import actors_in_view
-from reindrive_scene.cloud import BATCH, as_words, project_batch
+from reindrive_scene.cloud import as_words
 from reindrive_scene.geometry import Array
+from reindrive_scene.splats import BATCH, project_batch
 from reindrive_scene.threads import kernel, threaded
 from reindrive_scene.tracks import DEFORMABLE_REACH
 from reindrive_scene.views import HALO, SHADOW, View

@@ -10,8 +10,8 @@ import numpy as np
 from reindrive_scene.build.alignment import warp_map
 from reindrive_scene.build.points import Street
 from reindrive_scene.build.priors import actors_in_view
-from reindrive_scene.canvas import Canvas
-from reindrive_scene.geometry import Array
+from reindrive_scene.canvas import Canvas, draw_ground
+from reindrive_scene.geometry import Array, distances_along
 from reindrive_scene.projection import unproject
 from reindrive_scene.threads import threaded
 from reindrive_scene.views import View
@@ -24,13 +24,12 @@ CROSSING = 0.15
 BELOW_HORIZON = 0.1
 
 
-def ego_mask(views: list[View], street: Street) -> Array:
+def ego_mask(views: list[View], street: Street, *, possible: bool) -> Array:
     """A bool map for one camera's views. It is empty if the ego hardly moved, as then nothing tells body from road."""
     camera = views[0].map_camera
-    path = np.array([view.world_from_camera[:3, 3] for view in views])
-    driven = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1))])
+    driven = distances_along(np.array([view.world_from_camera[:3, 3] for view in views]))
     samples = np.unique(np.searchsorted(driven, np.linspace(1e-3, driven[-1] - 1e-6, SAMPLES)))
-    if driven[-1] < 4 or len(samples) < 4:
+    if not possible or driven[-1] < 4 or len(samples) < 4:
         return np.zeros((camera.height, camera.width), bool)
     rows, columns = np.indices((camera.height, camera.width), np.float32)
 
@@ -44,7 +43,7 @@ def ego_mask(views: list[View], street: Street) -> Array:
             if not actor.parked and window[0].stop < camera.height:
                 direction[window] = 0
         floor = Canvas.blank(camera, view.world_from_camera, shutter=view.shutter)
-        street.ground.draw(floor)
+        draw_ground(floor, street.ground)
         u, v, _ = warp_map(unproject(camera, floor.inverse_depth, view.shutter), view, views[index - 1], camera)
         flow = np.clip(u - columns, -1e4, 1e4) + 1j * np.clip(v - rows, -1e4, 1e4)
         return direction, flow / (np.abs(flow) + 1e-6)

@@ -16,6 +16,8 @@ BEAM_GAP = 5
 """The most bins between two beams that still bracket a point."""
 WITNESS_SECONDS = (0.2, 0.4, 0.7, 1.1, 1.7, 2.6)
 CLUSTER_CELL, CLUSTER_REACH = 0.25, 80.0
+SPECK = 100.0
+"""A cluster's points times its distance in metres, below which it is too slight to hide anything from a camera."""
 LOW, TALL = 0.35, 4.2
 """Heights between which points are tested. Beams that pass a lower one hit the ground just behind it."""
 
@@ -50,8 +52,8 @@ def witnesses_of(times: Array, index: int) -> list[int]:
     return sorted(set(np.minimum(np.searchsorted(times, wanted - 0.02), len(times) - 1).tolist()) - {index})
 
 
-def moving(points: Array, above_ground: Array, position: Array, witnesses: list[FreeSpace]) -> Array:
-    """Which of one scan's points, all clear of the ground, belong to a cluster that was seen to move."""
+def passing(points: Array, above_ground: Array, position: Array, witnesses: list[FreeSpace]) -> tuple[Array, Array]:
+    """Which of one scan's points, all clear of the ground, were seen to move; and which are rain, spray or dust."""
     tested = (above_ground > LOW) & (above_ground < TALL)
     candidates = np.ascontiguousarray(points[tested])
     passed, struck = np.zeros(len(candidates), np.int32), np.zeros(len(candidates), np.int32)
@@ -71,9 +73,12 @@ def moving(points: Array, above_ground: Array, position: Array, witnesses: list[
     votes, sizes = np.bincount(clusters[gone & body], minlength=count), np.bincount(clusters[body], minlength=count)
     verdict = (votes >= np.maximum(0.25 * sizes, 3)) & (boxes[:, 2:4].max(axis=1) * CLUSTER_CELL < 20)
     verdict[0] = False
-    certain = np.zeros(len(points), bool)
-    certain[tested] = (passed >= 4) & (struck == 0)
-    return (verdict[clusters] & (above_ground < TALL)) | (certain & body)
+    certain, unconfirmed = np.zeros((2, len(points)), bool)
+    certain[tested], unconfirmed[tested] = (passed >= 4) & (struck == 0), struck == 0
+    moves = (verdict[clusters] & (above_ground < TALL)) | (certain & body)
+    slight = sizes[clusters] * np.linalg.norm(points - position, axis=1) < SPECK
+    specks = slight & (moves | (unconfirmed & body))
+    return moves & ~specks, specks
 
 
 @kernel

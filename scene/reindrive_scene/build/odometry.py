@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import small_gicp
 
-from reindrive_scene.build.boxes import box_pose, claim_points
+from reindrive_scene.build.claims import outside_boxes
 from reindrive_scene.build.recording import Recording, Sweep
 from reindrive_scene.geometry import (
     Array,
@@ -14,9 +14,9 @@ from reindrive_scene.geometry import (
     Size,
     blend_poses,
     invert,
-    rotation_matrix,
     rotation_vector,
     transform_points,
+    twist_pose,
 )
 from reindrive_scene.threads import threaded
 
@@ -27,6 +27,10 @@ GOOD_ENOUGH = 0.02
 """Metres. Poses that already put scans this close together are kept, as registration would only add its own drift."""
 STEP_TRUST = np.diag([1e4] * 3 + [2e3] * 3)
 """The recorded step's weight against the scans', which decides where they cannot, as in a tunnel."""
+LEAST_GRIP = 4.0
+"""Information for each matched point. A scan that slides along a surface gets about 1, and a street gives 8 or more."""
+_LEVERS = np.array([15.0] * 3 + [1.0] * 3)
+"""Metres by which a usual point moves for each unit of a twist."""
 
 Prepared = tuple[small_gicp.PointCloud, small_gicp.KdTree]
 
@@ -80,9 +84,9 @@ def registered(target: Prepared, source: Prepared, guess: Pose, reach: float) ->
 
 def _scenery(sweep: Sweep, ego_size: Size) -> Prepared:
     points = sweep.points()
-    labelled = claim_points(points, [box_pose(box) for box in sweep.boxes], [box.size for box in sweep.boxes], 0.4)
     distances = np.hypot(points[:, 0], points[:, 1])
-    return prepared(points[(labelled == 0) & (distances > ego_size[0] * 0.7) & (distances < 70)], SPACING)
+    usable = outside_boxes(points, sweep.boxes) & (distances > ego_size[0] * 0.7) & (distances < 70)
+    return prepared(points[usable], SPACING)
 
 
 def _poses_are_good(sweeps: list[Sweep], ego_size: Size) -> bool:
@@ -91,7 +95,7 @@ def _poses_are_good(sweeps: list[Sweep], ego_size: Size) -> bool:
     def error(first: int) -> float:
         target, source = sweeps[first], sweeps[first + gap]
         guess = invert(target.world_from_ego) @ source.world_from_ego
-        found = registered(_scenery(target, ego_size), _scenery(source, ego_size), guess, 0.5).T_target_source
+        found = guess @ twist_pose(_correction(_scenery(target, ego_size), _scenery(source, ego_size), guess)[0])
         probes = np.array([[10.0, 0, 0], [-10, 0, 0], [0, 10, 0], [0, -10, 0]])
         return float(np.linalg.norm(transform_points(found, probes) - transform_points(guess, probes), axis=1).mean())
 
@@ -118,18 +122,25 @@ def _fused(keyframes: deque[tuple[Pose, Prepared]], scan: Prepared, guess: Pose)
 
     def fit(keyframe: tuple[Pose, Prepared]) -> tuple[Array, Array]:
         world_from_key, target = keyframe
-        result = registered(target, scan, invert(world_from_key) @ guess, 0.6)
-        change = invert(guess) @ world_from_key @ result.T_target_source
-        twist = np.concatenate([rotation_vector(change[:3, :3]), change[:3, 3]])
-        usable = result.num_inliers > 200 and np.isfinite(result.H).all() and np.isfinite(twist).all()
-        return (result.H, result.H @ twist) if usable else (np.zeros((6, 6)), np.zeros(6))
+        twist, information = _correction(target, scan, invert(world_from_key) @ guess)
+        return information, information @ twist
 
     informations, pulls = zip(*threaded(fit, keyframes), strict=True)
     return guess @ twist_pose(np.linalg.solve(sum(informations) + STEP_TRUST, sum(pulls)))
 
 
-def twist_pose(twist: Array) -> Pose:
-    """A small motion, given as a rotation vector and then a translation."""
-    motion = np.eye(4)
-    motion[:3, :3], motion[:3, 3] = rotation_matrix(twist[:3]), twist[3:]
-    return motion
+def _correction(target: Prepared, source: Prepared, guess: Pose) -> tuple[Array, Array]:
+    """The twist of the source that fits it to the target, and its information.
+
+    Both leave out the directions that the scans' shape does not fix, as along an open highway. There the beams' own
+    pattern, which travels with the ego, would decide.
+    """
+    result = registered(target, source, guess, 0.6)
+    change = invert(guess) @ result.T_target_source
+    twist = np.concatenate([rotation_vector(change[:3, :3]), change[:3, 3]])
+    if not (result.num_inliers > 200 and np.isfinite(result.H).all() and np.isfinite(twist).all()):
+        return np.zeros(6), np.zeros((6, 6))
+    grips, directions = np.linalg.eigh(result.H / np.outer(_LEVERS, _LEVERS))
+    firm = directions[:, grips > LEAST_GRIP * result.num_inliers]
+    keep = firm @ firm.T * _LEVERS / _LEVERS[:, None]
+    return keep @ twist, keep.T @ result.H @ keep

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from reindrive_scene.build.boxes import claim_points, owners_of, settle
-from reindrive_scene.build.movers import FreeSpace, free_space, moving, witnesses_of
+from reindrive_scene.build.boxes import settle
+from reindrive_scene.build.claims import claim_points, owners_of
+from reindrive_scene.build.movers import FreeSpace, free_space, passing, witnesses_of
 from reindrive_scene.build.recording import Recording, Sweep
 from reindrive_scene.build.terrain import driven_over, estimate_ground, mark_obstacles
 from reindrive_scene.build.voxels import MAX_REACH, make_cloud, merged, positions, voxel_codes
@@ -51,9 +52,8 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
 
     def unlabelled(sweep: Sweep) -> tuple[Array, Array]:
         points = outside_ego(sweep)
-        return points[owners_of(points, tracks, sweep.time + recording.delay, sweep.time) == 0], sweep.world_from_ego[
-            :3, 3
-        ]
+        owners = owners_of(points, tracks, sweep.time + recording.delay, sweep.time)
+        return points[owners == 0], sweep.world_from_ego[:3, 3]
 
     ground = estimate_ground(ego_path, lambda: threaded(unlabelled, sweeps))
     actors = [settle(track, ground) for track in tracks]
@@ -83,9 +83,9 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
         }
         points, above = points[owners == 0], above[owners == 0]
         witnesses = [witness(other) for other in witnesses_of(times, index)]
-        stray = moving(points, above, sweep.world_from_ego[:3, 3], witnesses)
+        stray, specks = passing(points, above, sweep.world_from_ego[:3, 3], witnesses)
         # What the ego drove through was dust, spray or something that has since moved on.
-        static = ~stray & ~(in_corridor(points) & (above < height + 0.5))
+        static = ~stray & ~specks & ~(in_corridor(points) & (above < height + 0.5))
         return voxel_codes(points[static]), voxel_codes(road), voxel_codes(points[stray]), owned
 
     structure, road, strays = _Pile(), _Pile(), {}

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from reindrive_scene.build.points import Street
-from reindrive_scene.canvas import Canvas
-from reindrive_scene.cloud import draw_points
+from reindrive_scene.canvas import Canvas, draw_ground
 from reindrive_scene.fill import fill_holes
 from reindrive_scene.geometry import Array, box_corners, invert
 from reindrive_scene.projection import FAR
+from reindrive_scene.splats import draw_cloud, draw_points
 from reindrive_scene.tracks import RecordedActor
 from reindrive_scene.views import STRAY, View
 
@@ -40,8 +40,8 @@ def lidar_prior(street: Street, view: View) -> Prior:
         return Canvas.blank(view.map_camera, view.world_from_camera, shutter=view.shutter)
 
     floor, canvas = blank(), blank()
-    street.ground.draw(floor)
-    street.cloud.draw(canvas, pixels=1.5, ground=False)
+    draw_ground(floor, street.ground)
+    draw_cloud(canvas, street.cloud, pixels=1.5, ground=False)
     # Closing covers the gaps between beams without widening anything.
     canvas.inverse_depth = cv2.morphologyEx(canvas.inverse_depth, cv2.MORPH_CLOSE, np.ones((5, 3), np.uint8))
     if view.frame in street.strays:
@@ -66,7 +66,7 @@ def lidar_prior(street: Street, view: View) -> Prior:
 def actors_in_view(actors: list[RecordedActor], view: View) -> list[tuple[RecordedActor, tuple[slice, slice]]]:
     found = []
     camera_from_world = invert(view.world_from_camera)
-    spread = float(np.abs(view.map_camera.rays[0][:, [0, -1]]).max())
+    spread = view.map_camera.spread
     for actor in actors:
         if not actor.present[0] - 0.05 <= view.time <= actor.present[1] + 0.05:
             continue

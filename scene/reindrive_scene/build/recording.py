@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive_scene.camera import Camera
+from reindrive_scene.build.claims import outside_boxes
+from reindrive_scene.camera import GLOBAL_SHUTTER, Camera
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, Size, invert, pose, rotation_matrix
-from reindrive_scene.logs import Box, Image, Log, checked_frames, chosen_cameras
-from reindrive_scene.projection import GLOBAL_SHUTTER
+from reindrive_scene.logs import Box, Image, Log, LogFrame, checked_frames, chosen_cameras
 from reindrive_scene.storage import IMAGES, new_maps
 from reindrive_scene.views import View
 
@@ -81,8 +81,7 @@ def spool_log(log: Log, folder: Path, numbers: range | None, camera_names: Colle
             sweeps.append(sweep)
             for scan in scans:
                 scan_file.write(scan.points.data)
-            if scans:
-                road_levels += _road_level(scans[0].points - np.array([*log.ego_center, 0], np.float32), log.ego_size)
+            road_levels += _road_level(frame, log)
             for name, image in frame.images.items():
                 images.append((index, name, replace(image, data=b""), image_file.write(image.data)))
     if not images:
@@ -90,7 +89,7 @@ def spool_log(log: Log, folder: Path, numbers: range | None, camera_names: Colle
     if not any(sweep.count for sweep in sweeps):
         raise InputError(f"{log.name}: the chosen frames hold no LiDAR scan, and a scene needs at least one")
     if not road_levels:
-        raise InputError(f"{log.name}: the LiDAR sees no road ahead or behind. Are its points in ego axes, with z up?")
+        raise InputError(f"{log.name}: the LiDAR sees no road around the ego. Are its points in ego axes, with z up?")
 
     log_ego_from_ego = pose(*log.ego_center, float(np.median(road_levels)))
     ego_origin = log_ego_from_ego[:3, 3]
@@ -119,14 +118,19 @@ def spool_log(log: Log, folder: Path, numbers: range | None, camera_names: Colle
     )
 
 
-def _road_level(points: Array, ego_size: Size) -> list[float]:
-    """The most common height of the points just ahead and behind, if there are any."""
-    along = np.abs(points[:, 0]) - ego_size[0] / 2
-    heights = np.sort(points[(along > 0.5) & (along < 9) & (np.abs(points[:, 1]) < 2), 2])
+def _road_level(frame: LogFrame, log: Log) -> list[float]:
+    """The height of the road around the ego, if the frame's scans show it."""
+    points = np.concatenate([np.zeros((0, 3), np.float32), *(scan.points for scan in frame.scans)])
+    along, across = np.abs(points[:, :2] - log.ego_center).T - np.array(log.ego_size[:2])[:, None] / 2
+    around = points[(along > 0.5) & (along < 9) & (across < 1.5)]
+    heights = np.sort(around[outside_boxes(around, frame.boxes), 2])
     if len(heights) < 10:
         return []
+    # In a queue most points are on other vehicles, so the road is the lowest crowded band, not the most crowded.
     stops = np.searchsorted(heights, heights + 0.25)
-    first = int(np.argmax(stops - np.arange(len(heights))))
+    counts = stops - np.arange(len(heights))
+    lowest = int(np.argmax(counts >= counts.max() / 4))
+    first = lowest + int(np.argmax(counts[lowest : stops[lowest]]))
     return [float(np.median(heights[first : stops[first]]))]
 
 
@@ -143,8 +147,10 @@ def _scene_world(log_from_egos: list[Pose]) -> Pose:
 
 def _check_drives_forwards(name: str, sweeps: list[Sweep]) -> None:
     poses = np.array([sweep.world_from_ego for sweep in sweeps])
-    forward, left, up = np.einsum("nij,ni->j", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
-    if np.hypot(left, up) > max(abs(forward), 3.0):
+    steps = np.einsum("nij,ni->nj", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0))
+    # Reversing counts as driving, or a three-point turn would seem to go sideways.
+    forward, (_, left, up) = np.abs(steps[:, 0]).sum(), steps.sum(axis=0)
+    if np.hypot(left, up) > max(forward, 3.0):
         raise InputError(
             f"{name}: the ego moves {forward:.0f} m along its x axis, {left:.0f} m along y and {up:.0f} m along z. "
             "Its axes must be x forward, y left, z up"
@@ -175,14 +181,13 @@ def _views(
             motion = np.array([image.shutter.velocity, image.shutter.angular_velocity]) @ camera.ego_from_camera[:3, :3]
             shutter = np.array([*image.shutter.delay, *motion.ravel()])
         given = image.world_from_camera
+        mounted = sweeps[index].world_from_ego @ camera.ego_from_camera
         view = View(
             camera=camera,
             map_camera=map_camera,
             frame=index,
             time=sweeps[index].time if image.time is None else image.time - start_time,
-            world_from_camera=sweeps[index].world_from_ego @ camera.ego_from_camera
-            if given is None
-            else world_from_log @ given,
+            world_from_camera=mounted if given is None else world_from_log @ given,
             shutter=shutter,
             gain=np.ones(3),
             encoded=encoded[offset : offset + length],

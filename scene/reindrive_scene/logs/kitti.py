@@ -11,10 +11,9 @@ from lxml import etree
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.errors import InputError
-from reindrive_scene.geometry import Array, Pose, Size, checked_pose, invert, pose, transform_points
+from reindrive_scene.geometry import Array, Pose, Size, checked_pose, invert, pose, pose_after, transform_points
 from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, Scan
-from reindrive_scene.logs.motion import pose_after
 from reindrive_scene.state import Kind
 
 EARTH_RADIUS = 6378137.0
@@ -61,6 +60,7 @@ class KittiLog(Log):
 
     ego_size = (4.77, 1.82, 1.52)
     ego_center = (1.33, -0.32)
+    sees_own_body = False
     terms = "KITTI raw data: Geiger, Lenz, Stiller and Urtasun (2013). CC BY-NC-SA 3.0."
 
     def __init__(self, folder: Path) -> None:

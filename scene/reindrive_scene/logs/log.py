@@ -78,7 +78,7 @@ class MapFeature:
 
     id: str
     kind: Literal["lane", "road_line", "road_edge", "crosswalk"]
-    """A lane is its centre line, in the direction of travel."""
+    """A lane is one for cars, given by its centre line in the direction of travel."""
     points: Array
     """(N, 3) float64, in the log's world."""
 
@@ -92,6 +92,8 @@ class Log(ABC):
     ego_size: Size = (4.8, 1.9, 1.6)
     ego_center: tuple[float, float] = (0.0, 0.0)
     """Where the middle of the vehicle is, in x and y of its own axes."""
+    sees_own_body: bool = True
+    """Whether a camera may show the bonnet or the roof. If none does, say so, or the ego's shadow may pass for it."""
     terms: str = ""
     """Credit and licence of the data, which scenes and datasets made from it carry along."""
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas
+from reindrive_scene.canvas import Canvas, draw_ground
 from reindrive_scene.conditions import PixelClass, classes_by_instance
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, checked_pose, pose
 from reindrive_scene.scene import Scene
+from reindrive_scene.splats import draw_cloud
 from reindrive_scene.state import WorldState
 
 MAX_BEAMS = 4_000_000
@@ -96,8 +97,8 @@ def cast_rays(
         size = {"width": math.ceil(u.max()) - left + 2, "height": math.ceil(v.max()) - top + 2}
         camera = Camera(name="sector", fx=FOCAL, fy=FOCAL, cx=-left, cy=-top, ego_from_camera=mount, **size)
         floor, canvas = Canvas.blank(camera, world_from_sensor @ mount), Canvas.blank(camera, world_from_sensor @ mount)
-        scene.ground.draw(floor)
-        scene.cloud.draw(canvas, ground=False)
+        draw_ground(floor, scene.ground)
+        draw_cloud(canvas, scene.cloud, ground=False)
         canvas.inverse_depth = cv2.morphologyEx(canvas.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
         cast.draw(canvas, list(enumerate(state.actors, 1)), gain=np.ones(3))
         u, v = u - left, v - top

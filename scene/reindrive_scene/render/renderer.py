@@ -17,6 +17,7 @@ from reindrive_scene.render.lidar import Lidar, LidarScan, scan
 from reindrive_scene.render.own_body import draw_own_body, reference_image
 from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer, within_reach
 from reindrive_scene.scene import Scene
+from reindrive_scene.splats import draw_cloud
 from reindrive_scene.state import WorldState
 from reindrive_scene.threads import start
 
@@ -48,7 +49,7 @@ class Renderer:
         world_from_camera = state.world_from_ego @ camera.ego_from_camera
         if Channel.PSEUDO in wanted:
             points = Canvas.blank(camera, world_from_camera, colour=True)
-            draw = partial(self.scene.cloud.draw, points, pixels=POINT_PIXELS)
+            draw = partial(draw_cloud, points, self.scene.cloud, pixels=POINT_PIXELS)
             # Beside the surfaces, it fills the time in which they keep only one thread busy.
             finish_points = start(draw) if wanted & _SURFACES else draw
         images = self._surfaces(camera, state, wanted) if wanted & _SURFACES else {}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from reindrive_scene.canvas import Canvas
-from reindrive_scene.geometry import Array, Pose, invert
+from reindrive_scene.geometry import Array, Pose, distances_along, invert
 from reindrive_scene.projection import FAR, project_homogeneous
 from reindrive_scene.render.sources import IN_STEP, Roll
 from reindrive_scene.sampling import DROPPED
@@ -18,6 +18,8 @@ SHARPNESS = 3
 BLUR_PENALTY = 0.05
 """For a source that is twice as far from a surface as the camera is."""
 WORST_PENALTY = 1.5
+WAITING_SPEED = 0.15
+"""m/s. A standing ego counts as this slow, as its later views show the street that passing traffic hid."""
 
 
 class Selector:
@@ -32,9 +34,7 @@ class Selector:
         self._spacings = np.zeros(len(poses))
         for camera in scene.cameras:
             own = np.flatnonzero([view.camera is camera for view in scene.views])
-            driven = np.cumsum(
-                np.linalg.norm(np.diff(self._positions[own], axis=0, prepend=self._positions[own[:1]]), axis=1)
-            )
+            driven = distances_along(np.column_stack([self._positions[own], WAITING_SPEED * self._times[own]]))
             for spacing in (0.25, 0.5, 1, 2, 4, 8, 16, 32):
                 self._spacings[own[np.unique(driven // spacing, return_index=True)[1]]] = spacing
 
@@ -67,7 +67,7 @@ class Selector:
 
     def _candidates(self, rough: Canvas, handicaps: Array) -> Array:
         forward = rough.world_from_camera[:3, 2]
-        half_angle = np.arctan(np.abs(rough.camera.rays[0][:, [0, -1]]).max())
+        half_angle = np.arctan(rough.camera.spread)
         distances = np.linalg.norm(self._positions - rough.world_from_camera[:3, 3], axis=1)
         overlaps = np.arccos(np.clip(self._forwards @ forward, -1, 1)) < half_angle + self._half_angles + 0.35
         spaced = (self._spacings >= (distances - distances.min()) / 3 - 0.5) & (self._spacings > 0)

@@ -82,15 +82,13 @@ class Roll:
 
     @staticmethod
     def call(scene: Scene, state: WorldState, nearest: View, eye: Array) -> "Roll":
-        time = min(max(state.time, 0.0), scene.duration)
+        time = scene.held(state.time)
         in_step = abs(nearest.time - time) <= IN_STEP
         kept = {}
         for actor in state.actors:
             recorded = scene.actors.get(actor.id)
-            if recorded and (recorded.parked or in_step) and actor.looks_like in (None, actor.id):
-                same_size = max(abs(now - then) for now, then in zip(actor.size, recorded.size, strict=True)) < 0.02
-                if same_size and np.abs(actor.world_from_actor - recorded.pose_at(time)).max() < 0.02:
-                    kept[recorded.number] = recorded, actor.world_from_actor
+            if recorded and (recorded.parked or in_step) and scene.is_unedited(actor, time):
+                kept[recorded.number] = recorded, actor.world_from_actor
         still = np.full(1 << 16, DROPPED, np.uint16)
         still[_with_surroundings([0, *(number for number, (actor, _) in kept.items() if actor.parked)])] = STILL
         still[DISTANT_STRAY] = STILL

@@ -1,7 +1,7 @@
 """The recorded street, and the actors left as they were recorded, seen from any camera."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -9,7 +9,7 @@ import numpy as np
 
 from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas
+from reindrive_scene.canvas import Canvas, draw_ground
 from reindrive_scene.cloud import DRAW_DISTANCE
 from reindrive_scene.conditions import PixelClass, classes_by_instance
 from reindrive_scene.geometry import Array, Pose
@@ -18,6 +18,7 @@ from reindrive_scene.render.selection import Selector
 from reindrive_scene.render.sources import Library, Roll, Source
 from reindrive_scene.render.surfaces import blank_layers, close_gaps, coarse_indices, enlarged, settle_depth, warp_layer
 from reindrive_scene.scene import Scene
+from reindrive_scene.splats import draw_cloud
 from reindrive_scene.state import ActorState, WorldState
 from reindrive_scene.threads import start, threaded
 from reindrive_scene.views import NUMBER, STRAY, View
@@ -26,6 +27,9 @@ SKY_DEPTH = 1000.0
 GROUND_HEIGHT = 0.15
 COARSE_PIXELS = 135_000
 """Depth and blend weights are found on a grid of at most this size, like the views' own maps."""
+UNCOVERED_SHARE, UNCOVERED_PIXELS = 0.25, 20
+
+Numbered = list[tuple[int, ActorState]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,7 @@ class StreetPicture:
     unknown: Array
     modelled: Array
     """Pixels of unedited actors that no source sees, and which their models have coloured."""
-    left_over: list[tuple[int, ActorState]]
+    left_over: Numbered
     """The actors that are not in it, with their instance values."""
     nearest: View
     gain: Array
@@ -56,9 +60,9 @@ class StreetRenderer:
         instance_of = np.zeros(1 << 16, np.uint16)
         instance_of[list(numbers.values())] = [i for i, actor in enumerate(state.actors, 1) if actor.id in numbers]
 
-        rough, floor, floor_seen = self._rough(
-            _coarse(camera, nearest), world_from_camera, state, numbers, nearest.gain, colour=colour
-        )
+        kept = [(numbers[each.id], each) for _, each in within_reach(state, world_from_camera) if each.id in numbers]
+        rough = Canvas.blank(_coarse(camera, nearest), world_from_camera, colour=colour)
+        floor, floor_seen = self._draw_rough(rough, kept, nearest.gain)
         chosen = self.selector.choose(rough, roll, [n for n, (actor, _) in roll.kept.items() if not actor.parked])
         layers = blank_layers(rough, len(chosen))
 
@@ -87,12 +91,19 @@ class StreetRenderer:
             # Lone pixels that show in a hole are more often a foreground's fringe than a glimpse of what is behind.
             holes = (weights.max(axis=0) == 0).view(np.uint8)
             unseen = cv2.morphologyEx(holes, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)).view(bool)
-            backed = unseen & (coarse.instances == rough.instances) & (rough.instances > 0)
+            shown = rough.instances * (coarse.instances == rough.instances)
+            uncovered = _uncovered(kept, shown, unseen)
+            backed = unseen & (shown > 0)
+            for number, _ in uncovered:
+                backed &= shown != number
             unknown, modelled = (_finer(mask.view(np.uint8), camera).view(bool) for mask in (unseen & ~backed, backed))
-        if canvas.rgb is not None:
-            paint(canvas, sources, [image() for image in images], weights, gain)
-            if backed.any():
-                cv2.copyTo(cv2.resize(rough.rgb, (camera.width, camera.height)), modelled.view(np.uint8), canvas.rgb)
+            if canvas.rgb is not None:
+                paint(canvas, sources, [image() for image in images], weights, gain)
+                if backed.any():
+                    _paste(rough, modelled, canvas.rgb)
+            if uncovered:
+                drawn = self._draw_over(canvas, uncovered, gain)
+                unknown, modelled = unknown & ~drawn, modelled | drawn
         instances = instance_of.take(coarse.instances)
         canvas.instances = _finer(instances, camera)
         eye_level = max(world_from_camera[2, 3] - self._scene.ground.height(world_from_camera[:2, 3]), 0.3)
@@ -104,46 +115,69 @@ class StreetRenderer:
         left_over = [(index, actor) for index, actor in enumerate(state.actors, 1) if actor.id not in numbers]
         return StreetPicture(canvas, _finer(classes, camera), unknown, modelled, left_over, nearest, gain)
 
-    def _rough(
-        self,
-        camera: Camera,
-        world_from_camera: Pose,
-        state: WorldState,
-        numbers: dict[str, int],
-        gain: Array,
-        *,
-        colour: bool,
-    ) -> tuple[Canvas, Array, Array]:
-        """The ground, points and kept actors' models, which back up the sources' depth; and the ground alone."""
+    def _draw_over(self, canvas: Canvas, actors: Numbered, gain: Array) -> Array:
+        """Colour kept actors from their models, over their own pictures. Returns where. Instances are owners."""
+        behind = canvas.inverse_depth.copy()
+        for number, _ in actors:
+            np.putmask(behind, canvas.instances == number, 0)
+        models = replace(canvas, inverse_depth=behind, instances=np.zeros_like(canvas.instances))
+        self._cast.draw(models, actors, gain=gain, as_recorded=True)
+        return models.instances > 0
 
+    def _draw_rough(self, rough: Canvas, kept: Numbered, gain: Array) -> tuple[Array, Array]:
+        """Draw the ground, points and kept actors' models, which back up the sources' depth.
+
+        Returns the inverse depth of the ground alone, and where that was seen.
+        """
+        camera, world_from_camera = rough.camera, rough.world_from_camera
         floor = Canvas.blank(camera, world_from_camera)
 
         def street_depth() -> tuple[Array, Array]:
-            seen = self._scene.ground.draw(floor)
+            seen = draw_ground(floor, self._scene.ground)
             half = Canvas.blank(camera.stretched(-(-camera.width // 2), -(-camera.height // 2)), world_from_camera)
-            self._scene.cloud.draw(half, ground=False)
+            draw_cloud(half, self._scene.cloud, ground=False)
             closed = cv2.morphologyEx(half.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
             return np.maximum(floor.inverse_depth, _finer(closed, camera)), seen
 
         street = start(street_depth)
-        rough = Canvas.blank(camera, world_from_camera, colour=colour)
-        kept = [
-            (numbers[actor.id], actor) for _, actor in within_reach(state, world_from_camera) if actor.id in numbers
-        ]
-        self._cast.draw(rough, kept, gain=gain, as_recorded=True)
+        self._cast.draw(rough, kept, gain=gain, as_recorded=True, rough=True)
         inverse_depth, floor_seen = street()
         rough.instances *= rough.inverse_depth > inverse_depth
         rough.inverse_depth = np.maximum(rough.inverse_depth, inverse_depth)
-        return rough, floor.inverse_depth, floor_seen
+        return floor.inverse_depth, floor_seen
 
 
-def within_reach(state: WorldState, world_from_camera: Pose) -> list[tuple[int, ActorState]]:
+def within_reach(state: WorldState, world_from_camera: Pose) -> Numbered:
     """The actors, with their instance values, that are no farther than the street's points are drawn."""
     eye = world_from_camera[:3, 3].tolist()
     numbered = enumerate(state.actors, 1)
     return [
         (index, actor) for index, actor in numbered if math.dist(actor.world_from_actor[:3, 3], eye) < DRAW_DISTANCE
     ]
+
+
+def _uncovered(kept: Numbered, shown: Array, unseen: Array) -> Numbered:
+    """The vehicles of which no source saw much, as when the one in front has been removed.
+
+    Scraps of picture between patches of coarse model would not look like that vehicle, or like any one vehicle.
+    """
+    missing = np.bincount(shown[unseen])
+    return [
+        (number, actor)
+        for number, actor in kept
+        if actor.kind.is_vehicle
+        and number < len(missing)
+        and missing[number] > UNCOVERED_PIXELS
+        and missing[number] > UNCOVERED_SHARE * np.count_nonzero(shown == number)
+    ]
+
+
+def _paste(rough: Canvas, mask: Array, rgb: Array) -> None:
+    """Enlarge the models' colours into the mask."""
+    assert rough.rgb is not None
+    # Carried a pixel past their outlines, or the black around them would be blended in.
+    colours = cv2.copyTo(rough.rgb, (rough.instances > 0).view(np.uint8), cv2.dilate(rough.rgb, None))
+    cv2.copyTo(cv2.resize(colours, rgb.shape[1::-1]), mask.view(np.uint8), rgb)
 
 
 def _coarse(camera: Camera, nearest: View) -> Camera:

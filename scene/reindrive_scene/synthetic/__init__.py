@@ -1,4 +1,7 @@
-"""A ray-traced street: the demo's drive, and exact ground truth for tests."""
+"""A ray-traced street: the demo's drive, and exact ground truth for tests.
+
+It shares no model and no drawing code with the renderer, so that a fault in either shows as a difference.
+"""
 
 from reindrive_scene.synthetic.street import Street, demo_street
 from reindrive_scene.synthetic.traffic import StreetActor

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reindrive_scene.conditions import PixelClass
-from reindrive_scene.geometry import Array, transform_points
+from reindrive_scene.geometry import Array, transform_points, unit
 
 Colour: TypeAlias = tuple[float, float, float]
 WHITE: Colour = (1.0, 1.0, 1.0)
@@ -45,10 +45,6 @@ class Part:
     """Multiplies the texture where that is marked as painted."""
     pixel_class: PixelClass = PixelClass.STRUCTURE
     instance: int = 0
-
-
-def unit(vectors: Array) -> Array:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 def scaling(x: float, y: float, z: float) -> Array:

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from reindrive_scene.conditions import PixelClass
-from reindrive_scene.geometry import Array, pose
+from reindrive_scene.geometry import Array, pose, unit
 from reindrive_scene.synthetic import textures
 from reindrive_scene.synthetic.meshes import (
     Colour,
@@ -22,7 +22,6 @@ from reindrive_scene.synthetic.meshes import (
     scaling,
     sheet,
     span,
-    unit,
     wall,
 )
 from reindrive_scene.synthetic.road import CROSSING_LENGTH, KERB_HEIGHT, PAVEMENT_WIDTH, Road

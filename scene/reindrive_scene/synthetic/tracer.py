@@ -8,9 +8,9 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, unit
 from reindrive_scene.synthetic import kernels
-from reindrive_scene.synthetic.meshes import Mesh, Part, face_normals, join, unit
+from reindrive_scene.synthetic.meshes import Mesh, Part, face_normals, join
 
 _VISIBLE_STEP = 16
 _SUBPIXELS = np.array([[-0.375, -0.125, 0], [0.125, -0.375, 0], [0.375, 0.125, 0], [-0.125, 0.375, 0]], np.float32)

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from reindrive_scene.geometry import Array, Size, pose
-from reindrive_scene.synthetic.canvas import GLASS, Canvas, Finish, matt
 from reindrive_scene.synthetic.meshes import Mesh, face_normals, join, lathe, sheet
+from reindrive_scene.synthetic.painting import GLASS, Finish, Painting, matt
 
 _PAINT: Finish = (1.0, 1.0, 1.0, 1.0, 0.75)
 _SEAM: Finish = (0.5, 0.5, 0.5, 1.0, 0.2)
@@ -109,25 +109,25 @@ def _wheel(radius: float) -> Mesh:
 
 
 def vehicle_textures() -> dict[str, Array]:
-    canvases = {"paint": Canvas((1, 1), (0, 0, 1, 1), _PAINT), "wheel": _wheel_face()}
+    paintings = {"paint": Painting((1, 1), (0, 0, 1, 1), _PAINT), "wheel": _wheel_face()}
     for style, body in BODIES.items():
-        canvases |= {f"{style}_side": _side(body), f"{style}_rear": _rear(body), f"{style}_front": _front(body)}
-    return {name: canvas.finished() for name, canvas in canvases.items()}
+        paintings |= {f"{style}_side": _side(body), f"{style}_rear": _rear(body), f"{style}_front": _front(body)}
+    return {name: painting.finished() for name, painting in paintings.items()}
 
 
-def _wheel_face() -> Canvas:
-    canvas = Canvas((64, 64), (-1, -1, 1, 1), matt(0.1))
-    canvas.oval(0, 0, 0.66, 0.66, matt(0.75))
-    canvas.oval(0, 0, 0.57, 0.57, matt(0.08))
+def _wheel_face() -> Painting:
+    painting = Painting((64, 64), (-1, -1, 1, 1), matt(0.1))
+    painting.oval(0, 0, 0.66, 0.66, matt(0.75))
+    painting.oval(0, 0, 0.57, 0.57, matt(0.08))
     for angle in np.arange(5) * math.tau / 5:
-        canvas.line([(0, 0), (0.58 * math.cos(angle), 0.58 * math.sin(angle))], matt(0.75), 4)
-    return canvas
+        painting.line([(0, 0), (0.58 * math.cos(angle), 0.58 * math.sin(angle))], matt(0.75), 4)
+    return painting
 
 
-def _side(body: Body) -> Canvas:
+def _side(body: Body) -> Painting:
     end, height = body.size[0] / 2, body.size[2]
-    canvas = Canvas((256, 128), (-end, 0, end, height), _PAINT)
-    canvas.shade(np.interp(np.linspace(height, 0, 128), [0.2, 0.5, body.belt - 0.15], [0.62, 0.85, 1])[:, None])
+    painting = Painting((256, 128), (-end, 0, end, height), _PAINT)
+    painting.shade(np.interp(np.linspace(height, 0, 128), [0.2, 0.5, body.belt - 0.15], [0.62, 0.85, 1])[:, None])
     rear_foot, rear_head, front_head, front_foot = body.cabin
     low, high = body.belt + 0.03, height - 0.13
     window = [
@@ -136,61 +136,61 @@ def _side(body: Body) -> Canvas:
         (front_head - 0.08, high),
         (rear_head + 0.2, high),
     ]
-    canvas.polygon(window, GLASS)
-    canvas.polygon(window, _TRIM, thickness=1)
+    painting.polygon(window, GLASS)
+    painting.polygon(window, _TRIM, thickness=1)
     for x in (front_foot - 0.2, front_foot - 1.25, front_foot - 2.15):
-        canvas.line([(x, 0.3), (x, low)], _SEAM)
+        painting.line([(x, 0.3), (x, low)], _SEAM)
     for x in (front_foot - 1.25, front_foot - 2.15):
-        canvas.line([(x, low), (x - 0.03, high)], _TRIM, 4)
-        canvas.rectangle(x + 0.1, low - 0.17, x + 0.28, low - 0.15, _CHROME)
-    canvas.oval(front_foot - 0.38, low + 0.06, 0.09, 0.06, _SEAM, squareness=3)
-    canvas.rectangle(-end, 0, end, _SILL + 0.05, _TRIM)
+        painting.line([(x, low), (x - 0.03, high)], _TRIM, 4)
+        painting.rectangle(x + 0.1, low - 0.17, x + 0.28, low - 0.15, _CHROME)
+    painting.oval(front_foot - 0.38, low + 0.06, 0.09, 0.06, _SEAM, squareness=3)
+    painting.rectangle(-end, 0, end, _SILL + 0.05, _TRIM)
     for x in (-body.axle, body.axle):
-        canvas.oval(x, body.wheel, body.wheel + 0.06, body.wheel + 0.06, matt(0.03))
-    canvas.oval(-end, body.belt - 0.15, 0.38, 0.075, _RED, squareness=3)
-    canvas.oval(end - 0.1, body.belt - 0.29, 0.36, 0.06, _CHROME, squareness=3)
-    return canvas
+        painting.oval(x, body.wheel, body.wheel + 0.06, body.wheel + 0.06, matt(0.03))
+    painting.oval(-end, body.belt - 0.15, 0.38, 0.075, _RED, squareness=3)
+    painting.oval(end - 0.1, body.belt - 0.29, 0.36, 0.06, _CHROME, squareness=3)
+    return painting
 
 
-def _end(body: Body, plate_height: float) -> Canvas:
+def _end(body: Body, plate_height: float) -> Painting:
     """What the front and the rear share: a window, a bumper and a number plate."""
     half, height = body.size[1] / 2, body.size[2]
-    canvas = Canvas((256, 128), (-half, 0, half, height), _PAINT)
-    canvas.shade(np.interp(np.linspace(height, 0, 128), [0.3, 0.55, 0.62, 0.7], [0.7, 0.95, 0.75, 1])[:, None])
+    painting = Painting((256, 128), (-half, 0, half, height), _PAINT)
+    painting.shade(np.interp(np.linspace(height, 0, 128), [0.3, 0.55, 0.62, 0.7], [0.7, 0.95, 0.75, 1])[:, None])
     low, high = body.belt + 0.08, height - 0.1
     window = [(0.2 - half, low), (half - 0.2, low), (half - 0.36, high), (0.36 - half, high)]
-    canvas.polygon(window, GLASS)
+    painting.polygon(window, GLASS)
     for x in (-0.36, 0.36):
-        canvas.oval(x, low + 0.1, 0.11, 0.09, (0.02, 0.02, 0.03, 0.0, 0.7), squareness=3)
-    canvas.polygon(window, _TRIM, thickness=2)
-    canvas.rectangle(-half, 0, half, 0.41, _TRIM)
-    canvas.rectangle(-0.29, plate_height - 0.075, 0.29, plate_height + 0.08, _TRIM)
-    canvas.rectangle(-0.26, plate_height - 0.05, 0.26, plate_height + 0.05, matt(0.92))
-    canvas.text("RD 427", -0.21, plate_height - 0.04, 0.22, plate_height + 0.04, matt(0.08))
-    return canvas
+        painting.oval(x, low + 0.1, 0.11, 0.09, (0.02, 0.02, 0.03, 0.0, 0.7), squareness=3)
+    painting.polygon(window, _TRIM, thickness=2)
+    painting.rectangle(-half, 0, half, 0.41, _TRIM)
+    painting.rectangle(-0.29, plate_height - 0.075, 0.29, plate_height + 0.08, _TRIM)
+    painting.rectangle(-0.26, plate_height - 0.05, 0.26, plate_height + 0.05, matt(0.92))
+    painting.text("RD 427", -0.21, plate_height - 0.04, 0.22, plate_height + 0.04, matt(0.08))
+    return painting
 
 
-def _rear(body: Body) -> Canvas:
+def _rear(body: Body) -> Painting:
     half, lamps = body.size[1] / 2, body.belt - 0.15
-    canvas = _end(body, lamps - 0.09)
-    canvas.line([(-0.6, body.belt + 0.05), (-0.56, 0.6), (0.56, 0.6), (0.6, body.belt + 0.05)], _SEAM)
-    canvas.oval(0, lamps + 0.08, 0.045, 0.03, _CHROME)
-    canvas.rectangle(-0.15, body.size[2] - 0.115, 0.15, body.size[2] - 0.105, _RED)
+    painting = _end(body, lamps - 0.09)
+    painting.line([(-0.6, body.belt + 0.05), (-0.56, 0.6), (0.56, 0.6), (0.6, body.belt + 0.05)], _SEAM)
+    painting.oval(0, lamps + 0.08, 0.045, 0.03, _CHROME)
+    painting.rectangle(-0.15, body.size[2] - 0.115, 0.15, body.size[2] - 0.105, _RED)
     for side in (-1, 1):
-        canvas.oval(side * (half - 0.22), lamps, 0.275, 0.085, matt(0.12, 0.02, 0.02), squareness=4)
-        canvas.oval(side * (half - 0.22), lamps, 0.255, 0.065, _RED, squareness=4)
-        canvas.oval(side * (half - 0.3), lamps - 0.02, 0.11, 0.012, (0.9, 0.75, 0.7, 0.0, 0.5), squareness=4)
-        canvas.oval(side * (half - 0.26), 0.46, 0.1, 0.012, _RED, squareness=4)
-    return canvas
+        painting.oval(side * (half - 0.22), lamps, 0.275, 0.085, matt(0.12, 0.02, 0.02), squareness=4)
+        painting.oval(side * (half - 0.22), lamps, 0.255, 0.065, _RED, squareness=4)
+        painting.oval(side * (half - 0.3), lamps - 0.02, 0.11, 0.012, (0.9, 0.75, 0.7, 0.0, 0.5), squareness=4)
+        painting.oval(side * (half - 0.26), 0.46, 0.1, 0.012, _RED, squareness=4)
+    return painting
 
 
-def _front(body: Body) -> Canvas:
+def _front(body: Body) -> Painting:
     half, lamps = body.size[1] / 2, body.belt - 0.29
-    canvas = _end(body, 0.46)
-    canvas.oval(0, lamps - 0.02, 0.4, 0.08, _TRIM, squareness=5)
-    canvas.line([(-0.36, lamps - 0.02), (0.36, lamps - 0.02)], _CHROME)
-    canvas.oval(0, lamps - 0.02, 0.05, 0.05, _CHROME)
+    painting = _end(body, 0.46)
+    painting.oval(0, lamps - 0.02, 0.4, 0.08, _TRIM, squareness=5)
+    painting.line([(-0.36, lamps - 0.02), (0.36, lamps - 0.02)], _CHROME)
+    painting.oval(0, lamps - 0.02, 0.05, 0.05, _CHROME)
     for side in (-1, 1):
-        canvas.oval(side * (half - 0.25), lamps, 0.22, 0.07, _TRIM, squareness=3)
-        canvas.oval(side * (half - 0.25), lamps, 0.19, 0.05, (0.95, 0.95, 0.92, 0.0, 0.6), squareness=3)
-    return canvas
+        painting.oval(side * (half - 0.25), lamps, 0.22, 0.07, _TRIM, squareness=3)
+        painting.oval(side * (half - 0.25), lamps, 0.19, 0.05, (0.95, 0.95, 0.92, 0.0, 0.6), squareness=3)
+    return painting

@@ -112,7 +112,7 @@ class Labeller:
         alone = self._canvases[stride]
         alone.world_from_camera, nearness = world_from_camera, alone.inverse_depth[part]
         nearness[:] = 0
-        self._cast.draw(alone, [actor], as_recorded=as_recorded)
+        self._cast.draw(alone, [actor], as_recorded=as_recorded, rough=as_recorded)
         own = conditions.instances[::stride, ::stride][part] == actor[0]
         with np.errstate(divide="ignore"):
             behind = conditions.depth[::stride, ::stride][part] < 1 / nearness - _SLACK

@@ -24,7 +24,7 @@ _SCHEMA = {
     "Box": "1 center_x double, 2 center_y double, 3 center_z double, 4 width double, 5 length double, "
     "6 height double, 7 heading double",
     "Label": "1 box Box, 3 type int32, 4 id bytes",
-    "Lane": "8 points Point*",
+    "Lane": "2 type int32, 8 points Point*",
     "Line": "2 points Point*",
     "Crosswalk": "1 points Point*",
     "MapFeature": "1 id int64, 3 lane Lane, 4 road_line Line, 5 road_edge Line, 8 crosswalk Crosswalk",

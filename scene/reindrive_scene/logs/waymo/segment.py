@@ -7,10 +7,9 @@ import numpy as np
 
 from reindrive_scene.camera import MOUNT_FROM_OPTICAL, Camera
 from reindrive_scene.errors import InputError
-from reindrive_scene.geometry import Array, Pose, Size, checked_pose
+from reindrive_scene.geometry import Array, Pose, Size, checked_pose, pose_after
 from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, RollingShutter, Scan
-from reindrive_scene.logs.motion import pose_after
 from reindrive_scene.logs.waymo.lidar import WaymoLidar
 from reindrive_scene.state import Kind
 
@@ -72,6 +71,7 @@ class WaymoSegment(Log):
 
     ego_size = (5.18, 2.02, 1.78)
     ego_center = (1.46, 0.0)
+    sees_own_body = False
 
     def __init__(self, name: str) -> None:
         self.name = name

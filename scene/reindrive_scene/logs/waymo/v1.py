@@ -17,6 +17,7 @@ from reindrive_scene.logs.waymo.records import Record, records
 from reindrive_scene.logs.waymo.segment import HALF_SWEEP, RawImage, RawLabel, WaymoSegment, boxes, matrix, transform
 from reindrive_scene.state import Kind
 
+BIKE_LANE = 3
 MAX_RANGE_IMAGE_BYTES = 1 << 28
 """Over sixty times the largest that Waymo stores."""
 
@@ -53,6 +54,7 @@ class WaymoTFRecord(WaymoSegment):
         return [
             MapFeature(id=str(feature.id), kind=kind, points=np.array([_xyz(point) for point in points]) - offset)
             for feature in frame.map_features
+            if feature.lane.type != BIKE_LANE
             for kind in ("lane", "road_line", "road_edge", "crosswalk")
             if len(points := getattr(feature, kind).points) > 1
         ]

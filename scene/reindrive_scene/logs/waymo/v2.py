@@ -87,7 +87,7 @@ def _range_image(row: Row, which: int, where: str) -> Array | None:
 def _raw_image(row: Row) -> RawImage:
     return RawImage(
         camera=row["key.camera_name"],
-        data=row["image"],
+        data=row.get("image", b""),
         world_from_ego=row.get("pose.transform"),
         velocity=[row.get(f"velocity.linear_velocity.{axis}", 0.0) for axis in "xyz"],
         angular_velocity=[row.get(f"velocity.angular_velocity.{axis}", 0.0) for axis in "xyz"],

@@ -27,7 +27,7 @@ def noise(rng: np.random.Generator, shape: tuple[int, ...], *cells: int) -> Arra
     return total / np.float32(len(cells) ** 0.5)
 
 
-class Canvas:
+class Painting:
     """A texture that is drawn on in metres, with y up."""
 
     def __init__(self, pixels: tuple[int, int], extent: tuple[float, float, float, float], finish: Finish) -> None:
