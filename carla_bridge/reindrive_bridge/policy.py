@@ -67,6 +67,10 @@ class Hosted:
 def _blaming_the_policy() -> Iterator[None]:
     try:
         yield
+    except SystemExit as stop:
+        if stop.code:  # A signal may arrive as one.
+            raise
+        raise PolicyFailure("it called exit()") from None  # Which would end the run as a success, with no results.
     except Exception as error:
         log.exception("The policy raised.")
         raise PolicyFailure(f"it raised {type(error).__name__}: {error}"[:1000]) from error
@@ -120,15 +124,14 @@ def _import_file(path: Path) -> Any:
 
 
 def build_policy(factory: Callable[..., Any], options: Mapping[str, Any]) -> Hosted:
-    """Text is read as JSON where it can be, so 2.5 is a number, unless the parameter is declared to be text."""
+    """Text is read as a number or as JSON where it can be, unless the parameter is declared to be text."""
     label, signature = getattr(factory, "__name__", "the policy"), inspect.signature(factory)
     values = dict(options)
     for key, value in options.items():
         declared = signature.parameters.get(key)
         is_text = declared and (isinstance(declared.default, str) or declared.annotation in (str, "str"))
         if isinstance(value, str) and not is_text:
-            with contextlib.suppress(ValueError):
-                values[key] = json.loads(value.lower() if value in ("True", "False") else value)
+            values[key] = _value_of(value)
     try:
         signature.bind(**values)
     except TypeError as error:
@@ -138,6 +141,13 @@ def build_policy(factory: Callable[..., Any], options: Mapping[str, Any]) -> Hos
     except Exception as error:
         raise Refused(f"{label} could not be made: {type(error).__name__}: {error}") from error
     return Hosted(policy)
+
+
+def _value_of(text: str) -> Any:
+    for parse in (int, float, json.loads):
+        with contextlib.suppress(ValueError):
+            return parse(text.lower() if text in ("True", "False") else text)
+    return text
 
 
 def parse_options(assignments: Sequence[str]) -> dict[str, str]:
