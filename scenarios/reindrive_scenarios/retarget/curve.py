@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, distances_along
 
 SPACING = 0.5
 _EXACT_KD_TREE = {"algorithm": 4}
@@ -26,13 +26,14 @@ def stacked(*columns: ArrayLike) -> Array:
     return np.stack(np.broadcast_arrays(*columns), axis=-1).astype(np.float64, copy=False)
 
 
-def distances_along(points: Array) -> Array:
-    return np.concatenate([[0.0], np.cumsum(np.hypot(*np.diff(points[:, :2], axis=0).T))])
+def ground_distances(points: Array) -> Array:
+    """The length of a line seen from above, up to each of its points or places."""
+    return distances_along(points[:, :2])
 
 
 def resampled(points: Array, spacing: float = SPACING) -> Array:
     """Evenly spaced points on a polyline, from its first."""
-    along = distances_along(points)
+    along = ground_distances(points)
     stations = np.arange(0, along[-1] + 1e-9, spacing)
     return stacked(*(np.interp(stations, along, column) for column in points.T))
 

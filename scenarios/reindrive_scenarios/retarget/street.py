@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from reindrive_scenarios.retarget.boxes import corners
-from reindrive_scenarios.retarget.curve import Curve, composed, distances_along, relative, stacked
+from reindrive_scenarios.retarget.curve import Curve, composed, ground_distances, relative, stacked
 from reindrive_scenarios.retarget.track import interpolated, places_of
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, Size, angles_of, pose, pose_at
@@ -80,7 +80,7 @@ class Street:
         self.open_ground = self._open_ground(parked)
         self._room, self._parked_room = _distances(self.open_ground), _distances(1 - parked)
         self.centre = self._centre_line()
-        along = distances_along(self.ego_places)
+        along = ground_distances(self.ego_places)
         self.ego_stations = self.centre.locate(self.ego_places, along if along[-1] > 40 else None)[:, 0]
         self.length = float(self.ego_stations.max())
 
@@ -201,7 +201,7 @@ class Street:
 
     def _carry_on(self, driven: Array, length: float, from_lane: Array) -> Array:
         """Drive on from the end of a path, steering for open road and along lanes. A steady bend goes on a while."""
-        along = distances_along(driven)
+        along = ground_distances(driven)
         bends = np.diff(np.interp(along[-1] - np.array([24, 16, 8, 0]), along, driven[:, 2])) / 8
         bend = float(np.clip(np.median([0, bends.min(), bends.max()]), -1 / 60, 1 / 60))
         curvatures, stride = np.linspace(-0.05, 0.05, 21)[:, None], 2.0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reindrive_scenarios.retarget.curve import composed, distances_along, resampled, stacked
+from reindrive_scenarios.retarget.curve import composed, ground_distances, resampled, stacked
 from reindrive_scenarios.retarget.street import EGO_OVERRUN, LANE_WIDTH, FitError, street_of
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, pose, rotation_matrix, transform_points
@@ -40,7 +40,7 @@ def fit_route(scene: Scene, route: ArrayLike, *, lane_width: float = LANE_WIDTH)
         raise InputError(f"the lane width must be a positive number of metres, not {lane_width}")
     street = street_of(scene)
     given = np.pad(given, ((0, 0), (0, 3 - given.shape[1])))
-    along, reach = distances_along(given), street.length + EGO_OVERRUN[1]
+    along, reach = ground_distances(given), street.length + EGO_OVERRUN[1]
     if not 2 <= along[-1] < 1e7:
         raise InputError(f"a route must be between 2 m and 10,000 km long, and this one is {along[-1]:.1f} m")
     points = resampled(given[: np.searchsorted(along, reach) + 1], 1.0)[: int(reach) + 1]

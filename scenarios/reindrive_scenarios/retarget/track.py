@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reindrive_scenarios.retarget.curve import distances_along, stacked
+from reindrive_scenarios.retarget.curve import ground_distances, stacked
 from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, pose
 from reindrive_scene.ground import Ground
 from reindrive_scene.state import ActorState, Kind
@@ -79,7 +79,7 @@ class Track:
 
     @cached_property
     def travelled(self) -> Array:
-        return distances_along(self.places)
+        return ground_distances(self.places)
 
     def part(self, rows: slice) -> "Track":
         tilts = None if self.tilts is None else self.tilts[rows]

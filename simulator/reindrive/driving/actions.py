@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reindrive.driving.vehicle import MAX_ACCELERATION, MAX_BRAKING, MAX_STEERING, Vehicle
-from reindrive_scenarios.retarget.curve import composed, distances_along, relative, stacked
+from reindrive_scenarios.retarget.curve import composed, ground_distances, relative, stacked
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 
@@ -53,7 +53,7 @@ def controller_for(action: Action, vehicle: Vehicle) -> Controller:
 
 def steering_along(path: Array, speed: float, wheelbase: float) -> float:
     """Pure pursuit of a path that is given in the ego's axes and starts abreast of it. It is exact on a circle."""
-    along = distances_along(path)
+    along = ground_distances(path)
     reach = max(_PREVIEW * speed, _SHORTEST_LOOK_AHEAD)
     x, y = (float(np.interp(reach, along, column)) for column in path[:, :2].T)
     return math.atan2(2 * wheelbase * y, max(x * x + y * y + wheelbase * x, 1e-9))
@@ -68,7 +68,7 @@ class _Tracker:
         extra = math.ceil(2 / dt)
         points = np.vstack([points, points[-1] + np.arange(1, extra + 1)[:, None] * (points[-1] - points[-2])])
         self._path = composed(vehicle.place, stacked(*points.T, 0))
-        self._along, self._times = distances_along(points), dt * np.arange(len(points))
+        self._along, self._times = ground_distances(points), dt * np.arange(len(points))
         self._odometer = vehicle.odometer
 
     def __call__(self, vehicle: Vehicle, elapsed: float) -> tuple[float, float]:
