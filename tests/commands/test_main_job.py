@@ -13,6 +13,7 @@ import pytest
 import reindrive
 from reindrive import demo
 from reindrive.viewer import boxes_over_image, points_over_image
+from reindrive_scenarios import staging
 from reindrive_scene.synthetic import write_waymo_tfrecord
 from support.bridge import serving
 from support.streets import tiny_street
@@ -67,6 +68,16 @@ def test_a_raw_log_replays_in_one_command(log, tmp_path):
     assert np.load(out / "lidar" / "000000.npy")["xyz"].shape[0] > 50_000
     frames = json.loads((out / "run.json").read_text())["frames"]
     assert frames[5]["world_from_ego"][0][3] == pytest.approx(10, abs=0.1) and frames[5]["observed"]["front"] > 0.95
+
+
+def test_a_logs_scenario_is_read_once_and_its_cameras_are_checked_before_the_build(scene, log, tmp_path, monkeypatch):
+    calls, load_scenario = [], staging.load_scenario
+    monkeypatch.setattr("reindrive_scene.build.build_scene", lambda *_, **__: calls.append("build") or scene)
+    monkeypatch.setattr(staging, "load_scenario", lambda *a, **k: calls.append("load") or load_scenario(*a, **k))
+    with pytest.raises(reindrive.InputError, match="Did you mean 'front'"):
+        reindrive.render(log, tmp_path, cameras=["frnt"])
+    run = reindrive.render(log, tmp_path, scenario=CUT_IN, ego="Ego", size="32x24", fps=0.2)
+    assert calls == ["load", "build"] and run["scenario"]["actors"] == ["Target"]
 
 
 def test_info_lists_actors_by_id(scene):
