@@ -80,6 +80,14 @@ def test_a_lane_is_followed_when_its_id_changes(load):
     assert advance(network, there, -30)[0].lane == -1
 
 
+@pytest.mark.parametrize("order", [(-1, -2), (-2, -1)])
+def test_where_a_lane_splits_traffic_goes_straight_on(load, order):
+    splitting = lane(-1, after=order[0]).replace("</link>", tag("successor", id=order[1]) + "</link>")
+    second = section(50, right=[lane(-1, width=0, widening=0.05), lane(-2)])
+    network = load(xodr(road(lanes=section(right=[splitting]) + second)))
+    assert advance(network, network.roads["1"].lane_point(-1, 40), 30)[0].lane == -2
+
+
 def test_traffic_keeps_left_where_the_road_says_so(load):
     assert load(xodr(road(rule="LHT"))).lane_world(1, 1, 10)[3] == 0
     assert abs(load(xodr(road(rule="RHT", length=999))).lane_world(1, 1, 10)[3]) == pytest.approx(math.pi)

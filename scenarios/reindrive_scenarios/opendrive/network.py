@@ -32,8 +32,8 @@ class Exit(NamedTuple):
     road: Road
     forward: bool
     """Whether it is entered at its start."""
-    lanes: dict[int, int]
-    """The lane entered, by the lane left."""
+    lanes: dict[int, tuple[int, ...]]
+    """The lanes that can be entered, by the lane left."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -82,8 +82,8 @@ class RoadNetwork:
             if other is None:
                 return []
             at_start = self._meets_at_start(road, forward, other) if link.at_start is None else link.at_start
-            return [Exit(other, at_start, _lane_links(road, forward))]
-        found: dict[tuple[Road, bool], dict[int, int]] = defaultdict(dict)
+            return [Exit(other, at_start, _by_lane_left(_lane_links(road, forward)))]
+        found: dict[tuple[Road, bool], list[tuple[int, int]]] = defaultdict(list)
         for connection in self.junctions.get(link.id, []):
             incoming, onto = self.roads.get(connection.incoming), self.roads.get(connection.onto)
             if incoming is road and onto is not None:
@@ -91,17 +91,17 @@ class RoadNetwork:
                     self._meets_at_start(onto, not connection.at_start, road) != forward
                     or road.predecessor != road.successor
                 ):
-                    found[onto, connection.at_start].update(connection.lanes)
+                    found[onto, connection.at_start].extend(connection.lanes)
             elif onto is road and incoming is not None and connection.at_start != forward:
                 at_start = self._meets_at_start(road, forward, incoming)
-                found[incoming, at_start].update((to, source) for source, to in connection.lanes)
+                found[incoming, at_start].extend((to, source) for source, to in connection.lanes)
         # Connections list only the ways in. A connecting road that leads out to this one can be backed into.
         for inner in self._inside_junction[link.id]:
             for at_start, end in ((True, inner.predecessor), (False, inner.successor)):
                 if end is not None and not end.is_junction and end.id == road.id and end.at_start != forward:
-                    for inner_lane, lane in _lane_links(inner, not at_start).items():
-                        found[inner, at_start].setdefault(lane, inner_lane)
-        return [Exit(other, at_start, lanes) for (other, at_start), lanes in found.items()]
+                    for inner_lane, lane in _lane_links(inner, not at_start):
+                        found[inner, at_start].append((lane, inner_lane))
+        return [Exit(other, at_start, _by_lane_left(links)) for (other, at_start), links in found.items()]
 
     @staticmethod
     def _meets_at_start(road: Road, forward: bool, other: Road) -> bool:
@@ -185,6 +185,14 @@ class RoadNetwork:
         return None if best is None else best[1].point(best[2], best[3], drivable=drivable)
 
 
-def _lane_links(road: Road, forward: bool) -> dict[int, int]:
+def _lane_links(road: Road, forward: bool) -> list[tuple[int, int]]:
     lanes = road.sections[-1 if forward else 0].lanes.values()
-    return {lane.id: other for lane in lanes if (other := lane.successor if forward else lane.predecessor)}
+    return [(lane.id, other) for lane in lanes for other in (lane.successors if forward else lane.predecessors)]
+
+
+def _by_lane_left(links: list[tuple[int, int]]) -> dict[int, tuple[int, ...]]:
+    entered: dict[int, tuple[int, ...]] = {}
+    for left, other in links:
+        if other:
+            entered[left] = (*entered.get(left, ()), other)
+    return entered

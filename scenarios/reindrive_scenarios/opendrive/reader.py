@@ -209,11 +209,11 @@ class _Reader:
             Cubics((self._number(e, "sOffset", 0.0) - begun, self._coefficients(e)) for e in element.iterfind(tag))
             for tag in ("width", "border")
         )
-        predecessor, successor = (
-            None if link is None or not link.get("id") else int(self._number(link, "id"))
-            for link in (element.find("link/predecessor"), element.find("link/successor"))
+        predecessors, successors = (
+            tuple(int(self._number(link, "id")) for link in element.iterfind(end) if link.get("id"))
+            for end in ("link/predecessor", "link/successor")
         )
         by_border = element.find("width") is None and element.find("border") is not None
         lane_id, kind = int(self._number(element, "id")), element.get("type", "none").lower()
         against = element.get("direction") == "reversed"
-        return Lane(lane_id, kind, width, border if by_border else None, predecessor, successor, against)
+        return Lane(lane_id, kind, width, border if by_border else None, predecessors, successors, against)

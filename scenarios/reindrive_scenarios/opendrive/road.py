@@ -21,8 +21,9 @@ class Lane:
     width: Cubics
     border: Cubics | None
     """The t of its outer edge, where the file gives that in place of a width."""
-    predecessor: int | None
-    successor: int | None
+    predecessors: tuple[int, ...]
+    successors: tuple[int, ...]
+    """Several, where the lane splits."""
     reversed: bool = False
     """Its traffic runs against the way that its side of the road implies."""
 

@@ -53,7 +53,7 @@ def advance(
         left = section.lanes.get(lane)
         if not (last if forward else index == 0):
             index += 1 if forward else -1
-            linked = left and (left.successor if forward else left.predecessor)
+            linked = (left.successors if forward else left.predecessors) if left else ()
             side = lane
         else:
             exits = network.exits(road, forward)
@@ -64,12 +64,13 @@ def advance(
                 blocked = True
                 break
             way = exits[0] if len(exits) == 1 else choose(road, exits)
-            road, linked, side = way.road, way.lanes.get(lane), lane
+            road, linked, side = way.road, way.lanes.get(lane, ()), lane
             if way.forward != forward:
                 flipped, ds, offset, centre, side = not flipped, -ds, -offset, -centre, -side
             s, index = (0.0, 0) if way.forward else (road.length, len(road.sections) - 1)
-        if linked and linked in road.sections[index].lanes:
-            lane = linked
+        entered, across = road.sections[index], centre - road.lane_offset.at(s)[0]
+        if gaps := {other: abs(entered.span(other, s)[0] - across) for other in linked if other in entered.lanes}:
+            lane = min(gaps, key=gaps.__getitem__)  # where a lane splits, the one that lies straight ahead
         elif lane:
             inside = min(max(s + math.copysign(1e-6, ds), 0.0), road.length)
             lane = road.nearest_lane(inside, centre, drivable=left is not None and left.type in DRIVABLE, side=side)[0]

@@ -68,6 +68,7 @@ def as_text(value: Value) -> str:
 
 
 def as_number(value: Value) -> float | None:
+    """True is 1 and false is 0, as Euro NCAP's files expect."""
     if not isinstance(value, str):
         return to_number(str(value + 0))
     word = value.strip().lower()
