@@ -149,6 +149,19 @@ def test_lidar_matches_the_truth_and_is_stopped_by_an_inserted_car(scene, street
     assert behind_it(scan.points) > 0 == behind_it(blocked.points)
 
 
+def test_lidar_meets_an_unedited_vehicle_where_it_was_fitted_not_at_its_label(scene):
+    state, renderer = scene.state_at(1.1), Renderer(scene)
+    (lead,) = (actor for actor in state.actors if actor.id == LEAD)
+    loose = replace(scene.actors[LEAD], size=(lead.size[0] + 1, *lead.size[1:]))
+    relabelled = Renderer(replace(scene, actors={**scene.actors, LEAD: loose}))
+    scans = (
+        each.lidar(Lidar(columns=600), replace(state, actors=(actor,)))
+        for each, actor in ((renderer, lead), (relabelled, replace(lead, size=loose.size)))
+    )
+    tight, roomy = (scan.points[scan.instances == 1, 0].min() for scan in scans)
+    assert roomy == pytest.approx(tight, abs=0.02)
+
+
 def test_holes_are_filled_from_their_own_class():
     classes = np.full((60, 90), PixelClass.STRUCTURE, np.uint8)
     classes[30:] = PixelClass.GROUND

@@ -14,7 +14,7 @@ from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, checked_pose, pose
 from reindrive_scene.scene import Scene
 from reindrive_scene.splats import draw_cloud
-from reindrive_scene.state import WorldState
+from reindrive_scene.state import ActorState, WorldState
 
 MAX_BEAMS = 4_000_000
 MAX_ELEVATION = math.radians(60)
@@ -88,6 +88,9 @@ def cast_rays(
     ranges, instances = np.full(len(directions), np.inf), np.zeros(len(directions), np.uint16)
     on_ground = np.zeros(len(directions), bool)
     sectors = np.rint(np.arctan2(directions[:, 1], directions[:, 0]) * (SECTORS / math.tau)).astype(int) % SECTORS
+    actors: dict[bool, list[tuple[int, ActorState]]] = {True: [], False: []}
+    for instance, actor in enumerate(state.actors, 1):
+        actors[scene.is_unedited(actor, state.time)].append((instance, actor))
     for sector in np.unique(sectors):
         rays = np.flatnonzero(sectors == sector)
         mount = Camera.pinhole("sector", 1, 1, fov=1, mount=pose(yaw=sector * math.tau / SECTORS)).ego_from_camera
@@ -99,8 +102,11 @@ def cast_rays(
         floor, canvas = Canvas.blank(camera, world_from_sensor @ mount), Canvas.blank(camera, world_from_sensor @ mount)
         draw_ground(floor, scene.ground)
         draw_cloud(canvas, scene.cloud, ground=False)
-        canvas.inverse_depth = cv2.morphologyEx(canvas.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-        cast.draw(canvas, list(enumerate(state.actors, 1)), gain=np.ones(3))
+        # Only empty pixels are closed, as a beam does pass between leaves to what stands behind them.
+        closed = cv2.morphologyEx(canvas.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+        np.copyto(canvas.inverse_depth, closed, where=canvas.inverse_depth == 0)
+        for as_recorded, group in actors.items():
+            cast.draw(canvas, group, as_recorded=as_recorded)
         u, v = u - left, v - top
         row, column, above = np.rint(v).astype(int), np.rint(u).astype(int), v.astype(int)
         # The ground is met at a grazing angle, where half a pixel is a long way.
