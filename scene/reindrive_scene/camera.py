@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 
@@ -35,14 +36,18 @@ class Camera:
         label = f"camera {self.name!r}"
         if not self.name or self.name.startswith(".") or any(c in "/\\" or not c.isprintable() for c in self.name):
             raise InputError(f"{label}: the name becomes a folder's, so it needs no slash and no leading dot")
+        if not all(isinstance(side, Real) and side % 1 == 0 for side in (self.width, self.height)):
+            raise InputError(f"{label}: its sides must be whole numbers, got {self.width!r} and {self.height!r}")
         if not (1 <= self.width <= MAX_IMAGE_SIDE and 1 <= self.height <= MAX_IMAGE_SIDE):
             raise InputError(f"{label}: each side must be 1 to {MAX_IMAGE_SIDE} pixels, got {self.width}x{self.height}")
         if len(self.distortion) != 5:
             raise InputError(f"{label}: expected 5 distortion terms (k1, k2, p1, p2, k3), got {len(self.distortion)}")
         numbers = (self.fx, self.fy, self.cx, self.cy, *self.distortion)
-        if not all(map(math.isfinite, numbers)) or min(self.fx, self.fy) <= 0:
-            raise InputError(f"{label}: intrinsics must be finite and focal lengths positive, got {numbers}")
+        if not all(isinstance(each, Real) and math.isfinite(each) for each in numbers) or min(self.fx, self.fy) <= 0:
+            raise InputError(f"{label}: intrinsics must be finite numbers and focal lengths positive, got {numbers}")
         object.__setattr__(self, "ego_from_camera", checked_pose(self.ego_from_camera, f"{label}, ego_from_camera"))
+        object.__setattr__(self, "width", int(self.width))
+        object.__setattr__(self, "height", int(self.height))
         object.__setattr__(self, "distortion", tuple(map(float, self.distortion)))
 
     @classmethod

@@ -41,7 +41,10 @@ def angles_of(transform: Pose) -> tuple[float, float, float]:
 
 def checked_pose(matrix: ArrayLike, name: str) -> Pose:
     """A user's 4x4 or 3x4 matrix as a pose, or an error saying why it is not one."""
-    given = np.array(matrix, dtype=np.float64)
+    try:
+        given = np.array(matrix, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name}: expected a 4x4 or 3x4 matrix of numbers") from None
     if given.shape == (3, 4):
         given = np.vstack([given, [0.0, 0.0, 0.0, 1.0]])
     if given.shape != (4, 4):

@@ -119,6 +119,8 @@ def test_files_as_windows_and_macos_leave_them(drive, monkeypatch):
         ("../calib_cam_to_cam.txt", lambda data: data.replace(b"50", b"0"), "cannot be used"),
         ("../calib_imu_to_velo.txt", lambda data: data[:-6], "expected 3 numbers, found 2"),
         ("../calib_imu_to_velo.txt", lambda data: data.replace(b"0.8", b"0,8"), "-0,8"),
+        ("../calib_imu_to_velo.txt", lambda data: data + b"T: 0 0 0", "T lines that disagree"),
+        ("tracklet_labels.xml", lambda data: data.replace(b"Van", b"Vann"), "Did you mean 'van'"),
         ("oxts/data/0000000002.txt", lambda data: b"", "expected 30 numbers"),
         ("oxts/timestamps.txt", None, "No such file"),
         ("oxts/timestamps.txt", lambda data: data[:60], "no line for frame 2"),

@@ -57,6 +57,8 @@ def test_frames_are_filtered_and_put_in_the_contracts_types():
         ({"world_from_ego": pose(2).T}, "transposed"),
         ({"world_from_ego": pose(2000)}, "moves 1999 m in 0.1 s"),
         ({"world_from_ego": np.eye(3)}, r"got shape \(3, 3\)"),
+        ({"world_from_ego": [[1, 0], [0]]}, "matrix of numbers"),
+        ({"number": 2_000_000_000_000}, "put stamps in `time`"),
         ({"scans": SCAN}, "scans: expected Iterable, got Scan"),
         ({"scans": [np.zeros((9, 3))]}, "expected Scan, got ndarray"),
         ({"scans": [replace(SCAN, points=np.ones((9, 4)))]}, r"\(N, 3\), got \(9, 4\)"),
@@ -92,6 +94,14 @@ def test_mistakes_outside_frames():
     log.cameras = log.cameras[:1] * 2
     with pytest.raises(InputError, match="two cameras are named 'front'"):
         next(checked_frames(log))
+
+
+def test_a_camera_takes_numbers_as_json_gives_them_and_refuses_text():
+    camera = CarelessLog.cameras[0]
+    assert repr(replace(camera, width=32.0).width) == "32"
+    for wrong in ({"width": 32.5}, {"height": "24"}, {"fx": "50"}, {"cx": None}):
+        with pytest.raises(InputError, match="numbers"):
+            replace(camera, **wrong)
 
 
 def test_the_example_builds_a_scene(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
 from reindrive_scene.state import Kind
 
+MAX_FRAME_NUMBER = 2**31 - 1
 MAX_FRAME_GAP = 30.0
 """Seconds. Times in milliseconds step by more than this at any rate up to 33 Hz."""
 MAX_SPEED = 150.0
@@ -33,6 +34,7 @@ def chosen_cameras(log: Log, names: Collection[str] | None = None) -> tuple[Came
         if not hasattr(log, attribute):
             raise InputError(f"{type(log).__name__}: a Log must set `{attribute}`")
     _expect(log.name, str, f"{type(log).__name__}, name")
+    _expect(log.terms, str, f"{log.name}, terms")
     _expect(log.cameras, Sequence, f"{log.name}, cameras")
     for camera in log.cameras:
         _expect(camera, Camera, f"{log.name}, cameras")
@@ -95,11 +97,15 @@ def checked_map(log: Log) -> list[MapFeature]:
 
 def _checked_frame(frame: LogFrame, log: Log, cameras: Mapping[str, Camera]) -> LogFrame:
     where = f"{log.name}, frame {frame.number}"
+    if abs(frame.number) > MAX_FRAME_NUMBER:
+        raise InputError(
+            f"{where}: frame numbers go up to {MAX_FRAME_NUMBER}. Count the frames, and put stamps in `time`"
+        )
     frame = replace(
         frame,
         number=int(frame.number),
         time=_number(frame.time, f"{where}, time"),
-        world_from_ego=checked_pose(_array(frame.world_from_ego, np.float64, where), f"{where}, world_from_ego"),
+        world_from_ego=checked_pose(frame.world_from_ego, f"{where}, world_from_ego"),
     )
     _expect(frame.scans, Iterable, f"{where}, scans")
     _expect(frame.boxes, Iterable, f"{where}, boxes")
@@ -162,7 +168,7 @@ def _checked_image(image: Image, camera: Camera, frame: LogFrame, where: str) ->
             raise InputError(f"{where}: its time is {time}, and the frame's {frame.time}. Use seconds on one clock")
     if world_from_camera is not None:
         label = f"{where}, world_from_camera"
-        world_from_camera = checked_pose(_array(world_from_camera, np.float64, label), label)
+        world_from_camera = checked_pose(world_from_camera, label)
         moved = invert(frame.world_from_ego @ camera.ego_from_camera) @ world_from_camera
         metres, degrees = np.linalg.norm(moved[:3, 3]), np.degrees(np.arccos(min((np.trace(moved) - 2) / 2, 1)))
         if metres > MAX_SENSOR_OFFSET or not degrees < 45:

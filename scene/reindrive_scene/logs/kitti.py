@@ -10,7 +10,7 @@ import numpy as np
 from lxml import etree
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
+from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Pose, Size, checked_pose, invert, pose, pose_after, transform_points
 from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, Scan
@@ -26,8 +26,11 @@ KINDS = {
     "tram": Kind.BUS,
     "cyclist": Kind.CYCLIST,
     "pedestrian": Kind.PEDESTRIAN,
+    "person": Kind.PEDESTRIAN,
     "person (sitting)": Kind.PEDESTRIAN,
     "person_sitting": Kind.PEDESTRIAN,
+    "sitter": Kind.PEDESTRIAN,
+    "misc": Kind.OBSTACLE,
 }
 
 
@@ -166,13 +169,17 @@ class _Calibration:
         if found is None:
             raise InputError(f"{places[1]}: this calibration file is missing. It comes in KITTI's <date>_calib.zip")
         self._path = found
-        lines = (line.partition(":") for line in _read_text(found).splitlines())
-        self._entries = {key.strip(): text for key, _, text in lines}
+        self._entries: dict[str, set[str]] = {}
+        for key, _, text in (line.partition(":") for line in _read_text(found).splitlines()):
+            self._entries.setdefault(key.strip(), set()).add(text.strip())
 
     def numbers(self, key: str, *shape: int) -> Array:
         if key not in self._entries:
             raise InputError(f"{self._path}: has no {key} line")
-        return _numbers(self._entries[key], math.prod(shape), f"{self._path}, {key}").reshape(shape)
+        text, *others = self._entries[key]
+        if others:
+            raise InputError(f"{self._path}: has {key} lines that disagree")
+        return _numbers(text, math.prod(shape), f"{self._path}, {key}").reshape(shape)
 
     def transform(self) -> Pose:
         return checked_pose(np.hstack([self.numbers("R", 3, 3), self.numbers("T", 3, 1)]), f"{self._path}, R and T")
@@ -266,7 +273,10 @@ def _read_tracklets(path: Path) -> dict[int, list[_Label]]:
         raise InputError(f"{path}: has no <tracklets> element")
     labels: dict[int, list[_Label]] = {}
     for index, tracklet in enumerate(tracklets.iterfind("item")):
-        kind = KINDS.get((tracklet.findtext("objectType") or "").strip().lower(), Kind.OBSTACLE)
+        name = (tracklet.findtext("objectType") or "").strip()
+        if (kind := KINDS.get(name.lower())) is None:
+            hint = suggestion(name.lower(), KINDS)
+            raise InputError(f"{path}, line {tracklet.sourceline}: unknown objectType {name!r}. {hint}")
         length, width, height, first = numbers(tracklet, "l", "w", "h", "first_frame")
         for number, item in enumerate(tracklet.iterfind("poses/item"), int(first)):
             x, y, bottom, heading = numbers(item, "tx", "ty", "tz", "rz")
