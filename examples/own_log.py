@@ -43,6 +43,7 @@ def floats(row: dict[str, str], columns: str) -> tuple[float, ...]:
 class FleetLog(Log):
     ego_size = (4.8, 1.9, 1.6)
     ego_center = (0.0, 0.0)  # Where the middle of the car is, in the axes that the poses describe.
+    sees_own_body = False  # No camera shows the bonnet.
     terms = "Internal use only."
 
     def __init__(self, folder: Path) -> None:
