@@ -6,10 +6,11 @@ import scipy.linalg
 import torch
 
 from reindrive_scene.camera import Camera
+from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import pose
 from reindrive_scene.logs import MapFeature
 from reindrive_scene.state import ActorState, Kind, WorldState
-from reindrive_training.detector import Detection
+from reindrive_training.detector import Detection, Detector
 from reindrive_training.evaluation import layout, realism
 from reindrive_training.evaluation.held_out import image_scores
 
@@ -82,3 +83,16 @@ def test_clip_features_are_its_projected_embedding_of_the_centre(tmp_path):
     images[1, :, :60], images[2, :, 90:110] = 0, 0
     whole, edge_dark, centre_dark = realism.open_background_features(str(tmp_path))(list(images))
     assert whole.shape == (5,) and torch.equal(whole, edge_dark) and not torch.equal(whole, centre_dark)
+
+
+def test_a_detector_runs_from_half_precision_and_is_refused_without_its_heads(tmp_path):
+    from transformers import YolosConfig, YolosForObjectDetection, YolosImageProcessor
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    network = YolosForObjectDetection(YolosConfig(image_size=[32, 32], num_detection_tokens=3, **sizes))
+    YolosImageProcessor().save_pretrained(tmp_path)
+    network.half().save_pretrained(tmp_path)
+    assert len(Detector(str(tmp_path), threshold=0, resize=False).detect(np.zeros((32, 32, 3), np.uint8))) == 3
+    network.vit.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="lacks bbox_predictor"):
+        Detector(str(tmp_path))

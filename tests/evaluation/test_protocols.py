@@ -1,22 +1,25 @@
 import json
+import shlex
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from reindrive.cli import app
 from reindrive_generator.generator import Generator
-from reindrive_generator.registry import open_generator
 from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import invert
 from reindrive_scene.logs import Log
 from reindrive_scene.render import Renderer
-from reindrive_training.evaluation import clips, judges, layout
+from reindrive_scene.synthetic import write_waymo_tfrecord
+from reindrive_training.evaluation import clips, judges, layout, realism
 from reindrive_training.evaluation.held_out import HeldOutLog, evaluate_held_out
 from reindrive_training.evaluation.protocols import evaluate_lane_change, evaluate_vehicle_shift
+from support.bridge import examples
 from support.streets import tiny_street
 
 
@@ -63,8 +66,8 @@ def test_lane_iou_tells_a_generator_that_follows_the_shift_from_one_that_does_no
     monkeypatch.setattr(layout, "open_lane_finder", lambda model: bright_paint)
     options = {"length": 4, "shift": 2.4, "metrics": ["NTL-IoU"], "judges": {"ntl_iou": "threshold"}}
     follows, ignores = (
-        evaluate_lane_change([scene], generator, **options)["metrics"]["ntl_iou"]
-        for generator in (open_generator("reproject"), Unmoved())
+        evaluate_lane_change([scene], generator=generator, **options)["metrics"]["ntl_iou"]
+        for generator in ("reproject", Unmoved())
     )
     assert follows["model"] == "threshold" and follows["recorded"] == ignores["recorded"]
     assert follows["value"] > ignores["value"] + 2
@@ -74,10 +77,33 @@ def test_a_mean_is_not_given_for_only_some_of_the_scenes(tiny, monkeypatch):
     monkeypatch.setitem(judges.METRICS, "ntl_iou", ("threshold", judges._ntl_iou))
     monkeypatch.setattr(layout, "open_lane_finder", lambda model: bright_paint)
     scenes = [tiny, replace(tiny, name="unmapped", map_features=[])]
-    results = evaluate_lane_change(scenes, Unmoved(), length=3, metrics=["ntl_iou"])
+    results = evaluate_lane_change(scenes, generator=Unmoved(), length=3, metrics=["ntl_iou"])
     assert results["clips"][0]["metrics"]["ntl_iou"]["value"] > 0
     assert results["metrics"]["ntl_iou"]["value"] is None
     assert "unmapped: the log's map has no road line" in results["metrics"]["ntl_iou"]["unavailable"]
+
+
+def test_a_model_that_runs_out_of_memory_costs_only_its_own_metric(tiny, monkeypatch):
+    monkeypatch.setattr(layout, "open_lane_finder", lambda model: bright_paint)
+    monkeypatch.setattr(realism, "open_interpolator", lambda model: lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    metrics = evaluate_lane_change([tiny], length=3, metrics=["motion_smoothness", "ntl_iou"])["metrics"]
+    assert "allocate memory" in metrics["motion_smoothness"]["unavailable"] and metrics["ntl_iou"]["value"] > 0
+
+
+def test_the_manuals_examples_run(tiny, tmp_path, monkeypatch):
+    """On a shorter drive, with the mean colour in place of every model."""
+    (tmp_path / "demo").mkdir()
+    (tmp_path / "demo/scene").symlink_to(tiny.folder)
+    write_waymo_tfrecord(tiny_street(frames=3), tmp_path / "demo/demo-drive.tfrecord")
+    monkeypatch.chdir(tmp_path)
+    brightness = judges._both(lambda clip: float(np.mean(clip.images)))
+    monkeypatch.setattr(judges.Judge, "open", lambda metric, model: judges.Judge("mean colour", brightness))
+    for line in "".join(examples("evaluation", "sh")).replace("--length 30", "--length 3").splitlines():
+        if line.startswith("reindrive "):
+            result = CliRunner().invoke(app, shlex.split(line)[1:])
+            assert result.exit_code == 0, (line, result.exception)
+    assert len(list(tmp_path.glob("out/*/evaluation.json"))) == 4
+    exec(examples("evaluation", "python")[0].replace("length=30", "length=3"), {})
 
 
 @pytest.mark.parametrize("protocol", ["lane-change", "vehicle-shift"])
@@ -110,7 +136,7 @@ def test_a_missing_or_broken_model_is_reported_as_unavailable(tiny, tmp_path, pr
 def test_bad_options_are_refused_before_any_model_is_opened(tiny, options, message, monkeypatch):
     monkeypatch.delattr(judges.Judge, "open")
     with pytest.raises(InputError, match=message):
-        evaluate_vehicle_shift([tiny], Unmoved(), **{"length": 3} | options)
+        evaluate_vehicle_shift([tiny], generator="never opened", **{"length": 3} | options)
 
 
 class Spoilt(Log):
@@ -128,9 +154,7 @@ class Spoilt(Log):
 
 def test_held_out_frames_have_no_effect_on_what_is_generated():
     street, shown = tiny_street(frames=4), []
-    results = evaluate_held_out(
-        [street, Spoilt(street)], open_generator("reproject"), on_frame=lambda *a: shown.append(a)
-    )
+    results = evaluate_held_out([street, Spoilt(street)], on_frame=lambda *a: shown.append(a))
     assert [each[:2] for each in shown] == [(0, 2), (1, 2)]
     np.testing.assert_array_equal(shown[0][2], shown[1][2])
     true, spoilt = (clip["metrics"]["psnr"] for clip in results["clips"])

@@ -49,14 +49,9 @@ class Detector:
         self._device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         if self._is_yolo:
             self._model = _open_yolo(model)
-            return
-        from transformers import AutoImageProcessor, AutoModelForObjectDetection
-
-        try:
-            self._processor = AutoImageProcessor.from_pretrained(model)
-            self._model = AutoModelForObjectDetection.from_pretrained(model).to(self._device).eval()
-        except (OSError, ValueError) as error:
-            raise InputError(f"{model}: cannot be loaded as an object detector ({error})") from error
+        else:
+            self._processor, network = _open_transformer(model)
+            self._model = network.to(self._device).eval()
 
     def __call__(self, images: Sequence[Array]) -> list[list[Detection]]:
         """Each image's detections, best first. Images go through one at a time, so none affects another's result."""
@@ -94,6 +89,25 @@ class Detector:
         torch.set_num_threads(threads)  # on a CPU, ultralytics sets its own
         found = result.boxes
         return found.xyxy, [result.names[int(label)] for label in found.cls.tolist()], found.conf.tolist()
+
+
+def _open_transformer(model: str) -> tuple[Any, Any]:
+    """Its image processor and its network."""
+    from safetensors import SafetensorError
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection, logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # it prints a table of DETR's unused counters
+    try:
+        processor = AutoImageProcessor.from_pretrained(model)
+        network, report = AutoModelForObjectDetection.from_pretrained(model, dtype="float32", output_loading_info=True)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"{model}: cannot be loaded as an object detector ({error})") from error
+    finally:
+        logging.set_verbosity(verbosity)
+    if missing := report["missing_keys"]:  # they would be left random
+        raise InputError(f"{model}: is not a trained object detector: it lacks {min(missing)}")
+    return processor, network
 
 
 def _open_yolo(model: str) -> Any:

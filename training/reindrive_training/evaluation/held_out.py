@@ -1,7 +1,7 @@
 """PSNR and SSIM against recorded frames that the scene was built without."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +20,7 @@ from reindrive_scene.geometry import Array
 from reindrive_scene.logs import Log, LogFrame, MapFeature, checked_frames, open_log
 from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
-from reindrive_training.evaluation.results import OnFrame, summary
+from reindrive_training.evaluation.results import OnFrame, opened, summary
 
 _PSNR_OF_EQUALS = 100.0
 
@@ -32,6 +32,7 @@ class HeldOutLog(Log):
         self._log, self._every = log, every
         self.name, self.cameras, self.terms = log.name, log.cameras, log.terms
         self.ego_size, self.ego_center = log.ego_size, log.ego_center
+        self.sees_own_body = log.sees_own_body
         self.withheld: dict[int, bytes] = {}
         """The main camera's image files, by frame number, of the frames read so far."""
 
@@ -64,8 +65,9 @@ def image_scores(truth: Array, image: Array) -> dict[str, float]:
 
 def evaluate_held_out(
     logs: Sequence[Log | str | os.PathLike[str]],
-    generator: Generator,
     *,
+    generator: Generator | str = "reproject",
+    generator_options: Mapping[str, Any] | None = None,
     every: int = 4,
     frames: range | None = None,
     seed: int = 0,
@@ -79,8 +81,9 @@ def evaluate_held_out(
         raise InputError(f"--every must be at least 2, or nothing is left to build from, got {every}")
     if not logs or isinstance(logs, str):
         raise InputError(f"expected a list of one or more logs, got {logs!r}")
-    clips = []
-    for place, log in enumerate([HeldOutLog(log if isinstance(log, Log) else open_log(log), every) for log in logs]):
+    thinned = [HeldOutLog(log if isinstance(log, Log) else open_log(log), every) for log in logs]
+    generator, clips = opened(generator, generator_options), []
+    for place, log in enumerate(thinned):
         with TemporaryDirectory(dir=scratch) as folder:
             scene = build_scene(log, folder, frames=frames, progress=progress)
             if not log.withheld or scene.cameras[0].name != log.cameras[0].name:

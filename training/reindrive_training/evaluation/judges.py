@@ -79,6 +79,12 @@ def checked_metric(name: str) -> str:
     return key
 
 
+def _cause(error: Exception, what: str) -> str:
+    """On one line. Our own errors say enough; another's follows `what` went wrong."""
+    said = " ".join(str(error).split())
+    return said if isinstance(error, InputError) else f"{what} ({type(error).__name__}: {said[:200]})"
+
+
 @dataclass(frozen=True)
 class Judge:
     model: str
@@ -91,11 +97,8 @@ class Judge:
         model = model or published
         try:
             return cls(model, opener(model))
-        except InputError as error:
-            return cls(model, " ".join(str(error).split()))
         except Exception as error:  # downloaders, unpicklers and other people's imports raise many kinds
-            cause = " ".join(f"{type(error).__name__}: {error}".split())
-            return cls(model, f"{model}: cannot be loaded ({cause[:200]})")
+            return cls(model, _cause(error, f"{model}: cannot be loaded"))
 
     def __call__(self, generated: Clip, recorded: Clip) -> dict[str, Any]:
         if isinstance(self.measure, str):
@@ -105,6 +108,7 @@ class Judge:
                 figures = self.measure(generated, recorded)
             if not all(map(math.isfinite, figures.values())):
                 raise InputError("the model's output is not finite")
-        except InputError as error:
-            return {"model": self.model, "value": None, "unavailable": f"{generated.scene.name}: {error}"}
+        except (InputError, RuntimeError, MemoryError) as error:  # no model's failure may cost the generated frames
+            cause = _cause(error, f"{self.model} failed")
+            return {"model": self.model, "value": None, "unavailable": f"{generated.scene.name}: {cause}"}
         return {"model": self.model, **figures}

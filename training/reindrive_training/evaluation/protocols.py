@@ -12,7 +12,7 @@ from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_training.evaluation import clips
 from reindrive_training.evaluation.judges import Judge, checked_metric
-from reindrive_training.evaluation.results import OnFrame, summary
+from reindrive_training.evaluation.results import OnFrame, opened, summary
 
 Scenes = Sequence[Scene | str | os.PathLike[str]]
 _Edit = tuple[Scene, list[WorldState], dict[str, Any]]
@@ -21,8 +21,9 @@ _Edit = tuple[Scene, list[WorldState], dict[str, Any]]
 
 def evaluate_lane_change(
     scenes: Scenes,
-    generator: Generator,
     *,
+    generator: Generator | str = "reproject",
+    generator_options: Mapping[str, Any] | None = None,
     shift: float = 4.0,
     start: int = 0,
     length: int = 40,
@@ -36,15 +37,17 @@ def evaluate_lane_change(
     chosen = _chosen(metrics or ("nta_iou", "ntl_iou", "fid"), judges)
     edits = [
         (scene, clips.lane_change(clips.recorded_states(scene, start, length), shift), {"shift": shift})
-        for scene in _opened(scenes)
+        for scene in _scenes(scenes)
     ]
+    generator = opened(generator, generator_options)
     return summary("lane-change", generator, seed, _scored(edits, generator, start, chosen, seed, on_frame))
 
 
 def evaluate_vehicle_shift(
     scenes: Scenes,
-    generator: Generator,
     *,
+    generator: Generator | str = "reproject",
+    generator_options: Mapping[str, Any] | None = None,
     shift: float = 5.0,
     actors: Sequence[str] = (),
     start: int = 0,
@@ -60,14 +63,15 @@ def evaluate_vehicle_shift(
     if actors and len(actors) != len(scenes):
         raise InputError(f"give --actor once for each scene, or not at all: got {len(actors)} for {len(scenes)}")
     edits = []
-    for number, scene in enumerate(_opened(scenes)):
+    for number, scene in enumerate(_scenes(scenes)):
         states = clips.recorded_states(scene, start, length)
         target, side = clips.choose_vehicle(Renderer(scene), states, shift, actors[number] if actors else None)
         edits.append((scene, clips.vehicle_shift(scene, states, target, side), {"actor": target, "shift": side}))
+    generator = opened(generator, generator_options)
     return summary("vehicle-shift", generator, seed, _scored(edits, generator, start, chosen, seed, on_frame))
 
 
-def _opened(scenes: Scenes) -> list[Scene]:
+def _scenes(scenes: Scenes) -> list[Scene]:
     if not scenes or isinstance(scenes, str):
         raise InputError(f"expected a list of one or more scenes, got {scenes!r}")
     return [scene if isinstance(scene, Scene) else Scene.open(scene) for scene in scenes]

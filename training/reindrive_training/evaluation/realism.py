@@ -3,6 +3,7 @@
 import collections
 import importlib
 import importlib.util
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ Embed = Callable[[Sequence[Array]], Tensor]
 Score = Callable[[Sequence[Array]], float]
 INCEPTION, CLIP = "inception-2015-12-05", "openai/clip-vit-base-patch32"
 MUSIQ, AMT = "chaofengc/IQA-PyTorch-Weights/musiq_spaq_ckpt-358bb6af.pth", "lalala125/AMT/amt-s.pth"
-_MUSIQ_SIDE, _AMT_STRIDE = 512, 16
+_MUSIQ_SIDE, _AMT_STRIDE, _AMT_PIXELS = 512, 16, 1024 * 640
 
 
 def _device() -> str:
@@ -32,7 +33,7 @@ def _pixels(image: Array) -> Tensor:
     return torch.tensor(image, device=_device()).permute(2, 0, 1)[None]
 
 
-def _weights(model: str, published: str) -> Any:
+def _weights(model: str, published: str | None = None) -> Any:
     """Read here, since the metrics' libraries would unpickle whatever the file holds."""
     if model == published:
         from huggingface_hub import hf_hub_download
@@ -58,7 +59,7 @@ def open_fid_features(model: str) -> Embed:
     if model == INCEPTION:
         torch.hub.load_state_dict_from_url(URL_INCEPTION_V3, check_hash=True, weights_only=True)
         model = str(Path(torch.hub.get_dir(), "checkpoints", URL_INCEPTION_V3.rpartition("/")[2]))
-    _weights(model, "")
+    _weights(model)  # refuses what torch-fidelity must not unpickle
     network = FeatureExtractorInceptionV3(INCEPTION, ["2048"], model).to(_device())
     return lambda images: torch.cat([network(_pixels(image))[0] for image in images])
 
@@ -130,10 +131,14 @@ def open_interpolator(model: str) -> Callable[[Array, Array], Array]:
 
     def between(before: Array, after: Array) -> Array:
         height, width = before.shape[:2]
-        down, across = -height % _AMT_STRIDE, -width % _AMT_STRIDE
+        # AMT's memory grows with the pixels squared, to 16 GB for a Waymo frame. VBench finds the flow on a smaller
+        # copy, by as much as the GPU at hand needs. Here the size alone decides, so machines agree on a score.
+        stride = _AMT_STRIDE * 2 ** max(0, math.ceil(math.log(height * width / _AMT_PIXELS, 4)))
+        down, across = -height % stride, -width % stride
         margins = (across // 2, across - across // 2, down // 2, down - down // 2)
         ends = (F.pad(_pixels(image) / 255, margins, mode="replicate") for image in (before, after))
-        middle = network(*ends, torch.full((1, 1, 1, 1), 0.5, device=_device()), eval=True)["imgt_pred"][0]
+        halfway = torch.full((1, 1, 1, 1), 0.5, device=_device())
+        middle = network(*ends, halfway, scale_factor=_AMT_STRIDE / stride, eval=True)["imgt_pred"][0]
         middle = middle[:, down // 2 : down // 2 + height, across // 2 : across // 2 + width]
         return np.asarray((middle * 255).clamp(0, 255).byte().permute(1, 2, 0).cpu())
 
