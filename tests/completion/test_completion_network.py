@@ -43,13 +43,13 @@ def test_ordinary_queries_cannot_see_the_denoising_ones():
     network, seen = AdaPoinTr(SMALL_ARCHITECTURE), []
     network.decoder[-1].register_forward_hook(lambda module, inputs, tokens: seen.append(tokens))
     for scale in (0, 0.1):
-        network(cloud(1, 256), scale * cloud(1, 16))
-    torch.testing.assert_close(seen[0][:, :128], seen[1][:, :128])
-    assert not torch.allclose(seen[0][:, 128:], seen[1][:, 128:])
+        network(cloud(1, 192), scale * cloud(1, 8))
+    torch.testing.assert_close(seen[0][:, :-8], seen[1][:, :-8])
+    assert not torch.allclose(seen[0][:, -8:], seen[1][:, -8:])
 
 
 def test_a_loss_does_not_depend_on_the_rest_of_its_batch_and_survives_autocast():
-    network, batch = AdaPoinTr(SMALL_ARCHITECTURE), (cloud(2, 256), cloud(2, 300, seed=1), cloud(2, 16) / 50)
+    network, batch = AdaPoinTr(SMALL_ARCHITECTURE), (cloud(2, 192), cloud(2, 300, seed=1), cloud(2, 8) / 50)
     together = network.losses(*batch)
     torch.testing.assert_close(together[:1], network.losses(*(part[:1] for part in batch)))
     with torch.autocast("cpu", torch.bfloat16):
@@ -59,7 +59,7 @@ def test_a_loss_does_not_depend_on_the_rest_of_its_batch_and_survives_autocast()
 def test_weights_that_are_not_finite_give_a_loss_that_is_not():
     network = AdaPoinTr(SMALL_ARCHITECTURE)
     network.propose[0].bias.data[0] = torch.nan
-    assert network.losses(cloud(1, 256), cloud(1, 2048), cloud(1, 16)).isnan().all()
+    assert network.losses(cloud(1, 192), cloud(1, 2048), cloud(1, 8)).isnan().all()
 
 
 def published_shapes(width, summary):
@@ -140,7 +140,7 @@ def test_a_stored_completer_is_repeatable_and_names_what_is_wrong_with_it(tmp_pa
     for count in (40, 5000):
         seen = cloud(count).numpy()
         first, second = (LearnedCompleter(tmp_path)(seen, (4, 2, 1.5)) for _ in range(2))
-        assert first.shape == (2048, 3) and np.array_equal(first, second)
+        assert first.shape == (3584, 3) and np.array_equal(first, second)
     (tmp_path / WEIGHTS_FILE).write_bytes((tmp_path / WEIGHTS_FILE).read_bytes()[:-100])
     with pytest.raises(InputError, match="is damaged"):
         LearnedCompleter(tmp_path)

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 import trimesh
 from typer.testing import CliRunner
 
@@ -14,6 +15,8 @@ from reindrive_training.completion.completer import LearnedCompleter
 from reindrive_training.completion.meshes import find_meshes, read_mesh, scan_mesh
 from reindrive_training.completion.training import train_completion
 from reindrive_training.completion.weights import WEIGHTS_FILE
+from reindrive_training.core.settings import settle
+from support.bridge import examples
 from support.streets import tiny_street
 
 QUICK = {"batch_size": 2, "learning_rate": 5e-3, "held_out": "estate.stl", "architecture": {"patch": 2}}
@@ -78,7 +81,8 @@ def test_copies_of_a_mesh_count_once(meshes, tmp_path):
 
 def test_an_obj_file_reads_the_same_however_it_was_saved(meshes, tmp_path):
     lines = [line for line in (meshes / "saloon.obj").read_text().splitlines() if line[:1] in ("v", "f")]
-    for encoding, text in (("utf-8-sig", lines), ("latin-1", ["# coupé", *lines]), ("utf-16", lines)):
+    tabbed = [line.replace(" ", "\t") for line in lines]
+    for encoding, text in (("utf-8-sig", lines), ("latin-1", ["# coupé", *lines]), ("utf-16", tabbed)):
         (tmp_path / "car.obj").write_bytes("\r\n".join(text).encode(encoding))
         for read, clean in zip(read_mesh(tmp_path / "car.obj"), read_mesh(meshes / "saloon.obj"), strict=True):
             np.testing.assert_array_equal(read, clean)
@@ -122,11 +126,19 @@ def test_bad_settings_write_nothing(meshes, tmp_path, options, message):
     assert not (tmp_path / "run").exists()
 
 
-def test_scene_build_completes_its_vehicles(trained, tmp_path, monkeypatch):
+def test_the_manuals_examples_complete_a_scenes_vehicles(meshes, trained, tmp_path, monkeypatch):
+    """They find their training done already."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(training, "settle", lambda kind, *_, preset, **__: settle(kind, QUICK, preset=preset, steps=40))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    shutil.copytree(meshes, "meshes")
+    shutil.copytree(trained, "out/completer")
+    (tmp_path / "demo").mkdir()
     sizes, complete = [], LearnedCompleter.__call__
     monkeypatch.setattr(LearnedCompleter, "__call__", lambda *given: sizes.append(given[2]) or complete(*given))
-    write_waymo_tfrecord(tiny_street(frames=3), tmp_path / "log.tfrecord")
-    command = ["scene", "build", tmp_path / "log.tfrecord", "-o", tmp_path / "scene", "--completer", trained]
-    result = CliRunner().invoke(app, list(map(str, command)))
-    assert result.exit_code == 0, result.exception
+    write_waymo_tfrecord(tiny_street(frames=3), tmp_path / "demo/demo-drive.tfrecord")
+    for line in examples("completion", "sh")[0].splitlines()[1:]:
+        result = CliRunner().invoke(app, line.split()[1:])
+        assert result.exit_code == 0, result.exception
     assert sizes and all(length > 3 for length, _, _ in sizes)
+    exec(examples("completion", "python")[0], {})

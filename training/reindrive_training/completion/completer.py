@@ -7,20 +7,19 @@ import numpy as np
 import torch
 
 from reindrive_scene.geometry import Array, Size
+from reindrive_training.completion.network import BOX
 from reindrive_training.completion.weights import load_network
 
-_PROPORTIONS = np.array([1.0, 0.41, 0.33])
-"""Every box is stretched to a usual car's, which is how the network learns where a vehicle's unseen end is."""
 _SWAP = [0, 2, 1]
 """The published weights have y up."""
 
 
 def network_from_actor(points: Array, size: Size | Array) -> Array:
-    return ((points / size - (0, 0, 0.5)) * _PROPORTIONS)[..., _SWAP].astype(np.float32, order="C")
+    return ((points / size - (0, 0, 0.5))[..., _SWAP] * BOX).astype(np.float32, order="C")
 
 
 def actor_from_network(points: Array, size: Size | Array) -> Array:
-    return ((points[..., _SWAP] / _PROPORTIONS + (0, 0, 0.5)) * size).astype(np.float32, order="C")
+    return (((points / BOX)[..., _SWAP] + (0, 0, 0.5)) * size).astype(np.float32, order="C")
 
 
 def resampled(points: Array, count: int, random: np.random.Generator) -> Array:

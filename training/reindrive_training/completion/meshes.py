@@ -11,9 +11,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas
+from reindrive_scene.canvas import Canvas, rasterize
 from reindrive_scene.errors import InputError, require_extra
 from reindrive_scene.geometry import Array, invert, pose, transform_points
+from reindrive_scene.projection import project_points
 from reindrive_training.completion.completer import resampled
 
 SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".gltf", ".dae")
@@ -82,12 +83,12 @@ def read_mesh(path: Path) -> tuple[Array, Array]:
 
 
 def _source(path: Path) -> Path | io.StringIO:
-    """trimesh reads a byte-order mark as part of an OBJ file's first vertex, and loses that vertex."""
+    """trimesh loses an OBJ file's vertices where a byte-order mark stands before a `v`, or a tab after it."""
     if path.suffix.lower() != ".obj":
         return path
     content = path.read_bytes()
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return io.StringIO(content.decode("utf-16" if wide else "utf-8-sig", errors="replace"))
+    return io.StringIO(content.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\t", " "))
 
 
 def _on_surface(vertices: Array, triangles: Array, count: int) -> Array:
@@ -103,7 +104,8 @@ def _look(vertices: Array, triangles: Array, bearing: float, elevation: float, d
     mount = pose(z=vertices[triangles[:, 0], 2].max() / 2, yaw=bearing, pitch=elevation) @ pose(-distance)
     camera = Camera.pinhole("scan", _SIDE, _SIDE, fov=2 * math.asin(0.7 / distance), mount=mount)
     canvas = Canvas.blank(camera, camera.ego_from_camera)
-    canvas.draw_surface(vertices.astype(np.float32), triangles)
+    projected = project_points(canvas.projector(), vertices.astype(np.float32))
+    rasterize(projected, triangles, canvas.inverse_depth, np.empty((_SIDE, _SIDE), np.int32))
     return canvas
 
 

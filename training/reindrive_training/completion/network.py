@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from reindrive_scene.yaml_files import Model
 from reindrive_training.completion.points import chamfer, farthest_points, nearest, take
 
+BOX = (1.0, 0.33, 0.41)
+"""Every vehicle's box is stretched to a usual car's, with y up, so the network knows where an unseen end is."""
 _POINT_NEIGHBOURS, _TOKEN_NEIGHBOURS = 16, 8
 _SLOPE = 0.2
 
@@ -33,6 +35,8 @@ class Architecture(Model):
     denoising_queries: int = Field(default=64, ge=1)
     patch: int = Field(default=16, ge=1, le=64)
     """Output points for each query."""
+    scale: float = Field(default=1.0, ge=0.01, le=100)
+    """A vehicle's length inside the network. At 1, fresh layers hardly tell two places apart, and learn slowly."""
 
     @property
     def output_points(self) -> int:
@@ -158,10 +162,15 @@ class AdaPoinTr(nn.Module):
         )
         self.reduce = nn.Linear(summary + width + 3, width)
         self.spread = _mlp(2 * width, summary // 2, 3 * size.patch)
+        # From scratch, queries start all over the box, and their places are not drowned by the summary.
+        places = (torch.rand(size.predicted_queries, 3) - 0.5) * torch.tensor(BOX)
+        self.propose[-1].bias.data = places.flatten() * size.scale
+        self.ask[0].weight.data[:, -3:] *= 3
 
     def forward(self, points: Tensor, jitter: Tensor | None = None) -> Prediction:
         """(B, denoising_queries, 3) `jitter` adds the denoising queries: input points, moved by that much."""
         size = self.size
+        points = points * size.scale
         order = farthest_points(points, max(size.centres[0], size.sampled_queries, size.denoising_queries))
         spaced = take(points, order)
         memory = self._encode(points, order, spaced)
@@ -174,7 +183,7 @@ class AdaPoinTr(nn.Module):
                 centres = take(centres, self.rank(centres.detach())[..., 0].topk(size.queries).indices)
         neighbours, allowed = nearest(centres, centres, _TOKEN_NEIGHBOURS), None
         if jitter is not None:
-            noisy = spaced[:, : size.denoising_queries] + jitter
+            noisy = spaced[:, : size.denoising_queries] + jitter * size.scale
             centres = torch.cat([centres, noisy], 1)
             neighbours = torch.cat([neighbours, nearest(noisy, centres, _TOKEN_NEIGHBOURS)], 1)
             denoising = torch.arange(centres.shape[1], device=points.device) >= size.queries
@@ -186,7 +195,8 @@ class AdaPoinTr(nn.Module):
         summary = self.summarise_output(tokens).max(1).values
         tokens = _with_summary(self.reduce, summary, torch.cat([tokens, centres], -1))
         offsets = self.spread[1:](_with_summary(self.spread[0], tokens.max(1).values, tokens))
-        return Prediction(centres, centres[:, :, None] + offsets.float().unflatten(2, (-1, 3)))
+        patches = centres[:, :, None] + offsets.float().unflatten(2, (-1, 3))
+        return Prediction(centres / size.scale, patches / size.scale)
 
     def _encode(self, points: Tensor, order: Tensor, spaced: Tensor) -> Tensor:
         many, few = self.size.centres

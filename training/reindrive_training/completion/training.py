@@ -54,28 +54,29 @@ class CompletionSettings(Settings):
 
 
 SMALL_SETTINGS = {
-    "steps": 800,
-    "batch_size": 8,
-    "learning_rate": 2e-3,
+    "steps": 700,
+    "batch_size": 4,
+    "learning_rate": 3e-3,
     "schedule": "cosine",
     "warmup": 0.03,
     "decay": 1,
     "reshape": 0.9,
-    "save_every": 200,
-    "evaluate_every": 400,
+    "save_every": 350,
+    "evaluate_every": 350,
 }
 SMALL_ARCHITECTURE = Architecture(
-    input_points=256,
-    centres=(64, 32),
+    input_points=192,
+    centres=(48, 24),
     width=64,
     heads=2,
-    encoder_depth=2,
-    decoder_depth=2,
+    encoder_depth=1,
+    decoder_depth=1,
     summary=128,
-    predicted_queries=104,
-    sampled_queries=24,
-    queries=128,
-    denoising_queries=16,
+    predicted_queries=96,
+    sampled_queries=128,
+    queries=224,
+    denoising_queries=8,
+    scale=8,
 )
 
 
