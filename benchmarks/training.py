@@ -1,4 +1,4 @@
-"""The speed of scoring and loading, and what RL did by measures that its reward never saw.
+"""What SFT learnt, what RL did by measures that its reward never saw, and the speed of scoring and loading.
 
     python benchmarks/training.py SCENE... --sft DIR --reward DIR [--rl DIR ...] [--sheet FILE.png]
 
@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from reindrive_training.clips import psnr, vehicle_psnr
 from reindrive_training.core.folder import read_run
 from reindrive_training.core.loop import Trainer
-from reindrive_training.core.run import local_run
+from reindrive_training.core.run import local_run, random_source
 from reindrive_training.features import Backbone
 from reindrive_training.footage import Footage, held_out_clip, scene_folders
 from reindrive_training.policy import Policy, model_name
@@ -28,7 +29,9 @@ from reindrive_training.rl.training import RlSettings
 from reindrive_training.sft import Sft, SftSettings
 
 GROUP = 16
-FRESH_CONDITIONS = 15
+FRESH_CONDITIONS = 20
+FRESH_WINDOWS = 96
+WHOLE_CLIPS = 8
 VEHICLE_CLASSES = [436, 468, 511, 609, 627, 654, 656, 661, 675, 705, 717, 734, 751, 817, 864, 867]
 """ImageNet's cars, vans and trucks."""
 
@@ -39,16 +42,35 @@ def timed(function, *arguments):
     return time.process_time() - start, result
 
 
+def after_sft(run, footage, model):
+    """On held-out frames: windows other than the run's own evaluation clips, and whole frames."""
+    trained, first = Policy.open(run, model), run.settings.evaluation_clips
+    untrained = Policy.open(run, "small", **trained.card.model_dump())
+    for name, count, crop in (("windows", FRESH_WINDOWS, run.settings.crop), ("whole frames", WHOLE_CLIPS, None)):
+        rows = {}
+        for index in range(first, first + count):
+            reel, take = footage.draw(footage.held_out, random_source(0, "held out", index), on_vehicle=bool(crop))
+            clip = take.clip(crop)
+            videos = [trained.generate(clip, index), untrained.generate(clip, index), clip.pseudo]
+            videos.append(np.broadcast_to(clip.reference, clip.pseudo.shape))
+            for part in ("all", reel.log):
+                rows.setdefault(part, []).append([psnr(video[1:], clip.recorded[1:]) for video in videos])
+        for part, figures in rows.items():
+            means = "PSNR {:.2f}, untrained {:.2f}, pseudo-images {:.2f}, reference {:.2f}"
+            print(f"{name}, {part} ({len(figures)}): {means.format(*np.mean(figures, axis=0))}")
+
+
 def loading(run, footage, model):
     policy = Policy.open(run, model)
     policy.unfreeze("full", rank=0, alpha=0)
-    task, steps = Sft(run, run.settings, policy, footage), 10
-    cold, _ = timed(lambda: [list(task.batches(step)) for step in range(4 * steps)])
-    warm, batches = timed(lambda: [list(task.batches(step)) for step in range(4 * steps, 5 * steps)])
+    task, steps = Sft(run, run.settings, policy, footage), 50
+    cold, _ = timed(lambda: [list(task.batches(step)) for step in range(steps)])
+    warm, batches = timed(lambda: [list(task.batches(step)) for step in range(steps, 2 * steps)])
     task.batches, trainer = batches.__getitem__, Trainer(run, task)
     learning, _ = timed(lambda: [trainer.update() for _ in range(steps)])
     samples = steps * run.settings.batch_size
-    print(f"loader: {samples / warm:.0f} samples a second ({4 * samples / cold:.0f} while it first renders the frames)")
+    print(f"loader: {samples / warm:.0f} samples a second")
+    print(f"loader, in the first {steps} steps, which render the frames: {samples / cold:.0f} ({cold:.0f} s)")
     print(f"model: {samples / learning:.0f} samples a second")
     whole = Footage([reel.folder for reel in footage.training[:1]], SftSettings(held_out=0, frames=25))
     seconds, _ = timed(whole.draw, whole.training, np.random.default_rng(0))
@@ -75,6 +97,7 @@ def after_rl(run, folders, arguments, backbone, heads):
     clips = [staged_condition(folders, settings, settings.conditions + k)[1] for k in range(FRESH_CONDITIONS)]
     boxes = [(index, box) for index, clip in enumerate(clips) for box in clip.boxes]
     areas, columns = torch.tensor([float(box.area) for _, box in boxes]), [[clip.pseudo[2] for clip in clips]]
+    columns.append([clip.recorded[2] for clip in clips])
     before = None
     for folder in (arguments.sft, *arguments.rl):
         policy = Policy.open(run, model_name(folder))
@@ -86,6 +109,7 @@ def after_rl(run, folders, arguments, backbone, heads):
         chances = classifier((squares.permute(0, 3, 1, 2) - mean) / deviation).softmax(1)
         print(
             f"{folder}: equation 4 {by_area(heads.pairwise_logit(vectors, before).sigmoid(), areas):.3f}, "
+            f"PSNR against the drawn vehicles {np.mean(list(map(vehicle_psnr, videos, clips))):.2f}, "
             f"ResNet-18's chance of a vehicle {chances[:, VEHICLE_CLASSES].sum(1).mean():.4f}, "
             f"brightness {np.mean([crop.mean() for crop in crops]):.1f}, "
             f"sharpness {np.mean(list(map(sharpness, crops))):.1f}"
@@ -101,7 +125,7 @@ def main():
     parser.add_argument("--sft", type=Path, required=True)
     parser.add_argument("--reward", type=Path, required=True)
     parser.add_argument("--rl", type=Path, nargs="*", default=[])
-    parser.add_argument("--sheet", type=Path, help="rows: pseudo-images, SFT, then each RL run")
+    parser.add_argument("--sheet", type=Path, help="rows: pseudo-images, drawings, SFT, then each RL run")
     arguments = parser.parse_args()
     folders, settings = scene_folders(arguments.scenes), SftSettings(**read_run(arguments.sft)["settings"])
     run, footage, heads = local_run(arguments.sft, settings), Footage(folders, settings), Heads.load(arguments.reward)
@@ -109,10 +133,11 @@ def main():
         parser.error("this one measures the CPU. Set CUDA_VISIBLE_DEVICES to nothing")
     backbone, model = Backbone(heads.card.backbone, side=heads.card.side), model_name(arguments.sft)
     with torch.no_grad():
+        after_sft(run, footage, model)
         if arguments.rl:
             after_rl(run, folders, arguments, backbone, heads)
         scoring(Policy.open(run, model), held_out_clip(footage, 0), backbone, heads)
-    loading(run, footage, model)
+    loading(run, Footage(folders, settings), model)
 
 
 if __name__ == "__main__":

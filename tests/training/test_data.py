@@ -6,13 +6,15 @@ import pytest
 import torch
 
 from reindrive_generator.vace.resampling_codec import Resampling, ResamplingCodec
+from reindrive_generator.vace.tiles import Tiles
 from reindrive_scene.errors import InputError
 from reindrive_scene.scene import Scene
-from reindrive_training.clips import Box, Clip, psnr
+from reindrive_training.clips import Box, Clip, Still, Take, psnr
 from reindrive_training.detector import Detection
 from reindrive_training.footage import ClipSettings, Footage
 from reindrive_training.masking import beside_depth_edges, masked
 from reindrive_training.preference import augment
+from reindrive_training.variation import varied
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 
@@ -40,7 +42,8 @@ def test_several_logs_are_split_by_log(scene, monkeypatch, tmp_path):
 
 def test_a_clip_holds_the_recorded_images_and_pseudo_images_that_line_up_with_them(scene):
     footage = pickle.loads(pickle.dumps(footage_of(scene)))  # as a worker gets it
-    reel, clip = footage.draw(footage.held_out, np.random.default_rng(0))
+    reel, take = footage.draw(footage.held_out, np.random.default_rng(0))
+    clip = take.clip(None)
     assert psnr(clip.recorded, np.stack([scene.views[view].image() for view in reel.views])) > 45
     drawn = clip.pseudo[1].any(-1)
     fits = [psnr(clip.pseudo[1][drawn], clip.recorded[frame][drawn]) for frame in range(3)]
@@ -49,7 +52,7 @@ def test_a_clip_holds_the_recorded_images_and_pseudo_images_that_line_up_with_th
 
 def test_without_completion_only_black_surfaces_go(scene):
     whole, bare = (
-        footage.draw(footage.training, np.random.default_rng(0))[1].pseudo
+        footage.draw(footage.training, np.random.default_rng(0))[1].clip(None).pseudo
         for footage in (footage_of(scene), footage_of(scene, completion=False))
     )
     changed = (whole != bare).any(-1)
@@ -75,8 +78,37 @@ def test_the_codec_is_invertible_and_streams():
     torch.testing.assert_close(lossless.decode(lossless.encode(video)), video, atol=1e-4, rtol=0)
     latents, state = small.encode(video / 4), []
     torch.testing.assert_close(small.encode(small.decode(latents)), latents, atol=1e-4, rtol=0)
+    empty, dark = (small.encode(torch.full((1, 3, 1, 16, 16), level / 127.5 - 1)) for level in (0, 1))
+    assert (empty - dark).abs().max() > 1
     parts = [small.encode(part / 4, state) for part in video.split([5, 4], dim=2)]
     torch.testing.assert_close(torch.cat(parts, dim=2), latents)
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (8, 12), (2, 14), (22, 10)])
+def test_tiles_join_into_what_they_were_cut_from(shape):
+    latents = torch.randn(2, 3, 2, *shape, generator=torch.Generator().manual_seed(0))
+    tiles = Tiles(latents, (6, 4))
+    parts = tiles.split(latents)
+    assert parts.shape[-2:] == (min(shape[0], 4), 6)
+    torch.testing.assert_close(tiles.join(parts), latents)
+    torch.testing.assert_close(tiles.join(tiles.split(latents[:1])), latents[[0, 0]])
+    times = torch.tensor([1.0, 2.0])
+    scaled = parts * tiles.repeat(times).view(-1, 1, 1, 1, 1)
+    torch.testing.assert_close(tiles.join(scaled), latents * times.view(-1, 1, 1, 1, 1))
+
+
+def test_a_varied_clip_keeps_its_parts_lined_up():
+    ramp = np.add.outer(np.arange(60) ** 2 / 60, np.arange(80) ** 2 / 80) + 20
+    image = np.dstack([ramp] * 3).astype(np.uint8)
+    still, shown = Still(image, image, ramp, []), []
+    for random in map(np.random.default_rng, range(30)):
+        clip = varied(Take([still] * 5, still, np.array([40, 30])), (48, 32), random, on_vehicle=True)
+        assert clip.pseudo.shape == (5, 32, 48, 3)
+        shown.append(np.array_equal(clip.reference, clip.recorded[0]))
+        parts = [clip.pseudo[..., 0], clip.recorded[..., 0], clip.nearness]
+        _, recorded, nearness = np.corrcoef([part.ravel() for part in parts])[0]
+        assert recorded > 0.98 and nearness > 0.7  # zooming out scales the nearness, but not that of the street behind
+    assert 0.3 < np.mean(shown) < 1  # the others show something that their reference lacks
 
 
 def test_the_worse_crop_is_degraded_more_or_made_the_sharper(scene):

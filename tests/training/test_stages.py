@@ -12,6 +12,7 @@ from reindrive.cli import app
 from reindrive_generator.vace import open_vace
 from reindrive_scene.errors import InputError
 from reindrive_training.clips import Clip
+from reindrive_training.core.settings import settle
 from reindrive_training.features import Backbone
 from reindrive_training.policy import Policy
 from reindrive_training.preference.training import PreferenceSettings, train_preference
@@ -68,6 +69,21 @@ def test_the_defaults_are_the_papers():
     assert (sft.frames, sft.size, sft.batch_size, sft.learning_rate, sft.tuning) == (49, (832, 480), 32, 1e-5, "full")
     assert (preference.epochs, preference.batch_size, preference.weight_decay, preference.warmup) == (15, 32, 0.05, 0.1)
     assert (post.conditions, post.group, post.threshold, post.steps, post.evaluate_every) == (20, 16, 0.85, 500, 5)
+
+
+def test_a_file_is_checked_together_with_the_preset(tmp_path):
+    (tmp_path / "rl.yaml").write_text("batch_size: 24\ndistance: None\n")
+    assert settle(rl.RlSettings, tmp_path / "rl.yaml", preset={"group": 8, "distance": 14}).distance is None
+    with pytest.raises(InputError, match=r"rl\.yaml: batch_size 24 must be a multiple of group 16"):
+        settle(rl.RlSettings, tmp_path / "rl.yaml")
+
+
+def test_a_run_is_not_continued_from_a_model_that_was_trained_again(scene, sft, tmp_path):
+    model, config = shutil.copytree(sft, tmp_path / "model"), SFT | {"held_out": 0}
+    train_sft([scene], tmp_path / "run", model=model, steps=1, config=config)
+    train_sft([scene], model, model="small", steps=1, config=config, overwrite=True)
+    with pytest.raises(InputError, match="model_run"):
+        train_sft([scene], tmp_path / "run", model=model, steps=2, config=config)
 
 
 def test_the_command_trains_a_model_that_render_loads(scene, tmp_path):

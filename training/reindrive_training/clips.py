@@ -33,7 +33,8 @@ def _whole_latents(frames: int) -> int:
 
 
 Size = Annotated[tuple[int, int], BeforeValidator(parse_size), AfterValidator(_on_grid)]
-Crop = Annotated[Size | None, BeforeValidator(lambda value: None if value in ("none", "null", "") else value)]
+OR_NONE = BeforeValidator(lambda value: None if str(value).lower() in ("none", "null", "~", "") else value)
+Crop = Annotated[Size | None, OR_NONE]
 Frames = Annotated[int, Field(ge=5, le=241), AfterValidator(_whole_latents)]
 
 
@@ -63,14 +64,14 @@ class Box(NamedTuple):
 class Still:
     pseudo: Array
     recorded: Array
-    """The nearest recorded image, which on the recorded path is the truth."""
+    """On the recorded path, the recorded image. Where none exists, the renderer's drawing stands in."""
     nearness: Array
     """Pixels that each one would move for each metre that the camera moved sideways."""
     boxes: list[Box]
 
 
-def render_still(renderer: Renderer, camera: Camera, state: WorldState) -> Still:
-    channels = (Channel.PSEUDO, Channel.REFERENCE, Channel.DEPTH, Channel.INSTANCES)
+def render_still(renderer: Renderer, camera: Camera, state: WorldState, truth: Channel = Channel.REFERENCE) -> Still:
+    channels = (Channel.PSEUDO, truth, Channel.DEPTH, Channel.INSTANCES)
     conditions = renderer.conditions(camera, state, channels)
     pseudo, recorded, depth, instances = (getattr(conditions, channel) for channel in channels)
     boxes = [
@@ -99,15 +100,32 @@ class Clip:
     nearness: Array
     boxes: list[Box]
 
-    @classmethod
-    def of(
-        cls, stills: Sequence[Still], reference: Still, crop: tuple[int, int] | None, centre: Sequence[float]
-    ) -> "Clip":
-        """The whole frames, or the `crop` of them whose middle is nearest to the pixel `centre`."""
-        whole = reference.recorded.shape[1::-1]
-        width, height = size = crop or whole
-        left, top = np.clip(np.subtract(centre, np.divide(size, 2)), 0, np.subtract(whole, size)).astype(int).tolist()
-        window = np.s_[top : top + height, left : left + width]
+    def conditioned_every(self, interval: int) -> "Clip":
+        """With a pseudo-image only at every `interval`th frame, and empty ones between."""
+        kept = np.arange(len(self.pseudo)) % interval == 0
+        return replace(self, pseudo=self.pseudo * kept[:, None, None, None])
+
+
+@dataclass(frozen=True)
+class Take:
+    """Whole frames, and where in them to look."""
+
+    stills: Sequence[Still]
+    reference: Still
+    centre: Array
+    """A pixel, or one for each frame."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        height, width = self.reference.recorded.shape[:2]
+        return width, height
+
+    def clip(self, crop: tuple[int, int] | None) -> Clip:
+        """The whole frames, or the `crop` of them whose middle is nearest to the centre."""
+        width, height = size = crop or self.size
+        centres = np.broadcast_to(self.centre, (len(self.stills), 2))
+        corners = np.clip(centres - np.divide(size, 2), 0, np.subtract(self.size, size)).astype(int).tolist()
+        windows = [np.s_[top : top + height, left : left + width] for left, top in corners]
         boxes = [
             Box(
                 frame,
@@ -117,21 +135,17 @@ class Clip:
                 min(box.bottom - top, height),
                 box.actor,
             )
-            for frame, still in enumerate(stills)
-            for box in still.boxes
+            for frame, (left, top) in enumerate(corners)
+            for box in self.stills[frame].boxes
         ]
-        return cls(
-            np.stack([still.pseudo[window] for still in stills]),
-            reference.recorded[window].copy(),
-            np.stack([still.recorded[window] for still in stills]),
-            np.stack([still.nearness[window] for still in stills]),
+        framed = list(zip(self.stills, windows, strict=True))
+        return Clip(
+            np.stack([still.pseudo[window] for still, window in framed]),
+            self.reference.recorded[windows[0]].copy(),
+            np.stack([still.recorded[window] for still, window in framed]),
+            np.stack([still.nearness[window] for still, window in framed]),
             [box for box in boxes if box.is_usable],
         )
-
-    def conditioned_every(self, interval: int) -> "Clip":
-        """With a pseudo-image only at every `interval`th frame, and empty ones between."""
-        kept = np.arange(len(self.pseudo)) % interval == 0
-        return replace(self, pseudo=self.pseudo * kept[:, None, None, None])
 
 
 def middle(box: Box) -> Array:
@@ -141,3 +155,8 @@ def middle(box: Box) -> Array:
 def psnr(video: Array, truth: Array) -> float:
     """In dB, from the mean squared error of the whole array."""
     return float(10 * np.log10(255**2 / max(float(np.mean((video.astype(np.float32) - truth) ** 2)), 1e-6)))
+
+
+def vehicle_psnr(video: Array, clip: Clip) -> float:
+    """Over the pixels of all the clip's boxes."""
+    return psnr(*(np.concatenate([box.cut(each).ravel() for box in clip.boxes]) for each in (video, clip.recorded)))

@@ -19,7 +19,7 @@ from reindrive_scene.geometry import invert
 from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.yaml_files import OneOrMore
-from reindrive_training.clips import Clip, Crop, Frames, Size, Still, middle, render_still, training_camera
+from reindrive_training.clips import Clip, Crop, Frames, Size, Still, Take, middle, render_still, training_camera
 from reindrive_training.core.run import random_source
 from reindrive_training.core.settings import Settings
 
@@ -33,7 +33,7 @@ class ClipSettings(Settings):
     frames: Frames = 49
     size: Size = PAPER_SIZE
     crop: Crop = None
-    """Train on windows of this size around vehicles, not on whole frames."""
+    """Clips are windows of this size around vehicles, not whole frames."""
     cameras: OneOrMore[str] = Field(default_factory=list)
     """Without any, those that face forwards."""
     held_out: float = Field(0.05, ge=0, le=0.5)
@@ -141,8 +141,8 @@ class Footage:
 
     def draw(
         self, reels: Sequence[Reel], random: np.random.Generator, *, reference_reach: int = 0, on_vehicle: bool = True
-    ) -> tuple[Reel, Clip]:
-        """A random clip, whose reference is a recorded frame within `reference_reach` of its first."""
+    ) -> tuple[Reel, Take]:
+        """A random take, whose reference is a recorded frame within `reference_reach` of its first."""
         frames, crop = self.settings.frames, self.settings.crop
         starts = np.array([len(reel.views) - frames + 1 for reel in reels])
         for _ in range(_TRIES if crop and on_vehicle else 1):
@@ -159,9 +159,9 @@ class Footage:
             centre = (
                 middle(boxes[random.choice(len(boxes), p=areas / areas.sum())]) + random.uniform(-0.2, 0.2, 2) * crop
             )
-        return reel, Clip.of(stills, reference, crop, centre.tolist())
+        return reel, Take(stills, reference, centre)
 
 
 def held_out_clip(footage: Footage, index: int) -> Clip:
     """The same in every run, whatever its seed."""
-    return footage.draw(footage.held_out, random_source(0, "held out", index))[1]
+    return footage.draw(footage.held_out, random_source(0, "held out", index))[1].clip(footage.settings.crop)

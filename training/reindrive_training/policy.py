@@ -16,7 +16,7 @@ from torch import Tensor
 from reindrive_generator.vace import BlockCausal, Card, Denoiser, speed, write_card
 from reindrive_generator.vace.attention import full_attention
 from reindrive_generator.vace.checkpoint import LORA_FILE, Checkpoint
-from reindrive_generator.vace.conditioning import encode_control, latent_shape, reference_control
+from reindrive_generator.vace.conditioning import encode_control, in_latents, latent_shape, reference_control
 from reindrive_generator.vace.loading import SMALL_MODEL_PARAMETERS, check_architecture, load_transformer, make_codec
 from reindrive_generator.vace.options import Options, Recipe
 from reindrive_generator.vace.prompts import embed_prompts, no_prompt
@@ -26,6 +26,7 @@ from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 from reindrive_training import small
 from reindrive_training.clips import Clip
+from reindrive_training.core.folder import fingerprint
 from reindrive_training.core.run import Run
 from reindrive_training.footage import ClipSettings
 
@@ -61,6 +62,15 @@ def fine_tuned_card(name: str) -> Card:
     return card
 
 
+def run_inputs(name: str, scenes: Sequence[Path]) -> dict[str, Any]:
+    """What must be the same for a run to continue. A model that was trained again in its folder is another model."""
+    return {
+        "model": name,
+        "model_run": None if name == small.SMALL else fingerprint(Path(name)),
+        "scenes": list(map(str, scenes)),
+    }
+
+
 def check_trainable(name: str, output: str | os.PathLike[str], *needed: Path) -> None:
     """Refuse, before anything is downloaded or deleted, a model that cannot be trained here or into `output`."""
     checkpoint = None if name == small.SMALL else Checkpoint.open(name)
@@ -81,7 +91,8 @@ class Policy:
     ) -> None:
         self._run, self._scheduler, self.card = run, scheduler, card
         self._autoencoder, self._lora = autoencoder, None
-        self.denoiser = Denoiser(transformer, predicts=card.predicts).to(run.device).requires_grad_(False)
+        self.denoiser = Denoiser(transformer, predicts=card.predicts, tile=in_latents(card.tile))
+        self.denoiser.to(run.device).requires_grad_(False)
         settings = cast(PolicySettings, run.settings)
         transformer.gradient_checkpointing = settings.gradient_checkpointing
         compile = run.device.type == "cuda" if settings.compile is None else settings.compile

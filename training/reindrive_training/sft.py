@@ -6,21 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import cv2
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from reindrive_generator.vace.options import DEFAULT_MODEL
-from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 from reindrive_training import flow
-from reindrive_training.clips import psnr
+from reindrive_training.clips import Crop, psnr
 from reindrive_training.core.loader import Batch, Loader
 from reindrive_training.core.loop import Task, fit
 from reindrive_training.core.run import Run, draw_seed, open_run
-from reindrive_training.core.settings import Config, settle
+from reindrive_training.core.settings import BatchSize, Config, Count, settle
 from reindrive_training.footage import Footage, held_out_clip, scene_folders
 from reindrive_training.masking import masked
 from reindrive_training.policy import (
@@ -31,57 +29,77 @@ from reindrive_training.policy import (
     check_trainable,
     is_small,
     model_name,
+    run_inputs,
 )
+from reindrive_training.variation import varied
 
 
 class SftSettings(PolicySettings):
-    steps: int = Field(10_000, ge=1)
-    micro_batch: int = Field(1, ge=1)
-    evaluate_every: int = Field(500, ge=1)
+    steps: Count = 10_000
+    micro_batch: BatchSize = 1
+    evaluate_every: Count = 500
     workers: int = Field(4, ge=0, le=64)
     tuning: Tuning = "full"
     lora_rank: int = Field(32, ge=1, le=1024)
     lora_alpha: float = Field(64, gt=0)
     causal: bool = False
     """Train with block-causal attention, so that the result streams."""
+    tile: Crop = None
+    """Train on windows of this size. The result then makes anything larger from overlapping tiles."""
     edge_masks: float = Field(0.5, ge=0, le=1)
     block_masks: float = Field(0.5, ge=0, le=1)
-    reference_reach: int = Field(4, ge=0)
+    reference_reach: int = Field(4, ge=0, le=1000)
     """Frames by which the reference may differ from the clip's first. In an edited scene it never matches."""
     augment: bool = False
-    """Mirror and recolour clips, for when there are few."""
+    """Reframe, recolour and flip clips, for when there are few."""
     flow_shift: float = Field(5.0, gt=0)
-    weighting: Literal["bell", "clean"] = "bell"
-    """Of the noise levels: most at the middle, or so that the loss is the error of the clean latents."""
+    pure_noise: float = Field(0.0, ge=0, lt=1)
+    """The share of the samples that are all noise. In sampling with few steps, the first decides nearly everything."""
+    loss: Literal["flow", "psnr"] = "flow"
+    """The velocity's error, weighted most at the middle noise levels, or the logarithm of the clean latents' error."""
     sampling_steps: int = Field(50, ge=1, le=1000)
     sampling_shift: float = Field(5.0, gt=0)
-    evaluation_clips: int = Field(8, ge=2)
+    evaluation_clips: int = Field(8, ge=2, le=10_000)
+
+    @model_validator(mode="after")
+    def _tile_fits(self) -> "SftSettings":
+        if self.tile and np.greater(self.tile, self.crop or self.size).any():
+            raise ValueError("tile must fit inside crop, or without one inside size")
+        return self
 
 
 SMALL_SFT = SMALL_POLICY | {
-    "steps": 700,
-    "batch_size": 8,
-    "micro_batch": 8,
-    "learning_rate": 8e-4,
+    "steps": 6000,
+    "batch_size": 16,
+    "micro_batch": 16,
+    "optimizer": "soap",
+    "learning_rate": 3e-3,
     "schedule": "cosine",
-    "warmup": 0.03,
-    "weight_decay": 0.01,
-    "evaluate_every": 100,
+    "warmup": 0.01,
+    "weight_decay": 0.05,
+    "save_every": 500,
+    "evaluate_every": 2000,
     "workers": 0,
     "frames": 5,
+    "tile": (48, 32),
     "reference_reach": 1,
     "augment": True,
     "edge_masks": 0.2,
     "block_masks": 0.2,
     "flow_shift": 10.0,
+    "pure_noise": 0.5,
+    "loss": "psnr",
     "sampling_shift": 2.0,
-    "weighting": "clean",
     "sampling_steps": 2,
     "evaluation_clips": 32,
 }
 _ON_VEHICLES = 0.75
 """Of the crops. The others fall anywhere, since whole frames are generated in the end."""
+_OWN_REFERENCE = 0.5
+"""Of the clips: their first frame is their reference, as on the recorded path."""
 _BELL_FLOOR, _BELL_MEAN = np.exp(-0.5), 0.8556244
+_SMALL_ERROR = 0.03
+"""Without it, the logarithm would care most for the clips that are already right."""
 
 
 @dataclass(frozen=True)
@@ -92,22 +110,17 @@ class Examples:
     def __call__(self, random: np.random.Generator, number: int) -> dict[str, Any]:
         settings, footage = self.settings, self.footage
         on_vehicle = random.random() < _ON_VEHICLES
-        _, clip = footage.draw(
-            footage.training, random, reference_reach=settings.reference_reach, on_vehicle=on_vehicle
-        )
+        reach = 0 if random.random() < _OWN_REFERENCE else settings.reference_reach
+        _, take = footage.draw(footage.training, random, reference_reach=reach, on_vehicle=on_vehicle)
+        size = settings.tile or settings.crop or take.size
+        clip = varied(take, size, random, on_vehicle=on_vehicle) if settings.augment else take.clip(size)
         pseudo = masked(clip.pseudo, clip.nearness, random, edges=settings.edge_masks, blocks=settings.block_masks)
-        videos = [pseudo, clip.recorded, clip.reference[None]]
-        if settings.augment:
-            videos = _augmented(videos, random)
-        return dict(zip(("pseudo", "recorded", "reference"), videos, strict=True)) | {"seed": draw_seed(random)}
-
-
-def _augmented(videos: list[Array], random: np.random.Generator) -> list[Array]:
-    gains = np.exp(random.normal(0, 0.2) + random.normal(0, 0.04, 3))
-    colours = (np.eye(3)[random.permutation(3)] if random.random() < 0.2 else np.eye(3)) * gains
-    mirror = random.random() < 0.5
-    rows = [cv2.transform(video.reshape(-1, *video.shape[2:]), colours) for video in videos]
-    return [(cv2.flip(each, 1) if mirror else each).reshape(-1, *videos[0].shape[1:]) for each in rows]
+        return {
+            "pseudo": pseudo,
+            "recorded": clip.recorded,
+            "reference": clip.reference[None],
+            "seed": draw_seed(random),
+        }
 
 
 class Sft(Task):
@@ -123,9 +136,8 @@ class Sft(Task):
         return self._loader.batches(step)
 
     def _sigmas(self, frames: int, source: torch.Generator) -> Tensor:
-        levels = flow.shifted(
-            1 - torch.rand(frames + 1, generator=source, device=source.device), self._settings.flow_shift
-        )
+        uniform = 1 - torch.rand(frames + 1, generator=source, device=source.device)
+        levels = flow.shifted((uniform / (1 - self._settings.pure_noise)).clamp(max=1), self._settings.flow_shift)
         return flow.streamed(levels, frames, self._chunk, source) if self._settings.causal else levels[:1]
 
     def losses(self, batch: Batch) -> Tensor:
@@ -136,11 +148,11 @@ class Sft(Task):
         sigmas = torch.stack([self._sigmas(clean.shape[2], source) for source in sources])
         noise, control = flow.noise_like(clean, sources), policy.control(batch["pseudo"], reference)
         velocity = policy.velocity(flow.noised(clean, noise, sigmas), sigmas, control, chunk=self._chunk)
-        if settings.weighting == "clean":
-            weights = sigmas.square()
-        else:
-            weights = (torch.exp(-2 * (sigmas - 0.5) ** 2) - _BELL_FLOOR) / (_BELL_MEAN - _BELL_FLOOR)
-        return flow.over_noisy_frames((velocity - (noise - clean)).square() * weights[:, None, :, None, None], sigmas)
+        errors, levels = (velocity - (noise - clean)).square(), sigmas[:, None, :, None, None]
+        if settings.loss == "psnr":
+            return torch.log1p(flow.over_noisy_frames(errors * levels.square(), sigmas) / _SMALL_ERROR)
+        bell = (torch.exp(-2 * (levels - 0.5) ** 2) - _BELL_FLOOR) / (_BELL_MEAN - _BELL_FLOOR)
+        return flow.over_noisy_frames(errors * bell, sigmas)
 
     def evaluate(self, step: int) -> Mapping[str, float]:
         if not self._footage.held_out:
@@ -181,9 +193,7 @@ def train_sft(
     settings = settle(SftSettings, config, preset=SMALL_SFT if is_small(name) else {}, steps=steps, seed=seed)
     footage = Footage(folders, settings)
     check_trainable(name, output)
-    with open_run(
-        output, "sft", settings, {"model": name, "scenes": list(map(str, folders))}, overwrite=overwrite
-    ) as run:
+    with open_run(output, "sft", settings, run_inputs(name, folders), overwrite=overwrite) as run:
         policy = Policy.open(
             run,
             name,
@@ -195,6 +205,7 @@ def train_sft(
             timesteps=(),
             flow_shift=settings.sampling_shift,
             causal=settings.causal,
+            tile=settings.tile,
         )
         policy.unfreeze(settings.tuning, rank=settings.lora_rank, alpha=settings.lora_alpha)
         return fit(run, Sft(run, settings, policy, footage))

@@ -37,6 +37,12 @@ def working_size(camera: Camera, trained: Size | None) -> Size:
     return width, height
 
 
+def in_latents(size: Size | None) -> Size | None:
+    """Rounded down to the model's grid."""
+    step = GRID // PIXELS_PER_LATENT
+    return size and (size[0] // GRID * step, size[1] // GRID * step)
+
+
 def stretch(image: Array, size: Size) -> Array:
     """The whole image on another pixel grid. Nothing is cropped or padded, so the way back restores every position."""
     height, width = image.shape[:2]

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from reindrive_generator.vace.attention import Attention, attend, full_attention, rotate, rotation
 from reindrive_generator.vace.options import Prediction
+from reindrive_generator.vace.tiles import Tiles
 
 Text = list[tuple[Tensor, Tensor]]
 """A prompt's keys and values in every layer. They are the same at each step, so they are computed once."""
@@ -77,9 +78,9 @@ def _tokens(embedded: Tensor) -> Tensor:
 class Denoiser(nn.Module):
     """Runs a `WanVACETransformer3DModel`'s own modules, so PEFT adapters and gradients work as they do on it."""
 
-    def __init__(self, transformer: Any, *, predicts: Prediction = "flow") -> None:
+    def __init__(self, transformer: Any, *, predicts: Prediction = "flow", tile: tuple[int, int] | None = None) -> None:
         super().__init__()
-        self.transformer, self.predicts = transformer, predicts
+        self.transformer, self.predicts, self.tile = transformer, predicts, tile
         self.layers = len(transformer.blocks) + len(transformer.vace_blocks)
         # A block is cut in two at its self-attention, so that compiled code never depends on a cache's length.
         self.before_attention: Callable[..., tuple[Tensor, Tensor, Tensor]] = before_attention
@@ -120,6 +121,9 @@ class Denoiser(nn.Module):
         `timesteps` run from 0 to 1000: one for all, (batch,) or (batch, frames). A `control` with a batch of one is
         shared. `position` is the time of the first frame.
         """
+        if self.tile and len(tiles := Tiles(latents, self.tile)) > 1:
+            inputs = tiles.split(latents), tiles.repeat(timesteps), tiles.split(control)
+            return tiles.join(self(*inputs, text, attention=attention, position=position, step_cache=step_cache))
         model = self.transformer
         batch, _, frames, height, width = latents.shape
         _, patch_height, patch_width = model.config.patch_size

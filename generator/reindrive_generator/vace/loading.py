@@ -11,7 +11,7 @@ from torch import Tensor
 from reindrive_generator.vace import adapters
 from reindrive_generator.vace.checkpoint import CARD_FILE, Checkpoint, find_file, read_card
 from reindrive_generator.vace.codec import PIXELS_PER_LATENT, Codec, WanCodec
-from reindrive_generator.vace.conditioning import MASK_CHANNELS
+from reindrive_generator.vace.conditioning import MASK_CHANNELS, in_latents
 from reindrive_generator.vace.generator import Vace
 from reindrive_generator.vace.model import Model, free_memory, running_on
 from reindrive_generator.vace.options import DEFAULT_MODEL, PAPER_SIZE, Options, Recipe, checked
@@ -72,7 +72,7 @@ def assemble(
     dtype, vae_dtype = getattr(torch, str(options.dtype)), getattr(torch, str(options.vae_dtype))
     with running_on(device):
         denoiser = fast_denoiser(transformer, device, dtype, fp8=options.fp8, compile=compile)
-        denoiser.predicts = options.predicts
+        denoiser.predicts, denoiser.tile = options.predicts, in_latents(options.tile)
         codec = make_codec(autoencoder, device, vae_dtype, compile=compile)
         texts = [denoiser.read(prompt.to(device)) for prompt in prompts]
     sampler = Sampler(options, scheduler)
@@ -136,7 +136,7 @@ def check_architecture(checkpoint: Checkpoint, *, tiny_vae: bool = False) -> int
     expected = {
         "latent channels": (transformer.config.in_channels, channels),
         "control channels": (transformer.config.vace_in_channels, 2 * channels + MASK_CHANNELS),
-        "patch size": (tuple(transformer.config.patch_size), (1, 2, 2)),
+        "patch size": (tuple(transformer.config.patch_size), (1, 1, 1) if resampling else (1, 2, 2)),
         "VAE strides": ((2 ** sum(downsampling), 2 ** (len(vae.config.dim_mult) - 1)), (4, PIXELS_PER_LATENT)),
     }
     for what, (found, needed) in expected.items():

@@ -20,7 +20,7 @@ Precision = Literal["float32", "bfloat16", "float16"]
 def parse_size(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    if not (sides := re.fullmatch(r"\s*(\d+)\s*[xX]\s*(\d+)\s*", value)):
+    if not (sides := re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", value)):
         raise ValueError("expected WIDTHxHEIGHT, such as 832x480")
     return sides.groups()
 
@@ -61,6 +61,8 @@ class Recipe(BaseModel):
     """Frames generated at once by weights that are not causal."""
     predicts: Prediction = "flow"
     """What the transformer's output is: the flow's velocity, or what the control video's latents lack."""
+    tile: Annotated[tuple[Side, Side], BeforeValidator(parse_size)] | None = None
+    """Of weights that were trained on small crops: they make a frame from overlapping tiles of this size."""
     causal: bool = False
     chunk: int = Field(3, ge=1, le=12)
     """Latent frames in a block of a causal clip. Lockstep always takes one."""
@@ -109,7 +111,7 @@ def checked(kind: type[Checked], values: Mapping[str, Any], label: str) -> Check
             raise InputError(f"{label}: unknown option {key!r}. {suggestion(key, kind.model_fields)}") from None
         if key not in values:
             raise InputError(f"{label}: {key!r} is missing") from None
-        repeated = isinstance(values[key], list) and key not in ("lora", "size", "timesteps")
+        repeated = isinstance(values[key], list) and key not in ("lora", "size", "tile", "timesteps")
         cause = "it takes one value" if repeated else problem["msg"].removeprefix("Value error, ")
         raise InputError(f"{label}: cannot use {key}={values[key]!r}: {cause}") from None
     if recipe.window % 4 != 1:

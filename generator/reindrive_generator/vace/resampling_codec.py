@@ -16,6 +16,7 @@ from reindrive_scene.errors import InputError
 CLASS_NAME = "ResamplingCodec"
 # YCbCr, scaled so that street scenes' latents have about unit variance.
 _PLANES_FROM_RGB = torch.tensor([[0.598, 1.174, 0.228], [-0.676, -1.324, 2.0], [2.0, -1.676, -0.324]])
+_HOLE = 2.0
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,9 @@ class Resampling:
     chroma: int
 
     @property
-    def sides(self) -> tuple[int, int, int]:
-        return self.luma, self.chroma, self.chroma
+    def sides(self) -> tuple[int, int, int, int]:
+        """The last plane is the share of pure black, which tells a pseudo-image's holes from its dark paint."""
+        return self.luma, self.chroma, self.chroma, 1
 
     @property
     def channels(self) -> int:
@@ -66,9 +68,9 @@ class ResamplingCodec(Codec):
     def encode(self, video: Tensor, state: State | None = None) -> Tensor:
         rows, columns = (size // PIXELS_PER_LATENT for size in video.shape[3:])
         parts = []
-        for plane, side in zip(
-            torch.tensordot(_PLANES_FROM_RGB.to(video), video, ([1], [1])), self._sides, strict=True
-        ):
+        colours = torch.tensordot(_PLANES_FROM_RGB.to(video), video, ([1], [1]))
+        holes = _HOLE * (video.amax(1) <= -1).to(colours)
+        for plane, side in zip((*colours, holes), self._sides, strict=True):
             down, across = (_matrices(count, side, video.device)[1] for count in (rows, columns))
             parts.append(F.pixel_unshuffle((down @ (plane @ across.T))[:, :, None], side))
         frames = torch.cat(parts, dim=2).float()
@@ -83,7 +85,7 @@ class ResamplingCodec(Codec):
         frames = frames if state else frames.mean(1, keepdim=True)
         state[:] = [True]
         planes = []
-        for part, side in zip(frames.split([side**2 for side in self._sides], dim=2), self._sides, strict=True):
+        for part, side in zip(frames.split([side**2 for side in self._sides], dim=2), self._sides[:3], strict=False):
             down, across = (_matrices(count, side, latent.device)[0] for count in latent.shape[3:])
             planes.append(down @ F.pixel_shuffle(part, side)[:, :, 0] @ across.T)
         colours = _PLANES_FROM_RGB.inverse().to(latent)

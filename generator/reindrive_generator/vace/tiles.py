@@ -6,9 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reindrive_generator.vace.codec import PIXELS_PER_LATENT
-from reindrive_generator.vace.conditioning import GRID
-
 _LEAST_OVERLAP = 1 / 3
 
 
@@ -24,11 +21,11 @@ def _tent(side: int, device: torch.device) -> Tensor:
 
 
 class Tiles:
-    """Of (batch, ..., height, width) latents. `size` is a tile's width and height in pixels."""
+    """Of (batch, ..., height, width) latents. `size` is a tile's width and height, in latents."""
 
     def __init__(self, latents: Tensor, size: tuple[int, int]) -> None:
         self._shape = latents.shape
-        width, height = (side // GRID * (GRID // PIXELS_PER_LATENT) for side in size)
+        width, height = size
         rows, columns = _spans(latents.shape[-2], height), _spans(latents.shape[-1], width)
         self._places = [(..., row, column) for row in rows for column in columns]
 

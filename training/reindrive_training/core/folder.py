@@ -1,6 +1,7 @@
 """A run's folder: what was asked for, the one checkpoint, and the exported model."""
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 RESULTS_FILE = "results.json"
 RUN_FORMAT = 1
 _WORKING_ENTRIES = {CHECKPOINT_FILE, RESULTS_FILE, WRITTEN, "curves", "samples", "pairs", "scans"}
+_REPLACED = ".replaced"
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -34,12 +36,21 @@ def read_run(folder: Path) -> dict[str, Any]:
     path = folder / RUN_FILE
     try:
         record = json.loads(path.read_bytes())
-        version = record["format"]
+        version, *_ = (record[key] for key in ("format", "stage", "inputs", "settings"))
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise InputError(f"{path}: cannot be read as the record of a training run ({error})") from error
     if version != RUN_FORMAT:
         raise InputError(f"{path}: has format {version!r}, and this version reads {RUN_FORMAT}. Upgrade")
     return record
+
+
+def fingerprint(folder: Path) -> str | None:
+    """Of the run that wrote a model, and how far it got. None for weights from elsewhere."""
+    if not (folder / RUN_FILE).exists() or not (folder / RESULTS_FILE).exists():
+        return None
+    record = read_run(folder)
+    fixed = {key: value for key, value in record["settings"].items() if key not in FREE_ON_RESUME}
+    return hashlib.sha256(f"{record['inputs']}{fixed}".encode() + (folder / RESULTS_FILE).read_bytes()).hexdigest()[:12]
 
 
 @contextmanager
@@ -54,15 +65,18 @@ def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Itera
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"{folder}: another run is training into it") from None
-        if (folder / RUN_FILE).exists():
-            if overwrite:
-                _empty(folder)
-            elif (folder / CHECKPOINT_FILE).exists() or (folder / RESULTS_FILE).exists():
-                _check_same(folder, read_run(folder), record)
+        _settle_replaced(folder)  # of a run that was killed
         for leftover in folder.glob(".partial-*"):
             _remove(leftover)
-        write_json(folder / RUN_FILE, record)
-        yield
+        if overwrite and (folder / RUN_FILE).exists():
+            _set_aside(folder)
+        elif (folder / CHECKPOINT_FILE).exists() or (folder / RESULTS_FILE).exists():
+            _check_same(folder, read_run(folder), record)
+        try:
+            write_json(folder / RUN_FILE, record)
+            yield
+        finally:
+            _settle_replaced(folder)
     finally:
         os.close(lock)
 
@@ -81,12 +95,35 @@ def _exported(folder: Path) -> set[str]:
         return set()
 
 
-def _empty(folder: Path) -> None:
-    """Of what a run wrote. Whatever the user keeps beside that stays."""
+def _own_entries(folder: Path) -> list[Path]:
+    """What a run wrote, besides its record. Whatever the user keeps there is not among them."""
     ours = _WORKING_ENTRIES | _exported(folder)
-    for path in folder.iterdir():
-        if path.name in ours:
+    return [path for path in folder.iterdir() if path.name in ours]
+
+
+def _set_aside(folder: Path) -> None:
+    """Keep the old run until the new one has saved. Its record goes last, and marks the move as complete."""
+    (folder / _REPLACED).mkdir()
+    for path in _own_entries(folder):
+        path.rename(folder / _REPLACED / path.name)
+    shutil.copy(folder / RUN_FILE, folder / _REPLACED)
+
+
+def _settle_replaced(folder: Path) -> None:
+    """Delete the run that was set aside if its successor has saved, and otherwise bring it back."""
+    replaced = folder / _REPLACED
+    if (replaced / RUN_FILE).exists():
+        if (folder / CHECKPOINT_FILE).exists():
+            replaced.rename(discarded := folder / ".partial-replaced")
+            shutil.rmtree(discarded)
+            return
+        for path in _own_entries(folder):
             _remove(path)
+        (replaced / RUN_FILE).replace(folder / RUN_FILE)
+    if replaced.exists():
+        for path in replaced.iterdir():
+            path.rename(folder / path.name)
+        replaced.rmdir()
 
 
 def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
@@ -104,6 +141,7 @@ def save_checkpoint(folder: Path, tensors: Mapping[str, Tensor]) -> None:
         save_file({key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}, partial)
         with partial.open("rb") as file:  # it replaces the only other copy, so it must be on the disk first
             os.fsync(file.fileno())
+    _settle_replaced(folder)
 
 
 def load_checkpoint(folder: Path) -> dict[str, Tensor] | None:

@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from reindrive_scene.errors import InputError
 from reindrive_training.core import folder
 from reindrive_training.core.loader import Batch
 from reindrive_training.core.run import Run, draw_seed
+from reindrive_training.core.soap import Soap
 
 
 class Diverged(InputError):
@@ -70,7 +72,8 @@ class Trainer:
     def __init__(self, run: Run, task: Task) -> None:
         self.run, self.task = run, task
         self.weights = {name: weight for name, weight in task.network.named_parameters() if weight.requires_grad}
-        self.optimizer = torch.optim.AdamW(self.weights.values(), weight_decay=run.settings.weight_decay, fused=True)
+        kind = Soap if run.settings.optimizer == "soap" else partial(torch.optim.AdamW, fused=True)
+        self.optimizer = kind(self.weights.values(), weight_decay=run.settings.weight_decay)
         self.step = 0
         self.history: list[dict[str, float]] = []
 
@@ -132,7 +135,8 @@ class Trainer:
             progress = json.dumps({"step": self.step, "history": self.history}).encode()
             tensors = self._live_state() | {"progress": torch.frombuffer(bytearray(progress), dtype=torch.uint8)}
             for name, weight in self.weights.items():
-                tensors |= {f"adam/{name}/{key}": each for key, each in self.optimizer.state.get(weight, {}).items()}
+                state = self.optimizer.state.get(weight, {})
+                tensors |= {f"optimizer/{name}/{key}": each for key, each in state.items()}
             folder.save_checkpoint(self.run.folder, tensors)
             self.export()
         self.run.accelerator.wait_for_everyone()
@@ -155,12 +159,10 @@ class Trainer:
             if name not in tensors or tensors[name].shape != tensor.shape:
                 raise InputError(f"{self.run.folder}: its checkpoint is of another model ({name}). Pass --overwrite")
             tensor.copy_(tensors[name])
-        for name, weight in self.weights.items():
-            if f"adam/{name}/step" in tensors:
-                self.optimizer.state[weight] = {
-                    key: tensors[f"adam/{name}/{key}"].to(weight.device, copy=True)
-                    for key in ("step", "exp_avg", "exp_avg_sq")
-                }
+        for path, tensor in tensors.items():
+            if path.startswith("optimizer/"):
+                _, name, key = path.split("/")
+                self.optimizer.state[self.weights[name]][key] = tensor.to(self.run.device, copy=True)
         progress = json.loads(tensors["progress"].numpy().tobytes())
         self.step, self.history = progress["step"], progress["history"]
 

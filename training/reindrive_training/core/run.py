@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils import gather_object
+from accelerate.utils import InitProcessGroupKwargs, gather_object
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 
@@ -21,6 +22,8 @@ from reindrive_training.core.folder import claimed
 from reindrive_training.core.settings import Settings
 
 _Item = TypeVar("_Item")
+_LONGEST_WAIT = timedelta(hours=6)
+"""For another process. Accelerate allows ten minutes, which one download of the weights can exceed."""
 
 
 def random_source(seed: int, purpose: str, *place: int) -> np.random.Generator:
@@ -90,7 +93,8 @@ class Run:
 
 def local_run(folder: Path, settings: Settings) -> Run:
     """Join the launcher's processes, if there is one, and seed PyTorch alike in all of them."""
-    accelerator = Accelerator(cpu=not torch.cuda.is_available())
+    patience = InitProcessGroupKwargs(timeout=_LONGEST_WAIT)
+    accelerator = Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[patience])
     torch.manual_seed(settings.seed)
     return Run(folder, settings, accelerator)
 

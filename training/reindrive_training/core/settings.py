@@ -2,23 +2,26 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from reindrive_scene.yaml_files import Model, load_yaml, validated
 
 Schedule = Literal["constant", "cosine"]
+Count = Annotated[int, Field(ge=1, le=10**8)]
+BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 
 
 class Settings(Model):
     """A stage subclasses this, with the paper's values as its defaults."""
 
-    steps: int = Field(1000, ge=1)
-    batch_size: int = Field(32, ge=1)
+    steps: Count = 1000
+    batch_size: BatchSize = 32
     """Samples in one update, over all processes."""
-    micro_batch: int = Field(32, ge=1)
+    micro_batch: BatchSize = 32
     """Samples in one forward pass. It sets the memory needed, and does not change the update."""
+    optimizer: Literal["adamw", "soap"] = "adamw"
     learning_rate: float = Field(1e-5, gt=0)
     schedule: Schedule = "constant"
     warmup: float = Field(0.0, ge=0, le=1)
@@ -28,8 +31,8 @@ class Settings(Model):
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """Of the arithmetic; trained weights stay in float32. `auto` is bfloat16 on a GPU that has it."""
     seed: int = Field(0, ge=0, lt=2**63)
-    save_every: int = Field(100, ge=1)
-    evaluate_every: int = Field(100, ge=1)
+    save_every: Count = 100
+    evaluate_every: Count = 100
     workers: int = Field(0, ge=0, le=64)
     """Processes that prepare samples for each training process."""
 
@@ -48,6 +51,9 @@ def settle(kind: type[_Settings], config: Config, *, preset: Mapping[str, Any] =
     if config is None or isinstance(config, Mapping):
         source, given = "the settings", dict(config or {})
     else:
-        source, given = os.fspath(config), load_yaml(config, kind).model_dump(exclude_unset=True)
+        # Only its keys are checked here. Whether its values go together depends on the preset.
+        keys: dict[str, Any] = dict.fromkeys(kind.model_fields, (Any, None))
+        file = load_yaml(config, create_model("File", __base__=Model, **keys))
+        source, given = os.fspath(config), file.model_dump(exclude_unset=True)
     chosen = {key: value for key, value in options.items() if value is not None}
     return validated({**preset, **given, **chosen}, kind, source)

@@ -29,10 +29,10 @@ _AUGMENTATIONS: dict[str, augment.Augmentation] = {
 class PairSettings(PolicySettings):
     """Those that the pairs depend on."""
 
-    clips: int = Field(1000, ge=1)
+    clips: int = Field(1000, ge=1, le=1_000_000)
     crops_per_clip: int = Field(64, ge=0)
     """Vehicle boxes taken from a clip; 0 takes all."""
-    augmented_pairs: int = Field(4, ge=0)
+    augmented_pairs: int = Field(4, ge=0, le=100)
     """For each box, besides its plain ones."""
     every_frame: bool = True
     """Otherwise two versions are paired only at frames where one has a pseudo-image and the other has none."""
@@ -90,8 +90,8 @@ class PairMaker:
 
     def _add_clip(self, pairs: Pairs, random: np.random.Generator) -> None:
         settings, policy = self.settings, self.policy
-        reel, clip = self.footage.draw(self.footage.training + self.footage.held_out, random)
-        seed = draw_seed(random)
+        reel, take = self.footage.draw(self.footage.training + self.footage.held_out, random)
+        clip, seed = take.clip(settings.crop), draw_seed(random)
         videos = [policy.generate(clip.conditioned_every(k), seed, steps=settings.sampling_steps) for k in INTERVALS]
         boxes = [box for box in self.finder(videos[0], clip) if self._orders(box.frame)]
         # A box of no known vehicle might show one that is held out.

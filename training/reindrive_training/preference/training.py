@@ -20,10 +20,18 @@ from reindrive_scene.scene import Scene
 from reindrive_training.core.loader import Batch, micro_batches
 from reindrive_training.core.loop import Task, fit, progress_bar
 from reindrive_training.core.run import Run, open_run
-from reindrive_training.core.settings import Config, Schedule, Settings, settle
+from reindrive_training.core.settings import Config, Count, Schedule, Settings, settle
 from reindrive_training.features import Backbone
 from reindrive_training.footage import Footage, scene_folders
-from reindrive_training.policy import SMALL_POLICY, Policy, check_trainable, fine_tuned_card, is_small, model_name
+from reindrive_training.policy import (
+    SMALL_POLICY,
+    Policy,
+    check_trainable,
+    fine_tuned_card,
+    is_small,
+    model_name,
+    run_inputs,
+)
 from reindrive_training.preference.model import Heads, PreferenceCard
 from reindrive_training.preference.pairs import KINDS, PairMaker, PairSettings
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
@@ -32,19 +40,19 @@ _CLIPS_IN_A_FILE = 10
 
 
 class PreferenceSettings(PairSettings):
-    epochs: int = Field(15, ge=1)
+    epochs: int = Field(15, ge=1, le=10_000)
     """They set the number of steps, unless that is given."""
     schedule: Schedule = "cosine"
     warmup: float = Field(0.1, ge=0, le=1)
     weight_decay: float = Field(0.05, ge=0)
-    save_every: int = Field(5000, ge=1)
-    evaluate_every: int = Field(5000, ge=1)
+    save_every: Count = 5000
+    evaluate_every: Count = 5000
     hidden: int = Field(1024, ge=2, le=16384)
 
 
 SMALL_PREFERENCE = SMALL_POLICY | {
     "frames": 5,
-    "clips": 250,
+    "clips": 400,
     "crops_per_clip": 2,
     "augmented_pairs": 2,
     "every_frame": False,
@@ -147,7 +155,7 @@ def train_preference(
     folders, name = scene_folders(scenes), model_name(model)
     preset = (SMALL_PREFERENCE if is_small(name) else {}) | {"size": fine_tuned_card(name).size or PAPER_SIZE}
     settings = settle(PreferenceSettings, config, preset=preset, steps=steps, seed=seed)
-    footage, inputs = Footage(folders, settings), {"model": name, "scenes": list(map(str, folders))}
+    footage, inputs = Footage(folders, settings), run_inputs(name, folders)
     check_trainable(name, output)
     with open_run(output, "preference", settings, inputs, overwrite=overwrite) as run:
         pairs = _gathered_pairs(run, settings, footage, inputs)

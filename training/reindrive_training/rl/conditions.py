@@ -9,11 +9,12 @@ from pydantic import AfterValidator, Field
 
 from reindrive_scenarios.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import FitError, Staging, stage
+from reindrive_scene.conditions import Channel
 from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.yaml_files import OneOrMore
-from reindrive_training.clips import Clip, middle, render_still, training_camera
+from reindrive_training.clips import OR_NONE, Clip, Take, middle, render_still, training_camera
 from reindrive_training.core.run import random_source
 from reindrive_training.footage import chosen_cameras
 from reindrive_training.policy import PolicySettings
@@ -32,7 +33,7 @@ class ConditionSettings(PolicySettings):
     cases: OneOrMore[Annotated[str, AfterValidator(_corner_case)]] = Field(
         ["spin", "left-turn", "right-turn", "rollover", "ego-lane-change"], min_length=1
     )
-    distance: float | None = Field(None, ge=0.5, le=100)
+    distance: Annotated[Annotated[float, Field(ge=0.5, le=100)] | None, OR_NONE] = None
     """Metres from the ego to the action. Without it, each case chooses."""
 
 
@@ -44,10 +45,11 @@ def _clip(staging: Staging, settings: ConditionSettings, random: np.random.Gener
     camera = training_camera(chosen_cameras(scene, settings.cameras)[0], settings.size, settings.crop)
     renderer = Renderer(scene, completion=settings.completion)
     shown = [states[min(start + frame, len(states) - 1)] for frame in range(settings.frames)]
-    stills = [render_still(renderer, camera, state) for state in shown]
+    stills = [render_still(renderer, camera, state, Channel.REPROJECTED) for state in shown]
+    reference = render_still(renderer, camera, shown[0])
     boxes = stills[len(stills) // 2].boxes
     subject = max(boxes, key=lambda box: (box.actor in staging.actor_ids, box.area), default=None)
-    return Clip.of(stills, stills[0], settings.crop, middle(subject).tolist() if subject else (0, 0))
+    return Take(stills, reference, middle(subject) if subject else np.zeros(2)).clip(settings.crop)
 
 
 def staged_condition(folders: Sequence[Path], settings: ConditionSettings, index: int) -> tuple[str, Clip]:

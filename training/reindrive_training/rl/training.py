@@ -19,14 +19,22 @@ from reindrive_generator.vace.options import PAPER_SIZE
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 from reindrive_training import flow
-from reindrive_training.clips import Box, Clip, psnr
+from reindrive_training.clips import Box, Clip, psnr, vehicle_psnr
 from reindrive_training.core.loader import Batch
 from reindrive_training.core.loop import Task, fit, progress_bar
 from reindrive_training.core.run import Run, draw_seed, open_run
-from reindrive_training.core.settings import Config, settle
+from reindrive_training.core.settings import BatchSize, Config, Count, settle
 from reindrive_training.features import Backbone
 from reindrive_training.footage import Footage, held_out_clip, scene_folders
-from reindrive_training.policy import SMALL_POLICY, Policy, check_trainable, fine_tuned_card, is_small, model_name
+from reindrive_training.policy import (
+    SMALL_POLICY,
+    Policy,
+    check_trainable,
+    fine_tuned_card,
+    is_small,
+    model_name,
+    run_inputs,
+)
 from reindrive_training.preference.model import WEIGHTS_FILE, Heads
 from reindrive_training.rl.conditions import ConditionSettings, staged_condition
 from reindrive_training.rl.objective import by_area, centred, nft_errors, win_rates
@@ -34,13 +42,13 @@ from reindrive_training.vehicles import INSTANCES, PAPER_DETECTOR, VehicleFinder
 
 
 class RlSettings(ConditionSettings):
-    steps: int = Field(500, ge=1)
-    batch_size: int = Field(64, ge=2)
+    steps: Count = 500
+    batch_size: BatchSize = 64
     """Candidates in one update: a whole number of groups."""
-    micro_batch: int = Field(1, ge=1)
+    micro_batch: BatchSize = 1
     weight_decay: float = Field(1e-4, ge=0)
-    save_every: int = Field(5, ge=1)
-    evaluate_every: int = Field(5, ge=1)
+    save_every: Count = 5
+    evaluate_every: Count = 5
     group: int = Field(16, ge=2, le=256)
     reward: Literal["pairwise", "pointwise", "shuffled"] = "pairwise"
     """`shuffled` deals each group's pairwise rewards out at random, as a control."""
@@ -59,7 +67,7 @@ class RlSettings(ConditionSettings):
     """Of the squared distance from the fine-tuned model's velocity."""
     lora_rank: int = Field(32, ge=1, le=1024)
     lora_alpha: float = Field(64, gt=0)
-    evaluation_clips: int = Field(4, ge=0)
+    evaluation_clips: int = Field(4, ge=0, le=10_000)
     """Held-out recorded clips, whose PSNR shows harm that the reward cannot see."""
 
     @model_validator(mode="after")
@@ -266,6 +274,7 @@ class Rl(Task):
             chances = self._judge.heads.pairwise_logit(self._judge.vectors([video], boxes), before)[0].sigmoid()
             score = float(by_area(chances, _areas(boxes, run.device)))
             rows += [("preference", score), (f"preference_{condition.case}", score)]
+            rows.append(("psnr_drawn_vehicles", vehicle_psnr(video, condition.clip)))
             if index < len(self._settings.cases):
                 run.show(f"condition{index}", step, list(np.dstack([condition.clip.pseudo, baseline, video])))
         for clip in self._recorded:
@@ -284,7 +293,7 @@ def _conditions(run: Run, settings: RlSettings, policy: Policy, folders: Sequenc
     with progress_bar(run) as progress:
         for index in progress.track(run.share(range(settings.conditions)), description="staging corner cases"):
             case, clip = staged_condition(folders, settings, index)
-            staged.append((case, replace(clip, recorded=np.empty(0), nearness=np.empty(0))))
+            staged.append((case, replace(clip, nearness=np.empty(0))))
     return [Condition(case, clip, policy.clip_control(clip)) for case, clip in run.gather(staged)]
 
 
@@ -306,7 +315,7 @@ def train_rl(
     footage = Footage(folders, settings) if settings.held_out and settings.evaluation_clips else None
     check_trainable(name, output, Path(reward))
     digest = hashlib.sha256((Path(reward) / WEIGHTS_FILE).read_bytes()).hexdigest()[:12]
-    inputs = {"model": name, "reward_weights": digest, "scenes": list(map(str, folders))}
+    inputs = run_inputs(name, folders) | {"reward_weights": digest}
     with open_run(output, "rl", settings, inputs, overwrite=overwrite) as run:
         backbone = Backbone(heads.card.backbone, side=heads.card.side, device=run.device)
         with run.accelerator.local_main_process_first():  # one of them downloads
