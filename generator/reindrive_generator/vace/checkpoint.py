@@ -75,7 +75,7 @@ def check_keys(source: Path, found: Mapping[str, torch.Tensor], expected: Mappin
 def read_json(path: Path) -> dict[str, Any]:
     try:
         values = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as JSON ({error})") from error
     if not isinstance(values, dict):
         raise InputError(f"{path}: expected a JSON object")
@@ -87,7 +87,7 @@ def read_card(folder: Path) -> Card | None:
     if not path.exists():
         return None
     values = read_json(path)
-    if values.get("format", CARD_FORMAT) != CARD_FORMAT:
+    if str(values.get("format", CARD_FORMAT)) != str(CARD_FORMAT):
         raise InputError(f"{path}: has format {values['format']!r}, and this version reads {CARD_FORMAT}. Upgrade")
     return checked(Card, values, str(path))
 
