@@ -65,7 +65,7 @@ class Check:
         views = [top_view(staging) for staging in self.fits[:_MAX_TOP_VIEWS]]
         for rank, (view, staging) in enumerate(zip(views, self.fits, strict=False), 1):
             title = f"{rank}. {staging.scene.name}"
-            cv2.putText(view, title, (470, len(view) - 10), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0), 1, cv2.LINE_AA)
+            cv2.putText(view, title, (470, len(view) - 30), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0), 1, cv2.LINE_AA)
         write_picture(np.vstack(views), path, overwrite=overwrite)
         return path
 

@@ -128,6 +128,8 @@ class Scenario(ABC):
     """The entity that was named, or else the one that the file marks or calls the ego, or else its first vehicle."""
     road: "RoadNetwork | None"
     """None if the file names no road, or names one that is not found and that it can do without."""
+    missing_road: str = ""
+    """The name of such a road."""
     parameters: Mapping[str, ParameterValue]
     """The global parameters, as this scenario was loaded."""
     features: Sequence[str]

@@ -38,6 +38,11 @@ def log(tmp_path_factory):
     return path
 
 
+def test_the_version_is_the_changelog_s_latest():
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    assert command("--version").stdout.strip() == changelog.split("## ")[1].split()[0]
+
+
 def test_help_loads_no_heavy_library():
     code = "import sys, reindrive.cli; print({'numpy', 'numba', 'cv2', 'torch', 'pydantic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

@@ -136,6 +136,7 @@ def test_shards_part_the_runs_evenly(scene, tmp_path):
         ({"shift": {"uniform": [1, -1]}}, "above its last"),
         ({"shift": ["left"]}, "not a number"),
         ({"rig": {"cameras": ["frnt"]}}, "Did you mean 'front'"),
+        ({"size": "8x8"}, "'size' belongs to the rig"),
         ({"rig": {"sise": "8x8"}}, "rig: unknown key 'sise'. Did you mean 'size'"),
         ({"scenarios": [{"scenario": "replay", "window": "1:2:3"}]}, "window.*'2:3'"),
         ({"splits": {"train": "80%"}}, "a share such as 0.8"),

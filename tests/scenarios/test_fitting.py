@@ -41,6 +41,21 @@ def test_a_scenario_follows_the_bend_and_ends_at_contact(bend, tmp_path):
     assert report["collision"] == {"with": "Target", "ego_side": "front", "other_side": "rear"}
 
 
+def test_no_policy_passes_a_scenario_that_misses_its_actor_for_want_of_its_road(straight, tmp_path):
+    def without_road(left):
+        cars = {"Ego": teleport(at_world(0, 0)) + speed(5), "Other": teleport(at_world(30, left))}
+        path = write(tmp_path, cars, stop=after(8))
+        (tmp_path / "road.xodr").unlink()
+        return path
+
+    notes = stage(straight, without_road(0), ego_speed=3, closed_loop=True).report["notes"]
+    assert "is not found" in notes[0] and "--ego-speed is not used" in notes[-1]
+    assert stage(straight, without_road(3.5)).actor_ids == ("Other",)
+    for left, closed_loop in ((3.5, True), (500, False)):
+        with pytest.raises(FitError, match=r"road\.xodr' is not found"):
+            stage(straight, without_road(left), closed_loop=closed_loop)
+
+
 def test_a_fast_scenario_is_not_bent_beyond_two_metres_per_second_squared(bend, tmp_path):
     states = stage(bend, encounters.standing_target(tmp_path, velocity=13, gap=60)).states(0.05)
     yaws = np.unwrap([angles_of(state.world_from_ego)[0] for state in states])

@@ -64,9 +64,9 @@ class Reading:
         self.values: dict[tuple[str, str], ParameterValue] = {}
         self.value_types: dict[tuple[str, str], str] = {}
         self._read_values(root)
-        self._missing_road = ""
+        self.missing_road = ""
         self.network = self._read_road(root, road)
-        self.names_road = bool(self.network or self._missing_road)
+        self.names_road = bool(self.network or self.missing_road)
         self._empty_world = World({}, {}, self.network, 0)
 
     def _read_values(self, root: Node) -> None:
@@ -90,8 +90,9 @@ class Reading:
         named = logic.file("filepath")
         found = find_road(named, beside=root.path.parent, folder=given)
         if found is None:
-            self._missing_road = f"{logic.text('filepath')!r} is not found"
-            self.notes[f"The road {self._missing_road}, so entities go straight where they would follow a lane."] = None
+            self.missing_road = logic.text("filepath")
+            effect = "so entities go straight where they would follow a lane. Give it with --road"
+            self.notes[f"The road {self.missing_road!r} is not found, {effect}."] = None
             return None
         if found != named and given is None:
             self.notes[f"The road {logic.text('filepath')!r} is taken to be {os.path.normpath(found)}."] = None
@@ -107,7 +108,8 @@ class Reading:
     def road(self, node: Node) -> RoadNetwork:
         """The network, for an element that cannot do without one."""
         if self.network is None or not self.network.roads:
-            cause = f"{self.network.path} holds none" if self.network else self._missing_road or "the file names none"
+            cause = f"{self.missing_road!r} is not found" if self.missing_road else "the file names none"
+            cause = f"{self.network.path} holds none" if self.network else cause
             raise node.fault(f"needs a road, but {cause}. Give the OpenDRIVE file with --road")
         return self.network
 

@@ -48,7 +48,7 @@ class OpenScenario(Scenario):
         placed |= {coupling.trailer or "" for coupling in reading.couplings.values()}
         if unplaced := [name for name in self.entities if name not in placed]:
             reading.notes[f"Nothing gives these a position, so they never appear: {', '.join(unplaced)}."] = None
-        self.features, self.notes = sorted(reading.features), self._notes()
+        self.features, self.notes, self.missing_road = sorted(reading.features), self._notes(), reading.missing_road
         self.ego_needs_driver = not any(deed.action.propels for deed, name in deeds if name == self.ego) and (
             self.ego in reading.controllers or reading.for_runner or self._stands_still()
         )

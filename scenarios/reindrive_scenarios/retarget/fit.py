@@ -84,9 +84,23 @@ def fit_scenario(
     job = _Job(street=street, take=take, encounter=encounter, window=chosen, closed_loop=closed_loop)
     try:
         _check_window(job)
-        return _search(_cut_to_window(job), placement)
+        plan = _search(_cut_to_window(job), placement)
+        _check_road_is_not_missed(job, plan)
     except _Misfit as misfit:
         raise FitError(str(scenario.path), street.name, str(misfit)) from None
+    notes = list(scenario.notes)
+    if left_out := plan.report["left_out"]:
+        notes.append(f"These are too far off to be in the scene: {', '.join(left_out)}.")
+    if ego_speed is not None and not scenario.ego_needs_driver:
+        notes.append(f"--ego-speed is not used, as the file itself says how {scenario.ego} moves.")
+    return replace(plan, report={**plan.report, "notes": notes})
+
+
+def _check_road_is_not_missed(job: _Job, plan: Plan) -> None:
+    """Without its road the ego may never meet the others, and a policy would pass a test that it was never set."""
+    road, alone = job.take.scenario.missing_road, len(plan.report["left_out"]) == len(plan.actors)
+    if road and plan.actors and (alone or (job.closed_loop and job.encounter.kind not in ("contact", "near miss"))):
+        raise _Misfit(f"its road {road!r} is not found, and without it the ego meets nobody. Give it with --road")
 
 
 def _check_window(job: _Job) -> None:
@@ -103,8 +117,15 @@ def _check_window(job: _Job) -> None:
     if (length := travelled[1] - travelled[0]) > job.street.length + sum(EGO_OVERRUN):
         raise _Misfit(
             f"the ego needs {length:.0f} m of street, from {window.latest_start:.1f} to {window.earliest_end:.1f} s, "
-            f"and the drive is {job.street.length:.0f} m long"
+            f"and the drive is {job.street.length:.0f} m long{_how_to_slow(job.take.scenario)}"
         )
+
+
+def _how_to_slow(scenario: Scenario) -> str:
+    if scenario.ego_needs_driver:
+        return ". A lower --ego-speed needs less"
+    speeds = [name for name in scenario.parameters if "speed" in name.lower()]
+    return f". A lower speed needs less: --set takes {', '.join(speeds[:4])}" if speeds else ""
 
 
 def _cut_to_window(job: _Job) -> _Job:
@@ -188,7 +209,6 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
         **figures,
         "left_out": [actor.id for actor in actors if not actor.present_at(times).any()],
         "passed_over_or_under": take.unmet,
-        "notes": list(take.scenario.notes),
     }
     return Plan(
         ego=ego,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _UNSEEN, _OPEN, _ROAD, _WALL = (245, 245, 245), (214, 222, 208), (178, 182, 188), (70, 70, 76)
 _EGO, _OWN, _TRAFFIC, _REMOVED, _DRIVE = (30, 100, 220), (220, 50, 40), (90, 130, 100), (235, 160, 30), (255, 255, 255)
 _LEGEND = {"ego": _EGO, "scenario": _OWN, "recorded": _TRAFFIC, "removed": _REMOVED, "walls": _WALL}
+_KEY = "Outlined: at the start. Filled: at the critical moment. White: the drive. Grey: road. Green: other ground."
 _MARGIN = 12.0
 _SUBPIXEL_BITS = 4
 
@@ -101,7 +102,8 @@ def _ground(staging: "Staging", image_from_world: Array, size: tuple[int, int]) 
 
 
 def _legend(width: int, scale: float) -> Array:
-    strip = np.full((30, width, 3), 255, np.uint8)
+    strip = np.full((50, width, 3), 255, np.uint8)
+    cv2.putText(strip, _KEY, (10, 41), cv2.FONT_HERSHEY_SIMPLEX, 0.5, _WALL, 1, cv2.LINE_AA)
     for number, (label, colour) in enumerate(_LEGEND.items()):
         cv2.putText(strip, label, (10 + 90 * number, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 1, cv2.LINE_AA)
     cv2.line(strip, (width - 60 - round(10 * scale), 15), (width - 60, 15), _WALL, 2)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -41,6 +42,20 @@ evaluate_app = typer.Typer(help="Score a generator's frames, as the paper does."
 app.add_typer(evaluate_app, name="evaluate")
 for protocol in (evaluate.lane_change, evaluate.vehicle_shift, evaluate.held_out):
     evaluate_app.command()(protocol)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(version("reindrivegen"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None: ...
 
 
 def main() -> None:

@@ -79,6 +79,8 @@ def drive(
             **staging,
         )
     every = [*results["episodes"], *results["not_run"]]
+    for note in dict.fromkeys(note for episode in results["episodes"] for note in episode["notes"]):
+        typer.echo(f"note: {note}", err=True)
     for episode in every:
         typer.echo(_line(episode))
     typer.echo(f"Open {output / 'report.html'}")

@@ -11,7 +11,7 @@ _ELEMENTS = {"failed": "failure", "invalid": "error", "error": "error", "refused
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _SCORES = (
     *("collision", "at_fault", "impact_speed", "min_time_to_collision", "off_road"),
-    *("progress", "comfort", "neuroncap", "hd_score", "folder"),
+    *("progress", "comfort", "neuroncap", "hd_score", "notes", "folder"),
 )
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 

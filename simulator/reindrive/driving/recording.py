@@ -79,6 +79,7 @@ def run_episode(
         "videos": videos,
         "generator": generator.name,
         "terms": staging.scene.terms,
+        "notes": staging.report.get("notes", []),
         "fit": staging.report,
         "policy_options": _as_json(driver.options),
         "scene_folder": str(staging.scene.folder.absolute()),

@@ -135,6 +135,14 @@ class Job(Model):
     policies: OneOrMore[PolicyEntry] = Field(default=[])
     video: bool = True
 
+    @model_validator(mode="before")
+    @classmethod
+    def _sensors_are_in_the_rig(cls, given: Any) -> Any:
+        for key in Rig.model_fields.keys() - cls.model_fields.keys():
+            if isinstance(given, dict) and key in given:
+                raise ValueError(f"{key!r} belongs to the rig: write rig: {{{key}: ...}}")
+        return given
+
     @field_validator("rig", mode="plain")
     @classmethod
     def _rig_or_its_file(cls, given: Any) -> Rig | str:

@@ -103,7 +103,9 @@ class SimulatorSession(Session):
         if not self._scenes:
             raise Refused("this server has only a generator. Start it with: reindrive serve SCENE")
         if name is None and len(self._scenes) > 1:
-            raise Refused(f"several scenes are served, so name one with --scene: {', '.join(self._scenes)}")
+            raise Refused(
+                f"several scenes are served, so name one (--scene, or scene= in Python): {', '.join(self._scenes)}"
+            )
         if name is not None and name not in self._scenes:
             raise Refused(f"the scene {name!r} is not served. {suggestion(name, self._scenes)}")
         return self._scenes[name or next(iter(self._scenes))]

@@ -31,7 +31,8 @@ function showEpisode(episode) {
   if (!episode.folder) return;
   const road = episode.road_source === "map" ? "the scene's map" : "where recorded vehicles drove, as the scene has no map";
   byId("details").textContent = `Pictures by ${episode.generator}; at least ${Math.floor(100 * episode.min_observed)}% of ` +
-    `them was really recorded. The road is known from ${road}. Its files are in ${episode.folder}.`;
+    `them was really recorded. The road is known from ${road}. Its files are in ${episode.folder}. ` +
+    episode.notes.join(" ");
   const cameras = Object.keys(episode.videos);
   byId("camera").replaceChildren(...cameras.map((name) => new Option(name, name)));
   byId("camera").hidden = cameras.length < 2;
