@@ -33,7 +33,7 @@ def _whole_latents(frames: int) -> int:
 
 
 Size = Annotated[tuple[int, int], BeforeValidator(parse_size), AfterValidator(_on_grid)]
-OR_NONE = BeforeValidator(lambda value: None if str(value).lower() in ("none", "null", "~", "") else value)
+OR_NONE = BeforeValidator(lambda value: None if str(value).lower() == "none" else value)
 Crop = Annotated[Size | None, OR_NONE]
 Frames = Annotated[int, Field(ge=5, le=241), AfterValidator(_whole_latents)]
 

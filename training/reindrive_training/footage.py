@@ -25,7 +25,8 @@ from reindrive_training.core.settings import Settings
 
 LOGS_TO_SPLIT = 3
 """With fewer, each log is split by frames."""
-_CACHED_STILLS = 256
+_CACHED_STILLS = 1024
+"""About 3 GB at the paper's size."""
 _TRIES = 20
 
 

@@ -90,7 +90,7 @@ SMALL_SFT = SMALL_POLICY | {
     "pure_noise": 0.5,
     "loss": "psnr",
     "sampling_shift": 2.0,
-    "sampling_steps": 2,
+    "sampling_steps": 1,
     "evaluation_clips": 32,
 }
 _ON_VEHICLES = 0.75

@@ -27,7 +27,7 @@ def _inserted(clip: Clip, street: Clip, random: np.random.Generator) -> Clip:
     """
     size = np.array(clip.reference.shape[:2])
     centre, half = random.random(2) * size, random.uniform(0.4, 1.2, 2) * size
-    inside = np.square((np.indices(size).transpose(1, 2, 0) - centre) / half).sum(-1) < 1
+    inside = np.square((np.indices(clip.reference.shape[:2]).transpose(1, 2, 0) - centre) / half).sum(-1) < 1
     return Clip(
         np.where(inside[..., None], clip.pseudo, street.pseudo),
         street.reference,
@@ -70,7 +70,7 @@ def _recoloured_and_flipped(clip: Clip, random: np.random.Generator) -> Clip:
         return np.exp(random.normal(0, spread) + random.normal(0, spread / 5, 3))
 
     colours = np.eye(3)[random.permutation(3) if random.random() < 0.5 else slice(None)] * exposure(0.2)
-    flips = [axis for axis, chance in ((-2, 0.5), (-3, 0.3)) if random.random() < chance]
+    flips = tuple(axis for axis, chance in ((-2, 0.5), (-3, 0.3)) if random.random() < chance)
 
     def changed(pixels: Array, colours: Array) -> Array:
         rows = cv2.transform(pixels.reshape(-1, *pixels.shape[-2:]), colours)
@@ -80,6 +80,6 @@ def _recoloured_and_flipped(clip: Clip, random: np.random.Generator) -> Clip:
         changed(clip.pseudo, colours * exposure(0.15)),
         changed(clip.reference, colours),
         changed(clip.recorded, colours),
-        np.flip(clip.nearness, [axis + 1 for axis in flips]),
+        np.flip(clip.nearness, tuple(axis + 1 for axis in flips)),
         [],
     )

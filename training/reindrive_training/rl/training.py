@@ -78,11 +78,10 @@ class RlSettings(ConditionSettings):
 
 
 SMALL_RL = SMALL_POLICY | {
-    "steps": 60,
+    "steps": 50,
     "frames": 5,
     "distance": 14,
-    "batch_size": 16,
-    "group": 8,
+    "batch_size": 32,
     "micro_batch": 8,
     "learning_rate": 1e-3,
     "detector": INSTANCES,
@@ -92,8 +91,8 @@ SMALL_RL = SMALL_POLICY | {
     "anchor_weight": 0,
     "lora_rank": 8,
     "lora_alpha": 16,
-    "evaluate_every": 20,
-    "evaluation_clips": 16,
+    "evaluate_every": 25,
+    "evaluation_clips": 32,
 }
 _EVALUATION_SEED = 0
 
