@@ -23,7 +23,10 @@ def wrapped(angle: ArrayLike) -> Array:
 
 def stacked(*columns: ArrayLike) -> Array:
     """Columns of any shapes that broadcast, side by side in a last axis."""
-    return np.stack(np.broadcast_arrays(*columns), axis=-1).astype(np.float64, copy=False)
+    table = np.empty((*np.broadcast(*columns).shape, len(columns)))
+    for number, column in enumerate(columns):
+        table[..., number] = column
+    return table
 
 
 def ground_distances(points: Array) -> Array:
