@@ -1,5 +1,7 @@
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,13 +13,13 @@ from typer.testing import CliRunner
 from reindrive.cli import app
 from reindrive_generator.vace import open_vace
 from reindrive_scene.errors import InputError
-from reindrive_training.clips import Clip
+from reindrive_training.clips import Box, Clip
 from reindrive_training.core.settings import settle
 from reindrive_training.features import Backbone
 from reindrive_training.policy import Policy
-from reindrive_training.preference.training import PreferenceSettings, train_preference
+from reindrive_training.preference.training import SMALL_PREFERENCE, PreferenceSettings, train_preference
 from reindrive_training.rl import training as rl
-from reindrive_training.sft import SftSettings, train_sft
+from reindrive_training.sft import SMALL_SFT, SftSettings, train_sft
 from reindrive_training.vehicles import VehicleFinder
 from support.small_vace import random_conditions, save_small_vace
 from support.training import CLIPS
@@ -94,6 +96,28 @@ def test_the_command_trains_a_model_that_render_loads(scene, tmp_path):
     render = ["render", str(scene.folder), "--generator", "vace", "--model", model, "--steps", "1", "--size", "160x96"]
     assert runner.invoke(app, [*render, "-o", str(tmp_path / "out")], catch_exceptions=False).exit_code == 0
     assert len(list((tmp_path / "out").glob("*/rgb/*.png"))) == len(scene.times)
+
+
+def test_the_manuals_recipe_runs(scene, pair_config, train_rl, tmp_path, monkeypatch):
+    (tmp_path / "demo").mkdir()
+    (tmp_path / "demo" / "scene").symlink_to(scene.folder)
+    monkeypatch.chdir(tmp_path)
+    for preset, quick in ((SMALL_SFT, SFT), (SMALL_PREFERENCE, pair_config | {"clips": 6}), (rl.SMALL_RL, RL)):
+        for key, value in (quick | {"steps": 1}).items():
+            monkeypatch.setitem(preset, key, value)
+    for line in (Path(__file__).parents[2] / "docs" / "training.md").read_text().splitlines():
+        match shlex.split(line) if line.startswith("    ") else []:
+            case ["echo", text, ">", name]:
+                Path(name).write_text(text)
+            case ["reindrive", *words] if "demo/scene" in words:
+                assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    assert json.loads(Path("control/training.json").read_text())["settings"]["reward"] == "shuffled"
+
+
+def test_a_small_model_draws_larger_frames_in_tiles(scene, tmp_path, trained):
+    config = SFT | {"held_out": 0, "tile": "32x16", "learning_rate": 0.2}
+    train_sft([scene], tmp_path, model="small", steps=2, config=config)
+    assert_the_generator_draws_what_was_trained(trained[-1], tmp_path)
 
 
 def test_sft_resumes_exactly_and_shows_its_work(scene, sft, tmp_path, monkeypatch):
@@ -195,5 +219,16 @@ def test_the_ablations_change_the_update(train_rl, tmp_path):
 def test_rl_moves_the_pictures_the_way_that_the_judge_prefers(train_rl, tmp_path, monkeypatch, sign):
     monkeypatch.setattr(Backbone, "__call__", lambda self, crops: torch.tensor([[crop.mean()] for crop in crops]))
     monkeypatch.setattr(rl.Heads, "_ordered", lambda self, first, second: sign * (first - second)[..., 0].float())
-    evaluations, _ = train_rl(tmp_path, 6, batch_size=8, group=8, crops_per_clip=0, learning_rate=3e-3)
+    sample = Policy.sample
+
+    def exposed(self, control, seeds, **options):
+        """An untrained model's candidates hardly differ. The evaluation's seed, 0, is left as it is."""
+        greys = torch.tensor(np.sin(seeds) / 4).float().view(-1, 1, 1, 1, 1).expand(-1, 3, 1, 8, 8)
+        latents = sample(self, control, seeds, **options)
+        latents[:, :, 2:] += self.codec.encode(greys)
+        return latents
+
+    monkeypatch.setattr(Policy, "sample", exposed)
+    monkeypatch.setattr(VehicleFinder, "__call__", lambda *_: [Box(frame, 0, 0, 48, 32) for frame in range(1, 5)])
+    evaluations, _ = train_rl(tmp_path, 8, crops_per_clip=0, learning_rate=1e-2)
     assert evaluations[-1]["preference"] > 0.6

@@ -21,7 +21,7 @@ from reindrive_scene.errors import InputError
 from reindrive_training.core import folder
 from reindrive_training.core.loader import Batch
 from reindrive_training.core.run import Run, draw_seed
-from reindrive_training.core.soap import Soap
+from reindrive_training.core.soap import LEAST_WARMUP, Soap
 
 
 class Diverged(InputError):
@@ -59,7 +59,7 @@ class Task(ABC):
 
     def learning_rate(self, step: int, run: Run) -> float:
         settings = run.settings
-        warmup = math.ceil(settings.warmup * settings.steps)
+        warmup = max(math.ceil(settings.warmup * settings.steps), LEAST_WARMUP if settings.optimizer == "soap" else 0)
         if step < warmup:
             return settings.learning_rate * (step + 1) / warmup
         done = (step - warmup) / (settings.steps - warmup) if settings.schedule == "cosine" else 0

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+LEAST_WARMUP = 60
+"""Steps. While the axes still turn quickly, an update can be many times the learning rate."""
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _STEPS_BETWEEN_AXES = 20
 _LONGEST_SIDE = 512
