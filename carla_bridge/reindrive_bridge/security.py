@@ -35,7 +35,7 @@ def write_keys(folder: Path) -> None:
     for role, (public, secret), (peer, _) in (("server", server, client), ("client", client, server)):
         keys = {"public": public.decode(), "secret": secret.decode(), "peer": peer.decode()}
         with open(folder / f"{role}.key", "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            json.dump({"format": KEY_FORMAT, "role": role, **keys}, file, indent=2)
+            json.dump({"format_version": KEY_FORMAT, "role": role, **keys}, file, indent=2)
 
 
 def read_keys(path: FilePath, role: str) -> Keys:
@@ -46,8 +46,10 @@ def read_keys(path: FilePath, role: str) -> Keys:
     try:
         with file.open("rb") as opened:
             stored = json.loads(opened.read(1 << 16))
-        if stored["format"] != KEY_FORMAT:
-            raise Refused(f"{file}: has key format {stored['format']}, and this release reads format {KEY_FORMAT}")
+        if stored["format_version"] != KEY_FORMAT:
+            raise Refused(
+                f"{file}: has key format {stored['format_version']}, and this release reads format {KEY_FORMAT}"
+            )
         if stored["role"] != role:
             raise Refused(f"{file}: holds the {stored['role']}'s keys, and {role}.key is needed here")
         keys = [stored[name].encode() for name in ("public", "secret", "peer")]

@@ -138,7 +138,7 @@ def change_weights(folder, name, change):
         (lambda folder: edit_json(folder / "vae/config.json", z_dim=48), "latent channels 16, expected 48"),
         (lambda folder: (folder / "reindrive.json").write_text("{"), "reindrive.json: cannot be read"),
         (lambda folder: (folder / "reindrive.json").write_text("{}"), "'conditioning' is missing"),
-        (lambda folder: (folder / "reindrive.json").write_text('{"format": 2}'), "format 2"),
+        (lambda folder: (folder / "reindrive.json").write_text('{"format_version": 2}'), "format 2"),
         (lambda folder: write_card(folder, Card(conditioning="pseudo", base=".")), "does not end"),
     ],
 )

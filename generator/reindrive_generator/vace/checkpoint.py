@@ -87,8 +87,10 @@ def read_card(folder: Path) -> Card | None:
     if not path.exists():
         return None
     values = read_json(path)
-    if str(values.get("format", CARD_FORMAT)) != str(CARD_FORMAT):
-        raise InputError(f"{path}: has format {values['format']!r}, and this version reads {CARD_FORMAT}. Upgrade")
+    if str(values.get("format_version", CARD_FORMAT)) != str(CARD_FORMAT):
+        raise InputError(
+            f"{path}: has format {values['format_version']!r}, and this version reads {CARD_FORMAT}. Upgrade"
+        )
     return checked(Card, values, str(path))
 
 

@@ -73,7 +73,7 @@ class Recipe(BaseModel):
 class Card(Recipe):
     """The contents of a checkpoint's `reindrive.json`."""
 
-    format: int = CARD_FORMAT
+    format_version: int = CARD_FORMAT
     conditioning: Conditioning
     base: str | None = None
     """The checkpoint that supplies the parts this one does not hold."""

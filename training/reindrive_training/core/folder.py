@@ -36,7 +36,7 @@ def read_run(folder: Path) -> dict[str, Any]:
     path = folder / RUN_FILE
     try:
         record = json.loads(path.read_bytes())
-        version, *_ = (record[key] for key in ("format", "stage", "inputs", "settings"))
+        version, *_ = (record[key] for key in ("format_version", "stage", "inputs", "settings"))
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise InputError(f"{path}: cannot be read as the record of a training run ({error})") from error
     if version != RUN_FORMAT:
@@ -56,7 +56,7 @@ def fingerprint(folder: Path) -> str | None:
 @contextmanager
 def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Iterator[None]:
     """Hold `folder` for a new run, or for the rest of the same one."""
-    record = json.loads(json.dumps({"format": RUN_FORMAT, **asked}))
+    record = json.loads(json.dumps({"format_version": RUN_FORMAT, **asked}))
     check_folder_is_free(folder, marker=RUN_FILE, overwrite=True)
     folder.mkdir(parents=True, exist_ok=True)
     lock = os.open(folder, os.O_RDONLY)

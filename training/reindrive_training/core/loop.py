@@ -148,7 +148,7 @@ class Trainer:
 
     @property
     def results(self) -> dict[str, Any]:
-        return {"format": folder.RUN_FORMAT, "step": self.step, "evaluations": self.history}
+        return {"format_version": folder.RUN_FORMAT, "step": self.step, "evaluations": self.history}
 
     @torch.no_grad()
     def resume(self) -> None:

@@ -16,7 +16,7 @@ WEIGHTS_FILE = "preference.safetensors"
 
 
 class PreferenceCard(Model):
-    format: Version1 = 1
+    format_version: Version1 = 1
     backbone: str
     side: int
     """Of the square that a crop is stretched to."""
