@@ -1,5 +1,6 @@
 """Opening a generator by name or address."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from reindrive_generator.generator import Generator
@@ -31,3 +32,8 @@ def open_generator(name: str = "reproject", **options: Any) -> Generator:
     from reindrive_generator.reproject import Reproject
 
     return Reproject()
+
+
+def as_generator(generator: Generator | str, options: Mapping[str, Any] | None) -> Generator:
+    """Open it, if it is a name. Call this once all else is checked: opening one may download 19 GB."""
+    return open_generator(generator, **options or {}) if isinstance(generator, str) else generator

@@ -10,7 +10,7 @@ from reindrive.server.session import SimulatorSession
 from reindrive_bridge.security import DEFAULT_ADDRESS, write_keys
 from reindrive_bridge.service import IDLE_TIMEOUT, MAX_CLIENTS, Service, log
 from reindrive_generator.generator import Generator
-from reindrive_generator.registry import open_generator
+from reindrive_generator.registry import as_generator
 from reindrive_generator.remote import bridge_errors_as_input_errors
 from reindrive_scene.files import new_folder
 from reindrive_scene.scene import Scene
@@ -38,7 +38,7 @@ def serve(
     with service:
         if on_listening:
             on_listening(service)
-        opened = open_generator(generator, **(generator_options or {})) if isinstance(generator, str) else generator
+        opened = as_generator(generator, generator_options)
         log.info("Ready. Scenes: %s. Generator: %s.", ", ".join(served) or "none", opened.name)
         service.run(lambda: SimulatorSession(served, opened))
 

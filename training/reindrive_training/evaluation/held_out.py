@@ -14,13 +14,14 @@ import numpy as np
 
 from reindrive_generator.frames import render_frames
 from reindrive_generator.generator import Generator
+from reindrive_generator.registry import as_generator
 from reindrive_scene.build import build_scene
 from reindrive_scene.errors import InputError, require_extra
 from reindrive_scene.geometry import Array
 from reindrive_scene.logs import Log, LogFrame, MapFeature, checked_frames, open_log
 from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
-from reindrive_training.evaluation.results import OnFrame, opened, summary
+from reindrive_training.evaluation.results import OnFrame, summary
 
 _PSNR_OF_EQUALS = 100.0
 
@@ -82,7 +83,7 @@ def evaluate_held_out(
     if not logs or isinstance(logs, str):
         raise InputError(f"expected a list of one or more logs, got {logs!r}")
     thinned = [HeldOutLog(log if isinstance(log, Log) else open_log(log), every) for log in logs]
-    generator, clips = opened(generator, generator_options), []
+    generator, clips = as_generator(generator, generator_options), []
     for place, log in enumerate(thinned):
         with TemporaryDirectory(dir=scratch) as folder:
             scene = build_scene(log, folder, frames=frames, progress=progress)

@@ -6,13 +6,14 @@ from typing import Any
 
 from reindrive_generator.frames import render_frames
 from reindrive_generator.generator import Generator
+from reindrive_generator.registry import as_generator
 from reindrive_scene.errors import InputError
 from reindrive_scene.render import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_training.evaluation import clips
 from reindrive_training.evaluation.judges import Judge, checked_metric
-from reindrive_training.evaluation.results import OnFrame, opened, summary
+from reindrive_training.evaluation.results import OnFrame, summary
 
 Scenes = Sequence[Scene | str | os.PathLike[str]]
 _Edit = tuple[Scene, list[WorldState], dict[str, Any]]
@@ -39,7 +40,7 @@ def evaluate_lane_change(
         (scene, clips.lane_change(clips.recorded_states(scene, start, length), shift), {"shift": shift})
         for scene in _scenes(scenes)
     ]
-    generator = opened(generator, generator_options)
+    generator = as_generator(generator, generator_options)
     return summary("lane-change", generator, seed, _scored(edits, generator, start, chosen, seed, on_frame))
 
 
@@ -67,7 +68,7 @@ def evaluate_vehicle_shift(
         states = clips.recorded_states(scene, start, length)
         target, side = clips.choose_vehicle(Renderer(scene), states, shift, actors[number] if actors else None)
         edits.append((scene, clips.vehicle_shift(scene, states, target, side), {"actor": target, "shift": side}))
-    generator = opened(generator, generator_options)
+    generator = as_generator(generator, generator_options)
     return summary("vehicle-shift", generator, seed, _scored(edits, generator, start, chosen, seed, on_frame))
 
 

@@ -6,17 +6,11 @@ from statistics import fmean
 from typing import Any
 
 from reindrive_generator.generator import Generator
-from reindrive_generator.registry import open_generator
 from reindrive_scene.geometry import Array
 
 FORMAT_VERSION = 1
 OnFrame = Callable[[int, int, Array], object]
 """Is given each generated image, after its clip's place in the list and its frame's number in the log."""
-
-
-def opened(generator: Generator | str, options: Mapping[str, Any] | None) -> Generator:
-    """Call it once all else is checked: opening one may download 19 GB."""
-    return open_generator(generator, **options or {}) if isinstance(generator, str) else generator
 
 
 def summary(protocol: str, generator: Generator, seed: int, clips: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
