@@ -36,11 +36,11 @@ from shapely import Polygon
 
 from reindrive_generator.frames import render_frames
 from reindrive_generator.reproject import Reproject
-from reindrive_scene.actors import Cast
-from reindrive_scene.canvas import Canvas
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array, box_corners, footprint, invert, pose
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import USUAL_SIZE, ActorState, Kind, WorldState
 from reindrive_scene.views import View
@@ -68,8 +68,8 @@ class Target:
 
 
 class Shot:
-    def __init__(self, renderer: Renderer, cast: Cast, view: View, seed: int) -> None:
-        self.renderer, self.cast, self.view, self.scene = renderer, cast, view, renderer.scene
+    def __init__(self, renderer: Renderer, actor_renderer: ActorRenderer, view: View, seed: int) -> None:
+        self.renderer, self.actor_renderer, self.view, self.scene = renderer, actor_renderer, view, renderer.scene
         self.camera = view.camera.resized(*SIZE)
         ego = view.world_from_camera @ invert(view.camera.ego_from_camera)
         self.state = replace(self.scene.state_at(view.time), world_from_ego=ego)
@@ -92,7 +92,7 @@ class Shot:
         for actor in state.actors:
             alone = Canvas.blank(self.camera, state.world_from_ego @ self.camera.ego_from_camera)
             unedited = actor in self.state.actors
-            self.cast.draw(alone, [(1, actor)], as_recorded=unedited, rough=unedited)
+            self.actor_renderer.draw(alone, [(1, actor)], as_recorded=unedited, rough=unedited)
             if (mask := alone.instances > 0).any():
                 left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
                 unhidden = np.mean(depth[mask] > 0.95 / alone.inverse_depth[mask] - 0.7)
@@ -150,7 +150,7 @@ def riders(detections: Sequence[Detection]) -> Iterator[Detection]:
 
 
 def measure(scene: Scene, detector: Detector, shots: int, only: str | None, pictures: Path | None) -> dict[str, Any]:
-    renderer, cast = Renderer(scene), Cast(scene)
+    renderer, actor_renderer = Renderer(scene), ActorRenderer(scene)
     results: dict[str, list[tuple[int, float]]] = defaultdict(list)
     ghosts = []
 
@@ -186,7 +186,7 @@ def measure(scene: Scene, detector: Detector, shots: int, only: str | None, pict
         span = (view for view in scene.views if view.frame * shots // len(scene.times) == number)
         if (view := max(span, key=vehicles_in, default=None)) is None:
             continue
-        shot = Shot(renderer, cast, view, number)
+        shot = Shot(renderer, actor_renderer, view, number)
         recorded = shot.state.actors
         seen = [each for each in shot.render(recorded)[1] if each.clear and each.actor.kind.is_vehicle]
         score("recorded", shot.photograph(), {"recorded": seen})

@@ -20,7 +20,7 @@ from pathlib import Path
 from reindrive.jobs import plan_job
 from reindrive.jobs.worker import Worker
 from reindrive_generator.frames import render_frames
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 
 SCENARIOS = ["replay", "cut-in", "jaywalker", "spin", "lead-collision"]

@@ -28,7 +28,7 @@ from reindrive_bridge.client import Actor, Client, pinhole
 from reindrive_generator.registry import open_generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import pose
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 
 WIDTH, HEIGHT, FOV = 832, 480, math.radians(60)

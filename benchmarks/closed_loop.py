@@ -23,13 +23,13 @@ from reindrive.rig import choose_sensors
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import footprint, pose
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 
 
 def without_its_actors(staging: Staging) -> Staging:
     """The same route, speed and traffic."""
-    plan = replace(staging.plan, actors=(), cast=None, partner=None)
+    plan = replace(staging.plan, actors=(), live_actors=None, partner=None)
     return Staging(staging.scene, plan, staging.name, shift=0.0, replay=False)
 
 

@@ -45,7 +45,7 @@ def range_errors(scene: Scene, renderer: Renderer, log: Log, frame: LogFrame, in
     around = np.linalg.norm(scene.cloud.points["xyz"] - world_from_sensor[:3, 3], axis=1) < 60
     street, swept = prepared(scene.cloud.points["xyz"][around], 0.25), prepared(offsets[keep], 0.25)
     poses = world_from_sensor, registered(street, swept, world_from_sensor, 0.5).T_target_source
-    found = [cast_rays(scene, renderer.cast, scene.state_at(time), each, directions)[0] for each in poses]
+    found = [cast_rays(scene, renderer.actor_renderer, scene.state_at(time), each, directions)[0] for each in poses]
     return np.abs(np.array(found) - ranges[keep])
 
 

@@ -13,7 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from reindrive_scenarios.playback import Scenario, load_permutations, load_scenario
+from reindrive_scenarios.playback import load_permutations, load_scenario
+from reindrive_scenarios.scenario import Scenario
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import xosc

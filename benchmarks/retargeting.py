@@ -19,13 +19,14 @@ from typing import Any
 import numpy as np
 from shapely import Polygon
 
-from reindrive_scenarios.corner_cases import CORNER_CASES
-from reindrive_scenarios.export import export_scenario
-from reindrive_scenarios.playback import Scenario, load_scenario
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.export.openscenario import export_scenario
+from reindrive_scenarios.playback import load_scenario
+from reindrive_scenarios.scenario import Scenario
 from reindrive_scenarios.staging import FitError, Staging, stage
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import footprint, pose
 from reindrive_scene.scene import Scene
+from reindrive_scene.support.errors import InputError
 
 STEP = 0.05
 

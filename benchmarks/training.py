@@ -14,19 +14,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from reindrive_training.clips import psnr, vehicle_psnr
 from reindrive_training.core.folder import read_run
 from reindrive_training.core.loop import Trainer
 from reindrive_training.core.run import local_run, random_source
+from reindrive_training.data.clips import psnr, vehicle_psnr
+from reindrive_training.data.footage import Footage, held_out_clip, scene_folders
 from reindrive_training.features import Backbone
-from reindrive_training.footage import Footage, held_out_clip, scene_folders
-from reindrive_training.policy import Policy, model_name
 from reindrive_training.preference.augment import sharpness
 from reindrive_training.preference.model import Heads
 from reindrive_training.rl.conditions import staged_condition
 from reindrive_training.rl.objective import by_area
 from reindrive_training.rl.training import RlSettings
-from reindrive_training.sft import Sft, SftSettings
+from reindrive_training.sft.training import Sft, SftSettings
+from reindrive_training.trainable import TrainableGenerator, model_name
 
 GROUP = 16
 FRESH_CONDITIONS = 20
@@ -44,8 +44,8 @@ def timed(function, *arguments):
 
 def after_sft(run, footage, model):
     """On held-out frames: windows other than the run's own evaluation clips, and whole frames."""
-    trained, first = Policy.open(run, model), run.settings.evaluation_clips
-    untrained = Policy.open(run, "small", **trained.card.model_dump())
+    trained, first = TrainableGenerator.open(run, model), run.settings.evaluation_clips
+    untrained = TrainableGenerator.open(run, "small", **trained.card.model_dump())
     for name, count, crop in (("windows", FRESH_WINDOWS, run.settings.crop), ("whole frames", WHOLE_CLIPS, None)):
         rows = {}
         for index in range(first, first + count):
@@ -61,7 +61,7 @@ def after_sft(run, footage, model):
 
 
 def loading(run, footage, model):
-    policy = Policy.open(run, model)
+    policy = TrainableGenerator.open(run, model)
     policy.unfreeze("full", rank=0, alpha=0)
     task, steps = Sft(run, run.settings, policy, footage), 50
     cold, _ = timed(lambda: [list(task.batches(step)) for step in range(steps)])
@@ -100,7 +100,7 @@ def after_rl(run, folders, arguments, backbone, heads):
     columns.append([clip.recorded[2] for clip in clips])
     before = None
     for folder in (arguments.sft, *arguments.rl):
-        policy = Policy.open(run, model_name(folder))
+        policy = TrainableGenerator.open(run, model_name(folder))
         videos = [policy.generate(clip, 1) for clip in clips]
         crops = [box.cut(videos[index]) for index, box in boxes]
         vectors = backbone(crops)
@@ -136,7 +136,7 @@ def main():
         after_sft(run, footage, model)
         if arguments.rl:
             after_rl(run, folders, arguments, backbone, heads)
-        scoring(Policy.open(run, model), held_out_clip(footage, 0), backbone, heads)
+        scoring(TrainableGenerator.open(run, model), held_out_clip(footage, 0), backbone, heads)
     loading(run, Footage(folders, settings), model)
 
 

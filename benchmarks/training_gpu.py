@@ -21,15 +21,15 @@ from transformers import DINOv3ViTConfig, DINOv3ViTImageProcessor, DINOv3ViTMode
 
 from reindrive_generator.vace import Card, Denoiser
 from reindrive_generator.vace.codec import Codec
-from reindrive_training.clips import Box, Clip
 from reindrive_training.core.loop import Trainer
 from reindrive_training.core.run import local_run
+from reindrive_training.core.small import small_scheduler
+from reindrive_training.data.clips import Clip, VehicleBox
 from reindrive_training.features import Backbone
-from reindrive_training.policy import Policy
 from reindrive_training.preference.model import Heads, PreferenceCard
-from reindrive_training.rl.training import Condition, Judge, Rl, RlSettings
-from reindrive_training.sft import Sft, SftSettings
-from reindrive_training.small import small_scheduler
+from reindrive_training.rl.training import RewardJudge, Rl, RlCondition, RlSettings
+from reindrive_training.sft.training import Sft, SftSettings
+from reindrive_training.trainable import TrainableGenerator
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 FULL = {
@@ -90,7 +90,9 @@ def make_policy(run, sizes, stock):
     untouched.load_state_dict(vae.state_dict())
     prompt = torch.randn(1, 512, transformer.config.text_dim)
     scheduler = json.loads(small_scheduler().to_json_string())
-    policy = Policy(run, transformer, vae, scheduler, prompt, Card(conditioning="pseudo", flow_shift=5, base="random"))
+    policy = TrainableGenerator(
+        run, transformer, vae, scheduler, prompt, Card(conditioning="pseudo", flow_shift=5, base="random")
+    )
     if stock:
         transformer.enable_gradient_checkpointing()
         policy.denoiser, policy.codec = StockDenoiser(transformer), StockCodec(untouched)
@@ -113,8 +115,10 @@ def rl_task(run, policy, clip, folder, sizes):
             DINOv3ViTModel(DINOv3ViTConfig(**sizes["backbone"])).save_pretrained(folder)
         DINOv3ViTImageProcessor().save_pretrained(folder)
     heads = Heads(PreferenceCard(backbone="random", side=224, width=sizes["backbone"]["hidden_size"], hidden=1024))
-    judge = Judge(VehicleFinder(INSTANCES, ""), Backbone(str(folder), device=run.device), heads.to(run.device).eval())
-    return Rl(run, run.settings, policy, judge, [Condition("random", clip, policy.clip_control(clip))])
+    judge = RewardJudge(
+        VehicleFinder(INSTANCES, ""), Backbone(str(folder), device=run.device), heads.to(run.device).eval()
+    )
+    return Rl(run, run.settings, policy, judge, [RlCondition("random", clip, policy.clip_control(clip))])
 
 
 def measure(make_task, settings, clip, folder, sizes, stock):
@@ -140,7 +144,7 @@ def main():
         parser.error("PyTorch finds no GPU. Try --tiny")
     sizes, random = TINY if arguments.tiny else FULL, np.random.default_rng(0)
     pseudo, recorded = random.integers(0, 256, (2, *sizes["video"]), dtype=np.uint8)
-    boxes = [Box(frame, left, 0, left + 28, 28) for frame in range(len(pseudo)) for left in range(0, 20, 4)]
+    boxes = [VehicleBox(frame, left, 0, left + 28, 28) for frame in range(len(pseudo)) for left in range(0, 20, 4)]
     clip = Clip(pseudo, recorded[0], recorded, np.empty(0), boxes)
     # A random judge is never sure, so any preference counts.
     rl = RlSettings(group=arguments.group, batch_size=arguments.group, threshold=0.5)

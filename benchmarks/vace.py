@@ -34,7 +34,7 @@ from reindrive_generator.vace.speed import cast
 from reindrive_generator.vace.tiny_codec import TinyAutoencoder
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Conditions
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 FULL = {"num_attention_heads": 12, "ffn_dim": 8960, "num_layers": 30, "vace_layers": list(range(0, 30, 2))}
 SMALL = {"num_attention_heads": 2, "attention_head_dim": 16, "ffn_dim": 64, "num_layers": 2, "vace_layers": [0]}
@@ -109,7 +109,7 @@ class Bench:
         return Conditions(camera=Camera.pinhole("front", *self.size, fov=1.0), time=index / 10, **images)
 
     def _rendered_conditions(self, folder: Path) -> Callable[[], Iterator[Conditions]]:
-        from reindrive_scene.render import Renderer
+        from reindrive_scene.render.renderer import Renderer
         from reindrive_scene.scene import Scene
 
         scene = Scene.open(folder)

@@ -11,7 +11,7 @@ from pathlib import Path
 from reindrive_bridge.client import Client
 from reindrive_bridge.connection import TIMEOUT, log
 from reindrive_bridge.errors import BridgeError, Refused
-from reindrive_bridge.outcome import Outcome, worst
+from reindrive_bridge.outcome import LaunchOutcome, worst
 from reindrive_bridge.security import DEFAULT_ADDRESS, KEYS_VARIABLE
 
 _NEEDS = {
@@ -58,10 +58,10 @@ def main() -> int:
         log.error("Interrupted.")
     except Exception:  # Python's own exit code, 1, would read as a failed scenario.
         log.exception("The runner crashed.")
-    return Outcome.ERROR
+    return LaunchOutcome.ERROR
 
 
-def _launch(options: argparse.Namespace, theirs: list[str], leaderboard: bool) -> Outcome:
+def _launch(options: argparse.Namespace, theirs: list[str], leaderboard: bool) -> LaunchOutcome:
     listing = "--list" in theirs and not leaderboard
     connect = functools.partial(Client, options.server, keys=options.keys, timeout=options.server_timeout)
     if not listing and not (options.agent and Path(options.agent).is_file()):
@@ -71,9 +71,9 @@ def _launch(options: argparse.Namespace, theirs: list[str], leaderboard: bool) -
         with connect() as server:
             server.info()
 
-    from reindrive_bridge.plugin.agents import Run
+    from reindrive_bridge.plugin.agents import Launch
 
-    run = Run(connect, options.scene, options.generator_seed)
+    run = Launch(connect, options.scene, options.generator_seed)
     sys.argv[1:] = [*theirs, "--agent", options.agent] if leaderboard else theirs
     try:
         if leaderboard:
@@ -86,8 +86,8 @@ def _launch(options: argparse.Namespace, theirs: list[str], leaderboard: bool) -
             scenario_runner.main(run, options.agent)
     except SystemExit as stop:
         if stop.code:
-            return Outcome.ERROR
-    return Outcome.PASSED if listing else worst(run.outcomes)
+            return LaunchOutcome.ERROR
+    return LaunchOutcome.PASSED if listing else worst(run.outcomes)
 
 
 def _find_runners(leaderboard: bool) -> None:

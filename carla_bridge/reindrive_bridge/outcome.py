@@ -4,7 +4,7 @@ from collections.abc import Collection
 from enum import IntEnum
 
 
-class Outcome(IntEnum):
+class LaunchOutcome(IntEnum):
     PASSED = 0
     FAILED = 1
     """A criterion failed, or the scenario timed out."""
@@ -13,7 +13,7 @@ class Outcome(IntEnum):
     LEFT_SCENE = 3
 
 
-def worst(outcomes: Collection[Outcome]) -> Outcome:
+def worst(outcomes: Collection[LaunchOutcome]) -> LaunchOutcome:
     """One code for a run of several scenarios. A run in which none finished is an error."""
-    order = (Outcome.ERROR, Outcome.FAILED, Outcome.LEFT_SCENE, Outcome.PASSED)
-    return next((outcome for outcome in order if outcome in outcomes), Outcome.ERROR)
+    order = (LaunchOutcome.ERROR, LaunchOutcome.FAILED, LaunchOutcome.LEFT_SCENE, LaunchOutcome.PASSED)
+    return next((outcome for outcome in order if outcome in outcomes), LaunchOutcome.ERROR)

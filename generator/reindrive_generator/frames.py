@@ -8,7 +8,7 @@ from reindrive_generator.generator import Generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.geometry import Array
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import WorldState
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reindrive_generator.generator import Generator
-from reindrive_scene.errors import InputError, require_extra, suggestion
+from reindrive_scene.support.errors import InputError, require_extra, suggestion
 
 
 def check_generator(name: str) -> None:

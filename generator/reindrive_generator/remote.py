@@ -11,8 +11,8 @@ from reindrive_bridge.wire import Fields
 from reindrive_generator.generator import Generator, Stream
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError, suggestion
 
 _OPTIONS: dict[str, Callable[[Any], Any]] = {"keys": str, "timeout": float, "patience": float}
 

@@ -8,7 +8,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions, PixelClass
 from reindrive_scene.fill import fill_holes
 from reindrive_scene.geometry import Array
-from reindrive_scene.threads import lean_kernel
+from reindrive_scene.support.threads import lean_kernel
 
 FILL_PIXELS = 50_000
 """The size at which holes are filled."""

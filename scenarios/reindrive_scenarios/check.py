@@ -10,11 +10,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from reindrive_scenarios.corner_cases import CORNER_CASES
-from reindrive_scenarios.playback import Scenario
-from reindrive_scenarios.retarget.take import EGO_SPEED
-from reindrive_scenarios.retarget.top_view import top_view, write_picture
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.retarget.rollout import EGO_SPEED
+from reindrive_scenarios.scenario import Scenario
 from reindrive_scenarios.staging import FitError, Staging, load, stage
+from reindrive_scenarios.top_view import top_view, write_picture
 from reindrive_scene.scene import Scene
 
 _MAX_TOP_VIEWS = 8

@@ -5,9 +5,9 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from reindrive_scene.errors import suggestion
 from reindrive_scene.state import Kind
-from reindrive_scene.yaml_files import Model, OneOrMore, Version1, load_yaml
+from reindrive_scene.support.errors import suggestion
+from reindrive_scene.support.yaml_files import OneOrMore, Version1, YamlModel, load_yaml
 
 _Item = TypeVar("_Item")
 _OneOrMore = Annotated[OneOrMore[_Item], Field(max_length=2000)]
@@ -25,7 +25,7 @@ def _known_kind(given: object) -> object:
     return given
 
 
-class Change(Model):
+class Change(YamlModel):
     """Begins at `start` on the scene's clock and takes `duration` seconds. By default it holds throughout."""
 
     start: _Seconds = 0.0
@@ -52,7 +52,7 @@ class SpeedChange(Change):
     to: _Speed
 
 
-class Place(Model):
+class Place(YamlModel):
     """Metres along the recorded drive from its start, metres to its left, and the turn from its direction."""
 
     along: _Metres
@@ -60,7 +60,7 @@ class Place(Model):
     yaw_deg: _Degrees = 0.0
 
 
-class Waypoint(Model):
+class Waypoint(YamlModel):
     time: _Seconds
     along: _Metres
     left: _Metres = 0.0
@@ -68,7 +68,7 @@ class Waypoint(Model):
     """By default the actor faces the way it goes."""
 
 
-class EgoEdit(Model):
+class EgoEdit(YamlModel):
     speed: _Speed | None = None
     speed_factor: Annotated[float, Field(ge=0, le=20)] = 1.0
     speed_change: _OneOrMore[SpeedChange] = Field(default_factory=list)
@@ -109,7 +109,7 @@ class ActorEdit(EgoEdit):
         return self
 
 
-class Edits(Model):
+class Edits(YamlModel):
     version: Version1 = 1
     start: _Seconds = 0.0
     end: _Seconds | None = None

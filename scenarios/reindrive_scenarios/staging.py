@@ -10,21 +10,22 @@ from typing import Any, overload
 
 import numpy as np
 
-from reindrive_scenarios.corner_cases import CORNER_CASES, plan_corner_case
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES, plan_corner_case
+from reindrive_scenarios.editing.planning import plan_edits
 from reindrive_scenarios.edits import Edits, load_edits
-from reindrive_scenarios.playback import ParameterValue, Scenario, load_scenario
-from reindrive_scenarios.retarget.candidates import Placement
-from reindrive_scenarios.retarget.curve import composed, resampled, stacked
-from reindrive_scenarios.retarget.edited import plan_edits
+from reindrive_scenarios.playback import load_scenario
+from reindrive_scenarios.retarget.candidates import EgoStart
 from reindrive_scenarios.retarget.fit import fit_scenario
-from reindrive_scenarios.retarget.plan import Plan, crossed_by, sample_times
-from reindrive_scenarios.retarget.street import FitError, Street, street_of
-from reindrive_scenarios.retarget.track import places_of
-from reindrive_scenarios.retarget.traffic import YieldingTraffic, traffic_of
-from reindrive_scene.errors import InputError, suggestion
+from reindrive_scenarios.road.curve import composed, resampled, stacked
+from reindrive_scenarios.road.plan import Plan, colliding_actors, sample_times
+from reindrive_scenarios.road.street import FitError, RecordedStreet, street_of
+from reindrive_scenarios.road.track import poses2d_of
+from reindrive_scenarios.road.traffic import YieldingTraffic, traffic_of
+from reindrive_scenarios.scenario import ParameterValue, Scenario
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, WorldState
+from reindrive_scene.support.errors import InputError, suggestion
 
 __all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "stage"]
 
@@ -59,7 +60,7 @@ def stage(
     replace the search. `ego_speed` is for an ego that its file leaves to a controller. `closed_loop` demands room to
     react and stop before any contact. The other options are those of `load_scenario`.
     """
-    placement = None if placement is None else Placement(*placement)
+    placement = None if placement is None else EgoStart(*placement)
     _check_numbers(shift, window, placement, ego_speed)
     street = street_of(scene)
     name = REPLAY if scenario is None else str(scenario.path) if isinstance(scenario, Scenario) else "edits"
@@ -138,15 +139,15 @@ class Staging:
     def route(self) -> Array:
         """(N, 2): the ego's planned path every half metre, carried on to where the scene stops being good."""
         ego, street = self.plan.ego, self.street
-        planned = np.vstack([ego.place_at([self.start_time]), ego.places[ego.times > self.start_time]])
+        planned = np.vstack([ego.pose2d_at([self.start_time]), ego.poses2d[ego.times > self.start_time]])
         onward = street.onward(planned[-1], np.arange(1.0, street.length + 20))
-        places = resampled(np.vstack([planned, onward]))
-        station, offset, turn = street.centre.locate(places).T
-        good = (street.overrun(station) <= 1) & (street.room(places) > ego.size[1] / 2 - 0.2)
+        poses2d = resampled(np.vstack([planned, onward]))
+        station, offset, turn = street.centre.locate(poses2d).T
+        good = (street.overrun(station) <= 1) & (street.free_distance(poses2d) > ego.size[1] / 2 - 0.2)
         good &= (np.abs(offset) < 8) & (np.abs(turn) < 1)
         needed = np.diff(np.interp([self.start_time, self.end_time], ego.times, ego.travelled))[0]
         good[: int(2 * needed) + 2] = True
-        return places[np.minimum.accumulate(good), :2]
+        return poses2d[np.minimum.accumulate(good), :2]
 
     def states(self, step: float | None = None) -> Sequence[WorldState]:
         """The world at every step, open loop. If the ego hits someone, the last state is the moment of contact."""
@@ -178,10 +179,10 @@ class Staging:
         """The ego's pose and speed when nobody else drives it."""
         ego = self.plan.ego
         if not self.plan.ego_as_recorded or time > self.scene.duration + 1e-6:
-            return self.street.ego_pose(*ego.place_at(time).tolist()), ego.speed_at(time)
+            return self.street.ego_pose(*ego.pose2d_at(time).tolist()), ego.speed_at(time)
         recorded = pose_at(self.scene.times, self.scene.world_from_ego, time)
         if self._shift:
-            moved = composed(places_of(recorded), stacked(0, self._shift, 0))[:2]
+            moved = composed(poses2d_of(recorded), stacked(0, self._shift, 0))[:2]
             recorded[:3, 3] = *moved, recorded[2, 3] + self.street.rise(recorded[:2, 3], moved)
         return recorded, ego.speed_at(time)
 
@@ -194,14 +195,14 @@ class Stepper:
 
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
-        self._cast = staging.plan.cast() if staging.plan.cast else None
+        self._live_actors = staging.plan.live_actors() if staging.plan.live_actors else None
         self._traffic = YieldingTraffic(traffic_of(staging.street), staging.traffic_ids, staging.start_time)
         self._progress = 0
         self.arrived = False
         """The ego has reached the route's end."""
         time = staging.start_time
         world_from_ego, speed = staging.planned_ego(time)
-        actors = self._cast.step(0.0, None, speed) if self._cast else staging.planned_actors(time)
+        actors = self._live_actors.step(0.0, None, speed) if self._live_actors else staging.planned_actors(time)
         self.state = WorldState(
             time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=(*actors, *self._traffic.states)
         )
@@ -217,15 +218,15 @@ class Stepper:
         world_from_ego, speed = staging.planned_ego(time) if ego is None else ego
         if not (np.isfinite(world_from_ego).all() and math.isfinite(speed)):
             raise InputError(f"the ego's pose and speed must be finite, and at {time:.2f} s they are not")
-        place = places_of(world_from_ego)
-        if self._cast:
-            actors = self._cast.step(dt, None if ego is None else place, speed)
+        pose2d = poses2d_of(world_from_ego)
+        if self._live_actors:
+            actors = self._live_actors.step(dt, None if ego is None else pose2d, speed)
         else:
             actors = staging.planned_actors(time)
         body = ActorState(id="", kind=Kind.CAR, world_from_actor=world_from_ego, size=staging.ego_size, speed=speed)
         self._traffic.step(dt, [body, *actors])
         ahead = staging.route[self._progress : self._progress + 40 + int(4 * abs(speed) * dt)]
-        self._progress += int(np.argmin(np.hypot(*(ahead - place[:2]).T)))
+        self._progress += int(np.argmin(np.hypot(*(ahead - pose2d[:2]).T)))
         self.arrived = self._progress == len(staging.route) - 1
         self.state = WorldState(
             time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=(*actors, *self._traffic.states)
@@ -252,19 +253,19 @@ class _States(Sequence[WorldState]):
         return self._state_at(float(self._times[index]))
 
 
-def _shifted(street: Street, plan: Plan, shift: float, name: str) -> Plan:
+def _shifted(street: RecordedStreet, plan: Plan, shift: float, name: str) -> Plan:
     if not shift:
         return plan
-    ego = replace(plan.ego, places=composed(plan.ego.places, stacked(0, shift, 0)))
-    if np.mean(street.room(ego.place_at(sample_times(plan.start, plan.end))) <= 0) > 0.4:
+    ego = replace(plan.ego, poses2d=composed(plan.ego.poses2d, stacked(0, shift, 0)))
+    if np.mean(street.free_distance(ego.pose2d_at(sample_times(plan.start, plan.end))) <= 0) > 0.4:
         side = f"{abs(shift):g} m to the {'left' if shift > 0 else 'right'}"
         raise FitError(name, street.name, f"{side}, the ego would be in walls or on ground that was never seen")
-    crossed = crossed_by(street, [ego], plan.start, plan.end, headway=0.0) - {actor.id for actor in plan.actors}
+    crossed = colliding_actors(street, [ego], plan.start, plan.end, headway=0.0) - {actor.id for actor in plan.actors}
     return replace(plan, ego=ego, removed=plan.removed | crossed)
 
 
 def _check_numbers(
-    shift: float, window: tuple[float, float] | None, placement: Placement | None, ego_speed: float | None
+    shift: float, window: tuple[float, float] | None, placement: EgoStart | None, ego_speed: float | None
 ) -> None:
     if not abs(shift) <= 100:
         raise InputError(f"the shift must be a number of metres up to 100, not {shift}")

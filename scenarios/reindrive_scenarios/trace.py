@@ -3,8 +3,8 @@
 import csv
 from pathlib import Path
 
-from reindrive_scenarios.playback import TIME_LIMIT, Playback
-from reindrive_scene.files import new_file
+from reindrive_scenarios.scenario import TIME_LIMIT, Playback
+from reindrive_scene.support.files import new_file
 
 
 def write_trace(

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from lxml import etree
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 Element: TypeAlias = etree._Element
 

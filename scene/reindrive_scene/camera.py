@@ -7,8 +7,8 @@ from numbers import Real
 
 import numpy as np
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, checked_pose, pose
+from reindrive_scene.support.errors import InputError
 
 MAX_IMAGE_SIDE = 8192
 MOUNT_FROM_OPTICAL: Pose = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], dtype=np.float64)

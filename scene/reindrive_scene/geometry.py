@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 Array: TypeAlias = NDArray[Any]
 Pose: TypeAlias = NDArray[np.float64]

@@ -10,11 +10,11 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.cloud import Cloud
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
 from reindrive_scene.state import ActorState, WorldState
+from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.tracks import RecordedActor, distances_and_speeds
 from reindrive_scene.views import View
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.cloud import CLOUD_POINT, Cloud
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.tracks import ACTOR_POINT, RecordedActor
 from reindrive_scene.views import VIEW_RECORD, View
 

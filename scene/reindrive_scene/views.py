@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, invert
+from reindrive_scene.support.errors import InputError
 
 HALO = 0x8000
 """Set, with an actor's number, on pixels of the street that its outline or its shade may have touched."""
@@ -16,9 +16,9 @@ NUMBER = 0x3FFF
 """The bits that hold an actor's number."""
 EGO = 0x3FFF
 """The owner of pixels that show the ego's own body."""
-STRAY = 0x3FFE
+UNLABELLED_MOVER = 0x3FFE
 """The owner of pixels that show something moving that has no box."""
-DISTANT_STRAY = STRAY | SHADOW
+DISTANT_MOVER = UNLABELLED_MOVER | SHADOW
 """The same, so far off that it can stay as scenery."""
 
 VIEW_RECORD = np.dtype(

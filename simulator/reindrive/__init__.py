@@ -26,21 +26,21 @@ if TYPE_CHECKING:
     from reindrive_scene.conditions import Channel as Channel
     from reindrive_scene.conditions import Conditions as Conditions
     from reindrive_scene.conditions import PixelClass as PixelClass
-    from reindrive_scene.errors import InputError as InputError
     from reindrive_scene.geometry import pose as pose
-    from reindrive_scene.render import Lidar as Lidar
-    from reindrive_scene.render import Renderer as Renderer
+    from reindrive_scene.render.lidar import Lidar as Lidar
+    from reindrive_scene.render.renderer import Renderer as Renderer
     from reindrive_scene.scene import Scene as Scene
     from reindrive_scene.state import ActorState as ActorState
     from reindrive_scene.state import Kind as Kind
     from reindrive_scene.state import WorldState as WorldState
+    from reindrive_scene.support.errors import InputError as InputError
     from reindrive_training.completion.training import train_completion as train_completion
     from reindrive_training.evaluation.held_out import evaluate_held_out as evaluate_held_out
     from reindrive_training.evaluation.protocols import evaluate_lane_change as evaluate_lane_change
     from reindrive_training.evaluation.protocols import evaluate_vehicle_shift as evaluate_vehicle_shift
     from reindrive_training.preference.training import train_preference as train_preference
     from reindrive_training.rl.training import train_rl as train_rl
-    from reindrive_training.sft import train_sft as train_sft
+    from reindrive_training.sft.training import train_sft as train_sft
 
 # Imported on first use, so that the command line starts quickly and only training needs PyTorch.
 _HOMES = {
@@ -56,9 +56,10 @@ _HOMES = {
     "reindrive_scene.build": ("build_scene",),
     "reindrive_scene.camera": ("Camera",),
     "reindrive_scene.conditions": ("Channel", "Conditions", "PixelClass"),
-    "reindrive_scene.errors": ("InputError",),
+    "reindrive_scene.support.errors": ("InputError",),
     "reindrive_scene.geometry": ("pose",),
-    "reindrive_scene.render": ("Lidar", "Renderer"),
+    "reindrive_scene.render.lidar": ("Lidar",),
+    "reindrive_scene.render.renderer": ("Renderer",),
     "reindrive_scene.scene": ("Scene",),
     "reindrive_scene.state": ("ActorState", "Kind", "WorldState"),
     "reindrive_training.completion.training": ("train_completion",),
@@ -66,7 +67,7 @@ _HOMES = {
     "reindrive_training.evaluation.protocols": ("evaluate_lane_change", "evaluate_vehicle_shift"),
     "reindrive_training.preference.training": ("train_preference",),
     "reindrive_training.rl.training": ("train_rl",),
-    "reindrive_training.sft": ("train_sft",),
+    "reindrive_training.sft.training": ("train_sft",),
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -12,22 +12,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from reindrive.frame_files import describe_actor, describe_ego, write_frame, write_scan
+from reindrive.outputs.frame_files import describe_actor, describe_ego, write_frame, write_scan
+from reindrive.outputs.video import VideoWriter
 from reindrive.rig import Rig, choose_sensors
-from reindrive.video import VideoWriter
 from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import as_generator
 from reindrive_scenarios.edits import Edits
-from reindrive_scenarios.playback import Scenario
+from reindrive_scenarios.scenario import Scenario
 from reindrive_scenarios.staging import load, stage
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError, suggestion
-from reindrive_scene.files import new_folder
 from reindrive_scene.logs import Log, open_log
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
+from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.support.files import new_folder
 
 RUN_FILE = "run.json"
 FORMAT_VERSION = 1
@@ -72,7 +72,7 @@ def render(
         loaded = load(scenario, seed=seed, **staging_options) if isinstance(scenario, str | os.PathLike) else None
         if isinstance(loaded, Scenario):  # It holds these three already.
             staged, staging_options = loaded, staging_options | dict.fromkeys(("parameters", "index", "ego"))
-    lenders = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
+    donor_scenes = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
     with new_folder(Path(output), marker=RUN_FILE, overwrite=overwrite) as folder, ExitStack() as scratch:
         painter = as_generator(generator, generator_options)
         if isinstance(opened, Log):
@@ -84,7 +84,7 @@ def render(
         staging = stage(scene, staged, seed=seed, **staging_options)
         step = staging.step if fps is None else 1 / fps
         states = list(staging.states(None if fps is None else step))
-        renderer = Renderer(scene, donors=lenders)
+        renderer = Renderer(scene, donors=donor_scenes)
         observed = {}
         for camera in sensors.cameras:
             shown = render_frames(renderer, painter, camera, states, channels=wanted, seed=seed)
@@ -97,7 +97,7 @@ def render(
             "format_version": FORMAT_VERSION,
             "reindrive": version("reindrivegen"),
             "scene": scene.name,
-            "terms": list(dict.fromkeys(each.terms for each in (scene, *lenders) if each.terms)),
+            "terms": list(dict.fromkeys(each.terms for each in (scene, *donor_scenes) if each.terms)),
             "generator": painter.name,
             "seed": seed,
             "fps": round(1 / step, 6),

@@ -11,12 +11,12 @@ import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from reindrive_scene.camera import MAX_IMAGE_SIDE, Camera
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Pose, pose
 from reindrive_scene.logs import Log
 from reindrive_scene.render.lidar import MAX_BEAMS, MAX_ELEVATION, Lidar
 from reindrive_scene.scene import Scene
-from reindrive_scene.yaml_files import Model, Version1, load_yaml
+from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.support.yaml_files import Version1, YamlModel, load_yaml
 
 MAIN = "main"
 """Stands for any scene's first camera."""
@@ -38,7 +38,7 @@ _Degrees = Annotated[float, Field(ge=-360, le=360)]
 _Elevation = Annotated[float, Field(ge=-round(math.degrees(MAX_ELEVATION)), le=round(math.degrees(MAX_ELEVATION)))]
 
 
-class Mount(Model):
+class Mount(YamlModel):
     """Metres from the ground under the ego's centre. Positive angles turn left, nose down, and right side down."""
 
     x: _Metres = 0.0
@@ -54,7 +54,7 @@ class Mount(Model):
         return pose(self.x, self.y, self.z, yaw=yaw, pitch=pitch, roll=roll)
 
 
-class RigCamera(Model):
+class RigCamera(YamlModel):
     """A new pinhole camera if it has a mount and a field of view, and otherwise the recorded one of its name."""
 
     size: _ImageSize | None = None
@@ -69,7 +69,7 @@ class RigCamera(Model):
         return self
 
 
-class RigLidar(Model):
+class RigLidar(YamlModel):
     mount: Mount = Mount(z=1.9)
     beams: Annotated[int, Field(ge=1, le=1024)] = 64
     """Spread evenly from `upper_deg` to `lower_deg`."""
@@ -108,7 +108,7 @@ class Sensors:
     lidar: Lidar | None = None
 
 
-class Rig(Model):
+class Rig(YamlModel):
     version: Version1 = 1
     cameras: Annotated[dict[str, RigCamera], Field(min_length=1, max_length=MAX_CAMERAS)] | None = None
     """By default, those that the scene recorded."""

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from reindrive_scene.actors import Cast
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import pose
+from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import VEHICLE_LABELS, Detector, box_iou
 from support.actors import CAMERA, actor, bounds, road
 
@@ -24,9 +24,9 @@ def test_it_finds_built_in_actors_where_they_are(detector, scene):
         (actor(Kind.PEDESTRIAN, pose(7, -0.3, yaw=1.5), speed=1.4), {"person"}),
         (actor(Kind.CYCLIST, pose(8, -2.3, yaw=1.5)), {"person", "bicycle"}),
     ]
-    canvas, cast = road(CAMERA), Cast(scene)
-    cast.draw_shadows(canvas, [state for state, _ in wanted])
-    cast.draw(canvas, [(number, state) for number, (state, _) in enumerate(wanted, 1)])
+    canvas, actor_renderer = road(CAMERA), ActorRenderer(scene)
+    actor_renderer.draw_shadows(canvas, [state for state, _ in wanted])
+    actor_renderer.draw(canvas, [(number, state) for number, (state, _) in enumerate(wanted, 1)])
     (found,) = detector([canvas.rgb])
     for number, (_, labels) in enumerate(wanted, 1):
         left, top, width, height = bounds(canvas.instances == number)

@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
-from reindrive_scene.actors import Cast
-from reindrive_scene.actors.build import build_models
-from reindrive_scene.actors.fit import fit_hull
-from reindrive_scene.actors.hull import STYLES, Hull
-from reindrive_scene.actors.photo import photo_of
-from reindrive_scene.actors.sightings import Sightings
-from reindrive_scene.actors.store import read_index
-from reindrive_scene.canvas import Canvas
-from reindrive_scene.errors import InputError
+from reindrive_scene.assets.hull import STYLES, Hull
+from reindrive_scene.assets.store import read_index
+from reindrive_scene.build.vehicles.fit import fit_hull
+from reindrive_scene.build.vehicles.models import build_models
+from reindrive_scene.build.vehicles.photo import photo_of
+from reindrive_scene.build.vehicles.sightings import Sightings
 from reindrive_scene.geometry import invert, pose, transform_points
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.state import USUAL_SIZE, Kind
+from reindrive_scene.support.errors import InputError
 from support.actors import actor, drawn
 
 
@@ -81,7 +81,7 @@ def test_a_moved_vehicle_looks_as_it_truly_would(scene, street, best):
 
     def error(looks_like):
         canvas = Canvas.blank(camera, state.world_from_ego @ camera.ego_from_camera, colour=True)
-        Cast(scene).draw(canvas, [(1, replace(moved, looks_like=looks_like))])
+        ActorRenderer(scene).draw(canvas, [(1, replace(moved, looks_like=looks_like))])
         mine, true = canvas.instances > 0, truth.instances > 0
         assert np.sum(mine & true) > 0.85 * np.sum(mine | true)
         return np.abs(canvas.rgb.astype(float) - truth.rgb)[mine & true].mean()
@@ -122,31 +122,38 @@ def cars(scene):
 
 def test_inserted_vehicles_share_out_the_best_of_their_size(copy, cars):
     rears = dict(zip(cars, ({"rear": 0.9}, {"rear": 0.88}, {"rear": 0.7}), strict=False))
-    cast = Cast(rated(copy, USUAL_SIZE[Kind.CAR], rears))
-    assert {cast.copied(actor(Kind.CAR, id=f"new {n}")) for n in range(20)} == set(cars[:2])
-    assert cast.copied(actor(Kind.BUS)) is None
-    assert cast.copied(actor(Kind.CAR, looks_like="built-in")) is None
-    assert cast.copied(actor(Kind.CAR, id=cars[2])) == cast.copied(actor(Kind.CAR, looks_like=cars[2])) == cars[2]
+    actor_renderer = ActorRenderer(rated(copy, USUAL_SIZE[Kind.CAR], rears))
+    assert {actor_renderer.copied(actor(Kind.CAR, id=f"new {n}")) for n in range(20)} == set(cars[:2])
+    assert actor_renderer.copied(actor(Kind.BUS)) is None
+    assert actor_renderer.copied(actor(Kind.CAR, looks_like="built-in")) is None
+    assert (
+        actor_renderer.copied(actor(Kind.CAR, id=cars[2]))
+        == actor_renderer.copied(actor(Kind.CAR, looks_like=cars[2]))
+        == cars[2]
+    )
 
 
 def test_the_side_that_will_be_seen_decides(copy, cars):
-    cast = Cast(rated(copy, USUAL_SIZE[Kind.CAR], {cars[0]: {"rear": 1}, cars[1]: {"front": 1}}))
-    assert [cast.copied(actor(Kind.CAR, looks_like=side)) for side in (None, "front", "side")] == [*cars[:2], None]
+    actor_renderer = ActorRenderer(rated(copy, USUAL_SIZE[Kind.CAR], {cars[0]: {"rear": 1}, cars[1]: {"front": 1}}))
+    assert [actor_renderer.copied(actor(Kind.CAR, looks_like=side)) for side in (None, "front", "side")] == [
+        *cars[:2],
+        None,
+    ]
 
 
 def test_donors_lend_their_vehicles(scene, copy, cars, tmp_path_factory):
     empty = replace(scene, folder=tmp_path_factory.mktemp("empty"), name="empty", actors={})
     build_models(empty)
     donor, state = rated(copy, USUAL_SIZE[Kind.CAR], {cars[0]: {"rear": 1}}), actor(Kind.CAR, pose(9))
-    assert Cast(empty).copied(state) is None
-    assert Cast(empty, [donor]).copied(state) == cars[0]
-    named = drawn(Cast(empty, [scene]), replace(state, looks_like=f"{scene.name}:{cars[1]}"))
-    assert (named.instances == drawn(Cast(scene), replace(state, looks_like=cars[1])).instances).all()
+    assert ActorRenderer(empty).copied(state) is None
+    assert ActorRenderer(empty, [donor]).copied(state) == cars[0]
+    named = drawn(ActorRenderer(empty, [scene]), replace(state, looks_like=f"{scene.name}:{cars[1]}"))
+    assert (named.instances == drawn(ActorRenderer(scene), replace(state, looks_like=cars[1])).instances).all()
 
 
 def test_a_misspelt_actor_gets_a_suggestion(scene, best):
     with pytest.raises(InputError, match=f"Did you mean '{best.id}'"):
-        drawn(Cast(scene), actor(Kind.CAR, pose(9), looks_like=best.id + "x"))
+        drawn(ActorRenderer(scene), actor(Kind.CAR, pose(9), looks_like=best.id + "x"))
 
 
 def test_a_moved_pedestrian_wears_the_recorded_colours(scene):
@@ -154,8 +161,8 @@ def test_a_moved_pedestrian_wears_the_recorded_colours(scene):
     points = walker.points.copy()
     points["rgb"] = np.where(points["xyz"][:, 2:] > 0.52 * walker.size[2], (150, 20, 20), (20, 20, 150))
     points["coloured"] = True
-    cast = Cast(replace(scene, actors={walker.id: replace(walker, points=points)}))
-    canvas = drawn(cast, replace(walker.state_at(0), world_from_actor=pose(6), speed=0.0))
+    actor_renderer = ActorRenderer(replace(scene, actors={walker.id: replace(walker, points=points)}))
+    canvas = drawn(actor_renderer, replace(walker.state_at(0), world_from_actor=pose(6), speed=0.0))
     rows = np.flatnonzero(canvas.instances.any(axis=1))
     chest, thighs = (rows[int(share * len(rows))] for share in (0.3, 0.65))
     assert canvas.rgb[chest][canvas.instances[chest] > 0].mean(axis=0) == pytest.approx((150, 20, 20), rel=0.35)
@@ -193,7 +200,7 @@ def test_a_damaged_file_is_named(copy, best, name, damage):
     path = copy.folder / "models" / name.format(best.number)
     path.write_bytes(path.read_bytes()[:200]) if damage == "cut" else path.unlink()
     with pytest.raises(InputError, match=path.name):
-        drawn(Cast(copy), replace(best.state_at(0), world_from_actor=pose(9)))
+        drawn(ActorRenderer(copy), replace(best.state_at(0), world_from_actor=pose(9)))
 
 
 def test_a_mesh_that_points_outside_itself_is_refused(copy, best):
@@ -201,15 +208,15 @@ def test_a_mesh_that_points_outside_itself_is_refused(copy, best):
     arrays = dict(np.load(path))
     np.savez(path, **arrays | {"triangles_0": arrays["triangles_0"] + 10**6})
     with pytest.raises(InputError, match="do not agree"):
-        drawn(Cast(copy), replace(best.state_at(0), world_from_actor=pose(9)))
+        drawn(ActorRenderer(copy), replace(best.state_at(0), world_from_actor=pose(9)))
 
 
 def test_a_later_format_asks_for_an_upgrade(copy):
     (copy.folder / "models/models.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="Upgrade"):
-        drawn(Cast(copy), actor(Kind.CAR, pose(9)))
+        drawn(ActorRenderer(copy), actor(Kind.CAR, pose(9)))
 
 
 def test_a_test_target_on_the_kitti_street_is_a_photograph(kitti_scene):
-    borrowed = Cast(kitti_scene).copied(actor(Kind.CAR, size=(4.02, 1.71, 1.43)))
+    borrowed = ActorRenderer(kitti_scene).copied(actor(Kind.CAR, size=(4.02, 1.71, 1.43)))
     assert read_index(kitti_scene.folder / "models")[1][borrowed].quality["rear"] > 0.65

@@ -8,7 +8,7 @@ from reindrive.server import make_keys
 from reindrive_bridge.connection import Connection
 from reindrive_bridge.errors import Refused, Unreachable
 from reindrive_bridge.security import checked_endpoint, read_keys
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.bridge import serving
 
 

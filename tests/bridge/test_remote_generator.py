@@ -12,7 +12,7 @@ from reindrive_generator.generator import Generator, Stream
 from reindrive_generator.registry import open_generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.bridge import serve_command, serving
 
 CAMERA = Camera.pinhole("front", 24, 16, fov=1.2)

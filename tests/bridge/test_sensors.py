@@ -13,9 +13,10 @@ from reindrive_generator.generator import Generator, Stream
 from reindrive_generator.registry import open_generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import pose
-from reindrive_scene.render import Lidar, Renderer
+from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.support.errors import InputError
 from support.bridge import ANY_PORT, serving
 
 MOUNT = pose(1.0, 0.0, 1.7)

@@ -23,7 +23,8 @@ from support.processes import started
 
 SERVER = """
 import ctypes, os, sys
-from reindrive_bridge.service import Service, Session
+from reindrive_bridge.service import Service
+from reindrive_bridge.service import Session
 
 class Sleeper(Session):
     methods = ("sleep", "signal")

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from reindrive_bridge.outcome import Outcome, worst
+from reindrive_bridge.outcome import LaunchOutcome, worst
 from support.carla_worlds import TESTS
 
 PACKAGE = TESTS.parent / "carla_bridge"
@@ -33,9 +33,9 @@ def test_what_is_missing_is_named_and_exits_with_2(arguments, message, tmp_path)
 
 
 def test_one_exit_code_for_several_scenarios():
-    assert worst([]) == worst([Outcome.FAILED, Outcome.ERROR]) == 2
-    assert worst([Outcome.PASSED, Outcome.FAILED, Outcome.LEFT_SCENE]) == 1
-    assert worst([Outcome.LEFT_SCENE, Outcome.PASSED]) == 3
+    assert worst([]) == worst([LaunchOutcome.FAILED, LaunchOutcome.ERROR]) == 2
+    assert worst([LaunchOutcome.PASSED, LaunchOutcome.FAILED, LaunchOutcome.LEFT_SCENE]) == 1
+    assert worst([LaunchOutcome.LEFT_SCENE, LaunchOutcome.PASSED]) == 3
 
 
 def test_the_client_and_launcher_import_only_the_declared_dependencies():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from reindrive_scene.geometry import angles_of, box_corners, invert, transform_points
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from support.bridge import examples, serving
 from support.carla_worlds import TESTS, standin_command, write_towns
 from support.processes import started

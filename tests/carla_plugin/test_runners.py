@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from lxml import etree
 
-from reindrive_scenarios.export import export_scenario
+from reindrive_scenarios.export.openscenario import export_scenario
 from reindrive_scenarios.staging import stage
 from support.carla_worlds import TESTS, write_towns
 

@@ -12,7 +12,7 @@ import pytest
 
 import reindrive
 from reindrive import demo
-from reindrive.viewer import boxes_over_image, points_over_image
+from reindrive.outputs.viewer import boxes_over_image, points_over_image
 from reindrive_scenarios import staging
 from reindrive_scene.synthetic import write_waymo_tfrecord
 from support.bridge import serving
@@ -95,7 +95,7 @@ def test_info_lists_actors_by_id(scene):
 
 def test_the_viewer_overlays_sit_on_the_image(scene, street, tmp_path):
     pytest.importorskip("rerun")
-    from reindrive.viewer import view_scene
+    from reindrive.outputs.viewer import view_scene
 
     view = scene.views[4]
     truth = street.truth(view.camera, street.state_at(view.time))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from reindrive_training.completion import points
 from reindrive_training.completion.completer import LearnedCompleter, actor_from_network, network_from_actor
 from reindrive_training.completion.network import AdaPoinTr, Architecture

@@ -8,7 +8,7 @@ import trimesh
 from typer.testing import CliRunner
 
 from reindrive.cli import app
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.synthetic import write_waymo_tfrecord
 from reindrive_training.completion import training
 from reindrive_training.completion.completer import LearnedCompleter

@@ -10,11 +10,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from reindrive.datasets.detection import disagreement, survey, views_to_survey
 from reindrive.datasets.ignore import IgnoreRegion, Unlabelled, covered_share
 from reindrive.datasets.labels import Labeller, run_lengths
-from reindrive_scene.actors import Cast
 from reindrive_scene.build import build_scene
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import invert, pose
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import USUAL_SIZE, ActorState, Kind
 from reindrive_scene.synthetic import StreetActor
 from reindrive_training.detector import Detection
@@ -35,7 +35,7 @@ def with_actors(scene, **places):
 
 @pytest.fixture(scope="module")
 def look(scene):
-    renderer, labeller = Renderer(scene), Labeller(Cast(scene), CAMERA)
+    renderer, labeller = Renderer(scene), Labeller(ActorRenderer(scene), CAMERA)
     return lambda state: labeller.sightings(state, renderer.conditions(CAMERA, state, CHANNELS), ())
 
 

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from reindrive.images import encode_png
+from reindrive.outputs.images import encode_png
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 7), (90, 131)])

@@ -20,7 +20,7 @@ from reindrive.driving import compare_runs, drive, open_policy, replay
 from reindrive.rig import Rig
 from reindrive_generator.reproject import Reproject
 from reindrive_scenarios.staging import FitError
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.bridge import ANY_PORT
 from support.driving import car_ahead
 from support.processes import started

@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env
 from reindrive.driving import DrivingEnv
 from reindrive.rig import Rig
 from reindrive_scenarios.staging import FitError
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.driving import EGO_LENGTH, car_ahead
 
 RIG = Rig(size="96x64", lidar={"beams": 16, "columns": 180})

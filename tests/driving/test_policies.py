@@ -15,7 +15,7 @@ from reindrive_generator.registry import open_generator
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import box_corners, invert, pose, transform_points
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_training.detector import Detection
 from support.bare_scenes import Lane, bare_scene
 from support.driving import car_ahead, simulate
@@ -96,7 +96,7 @@ def told(measure):
 
     def driver(run):
         now = run.moments[-1]
-        seen = {"time": now.time, "speed": run.vehicle.speed, "route": run.route.ahead(run.vehicle.place, now.station)}
+        seen = {"time": now.time, "speed": run.vehicle.speed, "route": run.route.ahead(run.vehicle.pose2d, now.station)}
         return policy.act(seen | {"gap": measure(now)})
 
     return driver
@@ -137,7 +137,7 @@ def test_ncap_rear_end_on_kitti(kitti_scene, real_data, tmp_path):
     file = next(real_data.glob("openscenario/scenarios/**/NCAP_AEB_C2C_CCRs_50kph_2023.xosc"))
     recipe = Recipe(scenario=file)
     staging = recipe.stage(kitti_scene)
-    plan = replace(staging.plan, actors=(), cast=None, partner=None)
+    plan = replace(staging.plan, actors=(), live_actors=None, partner=None)
     absent = Staging(kitti_scene, plan, "absent", shift=0.0, replay=False)
     options = {"renderer": Renderer(kitti_scene), "generator": open_generator(), "recipe": recipe, "video": False}
     cruise, brake, alone = (

@@ -9,7 +9,7 @@ import pytest
 from reindrive.driving import Recipe
 from reindrive.driving.contact import Collision, Others, first_touch
 from reindrive.driving.scores import Outcome, score
-from reindrive.driving.simulation import End, Moment, do_nothing
+from reindrive.driving.simulation import End, Moment, constant_speed_baseline
 from reindrive.driving.vehicle import Vehicle
 from reindrive_scenarios.staging import FitError, Stepper
 from reindrive_scene.geometry import pose
@@ -171,7 +171,7 @@ def test_no_room_to_react_and_stop_is_refused(mapped):
         Recipe(scenario=car_ahead(12)).stage(mapped)
     braking_ego = {"ego": {"speed_change": {"to": 0, "duration": 1}}, **car_ahead(12)}
     with pytest.raises(FitError, match=r"1\.2 s before it hits 'car'"):
-        do_nothing(Recipe(scenario=braking_ego).stage(mapped), fps=10)
+        constant_speed_baseline(Recipe(scenario=braking_ego).stage(mapped), fps=10)
 
 
 def moments_of(speeds, yaws=0.0, threats=math.inf):

@@ -6,8 +6,8 @@ from scipy.integrate import solve_ivp
 
 from reindrive.driving.actions import controller_for, read_action
 from reindrive.driving.vehicle import GRIP, MAX_BRAKING, MAX_STEERING, MAX_STEERING_RATE, Vehicle
-from reindrive_scenarios.retarget.curve import relative, stacked
-from reindrive_scene.errors import InputError
+from reindrive_scenarios.road.curve import relative, stacked
+from reindrive_scene.support.errors import InputError
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -22,7 +22,7 @@ def test_matches_the_rear_axle_bicycle_equations(seed):
 
     start = [-1.4 * math.cos(yaw), -1.4 * math.sin(yaw), yaw]
     x, y, heading = solve_ivp(slope, (0, 3), start, rtol=1e-10, atol=1e-10).y[:, -1]
-    assert ego.place == pytest.approx([x + 1.4 * math.cos(heading), y + 1.4 * math.sin(heading), heading], abs=1e-4)
+    assert ego.pose2d == pytest.approx([x + 1.4 * math.cos(heading), y + 1.4 * math.sin(heading), heading], abs=1e-4)
 
 
 def test_stops_in_the_textbook_distance_and_never_reverses():
@@ -44,10 +44,10 @@ def follow(path_at, speed, *, seconds, interval, replan_every):
     ego, worst = Vehicle(wheelbase=2.8, speed=speed), 0.0
     for step in range(round(10 * seconds)):
         if step % replan_every == 0:
-            waypoints = relative(ego.place, path_at(step / 10 + interval * np.arange(1, 3 / interval)))
+            waypoints = relative(ego.pose2d, path_at(step / 10 + interval * np.arange(1, 3 / interval)))
             controller = controller_for(read_action({"trajectory": waypoints, "dt": interval}), ego)
         ego = ego.driven(*controller(ego, step % replan_every / 10), 0.1)
-        worst = max(worst, math.dist(ego.place[:2], path_at(np.array((step + 1) / 10))[:2]))
+        worst = max(worst, math.dist(ego.pose2d[:2], path_at(np.array((step + 1) / 10))[:2]))
     return worst, ego
 
 

@@ -6,10 +6,10 @@ import scipy.linalg
 import torch
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import pose
 from reindrive_scene.logs import MapFeature
 from reindrive_scene.state import ActorState, Kind, WorldState
+from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import Detection, Detector
 from reindrive_training.evaluation import layout, realism
 from reindrive_training.evaluation.held_out import image_scores

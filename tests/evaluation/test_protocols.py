@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 from reindrive.cli import app
 from reindrive_generator.generator import Generator
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import invert
 from reindrive_scene.logs import Log
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.synthetic import write_waymo_tfrecord
 from reindrive_training.evaluation import clips, judges, layout, realism
 from reindrive_training.evaluation.held_out import HeldOutLog, evaluate_held_out

@@ -30,13 +30,13 @@ def alone(scene, tmp_path_factory):
     return SimpleNamespace(job=job, output=folder / "out", files=contents(folder / "out"))
 
 
-def isolated(ordeal, *arguments):
-    """Run one of `support.ordeals` with mounts and processes of its own, and no network but loopback."""
+def isolated(fault, *arguments):
+    """Run one of `support.fault_injection` with mounts and processes of its own, and no network but loopback."""
     unshare = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     trial = ["env", *unshare, "ip", "link", "set", "lo", "up"]
     if subprocess.run(trial, capture_output=True, timeout=PATIENCE).returncode:
         pytest.skip("namespaces cannot be made here")
-    command = [*unshare, sys.executable, "-m", "support.ordeals", ordeal, *map(str, arguments)]
+    command = [*unshare, sys.executable, "-m", "support.fault_injection", fault, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1], timeout=1500)
     assert result.returncode == 0, result.stdout + result.stderr
     return json.loads(result.stdout.splitlines()[-1])

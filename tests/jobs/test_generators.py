@@ -5,7 +5,7 @@ import pytest
 
 from reindrive.jobs import run_job
 from reindrive_generator.reproject import Reproject
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.bridge import serving
 from support.jobs import finished_runs, write_job
 

@@ -7,7 +7,7 @@ import pytest
 import reindrive.demo
 from reindrive.datasets.splits import assign_splits
 from reindrive.jobs import Job, dry_run, plan_job
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.jobs import write_job
 
 DISTRIBUTION = """<OpenSCENARIO>
@@ -166,7 +166,11 @@ def test_a_dry_run_names_what_does_not_fit_and_writes_nothing(scene, tmp_path):
     (tmp_path / "broken.yaml").write_text("actors: [")
     scenarios = ["replay", {"scenario": "replay", "name": "far out", "shift": 60}, "broken.yaml"]
     estimate = dry_run(write_job(tmp_path, scene, scenarios=scenarios, seeds=[0, 1]), tmp_path / "out")
-    assert [(pair.checked, pair.misfits, pair.errors) for pair in estimate.pairs] == [(2, 0, 0), (2, 2, 0), (2, 0, 2)]
+    assert [(pair.checked, pair.not_applicable, pair.errors) for pair in estimate.pairs] == [
+        (2, 0, 0),
+        (2, 2, 0),
+        (2, 0, 2),
+    ]
     assert "6 runs" in estimate.text and "far out does not fit small street (2 of 2 staged): 60 m" in estimate.text
     assert estimate.seconds > 0 and estimate.bytes > 0
     assert not (tmp_path / "out").exists()

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from reindrive.jobs import dry_run, plan_job, run_job
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.jobs import PATIENCE, write_job
 
 POLICIES = """

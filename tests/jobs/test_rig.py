@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from reindrive.rig import Rig, choose_sensors
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 RIG = """
 size: 200x100

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from reindrive.cli import app
 from reindrive.jobs import dry_run, run_job
 from reindrive.jobs.folder import JobFolder
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.jobs import batch, contents, finished_runs, output_of, wait_for_runs, write_job
 
 KEYS = {"seeds": {"range": [0, 15]}, "shift": {"uniform": [-1, 1]}}

@@ -4,9 +4,9 @@ import shutil
 import numpy as np
 import pytest
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.logs import checked_frames, open_log
 from reindrive_scene.logs.waymo.records import framed
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.synthetic.waymo_writer import packed_matrix
 from support.waymo import write_frames, write_parquet
 

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import invert, transform_points
 from reindrive_scene.logs import checked_frames, open_log
+from reindrive_scene.support.errors import InputError
 
 SPEED, TURN_RATE, WALL = 10.0, 0.3, 20.0
 TRACKLETS = """<?xml version="1.0" encoding="UTF-8" standalone="yes" ?>

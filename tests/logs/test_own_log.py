@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import invert, pose
 from reindrive_scene.logs import Box, Image, Log, LogFrame, MapFeature, Scan, checked_frames, checked_map
 from reindrive_scene.scene import Scene
+from reindrive_scene.support.errors import InputError
 from support.lyft import LyftLog
 
 ROOT = Path(__file__).parents[2]

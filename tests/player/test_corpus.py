@@ -7,8 +7,9 @@ import math
 
 import pytest
 
-from reindrive_scenarios.playback import ConstraintError, load_permutations, load_scenario
-from reindrive_scene.errors import InputError
+from reindrive_scenarios.playback import load_permutations, load_scenario
+from reindrive_scenarios.scenario import ConstraintError
+from reindrive_scene.support.errors import InputError
 from support.xosc import Played
 
 # docs/openscenario.md gives the reason for each.

@@ -13,7 +13,7 @@ from reindrive_scenarios.opendrive import load_road
 from reindrive_scenarios.opendrive.travel import advance
 from reindrive_scenarios.openscenario.expressions import ExpressionError, evaluate
 from reindrive_scenarios.playback import load_scenario
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support import xosc
 from support.carla_log import recording
 from support.xosc import tag

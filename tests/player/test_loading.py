@@ -4,8 +4,9 @@ import pytest
 from pytest import approx
 
 from reindrive_scenarios.openscenario.expressions import ExpressionError, evaluate
-from reindrive_scenarios.playback import ConstraintError, load_permutations, load_scenario
-from reindrive_scene.errors import InputError
+from reindrive_scenarios.playback import load_permutations, load_scenario
+from reindrive_scenarios.scenario import ConstraintError
+from reindrive_scene.support.errors import InputError
 from support.xosc import (
     Played,
     act,

@@ -5,9 +5,9 @@ import pytest
 
 from reindrive_scenarios.opendrive import load_road
 from reindrive_scenarios.opendrive.geography import from_geographic
-from reindrive_scenarios.opendrive.routes import Waypoint, plan_route, separation
+from reindrive_scenarios.opendrive.routes import RouteWaypoint, plan_route, separation
 from reindrive_scenarios.opendrive.travel import advance
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.xosc import crossroads, lane, road, section, tag, xodr
 
 SHAPES = {
@@ -105,7 +105,7 @@ def test_a_junction_is_crossed_straight_on_and_a_dead_end_blocks(load):
 def test_routes_and_distances_cross_onto_a_road_that_runs_the_other_way(load):
     network = load(crossroads())
     start, goal = network.roads["1"].lane_point(-1, 90), network.roads["3"].lane_point(1, 80, 0.5)
-    route = plan_route(network, [Waypoint(start, True), Waypoint(goal, False)])
+    route = plan_route(network, [RouteWaypoint(start, True), RouteWaypoint(goal, False)])
     assert [(leg.road.id, leg.forward) for leg in route.legs] == [("1", True), ("12", True), ("3", False)]
     assert separation(network, start, goal) == pytest.approx((30 + 5 * math.pi, -0.5, True))
     assert route.separation(start, goal, 0) == pytest.approx(separation(network, start, goal))

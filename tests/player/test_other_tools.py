@@ -6,8 +6,8 @@ import pytest
 from pytest import approx
 
 from reindrive_scenarios.playback import load_scenario
-from reindrive_scene.errors import InputError
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 from support.xosc import (
     Played,
     act,

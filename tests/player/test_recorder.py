@@ -4,10 +4,11 @@ import pytest
 from pytest import approx
 
 from reindrive_bridge.axes import pose_from_carla
-from reindrive_scenarios.playback import EntityState, load_scenario
-from reindrive_scene.errors import InputError
+from reindrive_scenarios.playback import load_scenario
+from reindrive_scenarios.scenario import EntityState
 from reindrive_scene.geometry import pose
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 from support.carla_log import recording
 from support.xosc import Played
 

@@ -1,8 +1,9 @@
 import pytest
 from pytest import approx
 
-from reindrive_scenarios.playback import EntityState, load_scenario
-from reindrive_scene.errors import InputError
+from reindrive_scenarios.playback import load_scenario
+from reindrive_scenarios.scenario import EntityState
+from reindrive_scene.support.errors import InputError
 from support.xosc import (
     Played,
     act,

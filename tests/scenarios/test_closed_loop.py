@@ -6,8 +6,8 @@ import pytest
 
 from reindrive_scenarios.edits import Edits, EgoEdit
 from reindrive_scenarios.staging import FitError, stage
-from reindrive_scene.errors import InputError
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, outline, recorded
 

@@ -11,7 +11,7 @@ import pytest
 
 import reindrive.demo
 from reindrive.cli import main
-from reindrive_scenarios.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scene.build import build_scene
 from support import encounters
 from support.streets import tiny_street

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from reindrive_scenarios.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import stage
 from reindrive_scene.geometry import angles_of, box_corners
 from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, outline, recorded

@@ -5,9 +5,9 @@ import pytest
 
 from reindrive_scenarios.edits import ActorEdit, Edits, Move, Place, load_edits
 from reindrive_scenarios.staging import FitError, stage
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import angles_of, box_corners
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, recorded
 
 BEND = Lane(curvature=1 / 150, slope=0.03)

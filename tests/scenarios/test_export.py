@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 from lxml import etree
 
-from reindrive_scenarios.export import export_scenario
-from reindrive_scenarios.playback import EntityState, load_scenario
-from reindrive_scenarios.retarget.boxes import overlaps
-from reindrive_scenarios.retarget.road_export import opendrive_text, road_layout
-from reindrive_scenarios.retarget.spawns import BLUEPRINTS, Spawns
-from reindrive_scenarios.retarget.street import street_of
-from reindrive_scenarios.retarget.town import fit_route
+from reindrive_scenarios.carla.town import fit_route
+from reindrive_scenarios.export.opendrive import opendrive_text, road_layout
+from reindrive_scenarios.export.openscenario import export_scenario
+from reindrive_scenarios.export.spawns import BLUEPRINTS, Spawns
+from reindrive_scenarios.playback import load_scenario
+from reindrive_scenarios.road.boxes import overlaps
+from reindrive_scenarios.road.street import street_of
+from reindrive_scenarios.scenario import EntityState
 from reindrive_scenarios.staging import FitError, stage
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import angles_of, pose, transform_points
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, recorded
 from support.carla_standin.blueprints import LIBRARY

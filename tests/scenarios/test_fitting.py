@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from reindrive_scenarios.staging import FitError, stage
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import angles_of
+from reindrive_scene.support.errors import InputError
 from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, outline, recorded
 from support.xosc import act, after, at_lane, at_world, driving, event, road, speed, tag, teleport, write, xodr

@@ -3,10 +3,10 @@ import pytest
 from scipy.interpolate import PchipInterpolator
 from shapely import Polygon
 
-from reindrive_scenarios.retarget.boxes import corners, gaps, side_touched, time_to_collision
-from reindrive_scenarios.retarget.curve import Curve, composed, relative, stacked, wrapped
-from reindrive_scenarios.retarget.track import smoothly_interpolated
 from reindrive_scenarios.retarget.warp import Warp
+from reindrive_scenarios.road.boxes import corners, gaps, side_touched, time_to_collision
+from reindrive_scenarios.road.curve import Curve, composed, relative, stacked, wrapped
+from reindrive_scenarios.road.track import smoothly_interpolated
 
 
 def random_boxes(random, count=300):
@@ -47,8 +47,8 @@ def test_side_touched(other, side):
 
 
 def test_relative_undoes_composed():
-    frames, places = np.random.default_rng(2).uniform(-9, 9, (2, 50, 3))
-    assert relative(frames, composed(frames, places)) == pytest.approx(places)
+    frames, poses2d = np.random.default_rng(2).uniform(-9, 9, (2, 50, 3))
+    assert relative(frames, composed(frames, poses2d)) == pytest.approx(poses2d)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -56,12 +56,12 @@ def test_road_places_and_warps_round_trip_even_past_the_ends(seed):
     random = np.random.default_rng(seed)
     curve = winding(random)
     wanted = stacked(random.uniform(-20, 115, 200), random.uniform(-7, 7, 200), random.uniform(-3, 3, 200))
-    places = curve.at(*wanted.T)
-    assert curve.locate(places) == pytest.approx(wanted, abs=2e-3)
+    poses2d = curve.at(*wanted.T)
+    assert curve.locate(poses2d) == pytest.approx(wanted, abs=2e-3)
     warp = Warp(curve, winding(random), shift=7.0)
-    back = warp.to_scenario(warp.to_scene(places))
-    assert back[:, :2] == pytest.approx(places[:, :2], abs=5e-3)
-    assert wrapped(back[:, 2] - places[:, 2]) == pytest.approx(0, abs=1e-3)
+    back = warp.to_scenario(warp.to_scene(poses2d))
+    assert back[:, :2] == pytest.approx(poses2d[:, :2], abs=5e-3)
+    assert wrapped(back[:, 2] - poses2d[:, 2]) == pytest.approx(0, abs=1e-3)
 
 
 @pytest.mark.parametrize("count", [2, 3, 12])

@@ -1,6 +1,6 @@
 import pytest
 
-from reindrive_scenarios.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import FitError, stage
 from support.bare_scenes import bare_scene, gap_to_ego
 

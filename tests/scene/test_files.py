@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import WRITTEN, new_folder
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import WRITTEN, new_folder
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_format_1_renders(folder):
     assert (replay.instances == 1).sum() > 20 and not replay.edited[replay.instances == 1].all()
     moved = replace(state, actors=(replace(state.actors[0], world_from_actor=pose(11)),))
     found = renderer.conditions(camera, moved, [Channel.DEPTH, Channel.INSTANCES])
-    assert renderer.cast.copied(moved.actors[0]) == "car"
+    assert renderer.actor_renderer.copied(moved.actors[0]) == "car"
     assert found.depth[found.instances == 1].min() == pytest.approx(11 - 2.25 - 1.45, abs=0.2)
 
 

@@ -7,9 +7,7 @@ import pytest
 from reindrive_scene.build.boxes import smoothed
 from reindrive_scene.build.voxels import STEP, make_cloud, positions, voxel_codes
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas
 from reindrive_scene.cloud import CHUNK_SIDE, VOXEL
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import (
     angles_of,
     blend_poses,
@@ -20,8 +18,10 @@ from reindrive_scene.geometry import (
     rotation_vector,
     transform_points,
 )
-from reindrive_scene.projection import project_homogeneous, project_points, unproject
-from reindrive_scene.splats import draw_cloud
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.projection import project_homogeneous, project_points, unproject
+from reindrive_scene.render.splats import draw_cloud
+from reindrive_scene.support.errors import InputError
 
 SEEDS = range(20)
 LENS = replace(Camera.pinhole("lens", 320, 200, fov=0.9), distortion=(0.04, -0.33, 0.001, -0.002, 0.01))
@@ -70,12 +70,12 @@ def test_both_projections_agree_with_opencv(seed):
     world_from_camera = random_pose(random)
     points = random.uniform((-0.45, -0.3, 1), (0.45, 0.3, 1), (50, 3)) * random.uniform(2, 80, (50, 1))
     expected = cv2.projectPoints(points, np.zeros(3), np.zeros(3), LENS.matrix, np.array(LENS.distortion))[0][:, 0]
-    u, v, nearness = project_points(
+    u, v, inverse_depth = project_points(
         LENS.projector(invert(world_from_camera)), transform_points(world_from_camera, points)
     )
     assert np.abs(LENS.project(points) - expected).max() < 1e-6
     assert np.abs(np.column_stack([u, v]) - expected).max() < 0.02
-    assert np.allclose(1 / nearness, points[:, 2], rtol=1e-4)
+    assert np.allclose(1 / inverse_depth, points[:, 2], rtol=1e-4)
 
 
 def test_points_behind_the_camera_or_past_the_fold_do_not_project():

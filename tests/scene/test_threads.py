@@ -4,7 +4,7 @@ import sys
 
 INTERRUPTED_START = """
 import threading
-from reindrive_scene.threads import threaded
+from reindrive_scene.support.threads import threaded
 
 def start_then_exit(thread, start=threading.Thread.start):
     start(thread)

@@ -1,15 +1,15 @@
 import pytest
 
-from reindrive_scene.errors import InputError
-from reindrive_scene.yaml_files import Model, load_yaml
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.yaml_files import YamlModel, load_yaml
 
 
-class Lens(Model):
+class Lens(YamlModel):
     name: str = "front"
     fps: float = 10
 
 
-class Rig(Model):
+class Rig(YamlModel):
     lenses: list[Lens]
 
 

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas
 from reindrive_scene.geometry import pose
+from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.state import USUAL_SIZE, ActorState
 
 CAMERA = Camera.pinhole("front", 400, 240, fov=1.0)
@@ -16,9 +16,9 @@ def actor(kind, place=None, **fields):
     return ActorState(kind=kind, **usual | fields)
 
 
-def drawn(cast, state, *, camera=CAMERA, colour=True, **options):
+def drawn(actor_renderer, state, *, camera=CAMERA, colour=True, **options):
     canvas = Canvas.blank(camera, camera.ego_from_camera, colour=colour)
-    cast.draw(canvas, [(1, state)], **options)
+    actor_renderer.draw(canvas, [(1, state)], **options)
     return canvas
 
 

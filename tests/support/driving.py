@@ -5,7 +5,7 @@ import numpy as np
 from reindrive.driving import Recipe
 from reindrive.driving.actions import read_action, steering_along
 from reindrive.driving.scores import Outcome, score
-from reindrive.driving.simulation import Simulation, do_nothing
+from reindrive.driving.simulation import Simulation, constant_speed_baseline
 
 EGO_LENGTH, CAR_LENGTH = 4.8, 4.5
 
@@ -19,7 +19,7 @@ def car_ahead(gap, *, left=0.0, name="car", kind="car", **more):
 def simulate(scene, edits, driver, *, fps=10.0):
     """The run and its scores, with no sensors. `driver` is given the simulation, and returns an action."""
     staging = Recipe(scenario=edits).stage(scene)
-    reference, run = do_nothing(staging, fps=fps), Simulation(staging, fps=fps)
+    reference, run = constant_speed_baseline(staging, fps=fps), Simulation(staging, fps=fps)
     while run.end is None:
         run.step(read_action(driver(run)))
     ending = {"end": run.end, "reason": run.reason, "collision": run.collision, "held_up": run.held_up}
@@ -31,7 +31,7 @@ def following(acceleration=0.0, *, after=0.0, left=0.0):
 
     def driver(run):
         ego, now = run.vehicle, run.moments[-1]
-        path = run.route.ahead(ego.place, now.station) + np.array([0, left])
+        path = run.route.ahead(ego.pose2d, now.station) + np.array([0, left])
         push = acceleration if now.time > after - 1e-6 else 0.0
         return {"acceleration": push, "steering": steering_along(path, ego.speed, ego.wheelbase)}
 

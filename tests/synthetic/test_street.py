@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from reindrive_scene.conditions import PixelClass
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import invert, pose, transform_points
 from reindrive_scene.logs import checked_frames
 from reindrive_scene.state import USUAL_SIZE, ActorState, Kind
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.synthetic import write_waymo_tfrecord
 from reindrive_scene.synthetic.road import Road
 from support.streets import REMOTE_ORIGIN, awkward_street, long_street, small_street, tiny_street

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from reindrive_training.preference.training import train_preference
-from reindrive_training.sft import train_sft
+from reindrive_training.sft.training import train_sft
 from support.training import CLIPS, save_backbone
 
 

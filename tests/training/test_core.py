@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from reindrive_training.core.loop import Diverged
 from reindrive_training.core.settings import Settings, settle
 from reindrive_training.core.soap import Soap

@@ -7,14 +7,14 @@ import torch
 
 from reindrive_generator.vace.resampling_codec import Resampling, ResamplingCodec
 from reindrive_generator.vace.tiles import Tiles
-from reindrive_scene.errors import InputError
 from reindrive_scene.scene import Scene
-from reindrive_training.clips import Box, Clip, Still, Take, psnr
+from reindrive_scene.support.errors import InputError
+from reindrive_training.data.clips import Clip, FramedStills, Still, VehicleBox, psnr
+from reindrive_training.data.footage import ClipSettings, Footage
 from reindrive_training.detector import Detection
-from reindrive_training.footage import ClipSettings, Footage
-from reindrive_training.masking import beside_depth_edges, masked
 from reindrive_training.preference import augment
-from reindrive_training.variation import varied
+from reindrive_training.sft.masking import beside_depth_edges, masked
+from reindrive_training.sft.variation import varied
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 
@@ -60,10 +60,10 @@ def test_without_completion_only_black_surfaces_go(scene):
 
 
 def test_masks_beside_a_depth_edge_are_as_wide_as_its_parallax():
-    nearness = np.full((1, 30), 2.0)
-    nearness[:, 10:15] = 11.5
-    assert np.flatnonzero(beside_depth_edges(nearness, 0.5)).tolist() == [15, 16, 17, 18]
-    assert np.flatnonzero(beside_depth_edges(nearness, -0.5)).tolist() == [6, 7, 8, 9]
+    inverse_depth = np.full((1, 30), 2.0)
+    inverse_depth[:, 10:15] = 11.5
+    assert np.flatnonzero(beside_depth_edges(inverse_depth, 0.5)).tolist() == [15, 16, 17, 18]
+    assert np.flatnonzero(beside_depth_edges(inverse_depth, -0.5)).tolist() == [6, 7, 8, 9]
 
 
 def test_blocks_blacken_part_of_a_clip():
@@ -102,12 +102,14 @@ def test_a_varied_clip_keeps_its_parts_lined_up():
     image = np.dstack([ramp] * 3).astype(np.uint8)
     still, shown = Still(image, image, ramp, []), []
     for random in map(np.random.default_rng, range(30)):
-        clip = varied(Take([still] * 5, still, np.array([40, 30])), (48, 32), random, on_vehicle=True)
+        clip = varied(FramedStills([still] * 5, still, np.array([40, 30])), (48, 32), random, on_vehicle=True)
         assert clip.pseudo.shape == (5, 32, 48, 3)
         shown.append(np.array_equal(clip.reference, clip.recorded[0]))
-        parts = [clip.pseudo[..., 0], clip.recorded[..., 0], clip.nearness]
-        _, recorded, nearness = np.corrcoef([part.ravel() for part in parts])[0]
-        assert recorded > 0.98 and nearness > 0.7  # zooming out scales the nearness, but not that of the street behind
+        parts = [clip.pseudo[..., 0], clip.recorded[..., 0], clip.inverse_depth]
+        _, recorded, inverse_depth = np.corrcoef([part.ravel() for part in parts])[0]
+        assert (
+            recorded > 0.98 and inverse_depth > 0.7
+        )  # zooming out scales the nearness, but not that of the street behind
     assert 0.3 < np.mean(shown) < 1  # the others show something that their reference lacks
 
 
@@ -128,5 +130,5 @@ def test_detected_vehicles_are_named_after_the_rendered_ones():
         ((0, 0, 90, 90), "person"),
     ]
     finder._detector = lambda images: [[Detection(box, label, 0.9) for box, label in found]]
-    clip = Clip(video, video[0], video, video[..., 0], [Box(0, 12, 12, 58, 52, "van_0")])
-    assert finder(video, clip) == [Box(0, 10, 10, 60, 50, "van_0"), Box(0, 100, 10, 160, 50, "")]
+    clip = Clip(video, video[0], video, video[..., 0], [VehicleBox(0, 12, 12, 58, 52, "van_0")])
+    assert finder(video, clip) == [VehicleBox(0, 10, 10, 60, 50, "van_0"), VehicleBox(0, 100, 10, 160, 50, "")]

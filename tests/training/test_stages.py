@@ -12,14 +12,14 @@ from typer.testing import CliRunner
 
 from reindrive.cli import app
 from reindrive_generator.vace import open_vace
-from reindrive_scene.errors import InputError
-from reindrive_training.clips import Box, Clip
+from reindrive_scene.support.errors import InputError
 from reindrive_training.core.settings import settle
+from reindrive_training.data.clips import Clip, VehicleBox
 from reindrive_training.features import Backbone
-from reindrive_training.policy import Policy
 from reindrive_training.preference.training import SMALL_PREFERENCE, PreferenceSettings, train_preference
 from reindrive_training.rl import training as rl
-from reindrive_training.sft import SMALL_SFT, SftSettings, train_sft
+from reindrive_training.sft.training import SMALL_SFT, SftSettings, train_sft
+from reindrive_training.trainable import TrainableGenerator
 from reindrive_training.vehicles import VehicleFinder
 from support.small_vace import random_conditions, save_small_vace
 from support.training import CLIPS
@@ -31,8 +31,10 @@ RL = CLIPS | {"conditions": 1, "cases": "spin", "group": 4, "batch_size": 4, "th
 @pytest.fixture
 def trained(monkeypatch):
     """The policies that runs export, still in memory."""
-    policies, export = [], Policy.export
-    monkeypatch.setattr(Policy, "export", lambda self, folder: (policies.append(self), export(self, folder)))
+    policies, export = [], TrainableGenerator.export
+    monkeypatch.setattr(
+        TrainableGenerator, "export", lambda self, folder: (policies.append(self), export(self, folder))
+    )
     return policies
 
 
@@ -121,7 +123,7 @@ def test_a_small_model_draws_larger_frames_in_tiles(scene, tmp_path, trained):
 
 
 def test_sft_resumes_exactly_and_shows_its_work(scene, sft, tmp_path, monkeypatch):
-    from reindrive_training.sft import Sft
+    from reindrive_training.sft.training import Sft
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Sft, "after_update", lambda self, step: 1 / (3 - step))
@@ -174,7 +176,7 @@ def test_the_preference_model_learns_and_is_tested_on_other_vehicles(reward):
 def test_preference_training_resumes_without_making_its_pairs_again(scene, sft, reward, pair_config, tmp_path):
     shutil.copytree(reward, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint.*", "results.*", "prefer*"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(Policy, "generate")
+        patch.delattr(TrainableGenerator, "generate")
         train_preference([scene], tmp_path / "run", model=sft, config=pair_config)
     assert_close(*(load_file(each / "preference.safetensors") for each in (tmp_path / "run", reward)), rtol=0, atol=0)
 
@@ -219,7 +221,7 @@ def test_the_ablations_change_the_update(train_rl, tmp_path):
 def test_rl_moves_the_pictures_the_way_that_the_judge_prefers(train_rl, tmp_path, monkeypatch, sign):
     monkeypatch.setattr(Backbone, "__call__", lambda self, crops: torch.tensor([[crop.mean()] for crop in crops]))
     monkeypatch.setattr(rl.Heads, "_ordered", lambda self, first, second: sign * (first - second)[..., 0].float())
-    sample = Policy.sample
+    sample = TrainableGenerator.sample
 
     def exposed(self, control, seeds, **options):
         """An untrained model's candidates hardly differ. The evaluation's seed, 0, is left as it is."""
@@ -228,7 +230,9 @@ def test_rl_moves_the_pictures_the_way_that_the_judge_prefers(train_rl, tmp_path
         latents[:, :, 2:] += self.codec.encode(greys)
         return latents
 
-    monkeypatch.setattr(Policy, "sample", exposed)
-    monkeypatch.setattr(VehicleFinder, "__call__", lambda *_: [Box(frame, 0, 0, 48, 32) for frame in range(1, 5)])
+    monkeypatch.setattr(TrainableGenerator, "sample", exposed)
+    monkeypatch.setattr(
+        VehicleFinder, "__call__", lambda *_: [VehicleBox(frame, 0, 0, 48, 32) for frame in range(1, 5)]
+    )
     evaluations, _ = train_rl(tmp_path, 8, crops_per_clip=0, learning_rate=1e-2)
     assert evaluations[-1]["preference"] > 0.6

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import Detector
 
 

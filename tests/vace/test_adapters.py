@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from reindrive_generator.vace.adapters import PUBLISHED, merge_lora
 from reindrive_generator.vace.tiny_codec import TinyAutoencoder
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.small_vace import random_conditions, small_transformer
 
 WAN_NAMES = [

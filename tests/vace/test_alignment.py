@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from reindrive_generator.vace import Vace, streams
 from reindrive_generator.vace.codec import Codec
 from reindrive_generator.vace.conditioning import ShotMaker, video_and_mask, working_size
-from reindrive_generator.vace.model import Model
+from reindrive_generator.vace.model import VaceModel
 from reindrive_generator.vace.options import Options
 from reindrive_generator.vace.sampler import Sampler
 from reindrive_scene.camera import Camera
@@ -56,7 +56,7 @@ def copying(monkeypatch):
     def make(tints=(), **given):
         options = Options(conditioning="pseudo", timesteps=[1000], steps=1, guidance=1, **given)
         parts = {"denoiser": Copier(tints), "codec": Lossless(), "sampler": Sampler(options, {}), "texts": [[]]}
-        return Vace(Model(options=options, device=CPU, **parts), "copier")
+        return Vace(VaceModel(options=options, device=CPU, **parts), "copier")
 
     return make
 

@@ -21,7 +21,7 @@ from reindrive_generator.vace.loading import with_hardware
 from reindrive_generator.vace.options import DEFAULT_MODEL, Options
 from reindrive_generator.vace.speed import compiled
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.small_vace import random_conditions, small_transformer
 
 WEIGHTS = "transformer/diffusion_pytorch_model.safetensors"

@@ -10,7 +10,7 @@ from reindrive_generator.vace.denoiser import StepCache
 from reindrive_generator.vace.options import Options
 from reindrive_generator.vace.sampler import Sampler
 from reindrive_generator.vace.speed import fast_denoiser
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.small_vace import random_conditions, small_transformer
 
 UNIPC = {"_class_name": "UniPCMultistepScheduler", "prediction_type": "flow_prediction", "use_flow_sigmas": True}

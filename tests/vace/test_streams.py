@@ -18,10 +18,10 @@ from reindrive_generator.vace.conditioning import (
     reference_control,
     video_and_mask,
 )
-from reindrive_generator.vace.model import Model
+from reindrive_generator.vace.model import VaceModel
 from reindrive_generator.vace.streams import CachedPass
 from reindrive_generator.vace.tiny_codec import TinyAutoencoder, TinyCodec
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from support.small_vace import random_conditions
 
 
@@ -179,7 +179,7 @@ def test_a_recorded_pass_stays_right_as_the_stream_moves_on(open_small, monkeypa
         recordings.append(make_fx(lambda *inputs: function(*inputs))(*example))
         return recordings[-1]
 
-    monkeypatch.setattr(Model, "records_graphs", True)
+    monkeypatch.setattr(VaceModel, "records_graphs", True)
     monkeypatch.setattr(speed, "record", trace)
     assert np.array_equal(list(generator.clip(frames)), expected)
     assert len(recordings) == 1

@@ -9,8 +9,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from reindrive_scene.errors import InputError, require_extra
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError, require_extra
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 VEHICLE_LABELS = frozenset({"car", "truck", "bus"})

@@ -9,8 +9,8 @@ from torch import Tensor
 from transformers import AutoImageProcessor, AutoModel
 
 from reindrive_generator.vace.conditioning import stretch
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 
 DEFAULT_BACKBONE = "facebook/dinov3-vith16plus-pretrain-lvd1689m"
 _BATCH = 64

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reindrive_scene.geometry import Array
-from reindrive_training.clips import Box, Clip
+from reindrive_training.data.clips import Clip, VehicleBox
 from reindrive_training.detector import VEHICLE_LABELS, Detector, box_iou
 
 PAPER_DETECTOR = "yolo26x.pt"
@@ -18,7 +18,7 @@ class VehicleFinder:
     def __init__(self, detector: str, device: str) -> None:
         self._detector = None if detector == INSTANCES else Detector(detector, device=device)
 
-    def __call__(self, video: Array, clip: Clip) -> list[Box]:
+    def __call__(self, video: Array, clip: Clip) -> list[VehicleBox]:
         """`video` was generated from `clip`, whose own boxes name the detected vehicles where they can."""
         if self._detector is None:
             return clip.boxes
@@ -28,10 +28,10 @@ class VehicleFinder:
             for found in (each.box for each in detections if each.label in VEHICLE_LABELS):
                 overlap, actor = max(((box_iou(found, box[1:5]), box.actor) for box in rendered), default=(0, ""))
                 left, top, right, bottom = map(round, found)
-                boxes.append(Box(frame, left, top, right, bottom, actor if overlap > _SAME_VEHICLE else ""))
+                boxes.append(VehicleBox(frame, left, top, right, bottom, actor if overlap > _SAME_VEHICLE else ""))
         return [box for box in boxes if box.is_usable]
 
 
-def at_most(boxes: Sequence[Box], count: int, random: np.random.Generator) -> list[Box]:
+def at_most(boxes: Sequence[VehicleBox], count: int, random: np.random.Generator) -> list[VehicleBox]:
     """A random choice, in their order. A `count` of 0 keeps them all."""
     return [boxes[index] for index in sorted(random.permutation(len(boxes))[: count or None])]

@@ -14,7 +14,7 @@ from srunner.scenariomanager.scenarioatomics.atomic_criteria import RunningRedLi
 from reindrive_bridge.client import Client
 from reindrive_bridge.connection import log
 from reindrive_bridge.errors import BridgeError, LeftScene, Refused
-from reindrive_bridge.outcome import Outcome
+from reindrive_bridge.outcome import LaunchOutcome
 from reindrive_bridge.plugin import placement as placing
 from reindrive_bridge.plugin.parked import park
 from reindrive_bridge.plugin.sensing import SensingWorld
@@ -31,20 +31,20 @@ class Abort(BaseException):
 
 
 @dataclass
-class Run:
+class Launch:
     """The launcher's options, and how its scenarios have gone."""
 
     connect: Callable[[], Client]
     scene: str | None
     seed: int
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[LaunchOutcome] = field(default_factory=list)
 
     def report(self, error: BridgeError) -> None:
         if isinstance(error, LeftScene):
             log.warning("The run ends here: %s. This is the scene's limit, and no failure of the agent.", error)
         else:
             log.error("error: %s", error)
-        self.outcomes.append(Outcome.LEFT_SCENE if isinstance(error, LeftScene) else Outcome.ERROR)
+        self.outcomes.append(LaunchOutcome.LEFT_SCENE if isinstance(error, LeftScene) else LaunchOutcome.ERROR)
 
     @contextmanager
     def aborting(self) -> Iterator[None]:
@@ -63,7 +63,7 @@ class Run:
 class AgentWorld(SensingWorld):
     """The runners' own code spawns the agent's sensors in this world. `feed` then goes before each of its steps."""
 
-    def __init__(self, run: Run, scenario: Any, sensors: list[dict[str, Any]]) -> None:
+    def __init__(self, run: Launch, scenario: Any, sensors: list[dict[str, Any]]) -> None:
         for sensor in sensors:
             if sensor["type"] not in _READ_BY_THE_LEADERBOARD:
                 try:

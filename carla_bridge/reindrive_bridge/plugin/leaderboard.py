@@ -11,13 +11,13 @@ from leaderboard.scenarios.scenario_manager import ScenarioManager
 from leaderboard.utils.statistics_manager import FAILURE_MESSAGES
 
 from reindrive_bridge.errors import BridgeError, LeftScene, Refused
-from reindrive_bridge.outcome import Outcome
-from reindrive_bridge.plugin.agents import Abort, AgentWorld, Run
+from reindrive_bridge.outcome import LaunchOutcome
+from reindrive_bridge.plugin.agents import Abort, AgentWorld, Launch
 
 LEFT_SCENE = "Left the recorded scene"
 
 
-def main(run: Run) -> None:
+def main(run: Launch) -> None:
     """Runs on `sys.argv`."""
     with (
         patch.object(stock, "ScenarioManager", lambda *arguments: _Manager(run, *arguments)),
@@ -27,7 +27,7 @@ def main(run: Run) -> None:
 
 
 class _Evaluator(stock.LeaderboardEvaluator):
-    def __init__(self, run: Run, *arguments: Any) -> None:
+    def __init__(self, run: Launch, *arguments: Any) -> None:
         self._run = run
         super().__init__(*arguments)
 
@@ -52,9 +52,11 @@ class _Evaluator(stock.LeaderboardEvaluator):
         super()._register_statistics(route_index, entry_status, LEFT_SCENE if self.manager.left else crash_message)
         record = self.statistics_manager._results.checkpoint.records[route_index]
         if crash_message:
-            self._run.outcomes.append(Outcome.ERROR)
+            self._run.outcomes.append(LaunchOutcome.ERROR)
         elif not self.manager.left:
-            self._run.outcomes.append(Outcome.FAILED if record.status.startswith("Failed") else Outcome.PASSED)
+            self._run.outcomes.append(
+                LaunchOutcome.FAILED if record.status.startswith("Failed") else LaunchOutcome.PASSED
+            )
 
     def _cleanup(self) -> None:
         self.manager.close_world()
@@ -64,7 +66,7 @@ class _Evaluator(stock.LeaderboardEvaluator):
 class _Manager(ScenarioManager):
     _agent_wrapper: Any
 
-    def __init__(self, run: Run, *arguments: Any) -> None:
+    def __init__(self, run: Launch, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._run = run
         self._world: AgentWorld | None = None

@@ -15,12 +15,12 @@ from srunner.scenariomanager.scenarioatomics import atomic_behaviors
 from srunner.scenariomanager.scenarioatomics.atomic_criteria import CollisionTest, Criterion
 
 from reindrive_bridge.errors import BridgeError, LeftScene
-from reindrive_bridge.outcome import Outcome
-from reindrive_bridge.plugin.agents import Abort, AgentWorld, Run
+from reindrive_bridge.outcome import LaunchOutcome
+from reindrive_bridge.plugin.agents import Abort, AgentWorld, Launch
 from reindrive_bridge.plugin.placement import road_parameters
 
 
-def main(run: Run, agent: str | None) -> None:
+def main(run: Launch, agent: str | None) -> None:
     """Runs on `sys.argv`, which holds no --agent: the stock `main` refuses one beside a scenario."""
     runners = []
 
@@ -44,7 +44,7 @@ def main(run: Run, agent: str | None) -> None:
         suppress(Abort),
     ):
         if stock.main():
-            run.outcomes.append(Outcome.ERROR)
+            run.outcomes.append(LaunchOutcome.ERROR)
 
 
 class _AgentControl(ExternalControl):
@@ -55,7 +55,7 @@ class _AgentControl(ExternalControl):
 
 
 class _Runner(stock.ScenarioRunner):
-    def __init__(self, arguments: Any, run: Run) -> None:
+    def __init__(self, arguments: Any, run: Launch) -> None:
         super().__init__(arguments)
         self._run = run
         self.manager = _Manager(run, arguments.debug, arguments.sync, arguments.timeout)
@@ -66,7 +66,7 @@ class _Runner(stock.ScenarioRunner):
             succeeded = super().run()
         finally:
             if not succeeded:
-                self._run.outcomes.append(Outcome.ERROR)
+                self._run.outcomes.append(LaunchOutcome.ERROR)
         return succeeded
 
     def _signal_handler(self, *signal: Any) -> None:
@@ -82,7 +82,7 @@ class _Runner(stock.ScenarioRunner):
     def _load_and_run_scenario(self, config: Any) -> bool:
         self.finished = False
         if not super()._load_and_run_scenario(config):
-            self._run.outcomes.append(Outcome.ERROR)
+            self._run.outcomes.append(LaunchOutcome.ERROR)
             return False
         return True
 
@@ -90,7 +90,7 @@ class _Runner(stock.ScenarioRunner):
 class _Manager(ScenarioManager):
     _running: bool
 
-    def __init__(self, run: Run, *arguments: Any) -> None:
+    def __init__(self, run: Launch, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._run = run
         self._world: AgentWorld | None = None
@@ -149,7 +149,9 @@ class _Manager(ScenarioManager):
         flagged = bool(super().analyze_scenario(*outputs) and self.scenario.get_criteria())
         # Criteria that needed the rest of such a run fail too. Only a collision is surely the agent's.
         collided = any(isinstance(test, CollisionTest) and test.test_status == "FAILURE" for test in criteria)
-        self._run.outcomes.append(Outcome.FAILED if (collided if self._left_scene else flagged) else Outcome.PASSED)
+        self._run.outcomes.append(
+            LaunchOutcome.FAILED if (collided if self._left_scene else flagged) else LaunchOutcome.PASSED
+        )
         return flagged
 
 

@@ -13,7 +13,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from reindrive_generator.vace.checkpoint import check_keys, mismatch, read_json, read_tensors, reading
-from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.support.errors import InputError, suggestion
 
 SELF_FORCING_TIMESTEPS = (1000.0, 937.5, 2500 / 3, 625.0)
 

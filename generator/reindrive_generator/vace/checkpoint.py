@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from reindrive_generator.vace.options import CARD_FORMAT, DEFAULT_MODEL, Card, checked
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import new_file
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import new_file
 
 CARD_FILE = "reindrive.json"
 LORA_FILE = "pytorch_lora_weights.safetensors"

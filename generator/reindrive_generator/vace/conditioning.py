@@ -14,8 +14,8 @@ from reindrive_generator.vace.codec import PIXELS_PER_LATENT, Codec, State
 from reindrive_generator.vace.options import PAPER_SIZE, Conditioning, Options
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 
 Size = tuple[int, int]
 """Width, then height."""

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from reindrive_generator.generator import Generator, Stream
 from reindrive_generator.vace.conditioning import CHANNELS, ShotMaker, pictures
-from reindrive_generator.vace.model import Model, running_on
+from reindrive_generator.vace.model import VaceModel, running_on
 from reindrive_generator.vace.streams import CausalLockstep, chunked_clip
 from reindrive_generator.vace.windows import WindowedLockstep, sample_window, window_control, windowed_clip
 from reindrive_scene.conditions import Conditions
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 
 
 class Vace(Generator):
     """Wan 2.1 VACE. Call it from one thread at a time."""
 
-    def __init__(self, model: Model, name: str) -> None:
+    def __init__(self, model: VaceModel, name: str) -> None:
         self.model, self.name = model, name
         self.channels = CHANNELS[model.options.conditioning]
 

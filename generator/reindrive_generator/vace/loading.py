@@ -13,14 +13,14 @@ from reindrive_generator.vace.checkpoint import CARD_FILE, Checkpoint, find_file
 from reindrive_generator.vace.codec import PIXELS_PER_LATENT, Codec, WanCodec
 from reindrive_generator.vace.conditioning import MASK_CHANNELS, in_latents
 from reindrive_generator.vace.generator import Vace
-from reindrive_generator.vace.model import Model, free_memory, running_on
-from reindrive_generator.vace.options import DEFAULT_MODEL, PAPER_SIZE, Options, Recipe, checked
+from reindrive_generator.vace.model import VaceModel, free_memory, running_on
+from reindrive_generator.vace.options import DEFAULT_MODEL, PAPER_SIZE, Options, SamplingRecipe, checked
 from reindrive_generator.vace.prompts import embed_prompts, no_prompt
 from reindrive_generator.vace.resampling_codec import Resampling, ResamplingCodec, read_resampling
 from reindrive_generator.vace.sampler import SCHEDULERS, Sampler
 from reindrive_generator.vace.speed import fast_denoiser
 from reindrive_generator.vace.tiny_codec import LATENT_CHANNELS, PUBLISHED_TINY_VAE, TinyAutoencoder, TinyCodec
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 SMALL_MODEL_PARAMETERS = 200_000_000
 """Up to here a model is usable on a CPU, and cannot be the published one."""
@@ -66,7 +66,7 @@ def open_vace(**given: Any) -> Vace:
 
 def assemble(
     options: Options, transformer: Any, autoencoder: Any, scheduler: dict[str, Any], prompts: list[Tensor]
-) -> Model:
+) -> VaceModel:
     """Make a model, in place, of float32 networks and options that have been through `with_hardware`."""
     device, compile = torch.device(options.device), bool(options.compile)
     dtype, vae_dtype = getattr(torch, str(options.dtype)), getattr(torch, str(options.vae_dtype))
@@ -76,7 +76,7 @@ def assemble(
         codec = make_codec(autoencoder, device, vae_dtype, compile=compile)
         texts = [denoiser.read(prompt.to(device)) for prompt in prompts]
     sampler = Sampler(options, scheduler)
-    return Model(options=options, device=device, denoiser=denoiser, codec=codec, sampler=sampler, texts=texts)
+    return VaceModel(options=options, device=device, denoiser=denoiser, codec=codec, sampler=sampler, texts=texts)
 
 
 def make_codec(autoencoder: Any, device: torch.device, dtype: torch.dtype, *, compile: bool) -> Codec:
@@ -151,7 +151,7 @@ def check_architecture(checkpoint: Checkpoint, *, tiny_vae: bool = False) -> int
 def _settle(asked: Options, checkpoint: Checkpoint, distilled: adapters.Distilled | None, parameters: int) -> Options:
     """The caller's options, over the distilled weights' recipe, over the checkpoint's."""
     card = checkpoint.card
-    values = card.model_dump(include=set(Recipe.model_fields)) if card else {}
+    values = card.model_dump(include=set(SamplingRecipe.model_fields)) if card else {}
     if not values.get("size") and parameters > SMALL_MODEL_PARAMETERS:
         values["size"] = PAPER_SIZE
     values |= (distilled.recipe if distilled else {}) | asked.model_dump(exclude_unset=True)

@@ -12,7 +12,7 @@ from reindrive_generator.vace.codec import Codec
 from reindrive_generator.vace.denoiser import Denoiser, Text
 from reindrive_generator.vace.options import Options
 from reindrive_generator.vace.sampler import Sampler
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 
 def free_memory(device: torch.device) -> int:
@@ -46,7 +46,7 @@ def running_on(device: torch.device) -> Iterator[None]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class VaceModel:
     options: Options
     device: torch.device
     denoiser: Denoiser

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.support.errors import InputError, suggestion
 
 DEFAULT_MODEL = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
 PAPER_SIZE = (832, 480)
@@ -42,7 +42,7 @@ Sources = Annotated[
 ]
 
 
-class Recipe(BaseModel):
+class SamplingRecipe(BaseModel):
     """How a set of weights is meant to be run. The defaults are those of the published VACE weights."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -70,7 +70,7 @@ class Recipe(BaseModel):
     """Earlier blocks that a block attends to, besides the anchor."""
 
 
-class Card(Recipe):
+class Card(SamplingRecipe):
     """The contents of a checkpoint's `reindrive.json`."""
 
     format_version: int = CARD_FORMAT
@@ -79,7 +79,7 @@ class Card(Recipe):
     """The checkpoint that supplies the parts this one does not hold."""
 
 
-class Options(Recipe):
+class Options(SamplingRecipe):
     """The keywords of `open_vace`. Those that are not given come from the checkpoint."""
 
     model: Source = DEFAULT_MODEL
@@ -97,7 +97,7 @@ class Options(Recipe):
     step_cache: int = Field(1, ge=1)
 
 
-Checked = TypeVar("Checked", bound=Recipe)
+Checked = TypeVar("Checked", bound=SamplingRecipe)
 
 
 def checked(kind: type[Checked], values: Mapping[str, Any], label: str) -> Checked:

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from reindrive_generator.vace.checkpoint import Checkpoint
 from reindrive_generator.vace.model import free_memory
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import new_file
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import new_file
 
 PROMPT_TOKENS = 512
 CACHE_FORMAT = 1

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from reindrive_generator.vace.checkpoint import Checkpoint
 from reindrive_generator.vace.codec import FRAMES_PER_LATENT, PIXELS_PER_LATENT, Codec, State
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 CLASS_NAME = "ResamplingCodec"
 # YCbCr, scaled so that street scenes' latents have about unit variance.

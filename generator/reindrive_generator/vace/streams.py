@@ -20,16 +20,16 @@ from reindrive_generator.vace.conditioning import (
     video_and_mask,
 )
 from reindrive_generator.vace.denoiser import Text
-from reindrive_generator.vace.model import Model, running_on
+from reindrive_generator.vace.model import VaceModel, running_on
 from reindrive_scene.conditions import Conditions
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 
 
 class CachedPass:
     """The denoiser, for one prompt, against one camera's cache."""
 
-    def __init__(self, model: Model, text: Text, pattern: BlockCausal) -> None:
+    def __init__(self, model: VaceModel, text: Text, pattern: BlockCausal) -> None:
         self._model, self._text = model, text
         self.cache = KeyValueCache(pattern, model.denoiser.layers)
         self._replay: Callable[..., Tensor] | None = None
@@ -60,7 +60,7 @@ class CachedPass:
 class CausalVideo:
     """One camera's video so far. What it holds does not grow."""
 
-    def __init__(self, model: Model, chunk: int, seed: int) -> None:
+    def __init__(self, model: VaceModel, chunk: int, seed: int) -> None:
         self._model, self._chunk, self._noise = model, chunk, model.noise(seed)
         self._passes = [CachedPass(model, text, BlockCausal(chunk, model.options.history)) for text in model.texts]
         self._codec_states: list[State] = [[], [], []]
@@ -102,7 +102,7 @@ class CausalVideo:
         return model.codec.decode(latents, decoding)[0, :, : len(shots)]
 
 
-def chunked_clip(model: Model, conditions: Iterable[Conditions], seed: int) -> Iterator[Array]:
+def chunked_clip(model: VaceModel, conditions: Iterable[Conditions], seed: int) -> Iterator[Array]:
     source = map(ShotMaker(model.options), conditions)
     video = CausalVideo(model, model.options.chunk, seed)
     shots = list(islice(source, video.block_frames))
@@ -121,7 +121,7 @@ def chunked_clip(model: Model, conditions: Iterable[Conditions], seed: int) -> I
 class CausalLockstep(Stream):
     """A latent spans four ticks, so the first three each answer from a draft of it, and the fourth settles it."""
 
-    def __init__(self, model: Model, seed: int) -> None:
+    def __init__(self, model: VaceModel, seed: int) -> None:
         self._model, self._shot = model, ShotMaker(model.options)
         self._video: CausalVideo | None = CausalVideo(model, 1, seed)
         self._shots: list[Shot] = []

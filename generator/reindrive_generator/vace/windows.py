@@ -18,7 +18,7 @@ from reindrive_generator.vace.conditioning import (
     video_and_mask,
 )
 from reindrive_generator.vace.denoiser import StepCache
-from reindrive_generator.vace.model import Model, running_on
+from reindrive_generator.vace.model import VaceModel, running_on
 from reindrive_scene.conditions import Conditions
 from reindrive_scene.geometry import Array
 
@@ -28,7 +28,7 @@ FADED_FRAMES = 4
 """Frames after those that both windows generate, and that fade from one to the other."""
 
 
-def window_control(model: Model, shots: Sequence[Shot], kept: Tensor | None = None) -> Tensor:
+def window_control(model: VaceModel, shots: Sequence[Shot], kept: Tensor | None = None) -> Tensor:
     """A window's encoded condition, its reference first. The video `kept` takes the place of the first shots."""
     video, mask = video_and_mask(shots, len(shots) + (1 - len(shots)) % FRAMES_PER_LATENT, model.device)
     if kept is not None:
@@ -37,7 +37,9 @@ def window_control(model: Model, shots: Sequence[Shot], kept: Tensor | None = No
     return torch.cat([reference_control(reference), encode_control(model.codec, video, mask)], dim=2)
 
 
-def sample_window(model: Model, control: Tensor, noise: list[torch.Generator], known: Tensor | None = None) -> Tensor:
+def sample_window(
+    model: VaceModel, control: Tensor, noise: list[torch.Generator], known: Tensor | None = None
+) -> Tensor:
     """One candidate's latents, the reference's first, for each source of noise."""
     caches = [StepCache() if model.options.step_cache > 1 else None for _ in model.texts]
 
@@ -49,7 +51,9 @@ def sample_window(model: Model, control: Tensor, noise: list[torch.Generator], k
     return model.sampler.sample(velocity, latent_shape(control), noise, known)
 
 
-def generate_window(model: Model, shots: Sequence[Shot], noise: torch.Generator, kept: Tensor | None = None) -> Tensor:
+def generate_window(
+    model: VaceModel, shots: Sequence[Shot], noise: torch.Generator, kept: Tensor | None = None
+) -> Tensor:
     """A video with one frame for each shot, which starts with the frames `kept`."""
     # The mask asks the model to keep those frames. Fixing their latents as well holds weights to it that were
     # fine-tuned with no mask.
@@ -58,7 +62,7 @@ def generate_window(model: Model, shots: Sequence[Shot], noise: torch.Generator,
     return model.codec.decode(latents[:, :, 1:])[:, :, : len(shots)]
 
 
-def windowed_clip(model: Model, conditions: Iterable[Conditions], seed: int) -> Iterator[Array]:
+def windowed_clip(model: VaceModel, conditions: Iterable[Conditions], seed: int) -> Iterator[Array]:
     source, noise = map(ShotMaker(model.options), conditions), model.noise(seed)
     shots = list(islice(source, model.options.window))
     overlap = KEPT_FRAMES + FADED_FRAMES
@@ -84,7 +88,7 @@ def windowed_clip(model: Model, conditions: Iterable[Conditions], seed: int) -> 
 class WindowedLockstep(Stream):
     """Each tick generates a short window: the last picture, then this tick's conditions held for one latent."""
 
-    def __init__(self, model: Model, seed: int) -> None:
+    def __init__(self, model: VaceModel, seed: int) -> None:
         self._model, self._noise, self._shot = model, model.noise(seed), ShotMaker(model.options)
         self._last: Tensor | None = None
 

@@ -33,7 +33,7 @@ class Cubics:
         return a + p * (b + p * (c + p * d)), b + p * (2 * c + 3 * p * d)
 
 
-class Curve(Protocol):
+class PlaneCurve(Protocol):
     def at(self, distance: float, /) -> tuple[float, float, float, float]:
         """x, y, heading and curvature at a distance from the curve's start."""
 
@@ -73,7 +73,7 @@ class Spiral:
         return self._x(distance), self._y(distance), heading, self._curvature + distance * self._rate
 
 
-def clothoid(x: float, y: float, heading: float, start: float, end: float, length: float) -> Curve:
+def clothoid(x: float, y: float, heading: float, start: float, end: float, length: float) -> PlaneCurve:
     """The simplest curve whose curvature goes evenly from `start` to `end`."""
     if length > 1e-9 and abs(end - start) > 1e-12:
         return Spiral(x, y, heading, start, (end - start) / length, length)

@@ -6,7 +6,7 @@ import re
 
 from reindrive_scenarios.opendrive.network import RoadNetwork
 from reindrive_scenarios.xmlfile import to_number
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 _FLATTENING = 1 / 298.257223563
 _N = _FLATTENING / (2 - _FLATTENING)

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from reindrive_scenarios.opendrive.road import DRIVABLE, Road, RoadPoint
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError, suggestion
 
 _SAMPLE_SPACING = 4.0
 _MAX_SAMPLES_PER_ROAD = 20_000
 
 
-class Connection(NamedTuple):
+class JunctionConnection(NamedTuple):
     """A way through a junction. In a direct junction, `onto` is the linked road."""
 
     incoming: str
@@ -40,7 +40,7 @@ class Exit(NamedTuple):
 class RoadNetwork:
     path: Path
     roads: dict[str, Road]
-    junctions: dict[str, list[Connection]]
+    junctions: dict[str, list[JunctionConnection]]
     geo_reference: str = ""
     geo_offset: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
     """The header's x, y, z and heading of the network's origin in the projection."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from reindrive_scenarios.opendrive.curves import Coefficients, Cubics, Curve, ParametricCubic, clothoid
-from reindrive_scenarios.opendrive.network import Connection, RoadNetwork
+from reindrive_scenarios.opendrive.curves import Coefficients, Cubics, ParametricCubic, PlaneCurve, clothoid
+from reindrive_scenarios.opendrive.network import JunctionConnection, RoadNetwork
 from reindrive_scenarios.opendrive.road import Lane, Link, Road, Section
 from reindrive_scenarios.xmlfile import Element, read_xml, to_number
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 MAX_ROAD_LENGTH = 1e6
 MAX_TURN = 1e4
@@ -103,8 +103,8 @@ class _Reader:
             notes=[f"{self._path.name}: {note}" for note in self._notes],
         )
 
-    def _connection(self, element: Element) -> Connection:
-        return Connection(
+    def _connection(self, element: Element) -> JunctionConnection:
+        return JunctionConnection(
             canonical_id(element.get("incomingRoad", "")),
             canonical_id(element.get("connectingRoad") or element.get("linkedRoad", "")),
             element.get("contactPoint") != "end",
@@ -164,7 +164,7 @@ class _Reader:
         contact = None if is_junction else {"start": True, "end": False}.get(element.get("contactPoint", ""))
         return Link(is_junction, canonical_id(self._text(element, "elementId")), contact)
 
-    def _curve(self, geometry: Element) -> Curve:
+    def _curve(self, geometry: Element) -> PlaneCurve:
         x, y, heading = (self._number(geometry, name) for name in ("x", "y", "hdg"))
         length = self._length(geometry)
         for shape in geometry:

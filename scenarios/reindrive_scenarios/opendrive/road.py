@@ -5,7 +5,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from reindrive_scenarios.opendrive.curves import Cubics, Curve
+from reindrive_scenarios.opendrive.curves import Cubics, PlaneCurve
 
 DRIVABLE = frozenset(
     {"driving", "entry", "exit", "onramp", "offramp", "connectingramp", "bidirectional", "mwyentry", "mwyexit"}
@@ -84,7 +84,7 @@ class Road:
     junction: str | None
     left_hand: bool
     starts: list[float]
-    curves: list[Curve]
+    curves: list[PlaneCurve]
     elevation: Cubics
     superelevation: Cubics
     lane_offset: Cubics

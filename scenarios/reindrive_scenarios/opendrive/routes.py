@@ -23,7 +23,7 @@ COSTS: dict[str, Callable[[Road], float]] = {
 }
 
 
-class Waypoint(NamedTuple):
+class RouteWaypoint(NamedTuple):
     point: RoadPoint
     forward: bool
     """The direction in which it is best left."""
@@ -119,7 +119,9 @@ def _ends(way: Way) -> tuple[float, float]:
     return (0.0, way[0].length) if way[1] else (way[0].length, 0.0)
 
 
-def _connect(network: RoadNetwork, start: Waypoint, forward: bool, goal: Waypoint, legal: bool) -> list[Leg] | None:
+def _connect(
+    network: RoadNetwork, start: RouteWaypoint, forward: bool, goal: RouteWaypoint, legal: bool
+) -> list[Leg] | None:
     here, there = start.point, goal.point
     if here.road is there.road and (there.s - here.s) * (1 if forward else -1) >= -1e-6:
         return [Leg(here.road, forward, here.s, there.s)]
@@ -135,7 +137,7 @@ def _connect(network: RoadNetwork, start: Waypoint, forward: bool, goal: Waypoin
     return None
 
 
-def plan_route(network: RoadNetwork, waypoints: Sequence[Waypoint], *, closed: bool = False) -> Route | None:
+def plan_route(network: RoadNetwork, waypoints: Sequence[RouteWaypoint], *, closed: bool = False) -> Route | None:
     """The route through the waypoints, with the traffic if it can be. None if the roads do not join them."""
     legs: list[Leg] = []
     for start, goal in itertools.pairwise([*waypoints, waypoints[0]] if closed else waypoints):

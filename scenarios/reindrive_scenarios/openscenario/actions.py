@@ -5,12 +5,12 @@ import random
 from collections.abc import Callable
 from enum import IntFlag
 
-from reindrive_scenarios.openscenario.bodies import Body, Place
+from reindrive_scenarios.openscenario.bodies import Body, ResolvedPosition
 from reindrive_scenarios.openscenario.conditions import read_moment, read_phase
+from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.entities import controller_name
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.positions import read_position, read_route, route_through, waypoint
-from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.signals import spelling
 from reindrive_scenarios.openscenario.world import Owner, World
 
@@ -38,7 +38,7 @@ class Action:
     owner: Owner | None = None
     order = (False, -1)
 
-    def __init__(self, reading: Reading, node: Node) -> None:
+    def __init__(self, context: ParseContext, node: Node) -> None:
         """Read and check the element."""
 
     @property
@@ -59,8 +59,8 @@ class Action:
 class Looks(Action):
     """Lights, animations and the like, which move nothing."""
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        reading.ignored[node.tag] = None
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        context.ignored[node.tag] = None
         self._duration = node.number("transitionTime", 0.0) + node.number("animationDuration", 0.0)
 
     def start(self, world: World) -> None:
@@ -71,21 +71,21 @@ class Looks(Action):
 
 
 class CustomCommand(Action):
-    def __init__(self, reading: Reading, node: Node) -> None:
-        reading.notes[f"The custom command {node.element.get('type', '')!r} is not run."] = None
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        context.notes[f"The custom command {node.element.get('type', '')!r} is not run."] = None
 
 
 class SetEnvironment(Action):
     """Only the time of day matters, to conditions. The environment's catalog is not needed otherwise."""
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        reading.ignored[node.tag] = None
-        self._reading, self._node = reading, node
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        context.ignored[node.tag] = None
+        self._context, self._node = context, node
         self._clock: tuple[float, float] | None = None
 
     def read_clock(self) -> None:
         """Called once the whole file is read, if a condition needs it."""
-        if time := self._reading.catalogs.inline_or_entry(self._node, "Environment").find("TimeOfDay"):
+        if time := self._context.catalogs.inline_or_entry(self._node, "Environment").find("TimeOfDay"):
             self._clock = read_moment(time), float(time.flag("animation", False))
 
     def start(self, world: World) -> None:
@@ -98,8 +98,8 @@ class Teleport(Action):
     controls = Control.LATERAL
     moves = True
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._position = read_position(reading, node.need("Position"))
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._position = read_position(context, node.need("Position"))
 
     def start(self, world: World) -> None:
         self.body.teleport(self._position(world, self.body))
@@ -123,7 +123,7 @@ class Delete(Action):
 
 
 class SetVisibility(Action):
-    def __init__(self, reading: Reading, node: Node) -> None:
+    def __init__(self, context: ParseContext, node: Node) -> None:
         self._visible = node.flag("graphics", True)
 
     def start(self, world: World) -> None:
@@ -131,7 +131,7 @@ class SetVisibility(Action):
 
 
 class AssignController(Action):
-    def __init__(self, reading: Reading, node: Node) -> None:
+    def __init__(self, context: ParseContext, node: Node) -> None:
         self.controller = controller_name(node)
 
     def start(self, world: World) -> None:
@@ -140,7 +140,7 @@ class AssignController(Action):
 
 
 class OverrideController(Action):
-    def __init__(self, reading: Reading, node: Node) -> None:
+    def __init__(self, context: ParseContext, node: Node) -> None:
         for control in node.all():
             if control.flag("active", False):
                 raise control.fault(f"in an {node.tag} is not supported: pedals and wheels need a vehicle model")
@@ -151,10 +151,10 @@ class _Routing(Action):
 
     moves = True
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._waits = reading.for_runner
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._waits = context.for_runner
 
-    def _head_for(self, places: list[Place]) -> None:
+    def _head_for(self, places: list[ResolvedPosition]) -> None:
         self._goals = self.body.goals = [place[:2] for place in places]
         self._destination, self.body.route_progress = self._goals[-1], 0
 
@@ -167,9 +167,9 @@ class _Routing(Action):
 
 
 class AssignRoute(_Routing):
-    def __init__(self, reading: Reading, node: Node) -> None:
-        super().__init__(reading, node)
-        self._route = read_route(reading, node)
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        super().__init__(context, node)
+        self._route = read_route(context, node)
 
     def start(self, world: World) -> None:
         self.body.route, places = self._route(world, self.body)
@@ -177,9 +177,9 @@ class AssignRoute(_Routing):
 
 
 class AcquirePosition(_Routing):
-    def __init__(self, reading: Reading, node: Node) -> None:
-        super().__init__(reading, node)
-        self._node, self._position = node, read_position(reading, node.need("Position"))
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        super().__init__(context, node)
+        self._node, self._position = node, read_position(context, node.need("Position"))
 
     def start(self, world: World) -> None:
         body = self.body
@@ -199,8 +199,8 @@ class RandomRoute(Action):
 class ConnectTrailer(Action):
     moves = True
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._node, self._trailer = node, reading.entity(node, "trailerRef")
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._node, self._trailer = node, context.entity(node, "trailerRef")
 
     def start(self, world: World) -> None:
         tractor, towed = self.body.entity.name, self._trailer
@@ -213,8 +213,8 @@ class ConnectTrailer(Action):
 class DisconnectTrailer(Action):
     moves = True
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._roadless = not reading.names_road
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._roadless = not context.names_road
 
     def start(self, world: World) -> None:
         if trailer := world.trailers.pop(self.body.entity.name, None):
@@ -224,12 +224,12 @@ class DisconnectTrailer(Action):
 class SetValue(Action):
     """Sets, adds to or multiplies a parameter or a variable."""
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._key = reading.value_key(node, node.tag.removesuffix("Action").lower())
-        kind, change = reading.value_types[self._key], node.one_of(("SetAction", "ModifyAction"))
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._key = context.value_key(node, node.tag.removesuffix("Action").lower())
+        kind, change = context.value_types[self._key], node.one_of(("SetAction", "ModifyAction"))
         self._apply: Callable
-        if self._key[0] == "parameter" and (name := self._key[1]) in reading.used_in_stories:
-            reading.notes[f"Conditions see {name} change during the run, but ${name} keeps its first value."] = None
+        if self._key[0] == "parameter" and (name := self._key[1]) in context.used_in_stories:
+            context.notes[f"Conditions see {name} change during the run, but ${name} keeps its first value."] = None
         if change.tag == "SetAction":
             value = change.typed("value", change.value("value"), kind)
             self._apply = lambda _old: value
@@ -246,17 +246,17 @@ class SetValue(Action):
 
 
 class SetSignal(Action):
-    def __init__(self, reading: Reading, node: Node) -> None:
+    def __init__(self, context: ParseContext, node: Node) -> None:
         self._name, self._state = node.text("name"), spelling(node.text("state"))
-        reading.signals_set.add(self._name)
+        context.signals_set.add(self._name)
 
     def start(self, world: World) -> None:
         world.signals.states[self._name] = self._state
 
 
 class SetSignalPhase(Action):
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._name, self._phase = read_phase(reading, node)
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._name, self._phase = read_phase(context, node)
 
     def start(self, world: World) -> None:
         world.signals.jump(self._name, self._phase, world.time)

@@ -8,14 +8,14 @@ from reindrive_scenarios.opendrive.network import Exit, RoadNetwork
 from reindrive_scenarios.opendrive.road import Road, RoadPoint
 from reindrive_scenarios.opendrive.routes import Route
 from reindrive_scenarios.opendrive.travel import advance, straightest, to_reference_length
-from reindrive_scenarios.playback import Entity
+from reindrive_scenarios.scenario import Entity
 from reindrive_scene.state import Kind
 
 if TYPE_CHECKING:
     from reindrive_scenarios.openscenario.paths import Path
 
 
-class Place(NamedTuple):
+class ResolvedPosition(NamedTuple):
     """A resolved position. A height, pitch or roll of None is that of the ground."""
 
     x: float
@@ -112,7 +112,7 @@ class Body:
         if z is not None:
             self.z = z
 
-    def put(self, place: Place) -> None:
+    def put(self, place: ResolvedPosition) -> None:
         if point := place.point:
             lane_heading = point.road.reference(point.s)[2] + point.road.lane_turn(point.lane, point.s)
             self.set_on_road(point, place.heading - lane_heading)
@@ -124,7 +124,7 @@ class Body:
             self.roll = place.roll
         self.along, self.moved, self.at_dead_end, self.way_ended = place.along, True, False, False
 
-    def teleport(self, place: Place) -> None:
+    def teleport(self, place: ResolvedPosition) -> None:
         self._point, self.route_progress = None, 0
         self.put(place)
         self.jumped = self.present = True
@@ -200,7 +200,7 @@ class Body:
         return x * cos + y * sin, y * cos - x * sin
 
 
-def marker(place: Place, network: RoadNetwork | None) -> Body:
+def marker(place: ResolvedPosition, network: RoadNetwork | None) -> Body:
     body = Body(MARKER, network)
     body.teleport(place)
     return body

@@ -9,7 +9,7 @@ from pathlib import Path
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.vocabulary import check_vocabulary
 from reindrive_scenarios.xmlfile import Element, read_xml
-from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.support.errors import InputError, suggestion
 
 MAX_REFERENCES = 20_000
 """Entries may refer to entries, so a few small files could otherwise stand for an endless scenario."""

@@ -54,7 +54,7 @@ def _corner_clearance(a: Body, b: Body) -> float:
 
 
 @dataclass(frozen=True)
-class Ruler:
+class DistanceMetric:
     """One way to measure from a body to another. Distances are positive ahead of the first, and to its left."""
 
     dimension: str
@@ -62,7 +62,7 @@ class Ruler:
     freespace: bool = False
 
     @classmethod
-    def read(cls, node: Node, dimension: str | None = None) -> "Ruler":
+    def read(cls, node: Node, dimension: str | None = None) -> "DistanceMetric":
         along_route = node.flag("alongRoute", False) and not node.has("coordinateSystem")
         usual = "longitudinal" if along_route else "euclidianDistance"
         return cls(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from reindrive_scenarios.openscenario.nodes import Node
-from reindrive_scenarios.playback import ParameterValue
+from reindrive_scenarios.scenario import ParameterValue
 
 Assignment = Mapping[str, ParameterValue]
 _Axis = tuple[int, Callable[[int], Assignment]]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from reindrive_scenarios.openscenario.nodes import Node
-from reindrive_scenarios.playback import Entity
+from reindrive_scenarios.scenario import Entity
 
 
 class Shape(NamedTuple):

@@ -3,13 +3,13 @@
 import difflib
 import math
 
-from reindrive_scenarios.blueprints import blueprint_kind, is_flat
+from reindrive_scenarios.carla.blueprints import blueprint_kind, is_flat
+from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.nodes import Node
-from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.world import Couplings
-from reindrive_scenarios.playback import Entity
-from reindrive_scene.errors import suggestion
+from reindrive_scenarios.scenario import Entity
 from reindrive_scene.state import USUAL_SIZE, Kind
+from reindrive_scene.support.errors import suggestion
 
 OBJECT_TYPES = ("vehicle", "pedestrian", "miscellaneous", "external")
 _TYPE_OF_TAG = {"Vehicle": "vehicle", "Pedestrian": "pedestrian", "MiscObject": "miscellaneous"}
@@ -25,32 +25,32 @@ _FLAT_CATEGORIES = ("crosswalk", "parkingSpace", "patch", "roadMark", "wind")
 _PERFORMANCE = ("maxSpeed", "maxAcceleration", "maxDeceleration", "maxAccelerationRate", "maxDecelerationRate")
 
 
-def read_entities(reading: Reading, section: Node) -> list[str]:
+def read_entities(context: ParseContext, section: Node) -> list[str]:
     """Fill in the reading's entities and selections. Returns the entities that are marked as the ego."""
     section.only_has("ScenarioObject", "EntitySelection")
     marked: list[str] = []
     for node in section.all("ScenarioObject"):
-        _read_object(reading, node, node.text("name"), marked)
+        _read_object(context, node, node.text("name"), marked)
     towed: set[str] = set()
-    for name, coupling in reading.couplings.items():
+    for name, coupling in context.couplings.items():
         if coupling.trailer is not None:
-            if coupling.trailer not in reading.entities:
-                hint = suggestion(coupling.trailer, reading.entities)
+            if coupling.trailer not in context.entities:
+                hint = suggestion(coupling.trailer, context.entities)
                 raise section.fault(f"gives {name} the unknown trailer {coupling.trailer!r}. {hint}")
             if coupling.trailer in towed:
                 raise section.fault(f"has two vehicles tow {coupling.trailer}")
             towed.add(coupling.trailer)
     for node in section.all("EntitySelection"):
-        members = [name for member in node.all("Members/EntityRef") for name in reading.group(member)]
+        members = [name for member in node.all("Members/EntityRef") for name in context.group(member)]
         for by_type in node.all("Members/ByType"):
-            members += of_type(reading, by_type)
-        reading.selections[node.text("name")] = list(dict.fromkeys(members))
+            members += of_type(context, by_type)
+        context.selections[node.text("name")] = list(dict.fromkeys(members))
     return marked
 
 
-def of_type(reading: Reading, node: Node) -> list[str]:
+def of_type(context: ParseContext, node: Node) -> list[str]:
     wanted = node.choice("objectType" if node.has("objectType") else "type", OBJECT_TYPES)
-    return [name for name, kind in reading.types.items() if kind == wanted]
+    return [name for name, kind in context.types.items() if kind == wanted]
 
 
 def controller_name(parent: Node) -> str:
@@ -63,7 +63,7 @@ def controller_name(parent: Node) -> str:
     return reference.text("entryName") if reference else ""
 
 
-def _vehicle_kind(reading: Reading, vehicle: Node) -> Kind:
+def _vehicle_kind(context: ParseContext, vehicle: Node) -> Kind:
     """A category only changes looks, and tools make up their own."""
     category = vehicle.text("vehicleCategory", "car").strip()
     for known, kind in _KIND_OF_CATEGORY.items():
@@ -71,38 +71,38 @@ def _vehicle_kind(reading: Reading, vehicle: Node) -> Kind:
             return kind
     if difflib.get_close_matches(category, _KIND_OF_CATEGORY, cutoff=0.7):
         raise vehicle.fault(f"has vehicleCategory={category!r}. {suggestion(category, _KIND_OF_CATEGORY)}")
-    reading.notes[f"The vehicleCategory {category!r} is not in the standard, and is taken to be a car."] = None
+    context.notes[f"The vehicleCategory {category!r} is not in the standard, and is taken to be a car."] = None
     return Kind.CAR
 
 
-def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> None:
-    if name in reading.entities:
+def _read_object(context: ParseContext, node: Node, name: str, marked: list[str]) -> None:
+    if name in context.entities:
         raise node.fault(f"repeats the name {name!r}")
     if external := node.find("ExternalObjectReference"):
         raise external.fault("is not supported: the objects of a road file are not read")
-    thing = reading.catalogs.inline_or_entry(node, *_TYPE_OF_TAG)
+    thing = context.catalogs.inline_or_entry(node, *_TYPE_OF_TAG)
     if thing.tag == "Vehicle":
-        kind = _vehicle_kind(reading, thing)
+        kind = _vehicle_kind(context, thing)
     else:
         kind = Kind.PEDESTRIAN if thing.tag == "Pedestrian" else Kind.OBSTACLE
     model = thing.text("model", "") or thing.text("name", "")
     box, middle = thing.find("BoundingBox/Dimensions"), thing.find("BoundingBox/Center")
-    if reading.for_runner:
+    if context.for_runner:
         kind = blueprint_kind(model) or kind
     size = USUAL_SIZE[kind]
     # ScenarioRunner never reads the box, so files for it often give a bicycle or a barrier the box of a car.
-    if box is not None and not (reading.left_handed and kind is not Kind.CAR):
+    if box is not None and not (context.left_handed and kind is not Kind.CAR):
         length, width, height = (box.amount(side, 0.0) for side in ("length", "width", "height"))
         size = (length, width, height or size[2]) if length or width else size
     centre = (0.0, 0.0, size[2] / 2)
-    if middle is not None and not reading.left_handed:
+    if middle is not None and not context.left_handed:
         centre = (middle.number("x", 0.0), middle.number("y", 0.0), middle.number("z", centre[2]))
     performance = thing.find("Performance")
     # Exporters write 0 for a limit that they do not know.
     speed, acceleration, deceleration, acceleration_rate, deceleration_rate = (
         (abs(performance.number(limit, 0.0)) if performance else 0.0) or math.inf for limit in _PERFORMANCE
     )
-    reading.entities[name] = Entity(
+    context.entities[name] = Entity(
         name=name,
         kind=kind,
         size=size,
@@ -115,17 +115,17 @@ def _read_object(reading: Reading, node: Node, name: str, marked: list[str]) -> 
         flat=is_flat(model) or thing.text("miscObjectCategory", "") in _FLAT_CATEGORIES,
         model=model,
     )
-    reading.types[name] = _TYPE_OF_TAG[thing.tag]
+    context.types[name] = _TYPE_OF_TAG[thing.tag]
     if thing.find("Properties/Property[@name='type'][@value='ego_vehicle']"):
         marked.append(name)
     if node.find("ObjectController") and (controller := controller_name(node)):
-        reading.controllers[name] = controller
+        context.controllers[name] = controller
     trailer = None
     if reference := thing.find("Trailer/TrailerRef"):
         trailer = reference.text("entityRef", "") or None
     elif inline := thing.find("Trailer/Trailer"):
         trailer = f"{name}+"  # Its own name would repeat wherever a catalog's vehicle is used twice.
-        _read_object(reading, inline, trailer, marked)
+        _read_object(context, inline, trailer, marked)
     parts = thing.find("TrailerHitch"), thing.find("TrailerCoupler")
     hitch, coupler = (part.number("dx") if part else None for part in parts)
-    reading.couplings[name] = Couplings(hitch, coupler, trailer)
+    context.couplings[name] = Couplings(hitch, coupler, trailer)

@@ -5,9 +5,9 @@ import operator
 import re
 from collections.abc import Callable
 
-from reindrive_scenarios.playback import ParameterValue as Value
+from reindrive_scenarios.scenario import ParameterValue as Value
 from reindrive_scenarios.xmlfile import to_number
-from reindrive_scene.errors import suggestion
+from reindrive_scene.support.errors import suggestion
 
 MAX_DEPTH = 60
 MAX_TEXT = 10_000

@@ -3,10 +3,10 @@
 import math
 
 from reindrive_scenarios.openscenario.actions import Action, Control
+from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
 from reindrive_scenarios.openscenario.paths import Path
 from reindrive_scenarios.openscenario.positions import read_position
-from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.trajectories import find_trajectory, has_times, read_trajectory
 from reindrive_scenarios.openscenario.world import World
 
@@ -35,14 +35,14 @@ def _ramps(path: Path, speed: float) -> list[tuple[float, float]] | None:
 class FollowTrajectory(Action):
     moves = True
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        trajectory = find_trajectory(reading, node)
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        trajectory = find_trajectory(context, node)
         # Exporters ask for timing whether or not the trajectory has times.
         self._timing = timing = node.find("TimeReference/Timing") if has_times(trajectory) else None
         self.propels = timing is not None
         self.controls = Control.LATERAL | (Control.LONGITUDINAL if timing else Control.NONE)
-        self._trajectory = read_trajectory(reading, trajectory, read_position, timed=timing is not None)
-        self._roadless = not reading.names_road
+        self._trajectory = read_trajectory(context, trajectory, read_position, timed=timing is not None)
+        self._roadless = not context.names_road
         self._offset = node.amount("initialDistanceOffset", 0.0)
         mode = node.find("TrajectoryFollowingMode")
         self._gradual = mode is not None and mode.choice("followingMode", ("position", "follow")) == "follow"

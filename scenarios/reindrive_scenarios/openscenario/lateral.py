@@ -7,11 +7,11 @@ from reindrive_scenarios.opendrive.road import lane_beside
 from reindrive_scenarios.opendrive.routes import separation
 from reindrive_scenarios.openscenario.actions import Action, Control
 from reindrive_scenarios.openscenario.bodies import Body
-from reindrive_scenarios.openscenario.distances import Ruler
+from reindrive_scenarios.openscenario.context import ParseContext
+from reindrive_scenarios.openscenario.distances import DistanceMetric
 from reindrive_scenarios.openscenario.dynamics import SHAPES, Limits, Transition, clamp, spring
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
 from reindrive_scenarios.openscenario.positions import lane_point
-from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.world import World
 
 _SIDEWAYS = math.pi / 2 - 1e-6
@@ -45,14 +45,14 @@ def _across(body: Body, other: Body) -> tuple[float, int]:
 
 
 class ChangeLane(_Lateral):
-    def __init__(self, reading: Reading, node: Node) -> None:
-        reading.road(node)
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        context.road(node)
         self._node, self._offset = node, node.number("targetLaneOffset", 0.0)
         self._transition = Transition.read(node.need("LaneChangeActionDynamics"))
         target = node.need("LaneChangeTarget").one_of(("AbsoluteTargetLane", "RelativeTargetLane"))
         self._lane = target.integer("value")
-        self._other = reading.entity(target) if target.tag == "RelativeTargetLane" else None
-        self._from_own_lane = reading.left_handed
+        self._other = context.entity(target) if target.tag == "RelativeTargetLane" else None
+        self._from_own_lane = context.left_handed
 
     def start(self, world: World) -> None:
         body, lane = self.body, self._lane
@@ -103,17 +103,17 @@ class ChangeLane(_Lateral):
 
 
 class ChangeLaneOffset(_Lateral):
-    def __init__(self, reading: Reading, node: Node) -> None:
-        reading.road(node)
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        context.road(node)
         dynamics = node.need("LaneOffsetActionDynamics")
         self._shape = SHAPES[dynamics.choice("dynamicsShape", SHAPES)]
-        self._limit = abs(dynamics.number("maxLateralAcc", 0.0)) or (1.0 if reading.for_runner else math.inf)
+        self._limit = abs(dynamics.number("maxLateralAcc", 0.0)) or (1.0 if context.for_runner else math.inf)
         target = node.need("LaneOffsetTarget").one_of(("AbsoluteTargetLaneOffset", "RelativeTargetLaneOffset"))
-        self._other = reading.entity(target) if target.tag == "RelativeTargetLaneOffset" else None
+        self._other = context.entity(target) if target.tag == "RelativeTargetLaneOffset" else None
         self._value, self._continuous = target.number("value"), node.flag("continuous", False)
         # An absolute offset is kept in any case once it is reached, and files wait for the action to end there.
-        self._continuous &= self._other is not None or reading.for_runner
-        self._to_the_right = reading.left_handed
+        self._continuous &= self._other is not None or context.for_runner
+        self._to_the_right = context.left_handed
 
     def _goal(self, world: World) -> float:
         """The offset to reach, to the entity's left."""
@@ -148,27 +148,27 @@ class ChangeLaneOffset(_Lateral):
 class KeepLateralDistance(_Lateral):
     """Without constraints the entity is put at the distance. With them, it is drawn there."""
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._other, self._ruler = reading.entity(node), Ruler.read(node, "lateral")
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._other, self._metric = context.entity(node), DistanceMetric.read(node, "lateral")
         self._distance, self._continuous = abs(node.number("distance", 0.0)), node.flag("continuous", False)
         self._limits = Limits.read(node)
-        if reading.for_runner and math.isinf(self._limits.acceleration):
+        if context.for_runner and math.isinf(self._limits.acceleration):
             self._limits = self._limits._replace(acceleration=2.0)
         sides = {"any": 0, "leftToReferencedEntity": 1, "rightToReferencedEntity": -1}
         self._side = sides[node.choice("displacement", sides, "any")]
 
     def start(self, world: World) -> None:
-        axes = self._ruler.axes(world.bodies[self._other], self.body)
+        axes = self._metric.axes(world.bodies[self._other], self.body)
         self._sideways = self.body.speed * math.cos(self.body.heading - axes[2]) if axes else 0.0
         self._acceleration = 0.0
         if not self._side:
-            left = Ruler("lateral", self._ruler.system).distance(world.bodies[self._other], self.body)
+            left = DistanceMetric("lateral", self._metric.system).distance(world.bodies[self._other], self.body)
             self._side = -1 if (left or 0.0) < -EPSILON else 1
 
     def step(self, world: World, dt: float) -> bool:
         body, other, limits = self.body, world.bodies[self._other], self._limits
         # Measured from the other entity, whose axes do not turn as this one steers.
-        excess, axes = self._ruler.excess(other, body, self._side, self._distance), self._ruler.axes(other, body)
+        excess, axes = self._metric.excess(other, body, self._side, self._distance), self._metric.axes(other, body)
         if excess is None or axes is None or not other.present:
             return not self._continuous
         _, at_other, left = axes
@@ -195,7 +195,7 @@ class KeepLateralDistance(_Lateral):
         """Shift towards the direction `left`, and spend the rest of the speed on going ahead."""
         body = self.body
         ahead = math.copysign(math.sqrt(max(body.speed**2 - sideways**2, 0.0)), body.speed) * dt
-        if self._ruler.system in ("road", "lane") and (here := body.point):
+        if self._metric.system in ("road", "lane") and (here := body.point):
             sign = 1 if math.sin(left - (body.heading - body.turn)) > 0 else -1
             turn = _turn(body.facing, sideways * sign * body.facing, body.speed)
             body.slide(here.road.point(here.s, here.t + sign * shift, drivable=True), ahead, turn)

@@ -6,11 +6,11 @@ from bisect import bisect_right
 
 from reindrive_scenarios.openscenario.actions import Action, Control
 from reindrive_scenarios.openscenario.bodies import Body
-from reindrive_scenarios.openscenario.distances import Ruler
+from reindrive_scenarios.openscenario.context import ParseContext
+from reindrive_scenarios.openscenario.distances import DistanceMetric
 from reindrive_scenarios.openscenario.dynamics import STEP, Limits, Transition, clamp, spring
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
 from reindrive_scenarios.openscenario.positions import read_marker
-from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.world import World
 
 _MAX_SPEED = 1e4
@@ -37,15 +37,15 @@ class _TargetSpeed:
 
 
 class ChangeSpeed(_Longitudinal):
-    def __init__(self, reading: Reading, node: Node) -> None:
+    def __init__(self, context: ParseContext, node: Node) -> None:
         self._transition = Transition.read(node.need("SpeedActionDynamics"))
         target = node.need("SpeedActionTarget").one_of(("AbsoluteTargetSpeed", "RelativeTargetSpeed"))
         relative = target.tag == "RelativeTargetSpeed"
-        self._target = _TargetSpeed(target, reading.entity(target) if relative else None)
+        self._target = _TargetSpeed(target, context.entity(target) if relative else None)
         self._continuous = relative and target.flag("continuous", False)
         self.propels = relative or bool(self._target.value)
         # ScenarioRunner takes a step's time or distance as how long the new speed is held.
-        self._hold = self._transition.value if reading.for_runner and self._transition.shape is STEP else 0.0
+        self._hold = self._transition.value if context.for_runner and self._transition.shape is STEP else 0.0
 
     def _goal(self, world: World) -> float:
         limit = self.body.entity.max_speed
@@ -96,7 +96,7 @@ class ChangeSpeed(_Longitudinal):
 class FollowSpeedProfile(_Longitudinal):
     """Straight ramps between the entries. In `follow` mode, jerk limits round their corners."""
 
-    def __init__(self, reading: Reading, node: Node) -> None:
+    def __init__(self, context: ParseContext, node: Node) -> None:
         self._entries = [
             (entry.amount("time") if entry.has("time") else None, entry.number("speed"))
             for entry in node.all("SpeedProfileEntry")
@@ -104,7 +104,7 @@ class FollowSpeedProfile(_Longitudinal):
         if not self._entries:
             raise node.fault("needs a <SpeedProfileEntry>")
         reference = node.find("EntityRef") or node
-        self._other = reading.entity(reference) if reference.has("entityRef") else None
+        self._other = context.entity(reference) if reference.has("entityRef") else None
         self._limits = Limits.read(node)
         self._smooth = node.choice("followingMode", ("position", "follow"), "position") == "follow"
 
@@ -168,24 +168,26 @@ class FollowSpeedProfile(_Longitudinal):
 class KeepDistance(_Longitudinal):
     """Without constraints the entity is put at the distance. With them, it is drawn there."""
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._other, self._ruler = reading.entity(node), Ruler.read(node, "longitudinal")
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._other, self._metric = context.entity(node), DistanceMetric.read(node, "longitudinal")
         self._by_time = not node.has("distance")
         self._gap = abs(node.number("timeGap" if self._by_time else "distance"))
         self._continuous, self._limits = node.flag("continuous", False), Limits.read(node)
         sides = {"any": 0, "trailingReferencedEntity": 1, "leadingReferencedEntity": -1}
-        usual = "any" if reading.version == (1, 0) else "trailingReferencedEntity"
+        usual = "any" if context.version == (1, 0) else "trailingReferencedEntity"
         self._side = sides[node.choice("displacement", sides, usual)]
-        self._rigid = not node.find("DynamicConstraints") and not reading.for_runner
+        self._rigid = not node.find("DynamicConstraints") and not context.for_runner
 
     def start(self, world: World) -> None:
         self._acceleration, self._limits = 0.0, self._limits.within(self.body.entity)
         if not self._side:
-            self._side = -1 if (Ruler("longitudinal").distance(self.body, world.bodies[self._other]) or 0) < 0 else 1
+            self._side = (
+                -1 if (DistanceMetric("longitudinal").distance(self.body, world.bodies[self._other]) or 0) < 0 else 1
+            )
 
     def step(self, world: World, dt: float) -> bool:
         body, other, limits = self.body, world.bodies[self._other], self._limits
-        error = self._ruler.excess(body, other, self._side, self._gap * (abs(other.speed) if self._by_time else 1))
+        error = self._metric.excess(body, other, self._side, self._gap * (abs(other.speed) if self._by_time else 1))
         if error is None or not other.present:
             return not self._continuous
         if self._rigid:
@@ -208,9 +210,9 @@ def _remaining(body: Body, goal: Body) -> float:
     """How far a goal is ahead: along the trajectory or the road that the body follows, or else in a straight line."""
     system = "trajectory" if body.along else "road"
     free = not body.along and (body.ignores_lanes or body.point is None)
-    distance = None if free else Ruler("longitudinal", system).distance(body, goal)
+    distance = None if free else DistanceMetric("longitudinal", system).distance(body, goal)
     if distance is None:
-        return Ruler("euclidianDistance").distance(body, goal) or 0.0
+        return DistanceMetric("euclidianDistance").distance(body, goal) or 0.0
     if body.along and math.cos(body.heading - body.along[0].tangents[body.along[0].segment_at(body.along[1])[0]]) < 0:
         return -distance
     return distance
@@ -219,9 +221,9 @@ def _remaining(body: Body, goal: Body) -> float:
 class Synchronize(_Longitudinal):
     """Arrive at a position when the master arrives at its own, replanning the speed at every step."""
 
-    def __init__(self, reading: Reading, node: Node) -> None:
-        self._master = reading.entity(node, "masterEntityRef")
-        self._positions = [read_marker(reading, node.need(tag)) for tag in ("TargetPosition", "TargetPositionMaster")]
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        self._master = context.entity(node, "masterEntityRef")
+        self._positions = [read_marker(context, node.need(tag)) for tag in ("TargetPosition", "TargetPositionMaster")]
         self._tolerances = [node.amount(name, 0.0) for name in ("targetTolerance", "targetToleranceMaster")]
         self._final: _TargetSpeed | None = None
         self._steady_distance = self._steady_time = 0.0

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from reindrive_scenarios.openscenario.expressions import ExpressionError, as_number, as_text, evaluate
-from reindrive_scenarios.playback import ConstraintError
-from reindrive_scenarios.playback import ParameterValue as Value
+from reindrive_scenarios.scenario import ConstraintError
+from reindrive_scenarios.scenario import ParameterValue as Value
 from reindrive_scenarios.xmlfile import Element, read_xml
-from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.support.errors import InputError, suggestion
 
 EPSILON = 1e-6
 """Numbers this close are equal, so that rounding never decides the step at which a trigger fires."""

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from reindrive_scenarios.openscenario.bodies import Place
+from reindrive_scenarios.openscenario.bodies import ResolvedPosition
 from reindrive_scene.geometry import Array
 
 _CORNER = 2.0
@@ -21,7 +21,12 @@ def _blend(a: float, b: float, share: float) -> float:
 
 class Path:
     def __init__(
-        self, places: Sequence[Place], times: Sequence[float] | None, *, closed: bool = False, curved: bool = False
+        self,
+        places: Sequence[ResolvedPosition],
+        times: Sequence[float] | None,
+        *,
+        closed: bool = False,
+        curved: bool = False,
     ) -> None:
         """The places of a `curved` path are samples of a smooth curve, and all have their heading."""
         self.places, self.times, self.closed, self.curved = places, times, closed, curved
@@ -55,7 +60,7 @@ class Path:
     def distance_of(self, index: int, share: float) -> float:
         return self.distances[index] + share * (self.distances[index + 1] - self.distances[index])
 
-    def place(self, index: int, share: float, *, gradual: bool = False, backwards: bool = False) -> Place:
+    def place(self, index: int, share: float, *, gradual: bool = False, backwards: bool = False) -> ResolvedPosition:
         """The pose on a segment. The heading turns all along it if `gradual`, and otherwise near its corners.
 
         Where the file gives no heading, it is the path's own, or its opposite if `backwards`.
@@ -73,7 +78,7 @@ class Path:
             heading = _blend(here, there, (covered - length + radius) / (radius if last else 2 * radius))
         else:
             heading = here
-        return Place(
+        return ResolvedPosition(
             a.x + share * (b.x - a.x),
             a.y + share * (b.y - a.y),
             None if a.z is None or b.z is None else a.z + share * (b.z - a.z),

@@ -7,7 +7,7 @@ from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.signals import Signals
 from reindrive_scenarios.openscenario.storyboard import COMPLETE, Element
 from reindrive_scenarios.openscenario.world import World
-from reindrive_scenarios.playback import HIDDEN_DEPTH, EntityState, Playback, check_step
+from reindrive_scenarios.scenario import HIDDEN_DEPTH, EntityState, Playback, check_step
 from reindrive_scene.state import Kind
 
 if TYPE_CHECKING:
@@ -26,22 +26,22 @@ def _between(a: EntityState, b: EntityState, share: float) -> EntityState:
     )
 
 
-class Run(Playback):
+class OpenScenarioPlayback(Playback):
     def __init__(self, scenario: "OpenScenario", ego_speed: float | None) -> None:
-        reading = scenario.reading
+        context = scenario.context
         self._ego, self._ego_speed = scenario.ego, ego_speed
-        self._for_runner = reading.for_runner
-        self._floor = HIDDEN_DEPTH if reading.left_handed else -math.inf
-        self._watch_off_road = "OffroadCondition" in reading.features
-        self._world = world = World(scenario.entities, reading.couplings, scenario.road, scenario.seed)
-        world.values, world.signals = dict(reading.values), Signals(reading.signal_controllers)
+        self._for_runner = context.for_runner
+        self._floor = HIDDEN_DEPTH if context.left_handed else -math.inf
+        self._watch_off_road = "OffroadCondition" in context.features
+        self._world = world = World(scenario.entities, context.couplings, scenario.road, scenario.seed)
+        world.values, world.signals = dict(context.values), Signals(context.signal_controllers)
         world.signals.update(0.0)
         self.log = world.log
         self._bodies = list(world.bodies.values())
         for body in self._bodies:
-            body.ignores_lanes = reading.for_runner and body.entity.kind is Kind.PEDESTRIAN
-        for deed, actor in scenario.init:
-            action = world.begin(deed.action, actor)
+            body.ignores_lanes = context.for_runner and body.entity.kind is Kind.PEDESTRIAN
+        for action_spec, actor in scenario.init:
+            action = world.begin(action_spec.action, actor)
             if action.step(world, 0.0):
                 world.finish(action, stopped=False)
         if ego_speed is not None:
@@ -50,7 +50,7 @@ class Run(Playback):
         world.tow()
         for body in self._bodies:
             body.finish_step(0.0, 0.0)
-        self._storyboard = Element(scenario.storyboard, world, lenient=reading.for_runner)
+        self._storyboard = Element(scenario.storyboard, world, lenient=context.for_runner)
         self._storyboard.enter()
         self._advance(0.0, None)
 

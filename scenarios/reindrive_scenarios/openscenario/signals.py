@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
-from reindrive_scene.errors import suggestion
+from reindrive_scene.support.errors import suggestion
 
 
 class Phase(NamedTuple):

@@ -1,17 +1,19 @@
 """The storyboard's state machine: each element stands by, runs and completes."""
 
 from reindrive_scenarios.openscenario.actions import Action
-from reindrive_scenarios.openscenario.plans import Plan
+from reindrive_scenarios.openscenario.specs import ElementSpec
 from reindrive_scenarios.openscenario.triggers import Trigger
 from reindrive_scenarios.openscenario.world import World
-from reindrive_scenarios.playback import Happening
+from reindrive_scenarios.scenario import StoryboardEvent
 
 INITIAL, STANDBY, RUNNING, COMPLETE = "initState", "standbyState", "runningState", "completeState"
 _LOGGED = {"startTransition": "start", "endTransition": "end", "stopTransition": "stop"}
 
 
 class Element:
-    def __init__(self, plan: Plan, world: World, parent: "Element | None" = None, *, lenient: bool = False) -> None:
+    def __init__(
+        self, plan: ElementSpec, world: World, parent: "Element | None" = None, *, lenient: bool = False
+    ) -> None:
         """If `lenient`, an element that is stopped also counts as having ended, as in ScenarioRunner."""
         self.plan, self.world, self.parent, self._lenient = plan, world, parent, lenient
         self.children = [Element(child, world, self, lenient=lenient) for child in plan.children]
@@ -39,14 +41,18 @@ class Element:
 
     def _log(self, change: str) -> None:
         plan = self.plan
-        deeds = [deed for part in plan.walk() for deed in part.deeds]
+        action_specs = [action_spec for part in plan.walk() for action_spec in part.action_specs]
         actors = tuple(
-            dict.fromkeys(name for deed in deeds for name in (self._actors if deed.private else deed.entities))
+            dict.fromkeys(
+                name
+                for action_spec in action_specs
+                for name in (self._actors if action_spec.private else action_spec.entities)
+            )
         )
-        action = plan.deeds[0].node.tag if plan.deeds else ""
-        moves = bool(actors) and any(deed.action.moves for deed in deeds)
-        happening = Happening(self.world.time, change, plan.kind, plan.names[-1], action, actors, moves)  # type: ignore[arg-type]
-        self.world.log.append(happening)
+        action = plan.action_specs[0].node.tag if plan.action_specs else ""
+        moves = bool(actors) and any(action_spec.action.moves for action_spec in action_specs)
+        event = StoryboardEvent(self.world.time, change, plan.kind, plan.names[-1], action, actors, moves)  # type: ignore[arg-type]
+        self.world.log.append(event)
 
     def enter(self) -> None:
         """Its parent has started."""
@@ -104,9 +110,9 @@ class Element:
     def _begin_actions(self) -> None:
         self._running, self._interrupted = [], False
         begun = [
-            self.world.begin(deed.action, actor, self.plan.index)
-            for deed in self.plan.deeds
-            for actor in deed.actors(self._actors)
+            self.world.begin(action_spec.action, actor, self.plan.index)
+            for action_spec in self.plan.action_specs
+            for actor in action_spec.actors(self._actors)
         ]
         self._running = [action for action in begun if action in self.world.running]
         for action in self._running:

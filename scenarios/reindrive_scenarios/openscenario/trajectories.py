@@ -8,23 +8,23 @@ import numpy as np
 
 from reindrive_scenarios.opendrive.curves import clothoid
 from reindrive_scenarios.opendrive.reader import MAX_TURN
-from reindrive_scenarios.openscenario.bodies import Body, Place
+from reindrive_scenarios.openscenario.bodies import Body, ResolvedPosition
+from reindrive_scenarios.openscenario.context import Late, ParseContext
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.paths import Path
-from reindrive_scenarios.openscenario.reading import Late, Reading
 from reindrive_scenarios.openscenario.world import World
 from reindrive_scene.geometry import Array
 
-PositionReader = Callable[[Reading, Node], Late[Place]]
+PositionReader = Callable[[ParseContext, Node], Late[ResolvedPosition]]
 
 _SPACING = 0.2
 _MAX_SAMPLES = 20_000
 _MAX_ORDER = 16
 
 
-def find_trajectory(reading: Reading, parent: Node) -> Node:
+def find_trajectory(context: ParseContext, parent: Node) -> Node:
     """The trajectory that an element holds or refers to."""
-    return reading.catalogs.inline_or_entry(parent.find("TrajectoryRef") or parent, "Trajectory")
+    return context.catalogs.inline_or_entry(parent.find("TrajectoryRef") or parent, "Trajectory")
 
 
 def has_times(trajectory: Node) -> bool:
@@ -32,18 +32,18 @@ def has_times(trajectory: Node) -> bool:
     return any(node.number(name, 0.0) for node in stamped for name in ("time", "stopTime", "timeEnd"))
 
 
-def read_trajectory(reading: Reading, node: Node, position: PositionReader, *, timed: bool = False) -> Late[Path]:
+def read_trajectory(context: ParseContext, node: Node, position: PositionReader, *, timed: bool = False) -> Late[Path]:
     """If the trajectory is `timed`, it must give all of its times."""
     shapes = {"Polyline": _polyline, "Clothoid": _clothoid, "ClothoidSpline": _spline, "Nurbs": _nurbs}
     shape = node.need("Shape").one_of(shapes)
-    reading.features.add(shape.tag)
+    context.features.add(shape.tag)
     closed = node.flag("closed", False)
 
     def read() -> Late[Path]:
-        lay_out = shapes[shape.tag](reading, shape, position, timed)
+        lay_out = shapes[shape.tag](context, shape, position, timed)
         return (lambda world, body: lay_out(world, body).looped()) if closed else lay_out
 
-    return reading.settled(read)
+    return context.settled(read)
 
 
 def _times(stamps: Sequence[tuple[Node, str]], timed: bool) -> list[float] | None:
@@ -57,27 +57,29 @@ def _times(stamps: Sequence[tuple[Node, str]], timed: bool) -> list[float] | Non
     return times
 
 
-def _polyline(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
+def _polyline(context: ParseContext, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
     vertices = list(shape.all("Vertex"))
     if not vertices:
         raise shape.fault("has no vertices")
     if len(vertices) == 1:
         vertices.append(vertices[0])
-    places = [position(reading, vertex.need("Position")) for vertex in vertices]
+    places = [position(context, vertex.need("Position")) for vertex in vertices]
     times = _times([(vertex, "time") for vertex in vertices], timed)
     return lambda world, body: Path([place(world, body) for place in places], times)
 
 
-def _curve_sampler(node: Node, start: float, end: float, length: float) -> Callable[[Place, float], list[Place]]:
+def _curve_sampler(
+    node: Node, start: float, end: float, length: float
+) -> Callable[[ResolvedPosition, float], list[ResolvedPosition]]:
     turn = max(abs(start), abs(end)) * length
     if turn > MAX_TURN:
         raise node.fault(f"turns through more than {MAX_TURN:g} radians")
     count = min(math.ceil(max(length / _SPACING, turn / 0.05)), _MAX_SAMPLES) if turn else 1
 
-    def sample(origin: Place, heading: float) -> list[Place]:
+    def sample(origin: ResolvedPosition, heading: float) -> list[ResolvedPosition]:
         curve = clothoid(origin.x, origin.y, heading, start, end, length)
         poses = (curve.at(length * i / count) for i in range(count + 1))
-        return [Place(x, y, origin.z, direction) for x, y, direction, _ in poses]
+        return [ResolvedPosition(x, y, origin.z, direction) for x, y, direction, _ in poses]
 
     return sample
 
@@ -86,8 +88,8 @@ def _spread(first: float, last: float, count: int) -> list[float]:
     return np.linspace(first, last, count).tolist()
 
 
-def _clothoid(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
-    origin = position(reading, shape.need("Position"))
+def _clothoid(context: ParseContext, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
+    origin = position(context, shape.need("Position"))
     curvature, length = shape.number("curvature"), shape.amount("length")
     rate = shape.number("curvaturePrime", shape.number("curvatureDot", 0.0))
     sample = _curve_sampler(shape, curvature, curvature + rate * length, length)
@@ -101,24 +103,24 @@ def _clothoid(reading: Reading, shape: Node, position: PositionReader, timed: bo
     return lay_out
 
 
-def _spline(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
+def _spline(context: ParseContext, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
     nodes = list(shape.all("ClothoidSplineSegment"))
     if not nodes:
         raise shape.fault("has no segments")
     segments = [
         (
-            position(reading, start) if (start := node.find("PositionStart")) else None,
+            position(context, start) if (start := node.find("PositionStart")) else None,
             node.number("hOffset", 0.0),
             _curve_sampler(node, node.number("curvatureStart"), node.number("curvatureEnd"), node.amount("length")),
         )
         for node in nodes
     ]
     if segments[0][0] is None:
-        reading.mentions.append("")  # It starts from whichever entity follows it.
+        context.mentions.append("")  # It starts from whichever entity follows it.
     stamps = _times([*((node, "timeStart") for node in nodes), (shape, "timeEnd")], timed)
 
     def lay_out(world: World, body: Body | None) -> Path:
-        places: list[Place] = []
+        places: list[ResolvedPosition] = []
         times: list[float] = []
         for i, (origin, turn, sample) in enumerate(segments):
             if origin is not None:
@@ -128,7 +130,7 @@ def _spline(reading: Reading, shape: Node, position: PositionReader, timed: bool
             elif places:
                 start = places[-1]
             elif body is not None:
-                start = Place(body.x, body.y, None, body.heading)
+                start = ResolvedPosition(body.x, body.y, None, body.heading)
             else:
                 raise nodes[0].fault("needs a PositionStart here, where no entity follows the trajectory")
             piece = sample(start, start.heading + turn)
@@ -153,7 +155,7 @@ def _basis(knots: Array, order: int, parameters: Array) -> tuple[Array, Array]:
     return spans[:, None] + np.arange(1 - order, 1), weights
 
 
-def _nurbs(reading: Reading, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
+def _nurbs(context: ParseContext, shape: Node, position: PositionReader, timed: bool) -> Late[Path]:
     order, nodes = shape.integer("order"), list(shape.all("ControlPoint"))
     knots = np.array([knot.number("value") for knot in shape.all("Knot")])
     if not 2 <= order <= min(len(nodes), _MAX_ORDER):
@@ -162,7 +164,7 @@ def _nurbs(reading: Reading, shape: Node, position: PositionReader, timed: bool)
         )
     if len(knots) != len(nodes) + order or (np.diff(knots) < 0).any() or knots[-order] - knots[order - 1] < 1e-9:
         raise shape.fault(f"needs {len(nodes) + order} rising knots (control points plus order), and has {len(knots)}")
-    controls = [position(reading, node.need("Position")) for node in nodes]
+    controls = [position(context, node.need("Position")) for node in nodes]
     weights = np.array([node.amount("weight", 1.0) for node in nodes]).clip(1e-9)
     stamps = _times([(node, "time") for node in nodes], timed)
 
@@ -185,7 +187,10 @@ def _nurbs(reading: Reading, shape: Node, position: PositionReader, timed: bool)
             headings = blend(np.unwrap([point.heading for point in points]))
         else:
             headings = np.arctan2(np.gradient(y), np.gradient(x))
-        places = [Place(*pose, aimed=aimed) for pose in zip(x.tolist(), y.tolist(), z, headings.tolist(), strict=True)]
+        places = [
+            ResolvedPosition(*pose, aimed=aimed)
+            for pose in zip(x.tolist(), y.tolist(), z, headings.tolist(), strict=True)
+        ]
         times = None
         if stamps:
             # A control point's time is when its pull on the curve is strongest.

@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from reindrive_scenarios.openscenario.conditions import VALUE_TESTS, Test, read_entity_condition
+from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
-from reindrive_scenarios.openscenario.reading import Reading
 from reindrive_scenarios.openscenario.world import World
 
 ELEMENT_TYPES = ("story", "act", "maneuverGroup", "maneuver", "event", "action")
@@ -39,7 +39,7 @@ class Condition:
 Groups = list[list[Condition]]
 
 
-def read_trigger(reading: Reading, node: Node | None, scope: tuple[str, ...]) -> Groups:
+def read_trigger(context: ParseContext, node: Node | None, scope: tuple[str, ...]) -> Groups:
     if node is None:
         return []
     node.only_has("ConditionGroup")
@@ -50,32 +50,32 @@ def read_trigger(reading: Reading, node: Node | None, scope: tuple[str, ...]) ->
         for condition in group.all():
             name = condition.element.get("name", "")
             if name.startswith("criteria_"):
-                reading.criteria.append(name.removeprefix("criteria_"))
+                context.criteria.append(name.removeprefix("criteria_"))
             else:
-                conditions.append(_read_condition(reading, condition, scope))
+                conditions.append(_read_condition(context, condition, scope))
         if conditions:
             groups.append(conditions)
     return groups
 
 
-def _read_condition(reading: Reading, node: Node, scope: tuple[str, ...]) -> Condition:
+def _read_condition(context: ParseContext, node: Node, scope: tuple[str, ...]) -> Condition:
     by = node.one_of(("ByEntityCondition", "ByValueCondition"))
     test: Test | ElementReference
     if by.tag == "ByEntityCondition":
-        test = read_entity_condition(reading, by)
+        test = read_entity_condition(context, by)
     else:
         inner = by.one_of([*VALUE_TESTS, "StoryboardElementStateCondition"])
-        reading.features.add(inner.tag)
+        context.features.add(inner.tag)
         if inner.tag in VALUE_TESTS:
-            test = VALUE_TESTS[inner.tag](reading, inner)
+            test = VALUE_TESTS[inner.tag](context, inner)
         else:
             kind = inner.choice("storyboardElementType", ELEMENT_TYPES)
             state = inner.choice("state", _STATES + _TRANSITIONS)
             test = ElementReference(inner, kind, inner.text("storyboardElementRef"), state, scope)
     edge = node.choice("conditionEdge", _EDGES, "none")
-    if reading.for_runner and edge == "rising":
+    if context.for_runner and edge == "rising":
         edge = "none"
-    return Condition(test, edge, node.amount("delay", 0.0), reading.for_runner)
+    return Condition(test, edge, node.amount("delay", 0.0), context.for_runner)
 
 
 class _Watch:

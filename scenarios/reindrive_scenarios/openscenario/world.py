@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from reindrive_scenarios.opendrive import RoadNetwork
 from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.signals import Signals
-from reindrive_scenarios.playback import Entity, Happening, ParameterValue
+from reindrive_scenarios.scenario import Entity, ParameterValue, StoryboardEvent
 
 if TYPE_CHECKING:
     from reindrive_scenarios.openscenario.actions import Action
@@ -49,7 +49,7 @@ class World:
         self.running: list[Action] = []
         self._in_control: dict[Body, list[Action]] = {}
         """The actions that last took charge of each body, which may since have ended."""
-        self.log: list[Happening] = []
+        self.log: list[StoryboardEvent] = []
         self.triggering: list[str] = []
         """The entities that made the condition just tested true."""
         self.states: dict[int, str] = {}

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reindrive_scenarios.retarget.curve import Curve, composed, relative, wrapped
 from reindrive_scenarios.retarget.encounter import Encounter, Window
-from reindrive_scenarios.retarget.street import EGO_OFFSET, EGO_OVERRUN, LANE_WIDTH, SIGHT, Street, in_wall
-from reindrive_scenarios.retarget.take import Take
-from reindrive_scenarios.retarget.track import STEP, Track
+from reindrive_scenarios.retarget.rollout import SourceRollout
 from reindrive_scenarios.retarget.warp import Warp, road_line
+from reindrive_scenarios.road.curve import Curve, composed, relative, wrapped
+from reindrive_scenarios.road.street import EGO_OFFSET, EGO_OVERRUN, LANE_WIDTH, SIGHT, RecordedStreet, in_wall
+from reindrive_scenarios.road.track import STEP, Track
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import Kind
 
@@ -27,7 +27,7 @@ _KEPT = 4
 _OFF_ROAD_COST = {Kind.PEDESTRIAN: 0.0, Kind.OBSTACLE: 0.5, Kind.CYCLIST: 0.5}
 
 
-class Placement(NamedTuple):
+class EgoStart(NamedTuple):
     """Where the ego starts: metres along the recorded drive, and to its left."""
 
     along: float
@@ -48,7 +48,7 @@ class _Batch:
     """Placements that differ only in how far along the street they are."""
 
     family: str
-    places: list[Array]
+    poses2d: list[Array]
     """For the ego and then each actor, (placements, times, 3)."""
     warp: Callable[[int], Warp]
 
@@ -57,21 +57,26 @@ class Ranking:
     """`candidates` are those that a coarse look finds room for, best first. If there is none, `reason` says why."""
 
     def __init__(
-        self, street: Street, take: Take, encounter: Encounter, window: Window, placement: Placement | None
+        self,
+        street: RecordedStreet,
+        rollout: SourceRollout,
+        encounter: Encounter,
+        window: Window,
+        placement: EgoStart | None,
     ) -> None:
-        self._street, self._take, self._window = street, take, window
+        self._street, self._rollout, self._window = street, rollout, window
         times = np.arange(window.start, window.end, _SAMPLING)
         needed = [window.latest_start, window.earliest_end, window.end]
         self._times = np.sort([*(time for time in times if min(abs(time - needed)) > STEP / 2), *set(needed)])
         self._first, self._last = np.searchsorted(self._times, needed[:2])
-        self._partner = None if encounter.partner is None else take.actors[encounter.partner]
-        ego = take.ego.place_at(self._times)
-        self._tracks = [take.ego, *(actor for actor in take.actors if self._matters(actor, ego))]
-        self._sources = [track.place_at(self._times) for track in self._tracks]
+        self._partner = None if encounter.partner is None else rollout.actors[encounter.partner]
+        ego = rollout.ego.pose2d_at(self._times)
+        self._tracks = [rollout.ego, *(actor for actor in rollout.actors if self._matters(actor, ego))]
+        self._sources = [track.pose2d_at(self._times) for track in self._tracks]
         self._present = [track.present_at(self._times) for track in self._tracks]
         self._speeds = [np.interp(self._times, track.times, track.speeds) for track in self._tracks]
         self._pin = 0 if placement else int(self._first)
-        advance = np.sign(self._speeds[0].sum()) * np.interp(self._times, take.ego.times, take.ego.travelled)
+        advance = np.sign(self._speeds[0].sum()) * np.interp(self._times, rollout.ego.times, rollout.ego.travelled)
         self._advance = advance - advance[self._pin]
         if placement:
             self._stations, self._offsets = np.array([placement.along]), [placement.left]
@@ -87,31 +92,31 @@ class Ranking:
         self.candidates = sorted(found, key=lambda candidate: candidate.cost)
 
     def _matters(self, actor: Track, ego: Array) -> bool:
-        near = np.hypot(*(actor.place_at(self._times) - ego)[:, :2].T) < SIGHT
+        near = np.hypot(*(actor.pose2d_at(self._times) - ego)[:, :2].T) < SIGHT
         return actor is self._partner or bool((near & actor.present_at(self._times)).any())
 
     def _bent(self) -> Iterator[_Batch]:
         """The scenario's road laid along the street, more or less closely."""
         centre = self._street.centre
-        source = road_line(self._take, self._window.start, self._window.end)
-        located = [source.locate(places) for places in self._sources]
+        source = road_line(self._rollout, self._window.start, self._window.end)
+        located = [source.locate(poses2d) for poses2d in self._sources]
         pinned = located[0][self._pin]
         for smoothing in _SMOOTHINGS:
-            eased = Curve.through(centre.places, first=centre.first, smoothing=smoothing)
+            eased = Curve.through(centre.poses2d, first=centre.first, smoothing=smoothing)
             for offset in self._offsets:
                 wanted = centre.at(self._stations, offset)
                 if self._by_hand:
                     offset = eased.locate(wanted)[0, 1] - pinned[1]
                 target = Curve.through(eased.at(eased.stations, offset), first=centre.first)
                 shifts = target.locate(wanted)[:, 0] - pinned[0]
-                places = [target.at(each[:, 0] + shifts[:, None], each[:, 1], each[:, 2]) for each in located]
-                yield _Batch(f"bent {smoothing}", places, partial(_bent_warp, source, target, shifts))
+                poses2d = [target.at(each[:, 0] + shifts[:, None], each[:, 1], each[:, 2]) for each in located]
+                yield _Batch(f"bent {smoothing}", poses2d, partial(_bent_warp, source, target, shifts))
 
     def _rigid(self) -> Iterator[_Batch]:
         """The scenario unchanged, with the ego set off along the street, or aimed at where the street will be."""
         centre, ego = self._street.centre, self._sources[0]
         source = Curve.line(ego[self._pin])
-        local = [relative(ego[self._pin], places) for places in self._sources]
+        local = [relative(ego[self._pin], poses2d) for poses2d in self._sources]
         turns = [np.zeros(len(self._stations))]
         if abs(advance := self._advance[self._last]) > 5:
             goals = relative(centre.at(self._stations), centre.at(self._stations + advance))
@@ -122,8 +127,8 @@ class Ranking:
             back = relative(ego[self._last], ego[self._pin])
             starts += [composed(centre.at(self._stations + advance, offset), back) for offset in self._offsets]
         for frames in starts:
-            places = [composed(frames[:, None], each) for each in local]
-            yield _Batch("rigid", places, partial(_rigid_warp, source, frames))
+            poses2d = [composed(frames[:, None], each) for each in local]
+            yield _Batch("rigid", poses2d, partial(_rigid_warp, source, frames))
 
     def _rank(self, batch: _Batch) -> Iterator[Candidate]:
         faults, costs, penalties = self._judge(batch)
@@ -167,7 +172,7 @@ class Ranking:
 
     def _judge(self, batch: _Batch) -> tuple[dict[str, Array], Array, Array]:
         """For each placement and time: what rules it out, what it costs on average, and what it costs once."""
-        street, ego = self._street, batch.places[0]
+        street, ego = self._street, batch.poses2d[0]
         located = street.centre.locate(ego, self._stations[:, None] + self._advance)
         overrun, offset, turn = street.overrun(located[..., 0]), np.abs(located[..., 1]), np.abs(located[..., 2])
         faults = {
@@ -178,23 +183,23 @@ class Ranking:
         straddling = np.sin(np.pi * offset / LANE_WIDTH) ** 2
         costs = 8 * overrun + 0.9 * offset + 1.8 * straddling + 6 * turn
         parked_hits, strays, swerves = np.zeros((3, *costs.shape), bool)
-        actors = zip(self._tracks, batch.places, self._sources, self._present, self._speeds, strict=True)
-        for track, places, source, present, speeds in actors:
-            seen = present & street.in_sight(ego, places, math.inf if track is self._partner else SIGHT)
-            clearance = street.clearance(places, track.size)
+        actors = zip(self._tracks, batch.poses2d, self._sources, self._present, self._speeds, strict=True)
+        for track, poses2d, source, present, speeds in actors:
+            seen = present & street.in_sight(ego, poses2d, math.inf if track is self._partner else SIGHT)
+            clearance = street.clearance(poses2d, track.size)
             name = "the ego" if track is self._tracks[0] else repr(track.id)
             faults[in_wall(name)] = seen & (clearance < 0.05)
-            off_road = seen & street.off_road(places, track.size)
+            off_road = seen & street.off_road(poses2d, track.size)
             strays |= off_road & track.kind.is_vehicle
             costs += seen * (_OFF_ROAD_COST.get(track.kind, 5.0) * off_road + 2 * np.maximum(0.4 - clearance, 0))
-            parked_hits |= seen & (street.clearance(places, track.size, parked=True) < 0.1)
-            added = added_acceleration(places[..., 2], source[:, 2], speeds, self._times)
+            parked_hits |= seen & (street.clearance(poses2d, track.size, parked=True) < 0.1)
+            added = added_acceleration(poses2d[..., 2], source[:, 2], speeds, self._times)
             swerves |= seen & (added > MAX_ADDED_ACCELERATION * 0.97)
         faults[f"the street's bends would add over {MAX_ADDED_ACCELERATION:g} m/s² of lateral acceleration"] = swerves
         if self._partner is not None:
-            partner = batch.places[self._tracks.index(self._partner)]
+            partner = batch.poses2d[self._tracks.index(self._partner)]
             between = ego + np.linspace(0.3, 0.9, 5)[:, None, None, None] * (partner - ego)
-            costs += 1.5 * ((street.room(between) < 0.1).any(axis=0) & street.in_sight(ego, partner))
+            costs += 1.5 * ((street.free_distance(between) < 0.1).any(axis=0) & street.in_sight(ego, partner))
         return faults, costs, 1.5 * parked_hits + (4.0 if street.has_map else 1.5) * strays
 
 

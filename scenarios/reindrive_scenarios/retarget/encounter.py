@@ -8,11 +8,11 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from reindrive_scenarios.retarget.boxes import gaps, overlaps, time_to_collision
-from reindrive_scenarios.retarget.curve import relative, stacked
-from reindrive_scenarios.retarget.street import SIGHT
-from reindrive_scenarios.retarget.take import Take
-from reindrive_scenarios.retarget.track import STEP, Track
+from reindrive_scenarios.retarget.rollout import SourceRollout
+from reindrive_scenarios.road.boxes import gaps, overlaps, time_to_collision
+from reindrive_scenarios.road.curve import relative, stacked
+from reindrive_scenarios.road.street import SIGHT
+from reindrive_scenarios.road.track import STEP, Track
 from reindrive_scene.geometry import Array
 
 _THREAT = 4.0
@@ -62,7 +62,7 @@ def first_contact(ego: Track, actors: Sequence[Track], start: float, end: float)
 
 
 def gaps_between(ego: Track, other: Track, times: Array) -> Array:
-    apart = gaps(ego.place_at(times), ego.size, other.place_at(times), other.size)
+    apart = gaps(ego.pose2d_at(times), ego.size, other.pose2d_at(times), other.size)
     return np.where(ego.present_at(times) & other.present_at(times), apart, np.inf)
 
 
@@ -76,7 +76,7 @@ def find_encounter(ego: Track, actors: Sequence[Track], start: float, end: float
     apart[apart[:, 0] == 0] = np.inf
     threats = np.full(apart.shape, np.inf)
     for number, actor in enumerate(actors):
-        left = time_to_collision(ego.places, ego.velocities, ego.size, actor.places, actor.velocities, actor.size)
+        left = time_to_collision(ego.poses2d, ego.velocities, ego.size, actor.poses2d, actor.velocities, actor.size)
         threats[number] = np.where(np.isfinite(apart[number]), left[rows], np.inf)
     if threats.min(initial=np.inf) < _THREAT:
         partner, row = np.unravel_index(np.argmin(threats), threats.shape)
@@ -98,20 +98,20 @@ def carried_on(track: Track, time: float) -> Track:
     row = round((time - track.times[0]) / STEP)
     east, north = track.velocities[row]
     elapsed = track.times - track.times[row]
-    straight = track.places[row] + stacked(east * elapsed, north * elapsed, 0)
-    return replace(track, places=straight, present=np.ones(len(elapsed), bool))
+    straight = track.poses2d[row] + stacked(east * elapsed, north * elapsed, 0)
+    return replace(track, poses2d=straight, present=np.ones(len(elapsed), bool))
 
 
-def choose_window(take: Take, encounter: Encounter, *, closed_loop: bool) -> Window:
+def choose_window(rollout: SourceRollout, encounter: Encounter, *, closed_loop: bool) -> Window:
     critical = encounter.time
-    main = [take.ego] if encounter.partner is None else [take.ego, take.actors[encounter.partner]]
-    before = take.ego.times < critical
-    missing = take.ego.times[before & ~np.all([track.present for track in main], axis=0)]
+    main = [rollout.ego] if encounter.partner is None else [rollout.ego, rollout.actors[encounter.partner]]
+    before = rollout.ego.times < critical
+    missing = rollout.ego.times[before & ~np.all([track.present for track in main], axis=0)]
     earliest = float(missing.max(initial=-STEP)) + STEP
     names = {track.id for track in main}
     begun = [
         each
-        for each in take.log
+        for each in rollout.log
         if each.change == "start" and each.element == "action" and each.moves
         if max(critical - _LONGEST_MANOEUVRE, earliest + 2 * STEP) < each.time <= critical
     ]
@@ -119,7 +119,7 @@ def choose_window(take: Take, encounter: Encounter, *, closed_loop: bool) -> Win
     sideways = [each.time for each in manoeuvres if each.action in _SIDEWAYS]
     if not sideways:  # A third party may be what it is about, as when a lead swerves and reveals an obstacle.
         lately = [each for each in begun if each.action in _SIDEWAYS and each.time > critical - _APPROACH]
-        sideways = [each.time for each in lately if _is_ahead(take, each.actors, each.time)]
+        sideways = [each.time for each in lately if _is_ahead(rollout, each.actors, each.time)]
     onset = sideways[-1] if sideways else None
     for each in () if sideways else reversed(manoeuvres):  # Actions in quick succession are one manoeuvre.
         onset = each.time if onset is None or onset - each.time < _SHORTEST_APPROACH else onset
@@ -129,13 +129,13 @@ def choose_window(take: Take, encounter: Encounter, *, closed_loop: bool) -> Win
     if sideways:
         latest = min(latest, sideways[-1] - 2 * STEP)
     if closed_loop:
-        latest = min(latest, critical - time_to_stop(take.ego.speed_at(max(latest, 0.0))) - 0.5)
+        latest = min(latest, critical - time_to_stop(rollout.ego.speed_at(max(latest, 0.0))) - 0.5)
     end = earliest_end = critical
     if encounter.kind != "contact":
-        ends = [each.time for each in take.log if each.change == "end" and each.action in _SIDEWAYS and sideways]
+        ends = [each.time for each in rollout.log if each.change == "end" and each.action in _SIDEWAYS and sideways]
         finished = next((time for time in ends if sideways[-1] < time < critical + _APPROACH), critical)
         after = 2 * _AFTER if encounter.kind == "manoeuvre" else _AFTER
-        end = min(max(critical + after, finished + _SHORTEST_AFTER), take.end)
+        end = min(max(critical + after, finished + _SHORTEST_AFTER), rollout.end)
         earliest_end = min(critical + _SHORTEST_AFTER, end)
     start, latest = (max(STEP * math.floor(time / STEP + 1e-6), earliest) for time in (min(start, latest), latest))
     return Window(start=start, end=end, latest_start=latest, earliest_end=earliest_end, onset=onset)
@@ -151,13 +151,15 @@ def time_to_settle(speed: float) -> float:
     return min(3.0 + abs(speed) / _GENTLE_BRAKING, 15.0)
 
 
-def _is_ahead(take: Take, names: Sequence[str], time: float) -> bool:
-    seen = (relative(take.ego.place_at(time), actor.place_at(time)) for actor in take.actors if actor.id in names)
+def _is_ahead(rollout: SourceRollout, names: Sequence[str], time: float) -> bool:
+    seen = (
+        relative(rollout.ego.pose2d_at(time), actor.pose2d_at(time)) for actor in rollout.actors if actor.id in names
+    )
     return any(0 < ahead < SIGHT and abs(left) < 6 for ahead, left, _ in seen)
 
 
 def _touching(ego: Track, other: Track, times: Array) -> Array:
-    touching = overlaps(ego.place_at(times), ego.size, other.place_at(times), other.size)
+    touching = overlaps(ego.pose2d_at(times), ego.size, other.pose2d_at(times), other.size)
     return touching & ego.present_at(times) & other.present_at(times)
 
 

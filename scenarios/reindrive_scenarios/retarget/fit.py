@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from reindrive_scenarios.playback import Scenario
-from reindrive_scenarios.retarget.boxes import side_touched
 from reindrive_scenarios.retarget.candidates import (
     MAX_ADDED_ACCELERATION,
     Candidate,
-    Placement,
+    EgoStart,
     Ranking,
     added_acceleration,
 )
@@ -30,14 +28,16 @@ from reindrive_scenarios.retarget.encounter import (
     time_to_settle,
     time_to_stop,
 )
-from reindrive_scenarios.retarget.live import WALL_TOLERANCE, LiveCast, find_cues
-from reindrive_scenarios.retarget.plan import Plan, crossed_by, hiding, removal_cost, sample_times, unused_id
-from reindrive_scenarios.retarget.street import EGO_OVERRUN, FitError, Street, in_wall
-from reindrive_scenarios.retarget.take import AFTERMATH, EGO_SPEED, Take, cornering_speed, play
-from reindrive_scenarios.retarget.track import STEP, Track
-from reindrive_scenarios.retarget.traffic import traffic_of
+from reindrive_scenarios.retarget.live import WALL_TOLERANCE, LiveActors, find_cues
+from reindrive_scenarios.retarget.rollout import AFTERMATH, EGO_SPEED, SourceRollout, cornering_speed, play
 from reindrive_scenarios.retarget.warp import Warp
-from reindrive_scene.errors import InputError
+from reindrive_scenarios.road.boxes import side_touched
+from reindrive_scenarios.road.plan import Plan, colliding_actors, hiding, removal_cost, sample_times, unused_id
+from reindrive_scenarios.road.street import EGO_OVERRUN, FitError, RecordedStreet, in_wall
+from reindrive_scenarios.road.track import STEP, Track
+from reindrive_scenarios.road.traffic import traffic_of
+from reindrive_scenarios.scenario import Scenario
+from reindrive_scene.support.errors import InputError
 
 MAX_GAP_ERROR, MAX_TIME_ERROR = 0.25, 0.1
 _MAX_SPEED_ERROR = (0.5, 0.1)
@@ -45,49 +45,49 @@ _MAX_SPEED_ERROR = (0.5, 0.1)
 _TRIES_PER_FAMILY = 8
 
 
-class _Misfit(Exception):
+class _DoesNotFit(Exception):
     """Why one candidate fails."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Job:
-    street: Street
-    take: Take
+    street: RecordedStreet
+    rollout: SourceRollout
     encounter: Encounter
     window: Window
     closed_loop: bool
 
 
 def fit_scenario(
-    street: Street,
+    street: RecordedStreet,
     scenario: Scenario,
     *,
     window: tuple[float, float] | None,
-    placement: Placement | None,
+    placement: EgoStart | None,
     ego_speed: float | None,
     closed_loop: bool,
 ) -> Plan:
     until = window[1] if window else None
-    take = play(scenario, ego_speed=EGO_SPEED if ego_speed is None else ego_speed, until=until)
+    rollout = play(scenario, ego_speed=EGO_SPEED if ego_speed is None else ego_speed, until=until)
     if ego_speed is None and scenario.ego_needs_driver:
-        critical = find_encounter(take.ego, take.actors, 0.0, take.end).time
-        if (slower := cornering_speed(take.ego, critical)) < EGO_SPEED:
-            take = play(scenario, ego_speed=slower, until=until)
-    start, end = window or (0.0, take.end)
-    if end > take.end + STEP:
-        raise InputError(f"{scenario.path}: ends at {take.end:.2f} s, before the window does at {end:g} s")
-    encounter = find_encounter(take.ego, take.actors, start, end)
+        critical = find_encounter(rollout.ego, rollout.actors, 0.0, rollout.end).time
+        if (slower := cornering_speed(rollout.ego, critical)) < EGO_SPEED:
+            rollout = play(scenario, ego_speed=slower, until=until)
+    start, end = window or (0.0, rollout.end)
+    if end > rollout.end + STEP:
+        raise InputError(f"{scenario.path}: ends at {rollout.end:.2f} s, before the window does at {end:g} s")
+    encounter = find_encounter(rollout.ego, rollout.actors, start, end)
     if window:
         chosen = Window(start=start, end=end, latest_start=start, earliest_end=end, by_hand=True)
     else:
-        chosen = choose_window(take, encounter, closed_loop=closed_loop)
-    job = _Job(street=street, take=take, encounter=encounter, window=chosen, closed_loop=closed_loop)
+        chosen = choose_window(rollout, encounter, closed_loop=closed_loop)
+    job = _Job(street=street, rollout=rollout, encounter=encounter, window=chosen, closed_loop=closed_loop)
     try:
         _check_window(job)
         plan = _search(_cut_to_window(job), placement)
         _check_road_is_not_missed(job, plan)
-    except _Misfit as misfit:
-        raise FitError(str(scenario.path), street.name, str(misfit)) from None
+    except _DoesNotFit as failure:
+        raise FitError(str(scenario.path), street.name, str(failure)) from None
     notes = list(scenario.notes)
     if left_out := plan.report["left_out"]:
         notes.append(f"These are too far off to be in the scene: {', '.join(left_out)}.")
@@ -98,26 +98,28 @@ def fit_scenario(
 
 def _check_road_is_not_missed(job: _Job, plan: Plan) -> None:
     """Without its road the ego may never meet the others, and a policy would pass a test that it was never set."""
-    road, alone = job.take.scenario.missing_road, len(plan.report["left_out"]) == len(plan.actors)
+    road, alone = job.rollout.scenario.missing_road, len(plan.report["left_out"]) == len(plan.actors)
     if road and plan.actors and (alone or (job.closed_loop and job.encounter.kind not in ("contact", "near miss"))):
-        raise _Misfit(f"its road {road!r} is not found, and without it the ego meets nobody. Give it with --road")
+        raise _DoesNotFit(f"its road {road!r} is not found, and without it the ego meets nobody. Give it with --road")
 
 
 def _check_window(job: _Job) -> None:
-    ego, window, critical = job.take.ego, job.window, job.encounter.time
+    ego, window, critical = job.rollout.ego, job.window, job.encounter.time
     if window.end - window.latest_start < STEP:
-        raise _Misfit(f"it is over at {window.end:.2f} s, as soon as it begins")
+        raise _DoesNotFit(f"it is over at {window.end:.2f} s, as soon as it begins")
     if not ego.present_at(sample_times(window.latest_start, window.earliest_end)).all():
-        raise _Misfit(f"the ego is teleported or absent between {window.latest_start:.1f} and {window.end:.1f} s")
+        raise _DoesNotFit(f"the ego is teleported or absent between {window.latest_start:.1f} and {window.end:.1f} s")
     needed = time_to_stop(ego.speed_at(window.latest_start))
     if job.closed_loop and job.encounter.kind == "contact" and critical - window.latest_start < needed:
         given = critical - window.latest_start
-        raise _Misfit(f"it leaves the ego {given:.1f} s before contact, and reacting and stopping take {needed:.1f} s")
+        raise _DoesNotFit(
+            f"it leaves the ego {given:.1f} s before contact, and reacting and stopping take {needed:.1f} s"
+        )
     travelled = np.interp([window.latest_start, window.earliest_end], ego.times, ego.travelled)
     if (length := travelled[1] - travelled[0]) > job.street.length + sum(EGO_OVERRUN):
-        raise _Misfit(
+        raise _DoesNotFit(
             f"the ego needs {length:.0f} m of street, from {window.latest_start:.1f} to {window.earliest_end:.1f} s, "
-            f"and the drive is {job.street.length:.0f} m long{_how_to_slow(job.take.scenario)}"
+            f"and the drive is {job.street.length:.0f} m long{_how_to_slow(job.rollout.scenario)}"
         )
 
 
@@ -130,17 +132,17 @@ def _how_to_slow(scenario: Scenario) -> str:
 
 def _cut_to_window(job: _Job) -> _Job:
     rows = slice(math.floor(job.window.start / STEP + 1e-6), math.floor((job.window.end + AFTERMATH) / STEP))
-    ego, *actors = (track.part(rows) for track in (job.take.ego, *job.take.actors))
-    return replace(job, take=replace(job.take, ego=ego, actors=actors))
+    ego, *actors = (track.part(rows) for track in (job.rollout.ego, *job.rollout.actors))
+    return replace(job, rollout=replace(job.rollout, ego=ego, actors=actors))
 
 
-def _search(job: _Job, placement: Placement | None) -> Plan:
+def _search(job: _Job, placement: EgoStart | None) -> Plan:
     reason = ""
     for window in _windows_to_try(job.window, placement):
-        ranking = Ranking(job.street, job.take, job.encounter, window, placement)
+        ranking = Ranking(job.street, job.rollout, job.encounter, window, placement)
         best: tuple[float, Plan] | None = None
         tries: Counter[str] = Counter()
-        misfits = []
+        failures = []
         for candidate in ranking.candidates:
             if best and candidate.cost >= best[0]:
                 break
@@ -149,19 +151,19 @@ def _search(job: _Job, placement: Placement | None) -> Plan:
                 continue
             try:
                 plan = _plan(job, candidate)
-            except _Misfit as misfit:
-                misfits.append(str(misfit))
+            except _DoesNotFit as failure:
+                failures.append(str(failure))
                 continue
             cost = candidate.cost + removal_cost(job.street, set(plan.removed))
             if best is None or cost < best[0]:
                 best = (cost, plan)
         if best:
             return replace(best[1], report={**best[1].report, "cost": round(best[0], 3)})
-        reason = misfits[0] if misfits else ranking.reason
-    raise _Misfit(reason if placement else f"wherever it is put, something is wrong; at best, {reason}")
+        reason = failures[0] if failures else ranking.reason
+    raise _DoesNotFit(reason if placement else f"wherever it is put, something is wrong; at best, {reason}")
 
 
-def _windows_to_try(window: Window, placement: Placement | None) -> Iterator[Window]:
+def _windows_to_try(window: Window, placement: EgoStart | None) -> Iterator[Window]:
     """The search settles the start by itself. With the ego's place given, each start is a search of its own."""
     if placement is None:
         yield window
@@ -172,10 +174,10 @@ def _windows_to_try(window: Window, placement: Placement | None) -> Iterator[Win
 
 def _plan(job: _Job, candidate: Candidate) -> Plan:
     """Look closely at a candidate, on the scenario's clock, and if it holds move it to the scene's."""
-    street, take, encounter = job.street, job.take, job.encounter
+    street, rollout, encounter = job.street, job.rollout, job.encounter
     warp, start, end = candidate.warp(), candidate.start, candidate.end
-    ego = replace(warp.track_in_scene(take.ego), tilts=None)
-    actors = [_while_on_ground(street, ego, warp.track_in_scene(actor), start, end) for actor in take.actors]
+    ego = replace(warp.track_in_scene(rollout.ego), tilts=None)
+    actors = [_while_on_ground(street, ego, warp.track_in_scene(actor), start, end) for actor in rollout.actors]
     contact, figures = _compare(job, warp, ego, actors, start, end)
     critical = contact.time if contact else encounter.time
     ends_at_contact = contact is not None and not job.window.by_hand
@@ -183,11 +185,11 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
     figures |= _measure_motion(job, ego, actors, start, end)
     horizon = end if job.window.by_hand else max(end, critical + time_to_settle(ego.speed_at(start)))
 
-    station, offset, _ = street.centre.locate(ego.place_at(start)).tolist()
+    station, offset, _ = street.centre.locate(ego.pose2d_at(start)).tolist()
     # Where the recorded ego waited, any time will do, so take one that leaves enough of the recording.
     began = np.clip(street.times[-1] - (end - start), street.time_at(station - 1), street.time_at(station + 0.01))
     delay = float(began) - start
-    taken = {*street.actors, *take.scenario.entities}
+    taken = {*street.actors, *rollout.scenario.entities}
     names = {actor.id: unused_id(actor.id, taken) if actor.id in street.actors else actor.id for actor in actors}
     ego = replace(ego, times=ego.times + delay)
     actors = [replace(actor, id=names[actor.id], times=actor.times + delay) for actor in actors]
@@ -195,8 +197,10 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
 
     until = delay + (horizon if job.closed_loop else end)
     times = sample_times(start + delay, until)
-    removed = crossed_by(street, [ego], start + delay, end + delay) | crossed_by(street, actors, start + delay, until)
-    removed |= traffic_of(street).popping(street, times, ego.place_at(np.minimum(times, end + delay)))
+    removed = colliding_actors(street, [ego], start + delay, end + delay) | colliding_actors(
+        street, actors, start + delay, until
+    )
+    removed |= traffic_of(street).popping(street, times, ego.pose2d_at(np.minimum(times, end + delay)))
     if partner is not None:
         removed |= hiding(street, ego, partner, start + delay, critical + delay)
     onset = job.window.onset
@@ -205,10 +209,10 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
         "onset": None if onset is None else round(onset, 3),
         "critical": {"kind": encounter.kind, "time": round(critical, 3), "with": partner and partner.id},
         "placement": {"along": round(station, 2), "left": round(offset, 2), "rigid": candidate.family == "rigid"},
-        "driven_at": take.ego_speed if take.scenario.ego_needs_driver else None,
+        "driven_at": rollout.ego_speed if rollout.scenario.ego_needs_driver else None,
         **figures,
         "left_out": [actor.id for actor in actors if not actor.present_at(times).any()],
-        "passed_over_or_under": take.unmet,
+        "passed_over_or_under": rollout.unmet,
     }
     return Plan(
         ego=ego,
@@ -221,20 +225,20 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
         ends_at_contact=ends_at_contact,
         removed=frozenset(removed),
         report=report,
-        cast=partial(LiveCast, street, take, warp, dict(zip(names, actors, strict=True)), start, delay),
-        cues=lambda: {names[name]: time + delay for name, time in find_cues(take, start, end).items()},
+        live_actors=partial(LiveActors, street, rollout, warp, dict(zip(names, actors, strict=True)), start, delay),
+        cues=lambda: {names[name]: time + delay for name, time in find_cues(rollout, start, end).items()},
     )
 
 
-def _while_on_ground(street: Street, ego: Track, actor: Track, start: float, end: float) -> Track:
+def _while_on_ground(street: RecordedStreet, ego: Track, actor: Track, start: float, end: float) -> Track:
     """An actor enters and leaves where the scene's open ground does, which must be out of the ego's sight."""
-    clear = street.clearance(actor.places, actor.size) >= -WALL_TOLERANCE
+    clear = street.clearance(actor.poses2d, actor.size) >= -WALL_TOLERANCE
     window = (actor.times > start - STEP) & (actor.times < end + STEP)
-    distances = np.where(actor.present & window, np.hypot(*(actor.places - ego.places)[:, :2].T), np.inf)
+    distances = np.where(actor.present & window, np.hypot(*(actor.poses2d - ego.poses2d)[:, :2].T), np.inf)
     runs = np.cumsum(~clear)
     present = actor.present & clear & (runs == runs[np.argmin(distances)])
-    if (actor.present & ~present & window & street.in_sight(ego.places, actor.places)).any():
-        raise _Misfit(in_wall(repr(actor.id)))
+    if (actor.present & ~present & window & street.in_sight(ego.poses2d, actor.poses2d)).any():
+        raise _DoesNotFit(in_wall(repr(actor.id)))
     return replace(actor, present=present)
 
 
@@ -242,45 +246,48 @@ def _compare(
     job: _Job, warp: Warp, ego: Track, actors: list[Track], start: float, end: float
 ) -> tuple[Encounter | None, dict[str, Any]]:
     """Measure the encounter in the scene, with the real boxes, against the same in the scenario's own world."""
-    take, encounter = job.take, job.encounter
+    rollout, encounter = job.rollout, job.encounter
     hits = encounter.kind == "contact"
     contact = first_contact(ego, actors, start, end + 2 * MAX_TIME_ERROR * hits)
     if (contact and contact.partner) != (encounter.partner if hits else None):
-        raise _Misfit("the street's bend would change who hits whom")
+        raise _DoesNotFit("the street's bend would change who hits whom")
     figures: dict[str, Any] = {"collision": None, "min_gap": None, "time_to_collision": None}
     times = np.append(np.arange(start, end, STEP), end)
     gap_error = time_error = 0.0
-    for number, (source, actor) in enumerate(zip(take.actors, actors, strict=True)):
-        wanted, got = float(gaps_between(take.ego, source, times).min()), float(gaps_between(ego, actor, times).min())
+    for number, (source, actor) in enumerate(zip(rollout.actors, actors, strict=True)):
+        wanted, got = (
+            float(gaps_between(rollout.ego, source, times).min()),
+            float(gaps_between(ego, actor, times).min()),
+        )
         if number == encounter.partner:
             if not actor.present_at(encounter.time):
-                raise _Misfit(in_wall(repr(actor.id)))
+                raise _DoesNotFit(in_wall(repr(actor.id)))
             got = 0.0 if contact else got
             figures["min_gap"] = {"scenario": round(wanted, 3), "scene": round(got, 3)}
         if number == encounter.partner or (wanted < 10 and math.isfinite(got)):
             gap_error = max(gap_error, abs(got - wanted))
     if gap_error > MAX_GAP_ERROR:
-        raise _Misfit(f"the street's bend would change a minimum gap by {gap_error:.2f} m")
+        raise _DoesNotFit(f"the street's bend would change a minimum gap by {gap_error:.2f} m")
 
     if encounter.partner is not None and encounter.kind in ("contact", "near miss"):
-        pair, source_pair = (ego, actors[encounter.partner]), (take.ego, take.actors[encounter.partner])
+        pair, source_pair = (ego, actors[encounter.partner]), (rollout.ego, rollout.actors[encounter.partner])
         if contact:
             left = [encounter.time - start, contact.time - start]
             sides = _sides(*pair, contact.time)
             if sides[0] != _sides(*source_pair, encounter.time)[0]:
-                raise _Misfit("the street's bend would change where the ego is hit")
+                raise _DoesNotFit("the street's bend would change where the ego is hit")
             figures["collision"] = {"with": pair[1].id, "ego_side": sides[0], "other_side": sides[1]}
         else:
             left = _times_left(warp, *source_pair, encounter.time)
         time_error = abs(left[1] - left[0])
         if time_error > MAX_TIME_ERROR:
-            raise _Misfit(f"the street's bend would change the time to collision by over {MAX_TIME_ERROR:g} s")
+            raise _DoesNotFit(f"the street's bend would change the time to collision by over {MAX_TIME_ERROR:g} s")
         figures["time_to_collision"] = {"scenario": round(left[0], 3), "scene": round(left[1], 3)}
     return contact, figures | {"gap_error": round(gap_error, 3), "time_to_collision_error": round(time_error, 3)}
 
 
 def _sides(ego: Track, other: Track, time: float) -> tuple[str, str]:
-    own, theirs = ego.place_at(time), other.place_at(time)
+    own, theirs = ego.pose2d_at(time), other.pose2d_at(time)
     return side_touched(own, ego.size, theirs, other.size), side_touched(theirs, other.size, own, ego.size)
 
 
@@ -296,21 +303,21 @@ def _times_left(warp: Warp, ego: Track, other: Track, time: float) -> list[float
 
 def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, end: float) -> dict[str, float]:
     street, rows = job.street, (ego.times > start - STEP / 2) & (ego.times < end + STEP / 2)
-    if street.clearance(ego.places[rows], ego.size).min() < -WALL_TOLERANCE:
-        raise _Misfit(in_wall("the ego"))
+    if street.clearance(ego.poses2d[rows], ego.size).min() < -WALL_TOLERANCE:
+        raise _DoesNotFit(in_wall("the ego"))
     acceleration = speed_error = off_road = 0.0
-    for source, track in zip([job.take.ego, *job.take.actors], [ego, *actors], strict=True):
-        seen = rows & track.present & np.roll(track.present, -1) & street.in_sight(ego.places, track.places)
-        added = added_acceleration(track.places[:, 2], source.places[:, 2], source.speeds, track.times)[seen]
+    for source, track in zip([job.rollout.ego, *job.rollout.actors], [ego, *actors], strict=True):
+        seen = rows & track.present & np.roll(track.present, -1) & street.in_sight(ego.poses2d, track.poses2d)
+        added = added_acceleration(track.poses2d[:, 2], source.poses2d[:, 2], source.speeds, track.times)[seen]
         errors = np.abs(track.speeds - source.speeds)[seen]
         if (errors > np.maximum(_MAX_SPEED_ERROR[0], _MAX_SPEED_ERROR[1] * np.abs(source.speeds[seen]))).any():
-            raise _Misfit(f"the street's bend would change the speed of {track.id!r} by {errors.max():.1f} m/s")
+            raise _DoesNotFit(f"the street's bend would change the speed of {track.id!r} by {errors.max():.1f} m/s")
         acceleration, speed_error = added.max(initial=acceleration), errors.max(initial=speed_error)
         if track.kind.is_vehicle and seen.any():
-            off_road = max(off_road, street.off_road(track.places[seen], track.size).mean())
+            off_road = max(off_road, street.off_road(track.poses2d[seen], track.size).mean())
     if acceleration > MAX_ADDED_ACCELERATION:
-        raise _Misfit(f"the street's bends would add {acceleration:.1f} m/s² of lateral acceleration")
-    path_error = np.abs(street.centre.locate(ego.places[rows])[:, 1]).max()
+        raise _DoesNotFit(f"the street's bends would add {acceleration:.1f} m/s² of lateral acceleration")
+    path_error = np.abs(street.centre.locate(ego.poses2d[rows])[:, 1]).max()
     figures = {
         "path_error": path_error,
         "speed_error": speed_error,

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from reindrive_scenarios.playback import EntityState
-from reindrive_scenarios.retarget.curve import composed, stacked
-from reindrive_scenarios.retarget.street import Street
-from reindrive_scenarios.retarget.take import Take, box_places, is_shown, tilts_of
-from reindrive_scenarios.retarget.track import STEP, Track, standing
+from reindrive_scenarios.retarget.rollout import SourceRollout, box_places, is_shown, tilts_of
 from reindrive_scenarios.retarget.warp import Warp
+from reindrive_scenarios.road.curve import composed, stacked
+from reindrive_scenarios.road.street import RecordedStreet
+from reindrive_scenarios.road.track import STEP, Track, standing
+from reindrive_scenarios.scenario import EntityState
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import ActorState, Kind
 
@@ -18,14 +18,20 @@ WALL_TOLERANCE = 0.1
 """Metres by which a box may seem to enter an obstacle, whose outline is only known to a cell of the ground's grid."""
 
 
-class LiveCast:
+class LiveActors:
     """The file plays in its own world, where it sees the ego carried back from the scene."""
 
     def __init__(
-        self, street: Street, take: Take, warp: Warp, planned: Mapping[str, Track], start: float, delay: float
+        self,
+        street: RecordedStreet,
+        rollout: SourceRollout,
+        warp: Warp,
+        planned: Mapping[str, Track],
+        start: float,
+        delay: float,
     ) -> None:
-        self._street, self._scenario, self._warp, self._planned = street, take.scenario, warp, planned
-        self._playback, self._delay = take.playback_at(start), delay
+        self._street, self._scenario, self._warp, self._planned = street, rollout.scenario, warp, planned
+        self._playback, self._delay = rollout.playback_at(start), delay
         self._last: dict[str, ActorState] = {}
         self._gone: set[str] = set()
 
@@ -57,11 +63,11 @@ class LiveCast:
         return np.array(before._replace(x=x, y=y, heading=heading, speed=speed), dtype=np.float64)
 
     def _in_scene(self, name: str, track: Track, own: Array, dt: float) -> ActorState | None:
-        place = self._warp.to_scene(box_places(self._scenario.entities[name], own))
+        pose2d = self._warp.to_scene(box_places(self._scenario.entities[name], own))
         last, time = self._last.get(name), self._playback.time + self._delay
         speed = float(own[6])
-        if self._street.clearance(place, track.size) >= -WALL_TOLERANCE:
-            world_from_actor = standing(self._street.ground, place, track.size, tilts_of(own))
+        if self._street.clearance(pose2d, track.size) >= -WALL_TOLERANCE:
+            world_from_actor = standing(self._street.ground, pose2d, track.size, tilts_of(own))
         elif last is None:
             return None
         elif track.kind is Kind.PEDESTRIAN:
@@ -80,20 +86,20 @@ class LiveCast:
         )
 
 
-def find_cues(take: Take, start: float, end: float) -> dict[str, float]:
+def find_cues(rollout: SourceRollout, start: float, end: float) -> dict[str, float]:
     """When each actor first does something that it would not do if the ego were slower."""
-    playback, ego, entities = take.playback_at(start), take.ego, take.scenario.entities
-    ahead, left, _ = entities[take.scenario.ego].centre
-    height = playback.states()[take.scenario.ego].z
+    playback, ego, entities = rollout.playback_at(start), rollout.ego, rollout.scenario.entities
+    ahead, left, _ = entities[rollout.scenario.ego].centre
+    height = playback.states()[rollout.scenario.ego].z
     cues: dict[str, float] = {}
     while playback.time < end:
         shown = start + 0.6 * (playback.time + STEP - start)
-        x, y, heading = composed(ego.place_at(shown), stacked(-ahead, -left, 0)).tolist()
+        x, y, heading = composed(ego.pose2d_at(shown), stacked(-ahead, -left, 0)).tolist()
         playback.step(STEP, EntityState(x, y, height, heading, speed=0.6 * ego.speed_at(shown)))
         states = playback.states()
-        for actor in take.actors:
+        for actor in rollout.actors:
             if actor.id in states and actor.id not in cues:
-                planned = actor.place_at(playback.time)[:2]
+                planned = actor.pose2d_at(playback.time)[:2]
                 if math.dist(states[actor.id].box_centre(entities[actor.id]), planned) > 1e-3:
                     cues[actor.id] = playback.time - STEP
     return cues

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from reindrive_scene.build.points import Street
+from reindrive_scene.build.points import StreetPoints
 from reindrive_scene.build.priors import lidar_prior
 from reindrive_scene.build.recording import Recording
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, invert, rotation_vector, twist_pose
-from reindrive_scene.projection import project_homogeneous, unproject
-from reindrive_scene.threads import threaded
+from reindrive_scene.render.projection import project_homogeneous, unproject
+from reindrive_scene.support.threads import threaded
 from reindrive_scene.views import View
 
 FEATURES = 500
@@ -49,7 +49,7 @@ class _Link:
     """6x6, of a small motion applied to the second camera."""
 
 
-def align_views(recording: Recording, street: Street, ego_masks: dict[str, Array]) -> None:
+def align_views(recording: Recording, street: StreetPoints, ego_masks: dict[str, Array]) -> None:
     """Update the views' poses and gains, and the angles of the cameras' mounts."""
     runs = [
         views[start : start + RUN + 1]
@@ -79,8 +79,8 @@ def warp_map(points: Array, first: View, second: View, camera: Camera) -> Array:
 
 
 def inside(warped: Array, camera: Camera) -> Array:
-    u, v, nearness = warped
-    return (nearness > 0) & (u >= 0) & (u <= camera.width - 1) & (v >= 0) & (v <= camera.height - 1)
+    u, v, inverse_depth = warped
+    return (inverse_depth > 0) & (u >= 0) & (u <= camera.width - 1) & (v >= 0) & (v <= camera.height - 1)
 
 
 def _picture(view: View) -> _Picture:
@@ -94,7 +94,7 @@ def _picture(view: View) -> _Picture:
 
 
 def _links(
-    run: list[View], by_frame: dict[int, list[View]], street: Street, ego_masks: dict[str, Array]
+    run: list[View], by_frame: dict[int, list[View]], street: StreetPoints, ego_masks: dict[str, Array]
 ) -> Iterator[_Link]:
     # The later image is the nearer one, so all that it shows is also in the earlier one.
     for earlier, later in itertools.pairwise(map(_picture, run)):

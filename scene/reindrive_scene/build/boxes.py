@@ -7,14 +7,14 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.spatial import KDTree
 
-from reindrive_scene.build.claims import box_pose
+from reindrive_scene.build.box_assignment import box_pose
 from reindrive_scene.build.recording import Recording
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, angles_of, distances_along, invert, pose, transform_points
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs import Box
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import STRAY
+from reindrive_scene.views import UNLABELLED_MOVER
 
 SMOOTHING_SECONDS = 0.2
 PARKED_SPREAD = 0.45
@@ -28,8 +28,10 @@ def gather_tracks(recording: Recording) -> list[RecordedActor]:
     for index, sweep in enumerate(recording.sweeps):
         for box in sweep.boxes:
             sightings[box.id].append((index, box))
-    if len(sightings) >= STRAY:
-        raise InputError(f"the log has {len(sightings)} tracks, and a scene holds {STRAY - 1}. Use --frames A:B")
+    if len(sightings) >= UNLABELLED_MOVER:
+        raise InputError(
+            f"the log has {len(sightings)} tracks, and a scene holds {UNLABELLED_MOVER - 1}. Use --frames A:B"
+        )
     times = np.array([sweep.time for sweep in recording.sweeps])
     frame_gap = float(np.median(np.diff(times))) if len(times) > 1 else 0.1
     tracks = [_track(recording, number, seen, frame_gap) for number, seen in enumerate(sightings.values(), 1)]
@@ -92,8 +94,8 @@ def _track(recording: Recording, number: int, sightings: list[tuple[int, Box]], 
     )
     if parked:
         # Labels are best where the ego was near.
-        nearness = np.array([1 / (5 + np.hypot(*box.center[:2])) ** 2 for _, box in sightings])
-        track[:] = np.average(track, axis=0, weights=nearness)
+        weights = np.array([1 / (5 + np.hypot(*box.center[:2])) ** 2 for _, box in sightings])
+        track[:] = np.average(track, axis=0, weights=weights)
     return RecordedActor(
         id=sightings[0][1].id,
         number=number,

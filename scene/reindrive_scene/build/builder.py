@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
-from reindrive_scene.actors.build import Completer, build_models
 from reindrive_scene.build.alignment import align_views
 from reindrive_scene.build.boxes import gather_tracks
 from reindrive_scene.build.colours import colour_points
@@ -17,12 +16,13 @@ from reindrive_scene.build.maps import map_views
 from reindrive_scene.build.odometry import fill_gaps, register_sweeps
 from reindrive_scene.build.points import sort_points
 from reindrive_scene.build.recording import SCANS, Recording, spool_log
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import new_folder
+from reindrive_scene.build.vehicles.models import Completer, build_models
 from reindrive_scene.geometry import Array, invert, pose_at, transform_points
 from reindrive_scene.logs import Log, MapFeature, checked_map, open_log
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import MANIFEST, is_scene, write_scene
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import new_folder
 
 
 def build_scene(

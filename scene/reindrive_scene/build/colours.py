@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from reindrive_scene.build.points import Street
+from reindrive_scene.build.points import StreetPoints
 from reindrive_scene.build.priors import actors_in_view
 from reindrive_scene.cloud import as_words
 from reindrive_scene.geometry import Array
-from reindrive_scene.splats import BATCH, project_batch
-from reindrive_scene.threads import kernel, threaded
+from reindrive_scene.render.splats import BATCH, project_batch
+from reindrive_scene.support.threads import kernel, threaded
 from reindrive_scene.tracks import DEFORMABLE_REACH
 from reindrive_scene.views import HALO, SHADOW, View
 
 REACH = 120.0
 
 
-def colour_points(views: list[View], street: Street) -> None:
+def colour_points(views: list[View], street: StreetPoints) -> None:
     cloud = street.cloud
     best = np.zeros(len(cloud.points), np.float32)
     best_of = {actor: np.zeros(len(actor.points), np.float32) for actor in street.actors}
@@ -64,11 +64,11 @@ def _colour(
             count = min(BATCH, stop - start)
             project_batch(packed, words, start, count, scratch, out)
             for i in range(count):
-                u, v, nearness = out[0, i] + 0.5, out[1, i] + 0.5, out[2, i]
-                if nearness > best[start + i] and 0 <= u < width and 0 <= v < height:
+                u, v, inverse_z = out[0, i] + 0.5, out[1, i] + 0.5, out[2, i]
+                if inverse_z > best[start + i] and 0 <= u < width and 0 <= v < height:
                     surface = visible[int(v), int(u)]
-                    if surface < 1e3 and abs(surface - nearness) < (0.05 + 0.25 * nearness) * nearness + 3e-4:
-                        best[start + i] = nearness
+                    if surface < 1e3 and abs(surface - inverse_z) < (0.05 + 0.25 * inverse_z) * inverse_z + 3e-4:
+                        best[start + i] = inverse_z
                         for channel in range(3):
                             records[start + i, 12 + channel] = image[int(v * down), int(u * across), channel]
                         records[start + i, 15] = 1

@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 
 from reindrive_scene.build.alignment import warp_map
-from reindrive_scene.build.points import Street
+from reindrive_scene.build.points import StreetPoints
 from reindrive_scene.build.priors import actors_in_view
-from reindrive_scene.canvas import Canvas, draw_ground
 from reindrive_scene.geometry import Array, distances_along
-from reindrive_scene.projection import unproject
-from reindrive_scene.threads import threaded
+from reindrive_scene.render.canvas import Canvas, draw_ground
+from reindrive_scene.render.projection import unproject
+from reindrive_scene.support.threads import threaded
 from reindrive_scene.views import View
 
 SAMPLES = 20
@@ -24,7 +24,7 @@ CROSSING = 0.15
 BELOW_HORIZON = 0.1
 
 
-def ego_mask(views: list[View], street: Street, *, possible: bool) -> Array:
+def ego_mask(views: list[View], street: StreetPoints, *, possible: bool) -> Array:
     """A bool map for one camera's views. It is empty if the ego hardly moved, as then nothing tells body from road."""
     camera = views[0].map_camera
     driven = distances_along(np.array([view.world_from_camera[:3, 3] for view in views]))

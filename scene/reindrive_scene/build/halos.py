@@ -5,9 +5,11 @@ import numpy as np
 
 from reindrive_scene.build.priors import BOX_MARGIN, Prior, box_span, box_window, padded
 from reindrive_scene.geometry import Array, box_corners, invert
-from reindrive_scene.projection import unproject
+from reindrive_scene.render.projection import unproject
 from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import DISTANT_STRAY, HALO, NUMBER, SHADOW, STRAY, View
+from reindrive_scene.views import DISTANT_MOVER as DISTANT_STRAY
+from reindrive_scene.views import HALO, NUMBER, SHADOW, View
+from reindrive_scene.views import UNLABELLED_MOVER as STRAY
 
 FOOT = 0.35
 """Metres around a footprint in which the ground is shaded in any light."""

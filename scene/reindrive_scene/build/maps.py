@@ -5,18 +5,18 @@ import functools
 import numpy as np
 
 from reindrive_scene.build.halos import mark_halos
-from reindrive_scene.build.points import Street
+from reindrive_scene.build.points import StreetPoints
 from reindrive_scene.build.priors import lidar_prior
 from reindrive_scene.build.stereo import Shot, estimate_depth
 from reindrive_scene.geometry import Array
-from reindrive_scene.threads import THREADS, threaded
+from reindrive_scene.support.threads import THREADS, threaded
 from reindrive_scene.views import EGO, View
 
 BASELINE = 0.45
 SEARCH = 25
 
 
-def map_views(views: list[View], street: Street, own_body: Array) -> None:
+def map_views(views: list[View], street: StreetPoints, own_body: Array) -> None:
     """For the views of one camera."""
     positions = np.array([view.world_from_camera[:3, 3] for view in views])
 

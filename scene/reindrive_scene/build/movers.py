@@ -8,7 +8,7 @@ import numpy as np
 
 from reindrive_scene.build.recording import Sweep
 from reindrive_scene.geometry import Array, invert
-from reindrive_scene.threads import kernel
+from reindrive_scene.support.threads import kernel
 
 BIN = math.radians(0.4)
 LOWEST, HIGHEST = math.radians(-32), math.radians(16)
@@ -46,19 +46,21 @@ def free_space(sweep: Sweep) -> FreeSpace:
     return FreeSpace(sensor_from_world, np.where(surrounded, np.minimum(ranges, np.minimum(above, below)), 0))
 
 
-def witnesses_of(times: Array, index: int) -> list[int]:
+def reference_scans_of(times: Array, index: int) -> list[int]:
     """The scans to compare one with: a spread of earlier and later ones."""
     wanted = times[index] + np.outer((-1, 1), WITNESS_SECONDS).ravel()
     return sorted(set(np.minimum(np.searchsorted(times, wanted - 0.02), len(times) - 1).tolist()) - {index})
 
 
-def passing(points: Array, above_ground: Array, position: Array, witnesses: list[FreeSpace]) -> tuple[Array, Array]:
+def passing(
+    points: Array, above_ground: Array, position: Array, reference_scans: list[FreeSpace]
+) -> tuple[Array, Array]:
     """Which of one scan's points, all clear of the ground, were seen to move; and which are rain, spray or dust."""
     tested = (above_ground > LOW) & (above_ground < TALL)
     candidates = np.ascontiguousarray(points[tested])
     passed, struck = np.zeros(len(candidates), np.int32), np.zeros(len(candidates), np.int32)
-    for witness in witnesses:
-        _testify(candidates, witness.sensor_from_world, witness.ranges, passed, struck)
+    for reference_scan in reference_scans:
+        _count_free_space_votes(candidates, reference_scan.sensor_from_world, reference_scan.ranges, passed, struck)
     gone = np.zeros(len(points), bool)
     gone[tested] = (passed >= 2) & (2 * passed > struck)
 
@@ -98,7 +100,7 @@ def _shortest_ranges(points: Array, ranges: Array) -> None:
 
 
 @kernel
-def _testify(points: Array, matrix: Array, ranges: Array, passed: Array, struck: Array) -> None:
+def _count_free_space_votes(points: Array, matrix: Array, ranges: Array, passed: Array, struck: Array) -> None:
     for i in range(len(points)):
         a, b, c = points[i, 0], points[i, 1], points[i, 2]
         x = matrix[0, 0] * a + matrix[0, 1] * b + matrix[0, 2] * c + matrix[0, 3]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import small_gicp
 
-from reindrive_scene.build.claims import outside_boxes
+from reindrive_scene.build.box_assignment import outside_boxes
 from reindrive_scene.build.recording import Recording, Sweep
 from reindrive_scene.geometry import (
     Array,
@@ -18,7 +18,7 @@ from reindrive_scene.geometry import (
     transform_points,
     twist_pose,
 )
-from reindrive_scene.threads import threaded
+from reindrive_scene.support.threads import threaded
 
 SPACING = 0.3
 KEYFRAME_STEP = 2.0

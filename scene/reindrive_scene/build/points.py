@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from reindrive_scene.build.box_assignment import assign_points, owners_of
 from reindrive_scene.build.boxes import settle
-from reindrive_scene.build.claims import claim_points, owners_of
-from reindrive_scene.build.movers import FreeSpace, free_space, passing, witnesses_of
+from reindrive_scene.build.movers import FreeSpace, free_space, passing, reference_scans_of
 from reindrive_scene.build.recording import Recording, Sweep
 from reindrive_scene.build.terrain import driven_over, estimate_ground, mark_obstacles
 from reindrive_scene.build.voxels import MAX_REACH, make_cloud, merged, positions, voxel_codes
 from reindrive_scene.cloud import CLOUD_POINT, Cloud
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, invert, transform_points
 from reindrive_scene.ground import Ground
-from reindrive_scene.threads import threaded
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.threads import threaded
 from reindrive_scene.tracks import ACTOR_POINT, RecordedActor
 
 GROUND_BAND = 0.12
@@ -26,7 +26,7 @@ EGO_MARGIN = 0.35
 
 
 @dataclass(frozen=True, eq=False)
-class Street:
+class StreetPoints:
     """What the LiDAR found."""
 
     ground: Ground
@@ -36,7 +36,7 @@ class Street:
     """By frame, the `CLOUD_POINT`s of things that move and have no box."""
 
 
-def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
+def sort_points(recording: Recording, tracks: list[RecordedActor]) -> StreetPoints:
     frames = [index for index, sweep in enumerate(recording.sweeps) if sweep.count]
     sweeps = [recording.sweeps[index] for index in frames]
     ego_path = np.array([sweep.world_from_ego[:3, 3] for sweep in recording.sweeps])
@@ -46,7 +46,7 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
 
     def outside_ego(sweep: Sweep) -> Array:
         points = sweep.points()
-        own = claim_points(points, [np.eye(4)], [(length, width, height + 0.5)], EGO_MARGIN)
+        own = assign_points(points, [np.eye(4)], [(length, width, height + 0.5)], EGO_MARGIN)
         keep = (own == 0) & (np.einsum("ij,ij->i", points, points) < MAX_RANGE**2)
         return cv2.transform(points[:, None], sweep.world_from_ego[:3])[:, 0].compress(keep, axis=0)
 
@@ -63,7 +63,7 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
     )
 
     @functools.lru_cache(160)
-    def witness(index: int) -> FreeSpace:
+    def reference_scan(index: int) -> FreeSpace:
         return free_space(sweeps[index])
 
     def share_out(index: int) -> tuple[Array, Array, Array, dict[int, Array]]:
@@ -82,8 +82,8 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
             for number in np.unique(owners[owners > 0]).tolist()
         }
         points, above = points[owners == 0], above[owners == 0]
-        witnesses = [witness(other) for other in witnesses_of(times, index)]
-        stray, specks = passing(points, above, sweep.world_from_ego[:3, 3], witnesses)
+        reference_scans = [reference_scan(other) for other in reference_scans_of(times, index)]
+        stray, specks = passing(points, above, sweep.world_from_ego[:3, 3], reference_scans)
         # What the ego drove through was dust, spray or something that has since moved on.
         static = ~stray & ~specks & ~(in_corridor(points) & (above < height + 0.5))
         return voxel_codes(points[static]), voxel_codes(road), voxel_codes(points[stray]), owned
@@ -101,7 +101,7 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> Street:
     for part in _slices(standing):
         mark_obstacles(ground, positions(part))
     actors = [replace(actor, points=_actor_points(actor, seen)) for actor, seen in zip(actors, sightings, strict=True)]
-    return Street(ground, make_cloud(standing, road.codes()), actors, strays)
+    return StreetPoints(ground, make_cloud(standing, road.codes()), actors, strays)
 
 
 class _Pile:

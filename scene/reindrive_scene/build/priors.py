@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from reindrive_scene.build.points import Street
-from reindrive_scene.canvas import Canvas, draw_ground
+from reindrive_scene.build.points import StreetPoints as Street
 from reindrive_scene.fill import fill_holes
 from reindrive_scene.geometry import Array, box_corners, invert
-from reindrive_scene.projection import FAR
-from reindrive_scene.splats import draw_cloud, draw_points
+from reindrive_scene.render.canvas import Canvas, draw_ground
+from reindrive_scene.render.projection import FAR
+from reindrive_scene.render.splats import draw_cloud, draw_points
 from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import STRAY, View
+from reindrive_scene.views import UNLABELLED_MOVER as STRAY
+from reindrive_scene.views import View
 
 BOX_MARGIN = 0.2
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive_scene.build.claims import outside_boxes
+from reindrive_scene.build.box_assignment import outside_boxes
 from reindrive_scene.camera import GLOBAL_SHUTTER, Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, Size, invert, pose, rotation_matrix
 from reindrive_scene.logs import Box, Image, Log, LogFrame, checked_frames, chosen_cameras
 from reindrive_scene.storage import IMAGES, new_maps
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.views import View
 
 MAP_PIXELS = 160_000

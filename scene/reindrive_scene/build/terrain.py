@@ -6,10 +6,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.fill import fill_holes
 from reindrive_scene.geometry import Array, Size, footprint
 from reindrive_scene.ground import BLOCKED, CELL, SEEN, Ground
+from reindrive_scene.support.errors import InputError
 
 MARGIN = 90.0
 COARSE = 4

@@ -9,11 +9,11 @@ from typing import Any, get_args, get_type_hints
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, checked_pose, invert
 from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError, suggestion
 
 MAX_FRAME_NUMBER = 2**31 - 1
 MAX_FRAME_GAP = 30.0

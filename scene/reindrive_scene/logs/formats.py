@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.logs.kitti import KittiLog, is_kitti_drive
 from reindrive_scene.logs.log import Log
+from reindrive_scene.support.errors import InputError, suggestion
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz")
 _EXPECTED = (

@@ -3,7 +3,7 @@
 import struct
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 _JPEG_FRAME_HEADERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 

@@ -10,11 +10,11 @@ import numpy as np
 from lxml import etree
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Pose, Size, checked_pose, invert, pose, pose_after, transform_points
 from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, Scan
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError, suggestion
 
 EARTH_RADIUS = 6378137.0
 USUAL_SWEEP_SECONDS = 0.1036

@@ -1,6 +1,1 @@
-"""What sensors see of a scene."""
-
-from reindrive_scene.render.lidar import Lidar, LidarScan
-from reindrive_scene.render.renderer import Renderer
-
-__all__ = ["Lidar", "LidarScan", "Renderer"]
+"""What sensors see of a scene, and every kernel that draws it."""

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas
 from reindrive_scene.geometry import Array, invert
-from reindrive_scene.projection import FOCAL, HEIGHT, WIDTH, project
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.projection import FOCAL, HEIGHT, WIDTH, project
+from reindrive_scene.render.sampling import DROPPED, STILL, carry
 from reindrive_scene.render.selection import SHARPNESS, penalty
 from reindrive_scene.render.sources import Source
 from reindrive_scene.render.surfaces import SAME_SURFACE, SLACK, coarse_indices
-from reindrive_scene.sampling import DROPPED, STILL, carry
-from reindrive_scene.threads import in_bands, kernel, lean_kernel, threaded
+from reindrive_scene.support.threads import in_bands, kernel, lean_kernel, threaded
 
 FEATHER = 24.0
 """Map pixels over which a source fades out towards its border."""

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas, draw_ground
 from reindrive_scene.conditions import PixelClass, classes_by_instance
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, checked_pose, pose
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.canvas import Canvas, draw_ground
+from reindrive_scene.render.splats import draw_cloud
 from reindrive_scene.scene import Scene
-from reindrive_scene.splats import draw_cloud
 from reindrive_scene.state import ActorState, WorldState
+from reindrive_scene.support.errors import InputError
 
 MAX_BEAMS = 4_000_000
 MAX_ELEVATION = math.radians(60)
@@ -67,10 +67,10 @@ class LidarScan:
     classes: Array
 
 
-def scan(scene: Scene, cast: Cast, lidar: Lidar, state: WorldState) -> LidarScan:
+def scan(scene: Scene, actor_renderer: ActorRenderer, lidar: Lidar, state: WorldState) -> LidarScan:
     directions = lidar.directions().reshape(-1, 3)
     world_from_lidar = state.world_from_ego @ lidar.ego_from_lidar
-    ranges, instances, on_ground = cast_rays(scene, cast, state, world_from_lidar, directions)
+    ranges, instances, on_ground = cast_rays(scene, actor_renderer, state, world_from_lidar, directions)
     hit = ranges <= lidar.max_range
     points = directions[hit] * ranges[hit, None]
     return LidarScan(
@@ -82,7 +82,7 @@ def scan(scene: Scene, cast: Cast, lidar: Lidar, state: WorldState) -> LidarScan
 
 
 def cast_rays(
-    scene: Scene, cast: Cast, state: WorldState, world_from_sensor: Pose, directions: Array
+    scene: Scene, actor_renderer: ActorRenderer, state: WorldState, world_from_sensor: Pose, directions: Array
 ) -> tuple[Array, Array, Array]:
     """Along unit vectors in sensor axes: the range, infinite for a miss, the instance, and whether it is ground."""
     ranges, instances = np.full(len(directions), np.inf), np.zeros(len(directions), np.uint16)
@@ -106,7 +106,7 @@ def cast_rays(
         closed = cv2.morphologyEx(canvas.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
         np.copyto(canvas.inverse_depth, closed, where=canvas.inverse_depth == 0)
         for as_recorded, group in actors.items():
-            cast.draw(canvas, group, as_recorded=as_recorded)
+            actor_renderer.draw(canvas, group, as_recorded=as_recorded)
         u, v = u - left, v - top
         row, column, above = np.rint(v).astype(int), np.rint(u).astype(int), v.astype(int)
         # The ground is met at a grazing angle, where half a pixel is a long way.

@@ -7,19 +7,19 @@ from functools import partial
 import cv2
 import numpy as np
 
-from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas
 from reindrive_scene.conditions import Channel, Conditions, PixelClass, classes_by_instance
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.lidar import Lidar, LidarScan, scan
 from reindrive_scene.render.own_body import draw_own_body, reference_image
+from reindrive_scene.render.splats import draw_cloud
 from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer, within_reach
 from reindrive_scene.scene import Scene
-from reindrive_scene.splats import draw_cloud
 from reindrive_scene.state import WorldState
-from reindrive_scene.threads import start
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.threads import start
 
 POINT_PIXELS = 3.0
 """Of the pseudo-image: points are thinned until their voxels are at most this wide."""
@@ -37,8 +37,8 @@ class Renderer:
 
     def __init__(self, scene: Scene, *, donors: Sequence[Scene] = (), completion: bool = True) -> None:
         self.scene, self._completion = scene, completion
-        self.cast = Cast(scene, donors)
-        self._street = StreetRenderer(scene, self.cast)
+        self.actor_renderer = ActorRenderer(scene, donors)
+        self._street = StreetRenderer(scene, self.actor_renderer)
 
     def conditions(
         self, camera: Camera, state: WorldState, channels: Collection[Channel] = tuple(Channel)
@@ -55,7 +55,7 @@ class Renderer:
         images = self._surfaces(camera, state, wanted) if wanted & _SURFACES else {}
         if Channel.PSEUDO in wanted:
             finish_points()
-            self.cast.draw_points(
+            self.actor_renderer.draw_points(
                 points, within_reach(state, world_from_camera), time=state.time, completion=self._completion
             )
             images[Channel.PSEUDO] = points.rgb
@@ -71,7 +71,7 @@ class Renderer:
 
     def lidar(self, lidar: Lidar, state: WorldState) -> LidarScan:
         _check(state)
-        return scan(self.scene, self.cast, lidar, state)
+        return scan(self.scene, self.actor_renderer, lidar, state)
 
     def observed_share(self, camera: Camera, state: WorldState) -> float:
         """What `Conditions.observed` would be, from a small copy of the camera."""
@@ -86,8 +86,8 @@ class Renderer:
         if picture.left_over:
             street_depth = canvas.inverse_depth.copy()
             if canvas.rgb is not None:
-                self.cast.draw_shadows(canvas, [actor for _, actor in picture.left_over])
-            self.cast.draw(canvas, picture.left_over, gain=picture.gain)
+                self.actor_renderer.draw_shadows(canvas, [actor for _, actor in picture.left_over])
+            self.actor_renderer.draw(canvas, picture.left_over, gain=picture.gain)
             drawn = canvas.inverse_depth > street_depth
             unknown, edited = unknown & ~drawn, edited | drawn
         own_body = draw_own_body(picture, self._street.library, self.scene.ego_size)

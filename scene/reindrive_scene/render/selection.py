@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from reindrive_scene.canvas import Canvas
 from reindrive_scene.geometry import Array, Pose, distances_along, invert
-from reindrive_scene.projection import FAR, project_homogeneous
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.projection import FAR, project_homogeneous
+from reindrive_scene.render.sampling import DROPPED
 from reindrive_scene.render.sources import IN_STEP, Roll
-from reindrive_scene.sampling import DROPPED
 from reindrive_scene.scene import Scene
 from reindrive_scene.views import View
 

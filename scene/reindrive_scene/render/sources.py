@@ -9,12 +9,14 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, box_corners, invert
-from reindrive_scene.projection import unproject
-from reindrive_scene.sampling import DROPPED, STILL, as_pixels
+from reindrive_scene.render.projection import unproject
+from reindrive_scene.render.sampling import DROPPED, STILL, as_pixels
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import DISTANT_STRAY, HALO, NUMBER, SHADOW, STRAY, View
+from reindrive_scene.views import DISTANT_MOVER as DISTANT_STRAY
+from reindrive_scene.views import HALO, NUMBER, SHADOW, View
+from reindrive_scene.views import UNLABELLED_MOVER as STRAY
 
 IN_STEP = 0.65
 """Seconds. Further from a view's own time than this, what moves in it no longer looks right or stands right."""

@@ -7,21 +7,22 @@ from functools import partial
 import cv2
 import numpy as np
 
-from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas, draw_ground
 from reindrive_scene.cloud import DRAW_DISTANCE
 from reindrive_scene.conditions import PixelClass, classes_by_instance
 from reindrive_scene.geometry import Array, Pose
+from reindrive_scene.render.actors import ActorRenderer as Cast
 from reindrive_scene.render.blending import blend_weights, paint
+from reindrive_scene.render.canvas import Canvas, draw_ground
 from reindrive_scene.render.selection import Selector
 from reindrive_scene.render.sources import Library, Roll, Source
+from reindrive_scene.render.splats import draw_cloud
 from reindrive_scene.render.surfaces import blank_layers, close_gaps, coarse_indices, enlarged, settle_depth, warp_layer
 from reindrive_scene.scene import Scene
-from reindrive_scene.splats import draw_cloud
 from reindrive_scene.state import ActorState, WorldState
-from reindrive_scene.threads import start, threaded
-from reindrive_scene.views import NUMBER, STRAY, View
+from reindrive_scene.support.threads import start, threaded
+from reindrive_scene.views import NUMBER, View
+from reindrive_scene.views import UNLABELLED_MOVER as STRAY
 
 SKY_DEPTH = 1000.0
 GROUND_HEIGHT = 0.15

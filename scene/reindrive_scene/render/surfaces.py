@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reindrive_scene.canvas import Canvas
 from reindrive_scene.geometry import Array
-from reindrive_scene.projection import FAR, project
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.projection import FAR, project
+from reindrive_scene.render.sampling import DROPPED, STILL, carry
 from reindrive_scene.render.sources import Source
-from reindrive_scene.sampling import DROPPED, STILL, carry
-from reindrive_scene.threads import THREADS, in_bands, kernel, lean_kernel, threaded
+from reindrive_scene.support.threads import THREADS, in_bands, kernel, lean_kernel, threaded
 from reindrive_scene.views import HALO
 
 SAME_SURFACE = 0.06

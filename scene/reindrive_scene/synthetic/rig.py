@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Pose, pose
 from reindrive_scene.logs.waymo.lidar import beam_directions, even_inclinations
+from reindrive_scene.support.errors import InputError, suggestion
 
 EGO_SIZE = (4.8, 1.9, 1.6)
 CAMERA_YAWS = {"front": 0, "front_left": 50, "front_right": -50, "side_left": 100, "side_right": -100}

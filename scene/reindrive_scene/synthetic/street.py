@@ -10,17 +10,17 @@ import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, angles_of, invert, pose, rotation_vector, transform_points
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
 from reindrive_scene.logs.waymo.segment import SYNTHETIC_PREFIX, SYNTHETIC_TERMS
 from reindrive_scene.state import WorldState
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.threads import threaded
 from reindrive_scene.synthetic import rig
 from reindrive_scene.synthetic.road import CROSSING_LENGTH, LANE_WIDTH, Road
 from reindrive_scene.synthetic.tracer import Stage
 from reindrive_scene.synthetic.traffic import StreetActor, usual_traffic
 from reindrive_scene.synthetic.world import Truth, World, camera_directions
-from reindrive_scene.threads import threaded
 
 LABEL_RANGE = 75.0
 MAX_CURVATURE = 1 / 25

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from reindrive_scene.camera import MOUNT_FROM_OPTICAL
-from reindrive_scene.files import new_file
 from reindrive_scene.geometry import Array, Pose, invert, pose, transform_points
 from reindrive_scene.logs.log import Box, Image
 from reindrive_scene.logs.waymo import messages, segment
 from reindrive_scene.logs.waymo.records import framed
 from reindrive_scene.state import Kind
+from reindrive_scene.support.files import new_file
+from reindrive_scene.support.threads import threaded
 from reindrive_scene.synthetic.street import Street, Sweep
-from reindrive_scene.threads import threaded
 
 START_MICROS = 1_600_000_000_000_000
 EGO_FROM_VEHICLE = pose(-segment.WaymoSegment.ego_center[0])

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from reindrive.cli import batch, drive, evaluate, render, scenario_fit, scenario_play, scene, serve, train
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 app = typer.Typer(
     help="A driving simulator that sees like a real camera.",

@@ -17,7 +17,7 @@ from reindrive.cli.options import (
     JsonOption,
 )
 from reindrive.cli.progress import status_line
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 if TYPE_CHECKING:
     from reindrive.jobs import Summary

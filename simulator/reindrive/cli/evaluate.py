@@ -22,7 +22,7 @@ from reindrive.cli.options import (
     with_groups,
 )
 from reindrive.cli.progress import status_line
-from reindrive_scene.errors import InputError, require_extra
+from reindrive_scene.support.errors import InputError, require_extra
 
 RESULTS_FILE = "evaluation.json"
 
@@ -52,8 +52,8 @@ def _evaluate(
     *,
     builds: bool = False,
 ) -> None:
-    from reindrive.images import write_png
-    from reindrive_scene.files import new_folder
+    from reindrive.outputs.images import write_png
+    from reindrive_scene.support.files import new_folder
 
     with new_folder(output, marker=RESULTS_FILE, overwrite=overwrite) as folder, status_line() as show:
 

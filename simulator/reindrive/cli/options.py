@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 if TYPE_CHECKING:
     from reindrive_generator.generator import Generator

@@ -21,7 +21,7 @@ from reindrive.cli.options import (
 
 def list_corner_cases() -> None:
     """List the named corner cases, which work on any scene."""
-    from reindrive_scenarios.corner_cases import CORNER_CASES
+    from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 
     for name, case in CORNER_CASES.items():
         typer.echo(f"{name:21}{case.description}")
@@ -69,7 +69,7 @@ def export(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Fit a scenario to a scene, and write it as OpenSCENARIO 1.0 with the scene's road as OpenDRIVE."""
-    from reindrive_scenarios.export import export_scenario
+    from reindrive_scenarios.export.openscenario import export_scenario
     from reindrive_scenarios.staging import stage
     from reindrive_scene.scene import Scene
 
@@ -90,7 +90,7 @@ def sheet(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Make a contact sheet of every named corner case on a scene."""
-    from reindrive.contact_sheet import write_contact_sheet
+    from reindrive.outputs.contact_sheet import write_contact_sheet
     from reindrive_scene.scene import Scene
 
     opened = Scene.open(scene)

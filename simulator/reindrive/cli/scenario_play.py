@@ -10,7 +10,7 @@ from reindrive.cli.options import (
     OverwriteOption,
     with_groups,
 )
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 
 @with_groups
@@ -27,7 +27,8 @@ def play(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Play a scenario on its own road, and write where every entity is at each step."""
-    from reindrive_scenarios.playback import TIME_LIMIT, load_scenario
+    from reindrive_scenarios.playback import load_scenario
+    from reindrive_scenarios.scenario import TIME_LIMIT
     from reindrive_scenarios.trace import write_trace
 
     scenario = load_scenario(file, **loading)

@@ -16,7 +16,7 @@ from reindrive.cli.options import (
     parse_names,
 )
 from reindrive.cli.progress import status_line
-from reindrive_scene.errors import require_extra
+from reindrive_scene.support.errors import require_extra
 
 
 def build(
@@ -30,7 +30,7 @@ def build(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Rebuild a recorded drive as a scene."""
-    from reindrive.scene_info import scene_summary
+    from reindrive.outputs.scene_info import scene_summary
     from reindrive_scene.build import build_scene
 
     chosen: dict[str, Any] = {"frames": parse_frames(frames), "cameras": parse_names(cameras)}
@@ -47,7 +47,7 @@ def build(
 
 def info(scene: SceneArgument, as_json: JsonOption = False) -> None:
     """List a scene's cameras, and its actors by id."""
-    from reindrive.scene_info import describe_scene, scene_summary
+    from reindrive.outputs.scene_info import describe_scene, scene_summary
     from reindrive_scene.scene import Scene
 
     opened = Scene.open(scene)
@@ -62,7 +62,7 @@ def view(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Show a scene in Rerun, with the LiDAR's points and the boxes over the images."""
-    from reindrive.viewer import view_scene
+    from reindrive.outputs.viewer import view_scene
     from reindrive_scene.scene import Scene
 
     view_scene(Scene.open(scene), output, overwrite=overwrite)

@@ -10,7 +10,7 @@ import typer
 from reindrive.cli.options import (
     ScenesArgument,
 )
-from reindrive_scene.errors import require_extra
+from reindrive_scene.support.errors import require_extra
 
 FineTuned = Annotated[str, typer.Option("--model", metavar="NAME_OR_DIR", help="What `train sft` wrote.")]
 RunOutput = Annotated[
@@ -46,7 +46,7 @@ def sft(
 ) -> None:
     """Fine-tune the generator to turn pseudo-images into the recorded video."""
     require_training()
-    from reindrive_training.sft import train_sft
+    from reindrive_training.sft.training import train_sft
 
     _report(output, train_sft(scenes, output, model=model, config=config, steps=steps, seed=seed, overwrite=overwrite))
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from importlib.metadata import version
 
-from reindrive.datasets.clips import Clip, Record
+from reindrive.datasets.clips import Record, StoredClip
 
 _ABOUT = """\
 The images are generated: a recorded street is seen again, with its own traffic and a scenario's actors. Labels are
@@ -19,7 +19,7 @@ Each sample names its run, scene, scenario, parameters, seed and weights: in COC
 formats' `samples.jsonl`."""
 
 
-class Card:
+class DatasetCard:
     def __init__(self, splits: Iterable[str]) -> None:
         self._splits = list(splits)
         self._images: Counter[str] = Counter()
@@ -32,7 +32,7 @@ class Card:
         self._ignored = 0
         self._detector: str | None = None
 
-    def add(self, clip: Clip) -> None:
+    def add(self, clip: StoredClip) -> None:
         run = clip.run
         self._logs[run["scene"]], self._detector = clip.split, run["settings"]["ignore"]
         self._terms |= dict.fromkeys(run["terms"])

@@ -13,10 +13,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from reindrive.frame_files import image_path, scan_path
+from reindrive.outputs.frame_files import image_path, scan_path
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 
 LABELS = "labels.json"
 Record = dict[str, Any]
@@ -24,7 +24,7 @@ _ORIGIN_KEYS = ("scene", "scenario", "index", "parameters", "shift", "ego_speed"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Clip:
+class StoredClip:
     folder: Path
     run: Record
     """Its run.json."""
@@ -79,7 +79,7 @@ class Exporter(ABC):
         self._folders: set[str] = set()
 
     @abstractmethod
-    def add(self, clip: Clip) -> None: ...
+    def add(self, clip: StoredClip) -> None: ...
 
     def finish(self) -> None:  # noqa: B027 - a format may have nothing to add
         """Called after the last clip."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.clips import Clip, Exporter, JsonList, Record, compact
-from reindrive.datasets.suspects import VEHICLES
+from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, compact
+from reindrive.datasets.unlabelled_objects import VEHICLES
 from reindrive_scene.geometry import invert
 from reindrive_scene.state import Kind
 
@@ -35,7 +35,7 @@ class Coco(Exporter):
         self._tracks: dict[str, int] = {}
         self._track_count = 0
 
-    def add(self, clip: Clip) -> None:
+    def add(self, clip: StoredClip) -> None:
         self._track_count, self._tracks = self._track_count + len(self._tracks), {}
         licence = self._licences.setdefault(" ".join(clip.run["terms"]), len(self._licences) + 1)
         for index, frame, camera, image in clip.images():
@@ -88,7 +88,7 @@ class Coco(Exporter):
             Path(annotations.file.name).unlink()
             images.file.write("," + compact(licences)[1:])
 
-    def _annotate(self, clip: Clip, kinds: list[str], box: list[int], details: Record) -> None:
+    def _annotate(self, clip: StoredClip, kinds: list[str], box: list[int], details: Record) -> None:
         """One annotation for each kind."""
         shared = compact({"image_id": self._image_count, "bbox": _corner_and_size(box)} | details)
         for kind in kinds:

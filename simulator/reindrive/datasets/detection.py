@@ -12,12 +12,12 @@ import numpy as np
 
 from reindrive.datasets.ignore import PLAIN_HEIGHT, IgnoreRegion, covered_share
 from reindrive.datasets.labels import Sighting
-from reindrive.datasets.suspects import KINDS_OF_LABEL
+from reindrive.datasets.unlabelled_objects import KINDS_OF_LABEL
 from reindrive_scene.camera import Camera
-from reindrive_scene.files import new_file
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind, WorldState
+from reindrive_scene.support.files import new_file
 from reindrive_training.detector import Detection, box_iou
 
 Detect = Callable[[Array], Sequence[Detection]]

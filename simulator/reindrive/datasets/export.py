@@ -4,20 +4,20 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from reindrive.datasets.card import Card
-from reindrive.datasets.clips import Clip, Exporter, Record
+from reindrive.datasets.card import DatasetCard
+from reindrive.datasets.clips import Exporter, Record, StoredClip
 from reindrive.datasets.coco import Coco
 from reindrive.datasets.kitti import Kitti
 from reindrive.datasets.nuscenes import NuScenes
-from reindrive_scene.files import new_folder
+from reindrive_scene.support.files import new_folder
 
 CARD = "README.md"
 EXPORTERS: dict[str, type[Exporter]] = {"coco": Coco, "kitti": Kitti, "nuscenes": NuScenes}
 
 
-def export(folder: Path, clips: Iterable[Clip], formats: Collection[str], splits: list[str]) -> Record:
+def export(folder: Path, clips: Iterable[StoredClip], formats: Collection[str], splits: list[str]) -> Record:
     """Write each format into a folder of its name, with the card, in place of an earlier one. Returns the counts."""
-    card = Card(splits)
+    card = DatasetCard(splits)
     with ExitStack() as folders:
         partials = [folders.enter_context(new_folder(folder / name, marker=CARD, overwrite=True)) for name in formats]
         with ExitStack() as files:

@@ -7,10 +7,18 @@ import cv2
 import numpy as np
 
 from reindrive.datasets.labels import Box, Sighting
-from reindrive.datasets.suspects import PEOPLE, POINTS, VEHICLES, Suspect, detected, labelled, standing_shapes
+from reindrive.datasets.unlabelled_objects import (
+    PEOPLE,
+    POINTS,
+    VEHICLES,
+    UnlabelledObject,
+    detected,
+    labelled,
+    standing_shapes,
+)
 from reindrive_scene.conditions import Conditions, PixelClass
 from reindrive_scene.geometry import Array, invert, transform_points
-from reindrive_scene.projection import FAR
+from reindrive_scene.render.projection import FAR
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind, WorldState
 from reindrive_training.detector import Detection, box_iou
@@ -57,27 +65,27 @@ class Unlabelled:
         ]
         regions += [IgnoreRegion(box=box, kinds=VEHICLES + PEOPLE, found_by="motion") for box in _moving(conditions)]
         world_from_camera = state.world_from_ego @ conditions.camera.ego_from_camera
-        suspects = self._near(world_from_camera[:3, 3], state.time)
-        points = transform_points(invert(world_from_camera), _points_of(suspects))
+        objects = self._near(world_from_camera[:3, 3], state.time)
+        points = transform_points(invert(world_from_camera), _points_of(objects))
         for index, box in _shown(points, conditions):
-            kinds = suspects[index].kinds
+            kinds = objects[index].kinds
             is_known = any(box_iou(box, other) > 0.5 for other in boxes) or any(
                 covered_share(box, other.box) > 0.85 and set(kinds) <= set(other.kinds) for other in regions
             )
             if not is_known:
-                regions.append(IgnoreRegion(box=box, kinds=kinds, found_by=suspects[index].found_by))
+                regions.append(IgnoreRegion(box=box, kinds=kinds, found_by=objects[index].found_by))
         return regions
 
-    def _near(self, place: Array, time: float) -> list[Suspect]:
+    def _near(self, place: Array, time: float) -> list[UnlabelledObject]:
         near = np.flatnonzero(np.linalg.norm(self._shape_places - place, axis=1) < _REACH)
-        suspects = [self._shapes[index] for index in near]
+        objects = [self._shapes[index] for index in near]
         delays = np.abs(self._times - min(time, self._scene.duration))
         # Recorded images are chosen by place, and by time where the ego stood still.
         distances = np.linalg.norm(self._places - place, axis=1) + 0.3 * delays
         for surveyed in self._surveyed:
             for index in surveyed[np.argsort(distances[surveyed], kind="stable")[:2]]:
-                suspects += self._detected[index]
-        return suspects
+                objects += self._detected[index]
+        return objects
 
 
 def covered_share(box: Sequence[float], cover: Sequence[float]) -> float:
@@ -101,11 +109,13 @@ def _moving(conditions: Conditions) -> list[Box]:
     return [(x, y, x + width, y + height) for x, y, width, height in rectangles if min(width, height) > side + 1]
 
 
-def _points_of(suspects: Sequence[Suspect]) -> Array:
-    return np.array([suspect.points for suspect in suspects]).reshape(-1, POINTS, 3)
+def _points_of(objects: Sequence[UnlabelledObject]) -> Array:
+    return np.array([unlabelled.points for unlabelled in objects]).reshape(-1, POINTS, 3)
 
 
-def _not_ruled_out(shapes: list[Suspect], scene: Scene, detections: Mapping[int, list[Suspect]]) -> list[Suspect]:
+def _not_ruled_out(
+    shapes: list[UnlabelledObject], scene: Scene, detections: Mapping[int, list[UnlabelledObject]]
+) -> list[UnlabelledObject]:
     """Leave out the shapes that the detector saw well, and near which it never found anyone."""
     points = _points_of(shapes)
     seen, confirmed = np.zeros(len(shapes), bool), np.zeros(len(shapes), bool)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.clips import Clip, Exporter, Record, compact
+from reindrive.datasets.clips import Exporter, Record, StoredClip, compact
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, box_corners, invert, pose, rotation_matrix
 from reindrive_scene.state import Kind
@@ -29,7 +29,7 @@ class Kitti(Exporter):
         self._samples = self.open("samples.jsonl")
         self._count = 0
 
-    def add(self, clip: Clip) -> None:
+    def add(self, clip: StoredClip) -> None:
         ego_from_lidar = np.array(clip.labels["lidar"]["ego_from_lidar"])
         references = {camera.name: _ego_from_reference(camera) for camera in clip.cameras}
         calibrations = {each.name: _calibration(each, references[each.name], ego_from_lidar) for each in clip.cameras}

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from reindrive_scene.actors import Cast
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import NEAREST_DEPTH, Canvas
 from reindrive_scene.conditions import Conditions, PixelClass
 from reindrive_scene.geometry import BOX_EDGES, Array, Pose, box_corners, invert
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.canvas import NEAREST_DEPTH, Canvas
 from reindrive_scene.state import ActorState, WorldState
 
 MIN_PIXELS = 12
@@ -48,8 +48,8 @@ class Sighting:
 class Labeller:
     """Finds the actors in one pinhole camera's frames."""
 
-    def __init__(self, cast: Cast, camera: Camera) -> None:
-        self._cast, self._camera = cast, camera
+    def __init__(self, actor_renderer: ActorRenderer, camera: Camera) -> None:
+        self._actor_renderer, self._camera = actor_renderer, camera
         self._canvases = {2**level: Canvas.blank(_strided(camera, 2**level), np.eye(4)) for level in range(9)}
 
     def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[Sighting]:
@@ -110,13 +110,13 @@ class Labeller:
         stride = 1 << (min(right - left, bottom - top) // _SILHOUETTE_SIDE).bit_length()
         part = np.s_[-(-top // stride) : -(-bottom // stride), -(-left // stride) : -(-right // stride)]
         alone = self._canvases[stride]
-        alone.world_from_camera, nearness = world_from_camera, alone.inverse_depth[part]
-        nearness[:] = 0
-        self._cast.draw(alone, [actor], as_recorded=as_recorded, rough=as_recorded)
+        alone.world_from_camera, inverse_depth = world_from_camera, alone.inverse_depth[part]
+        inverse_depth[:] = 0
+        self._actor_renderer.draw(alone, [actor], as_recorded=as_recorded, rough=as_recorded)
         own = conditions.instances[::stride, ::stride][part] == actor[0]
         with np.errstate(divide="ignore"):
-            behind = conditions.depth[::stride, ::stride][part] < 1 / nearness - _SLACK
-        hidden = behind & (nearness > 0) & ~own
+            behind = conditions.depth[::stride, ::stride][part] < 1 / inverse_depth - _SLACK
+        hidden = behind & (inverse_depth > 0) & ~own
         x, y, width, height = cv2.boundingRect(hidden.view(np.uint8))
         if not width:
             return 1.0, box

@@ -12,8 +12,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from reindrive.datasets.clips import Clip, Exporter, JsonList, Record, compact
-from reindrive.images import write_png
+from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, compact
+from reindrive.outputs.images import write_png
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, rotation_vector
 from reindrive_scene.ground import SEEN
@@ -65,7 +65,7 @@ class NuScenes(Exporter):
         for number, level in enumerate(_VISIBILITIES, 1):
             self._tables["visibility"].add({"token": str(number), "level": level, "description": ""})
 
-    def add(self, clip: Clip) -> None:
+    def add(self, clip: StoredClip) -> None:
         run = clip.run["id"]
         frames = {
             index: frame
@@ -105,7 +105,7 @@ class NuScenes(Exporter):
         for place, record in enumerate(records):
             self._tables[table].add(record | {"prev": tokens[place], "next": tokens[place + 2]})
 
-    def _log(self, clip: Clip) -> tuple[Array, set[str]]:
+    def _log(self, clip: StoredClip) -> tuple[Array, set[str]]:
         """The corner of the log's map, from which nuScenes measures, and the ids of its parked actors."""
         digest = clip.run["scene_digest"]
         if digest not in self._logs:
@@ -121,7 +121,7 @@ class NuScenes(Exporter):
 
     def _add_sensor(
         self,
-        clip: Clip,
+        clip: StoredClip,
         channel: str,
         camera: Camera | None,
         frames: dict[int, Record],

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 
-from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.support.errors import InputError, suggestion
 
 
 def assign_splits(logs: Mapping[str, str], splits: Mapping[str, float | Sequence[str]]) -> dict[str, str]:

@@ -12,13 +12,13 @@ from reindrive.datasets.clips import LABELS
 from reindrive.datasets.detection import Detect, disagreement
 from reindrive.datasets.ignore import Unlabelled
 from reindrive.datasets.labels import Labeller
-from reindrive.frame_files import describe_actor, describe_ego, write_frame, write_scan
+from reindrive.outputs.frame_files import describe_actor, describe_ego, write_frame, write_scan
 from reindrive.rig import Sensors
 from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
-from reindrive_scene.actors import Cast
 from reindrive_scene.conditions import Channel
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_training.detector import Detection
@@ -46,8 +46,8 @@ class ClipWriter:
         self._cameras = [replace(camera, distortion=(0.0,) * 5) for camera in sensors.cameras]
         self._renderer, self._lidar = renderer, sensors.lidar
         self._images, self._channels, self._check = images, list(channels), check
-        cast = Cast(renderer.scene, donors)
-        self._labellers = {camera.name: Labeller(cast, camera) for camera in self._cameras}
+        actor_renderer = ActorRenderer(renderer.scene, donors)
+        self._labellers = {camera.name: Labeller(actor_renderer, camera) for camera in self._cameras}
         self._unlabelled = Unlabelled(renderer.scene, detections or {})
 
     def write(

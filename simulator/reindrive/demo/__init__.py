@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reindrive.rendering import render
 from reindrive_scene.build import build_scene
-from reindrive_scene.files import new_folder
+from reindrive_scene.support.files import new_folder
 from reindrive_scene.synthetic import demo_street, write_waymo_tfrecord
 
 LOG, SCENARIO, SCENE, FRAMES = "demo-drive.tfrecord", "cut-in.xosc", "scene", "frames"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from reindrive.driving.vehicle import MAX_ACCELERATION, MAX_BRAKING, MAX_STEERING, Vehicle
-from reindrive_scenarios.retarget.curve import composed, ground_distances, relative, stacked
-from reindrive_scene.errors import InputError
+from reindrive_scenarios.road.curve import composed, ground_distances, relative, stacked
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 
 WAYPOINT_INTERVAL = 0.5
 _PREVIEW = 0.5
@@ -67,7 +67,7 @@ class _Tracker:
         points = np.vstack([[0.0, 0.0], points * np.maximum.accumulate(points[:, :1] > 0)])
         extra = math.ceil(2 / dt)
         points = np.vstack([points, points[-1] + np.arange(1, extra + 1)[:, None] * (points[-1] - points[-2])])
-        self._path = composed(vehicle.place, stacked(*points.T, 0))
+        self._path = composed(vehicle.pose2d, stacked(*points.T, 0))
         self._along, self._times = ground_distances(points), dt * np.arange(len(points))
         self._odometer = vehicle.odometer
 
@@ -82,7 +82,7 @@ class _Tracker:
         if self._along[-1] - driven < 1.0:  # So short a path has no direction to speak of.
             return acceleration, vehicle.steering
         abreast = [np.interp(driven, self._along, column) for column in self._path.T]
-        ahead = relative(vehicle.place, np.vstack([abreast, self._path[self._along > driven]]))
+        ahead = relative(vehicle.pose2d, np.vstack([abreast, self._path[self._along > driven]]))
         return acceleration, steering_along(ahead, speed, vehicle.wheelbase)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from reindrive.driving.vehicle import Vehicle
-from reindrive_scenarios.retarget.boxes import overlaps, time_to_collision
-from reindrive_scenarios.retarget.curve import relative, wrapped
+from reindrive_scenarios.road.boxes import overlaps, time_to_collision
+from reindrive_scenarios.road.curve import relative, wrapped
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.state import WorldState
 
@@ -23,7 +23,7 @@ class Others:
     """One row for each of a state's actors."""
 
     ids: tuple[str, ...]
-    places: Array
+    poses2d: Array
     sizes: Array
     velocities: Array
     earlier: Array
@@ -39,26 +39,26 @@ class Others:
         sizes = np.array([actor.size for actor in state.actors]).reshape(-1, 3)
         speeds = np.array([actor.speed for actor in state.actors])
         ids, yaws = tuple(actor.id for actor in state.actors), np.arctan2(poses[:, 1, 0], poses[:, 0, 0])
-        places = np.column_stack([poses[:, :2, 3], yaws])
+        poses2d = np.column_stack([poses[:, :2, 3], yaws])
         rows = {name: row for row, name in enumerate(before.ids)} if before else {}
-        earlier, appeared = places.copy(), np.array([name not in rows for name in ids], bool)
+        earlier, appeared = poses2d.copy(), np.array([name not in rows for name in ids], bool)
         known = [rows[name] for name in ids if name in rows]
         if before:
-            earlier[~appeared] = before.places[known]
-        jumped = np.hypot(*(places - earlier)[:, :2].T) > (np.abs(speeds) + _FASTEST_SLIDE) * dt
-        earlier[jumped] = places[jumped]
+            earlier[~appeared] = before.poses2d[known]
+        jumped = np.hypot(*(poses2d - earlier)[:, :2].T) > (np.abs(speeds) + _FASTEST_SLIDE) * dt
+        earlier[jumped] = poses2d[jumped]
         # An actor states its speed along its heading only, so a slide is measured.
-        sideways = -relative(places, earlier)[:, 1] / dt
+        sideways = -relative(poses2d, earlier)[:, 1] / dt
         cos, sin = np.cos(yaws), np.sin(yaws)
         velocities = np.column_stack([speeds * cos - sideways * sin, speeds * sin + sideways * cos])
         earlier_velocities = velocities.copy()
         if before:
             earlier_velocities[~appeared] = before.velocities[known]
         rise = (poses[:, :3, 3] - state.world_from_ego[:3, 3]) @ state.world_from_ego[:3, 2]
-        leeway = 0.1 * np.hypot(*(places[:, :2] - state.world_from_ego[:2, 3]).T)  # For hills between them.
+        leeway = 0.1 * np.hypot(*(poses2d[:, :2] - state.world_from_ego[:2, 3]).T)  # For hills between them.
         return Others(
             ids=ids,
-            places=places,
+            poses2d=poses2d,
             sizes=sizes,
             velocities=velocities,
             earlier=earlier,
@@ -69,7 +69,7 @@ class Others:
 
     def between(self, row: int, share: float | Array) -> Array:
         """An actor's place part of the way through the last step."""
-        change = self.places[row] - self.earlier[row]
+        change = self.poses2d[row] - self.earlier[row]
         return self.earlier[row] + np.multiply.outer(share, [*change[:2], wrapped(change[2])])
 
     def velocity_between(self, row: int, share: float) -> Array:
@@ -91,11 +91,11 @@ class Collision:
 
 def first_touch(start: Array, end: Array, size: Size, others: Others) -> tuple[int, float] | None:
     """Whom an ego that moves between two places touches first, and at what share of the step."""
-    moved = np.hypot(*(end - start)[:2]) + np.hypot(*(others.places - others.earlier)[:, :2].T)
+    moved = np.hypot(*(end - start)[:2]) + np.hypot(*(others.poses2d - others.earlier)[:, :2].T)
     reach = (np.hypot(*size[:2]) + np.hypot(*others.sizes[:, :2].T)) / 2 + moved
     path = start + np.multiply.outer(_SHARES, end - start)
     touches = []
-    for row in np.flatnonzero(others.level & (np.hypot(*(others.places - end)[:, :2].T) <= reach)).tolist():
+    for row in np.flatnonzero(others.level & (np.hypot(*(others.poses2d - end)[:, :2].T) <= reach)).tolist():
         touching = overlaps(path, size, others.between(row, _SHARES), others.sizes[row])
         touching[:-1] &= ~others.appeared[row]
         if touching.any():
@@ -105,11 +105,11 @@ def first_touch(start: Array, end: Array, size: Size, others: Others) -> tuple[i
 
 def shortest_time_to_collision(ego: Vehicle, size: Size, others: Others, among: Array | bool = True) -> float:
     """If all held their velocities. As in nuPlan, a standing ego has none, and those behind it are left out."""
-    ahead = among & others.level & (relative(ego.place, others.places)[:, 0] > -size[0] / 2)
+    ahead = among & others.level & (relative(ego.pose2d, others.poses2d)[:, 0] > -size[0] / 2)
     if ego.speed < STANDING or not ahead.any():
         return np.inf
     times = time_to_collision(
-        ego.place, ego.velocity, size, others.places[ahead], others.velocities[ahead], others.sizes[ahead]
+        ego.pose2d, ego.velocity, size, others.poses2d[ahead], others.velocities[ahead], others.sizes[ahead]
     )
     return float(times.min()) if times.min() <= LONGEST_TTC else np.inf
 

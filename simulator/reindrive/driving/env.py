@@ -18,11 +18,11 @@ from reindrive.driving.vehicle import MAX_SPEED
 from reindrive.rig import Rig, choose_sensors
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.staging import FitError, Staging
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
-from reindrive_scene.yaml_files import validated
+from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.support.yaml_files import validated
 
 ENV_ID = "ReinDrive-v0"
 _WAYPOINTS = 6

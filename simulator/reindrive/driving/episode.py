@@ -9,11 +9,11 @@ from reindrive.driving import vehicle
 from reindrive.driving.actions import Action
 from reindrive.driving.scores import Outcome
 from reindrive.driving.sensing import Observation, Senses, describe_sensors
-from reindrive.driving.simulation import End, Simulation, do_nothing
+from reindrive.driving.simulation import End, Simulation, constant_speed_baseline
 from reindrive.rig import Sensors
 from reindrive_generator.generator import Generator
 from reindrive_scenarios.staging import FitError, Staging
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 
 MIN_OBSERVED = 0.1
 """A camera is refused if less of its first picture than this was recorded."""
@@ -35,7 +35,7 @@ class Episode:
         fps: float,
         seed: int,
     ) -> None:
-        self._reference = do_nothing(staging, fps=fps)
+        self._reference = constant_speed_baseline(staging, fps=fps)
         self._sensors, self.seed = sensors, seed
         self.simulation = Simulation(staging, fps=fps)
         self._senses = Senses(renderer, generator, sensors, depth=depth, seed=seed)

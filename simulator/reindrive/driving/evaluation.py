@@ -16,14 +16,14 @@ from reindrive.driving.recipe import Recipe
 from reindrive.driving.recording import EPISODE_FILE, run_episode
 from reindrive.driving.results import RESULTS_FILE, NotRun, write_results
 from reindrive.driving.simulation import DEFAULT_FPS, check_fps
-from reindrive.misfits import MISFITS, reason_of
+from reindrive.not_applicable import NOT_APPLICABLE, reason_of
 from reindrive.rig import Rig, choose_sensors
 from reindrive_generator.registry import open_generator
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import check_folder_is_free, new_folder
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
-from reindrive_scene.yaml_files import validated
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import check_folder_is_free, new_folder
+from reindrive_scene.support.yaml_files import validated
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ def drive(
                             progress=progress,
                         )
                 except Exception as error:
-                    if staging is None and not finished and not isinstance(error, MISFITS):
+                    if staging is None and not finished and not isinstance(error, NOT_APPLICABLE):
                         raise  # A fault in the scenario's file or its options would only repeat.
                     lost.append((_not_run(opened, recipe, driver, error), error))
                     continue
@@ -124,5 +124,5 @@ def _open_all(policies: list[Any], options: Mapping[str, Any] | None, stack: con
 def _not_run(scene: Scene, recipe: Recipe, driver: Driver, error: Exception) -> NotRun:
     if not isinstance(error, InputError):
         log.error("The simulator failed.", exc_info=error)
-    refused = isinstance(error, MISFITS)
+    refused = isinstance(error, NOT_APPLICABLE)
     return NotRun(scene=scene.name, recipe=recipe, policy=driver.name, reason=reason_of(error), refused=refused)

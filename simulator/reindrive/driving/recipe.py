@@ -5,18 +5,18 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_serializer, field_validator
 
-from reindrive_scenarios.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.edits import Edits
-from reindrive_scenarios.playback import ParameterValue
+from reindrive_scenarios.scenario import ParameterValue
 from reindrive_scenarios.staging import REPLAY, Staging, stage
 from reindrive_scene.scene import Scene
-from reindrive_scene.yaml_files import Model
+from reindrive_scene.support.yaml_files import YamlModel
 
 PICTURE_KEYS = {"generator", "generator_options", "donors"}
 """These change how an episode looks, and not what happens in it."""
 
 
-class Recipe(Model):
+class Recipe(YamlModel):
     """The keywords of `stage` and of `open_generator`."""
 
     scenario: str | Edits | None = None

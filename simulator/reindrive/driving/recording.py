@@ -19,15 +19,16 @@ from reindrive.driving.scores import score
 from reindrive.driving.sensing import describe_sensors
 from reindrive.driving.simulation import DEFAULT_FPS, End, Simulation
 from reindrive.driving.view import write_view
+from reindrive.outputs.video import VideoWriter
 from reindrive.rig import Rig, Sensors
-from reindrive.video import VideoWriter
 from reindrive_bridge.policy import PolicyFailure
 from reindrive_generator.generator import Generator
 from reindrive_scenarios.staging import Staging
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
-from reindrive_scene.render import Lidar, Renderer
-from reindrive_scene.threads import start
+from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.threads import start
 
 FORMAT_VERSION = 1
 EPISODE_FILE, ACTIONS_FILE = "episode.json", "actions.json"

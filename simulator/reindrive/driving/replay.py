@@ -13,11 +13,11 @@ from reindrive.driving.recording import ACTIONS_FILE, EPISODE_FILE, read_stored,
 from reindrive.driving.sensing import read_sensors
 from reindrive_bridge.policy import PolicyFailure
 from reindrive_generator.registry import open_generator
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import new_folder
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
-from reindrive_scene.yaml_files import validated
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import new_folder
+from reindrive_scene.support.yaml_files import validated
 
 
 @dataclass(frozen=True)

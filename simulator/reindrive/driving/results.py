@@ -12,8 +12,8 @@ from reindrive.driving.junit import junit_xml
 from reindrive.driving.recipe import Recipe
 from reindrive.driving.recording import EPISODE_FILE, FORMAT_VERSION, read_stored
 from reindrive.driving.report import report_html
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import new_file, new_folder
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import new_file, new_folder
 
 RESULTS_FILE = "results.json"
 _LEFT_IN_THE_EPISODE = ("format_version", "sensors", "fit")

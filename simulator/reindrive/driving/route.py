@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from reindrive_scenarios.retarget.boxes import overlaps
-from reindrive_scenarios.retarget.curve import SPACING, Curve, composed, relative, stacked
-from reindrive_scenarios.retarget.track import places_of
+from reindrive_scenarios.road.boxes import overlaps
+from reindrive_scenarios.road.curve import SPACING, Curve, composed, relative, stacked
+from reindrive_scenarios.road.track import poses2d_of
 from reindrive_scenarios.staging import FitError, Staging
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.ground import CELL
@@ -18,13 +18,13 @@ WALL_TOLERANCE = 0.3
 _SHORT_OF_A_DEAD_END = 2.0
 
 
-class Route:
+class EgoRoute:
     """Stations run from the ego's start. The line goes on past `length`, so that there is always a way to steer."""
 
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
         points = staging.route
-        last = places_of(staging.planned_ego(staging.start_time)[0])
+        last = poses2d_of(staging.planned_ego(staging.start_time)[0])
         if len(points) > 2:
             east, north = points[-1] - points[-3]
             last = np.array([*points[-1], np.arctan2(north, east)])
@@ -48,22 +48,22 @@ class Route:
 
     def in_wall(self, points: Array) -> Array:
         street = self._staging.street
-        return (street.room(points) <= 0) & street.ground.blocked(points)
+        return (street.free_distance(points) <= 0) & street.ground.blocked(points)
 
     def _usable(self, length: float, planned: float) -> float:
         """No policy should be led into a wall or a parked car by the part that only carries the scenario's path on."""
         staging, size = self._staging, self._staging.ego_size
         stations = np.arange(0, length + _SHORT_OF_A_DEAD_END, SPACING)
-        places = self.curve.at(stations)[:, None]
-        walled = self.in_wall(composed(places[stations <= planned], body_points(size, WALL_TOLERANCE))).any(axis=1)
+        poses2d = self.curve.at(stations)[:, None]
+        walled = self.in_wall(composed(poses2d[stations <= planned], body_points(size, WALL_TOLERANCE))).any(axis=1)
         if walled.any():
             reason = f"the ego's route runs into a static obstacle after {stations[np.argmax(walled)]:.0f} m"
             raise FitError(staging.name, staging.scene.name, reason)
-        stations, places = stations[stations > planned], places[stations > planned]
-        blocked = self.in_wall(composed(places, body_points(size, 0.0))).any(axis=1)
+        stations, poses2d = stations[stations > planned], poses2d[stations > planned]
+        blocked = self.in_wall(composed(poses2d, body_points(size, 0.0))).any(axis=1)
         for actor in (staging.scene.actors[name] for name in staging.traffic_ids):
             if actor.parked:
-                blocked |= overlaps(places[:, 0], np.add(size, 0.2), places_of(actor.pose_at(0)), actor.size)
+                blocked |= overlaps(poses2d[:, 0], np.add(size, 0.2), poses2d_of(actor.pose_at(0)), actor.size)
         free = stations[blocked].min(initial=np.inf) - _SHORT_OF_A_DEAD_END
         return float(min(length, max(free, planned + SPACING)))
 

@@ -12,11 +12,12 @@ from reindrive.driving.simulation import Simulation
 from reindrive.rig import Sensors
 from reindrive_generator.frames import LiveCamera
 from reindrive_generator.generator import Generator
-from reindrive_scenarios.retarget.curve import relative, wrapped
+from reindrive_scenarios.road.curve import relative, wrapped
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array
-from reindrive_scene.render import Lidar, Renderer
+from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.renderer import Renderer
 
 MAX_DEPTH = 1000.0
 """Metres; the sky has this depth."""
@@ -55,12 +56,12 @@ class Senses:
             "yaw_rate": ego.yaw_rate,
             "route_left": max(run.route.length - now.station, 0.0),
         }
-        x, y, yaw = relative(run.moments[0].vehicle.place, ego.place)
+        x, y, yaw = relative(run.moments[0].vehicle.pose2d, ego.pose2d)
         observation: Observation = {
             "rgb": {name: frame.rgb for name, frame in frames.items()},
             **{name: np.array(value) for name, value in motion.items()},
             "pose": np.array([x, y, wrapped(yaw)]),
-            "route": run.route.ahead(ego.place, now.station),
+            "route": run.route.ahead(ego.pose2d, now.station),
         }
         if self._depth:
             depths = {name: frame.conditions.depth for name, frame in frames.items()}

@@ -10,17 +10,17 @@ import shapely
 
 from reindrive.driving.actions import Action, controller_for, steering_along
 from reindrive.driving.contact import Collision, Others, first_touch, is_at_fault, shortest_time_to_collision
-from reindrive.driving.route import WALL_TOLERANCE, Route, body_points
+from reindrive.driving.route import WALL_TOLERANCE, EgoRoute, body_points
 from reindrive.driving.vehicle import MAX_STEERING, WHEELBASE_SHARE, Vehicle
-from reindrive_scenarios.retarget.boxes import gaps, overlaps, side_touched
-from reindrive_scenarios.retarget.curve import composed
 from reindrive_scenarios.retarget.encounter import time_to_stop
-from reindrive_scenarios.retarget.street import LANE_WIDTH
-from reindrive_scenarios.retarget.track import places_of
+from reindrive_scenarios.road.boxes import gaps, overlaps, side_touched
+from reindrive_scenarios.road.curve import composed
+from reindrive_scenarios.road.street import LANE_WIDTH
+from reindrive_scenarios.road.track import poses2d_of
 from reindrive_scenarios.staging import MAX_SCENARIO_STEP, FitError, Staging
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, blend_poses
 from reindrive_scene.state import WorldState
+from reindrive_scene.support.errors import InputError
 
 MIN_FPS, DEFAULT_FPS, MAX_FPS = 1.0, 10.0, 100.0
 _IN_LANE = 0.9
@@ -62,13 +62,13 @@ class Simulation:
 
     def __init__(self, staging: Staging, *, fps: float) -> None:
         check_fps(fps)
-        self.staging, self.fps, self.route = staging, fps, Route(staging)
+        self.staging, self.fps, self.route = staging, fps, EgoRoute(staging)
         self._stepper, self._street, self._size = staging.start(), staging.street, staging.ego_size
         self._substeps = math.ceil(1 / fps / MAX_SCENARIO_STEP - 1e-9)
         self._body = body_points(self._size, WALL_TOLERANCE)
 
         self.state = self._stepper.state
-        place, wheelbase = places_of(self.state.world_from_ego), WHEELBASE_SHARE * self._size[0]
+        place, wheelbase = poses2d_of(self.state.world_from_ego), WHEELBASE_SHARE * self._size[0]
         speed = max(self.state.ego_speed, 0.0)
         steering = steering_along(self.route.ahead(place, 0.0), speed, wheelbase)
         x, y, yaw = place.tolist()
@@ -97,7 +97,7 @@ class Simulation:
         """Whether someone is on the route just ahead."""
         stations = self.moments[-1].station + np.arange(0, _HELD_UP_WITHIN)
         path = self.route.curve.at(stations)[:, None]
-        return bool(overlaps(path, self._size, self._others.places, self._others.sizes).any())
+        return bool(overlaps(path, self._size, self._others.poses2d, self._others.sizes).any())
 
     def _advance(self, acceleration: float, steering: float, dt: float) -> None:
         before, earlier, time = self.vehicle, self.state, self.moments[-1].time
@@ -105,7 +105,7 @@ class Simulation:
         self.state = self._stepper.step(dt, (self._street.ego_pose(after.x, after.y, after.yaw), after.speed))
         self._others = others = Others.of(self.state, self._size, self._others, dt)
         self.kinds |= {actor.id: actor.kind.value for actor in self.state.actors if actor.id not in self.kinds}
-        touch = first_touch(before.place, after.place, self._size, others)
+        touch = first_touch(before.pose2d, after.pose2d, self._size, others)
         if touch is None:
             self._note(time + dt)
             self._check_surroundings()
@@ -126,7 +126,7 @@ class Simulation:
     def _note(self, time: float, *, touching: bool = False) -> None:
         ego, others, own = self.vehicle, self._others, self._own
         last = self.moments[-1] if self.moments else Moment(time=0.0, vehicle=ego)
-        station, offset = self.route.locate(ego.place, last.station + ego.odometer - last.vehicle.odometer)
+        station, offset = self.route.locate(ego.pose2d, last.station + ego.odometer - last.vehicle.odometer)
         self.moments.append(
             Moment(
                 time=time,
@@ -134,14 +134,14 @@ class Simulation:
                 station=station,
                 offset=offset,
                 time_to_collision=0.0 if touching else shortest_time_to_collision(ego, self._size, others),
-                gap=float(gaps(ego.place, self._size, others.places[own], others.sizes[own]).min(initial=np.inf)),
+                gap=float(gaps(ego.pose2d, self._size, others.poses2d[own], others.sizes[own]).min(initial=np.inf)),
                 on_road=self._on_road(offset),
                 others=others,
             )
         )
 
     def _on_road(self, offset: float) -> bool | None:
-        street, place = self._street, self.vehicle.place
+        street, place = self._street, self.vehicle.pose2d
         if abs(offset) <= _IN_LANE:  # The policy is not blamed for following its route, wherever that was put.
             return True
         if street.has_map:
@@ -156,8 +156,8 @@ class Simulation:
     def _collide(self, others: Others, row: int, share: float) -> None:
         ego, now, name = self.vehicle, self.moments[-1], others.ids[row]
         velocity = others.velocity_between(row, share)
-        side = side_touched(ego.place, self._size, others.between(row, share), others.sizes[row])
-        drift = ego.speed * math.sin(self._street.centre.locate(ego.place)[2]) * (1 if side == "left" else -1)
+        side = side_touched(ego.pose2d, self._size, others.between(row, share), others.sizes[row])
+        drift = ego.speed * math.sin(self._street.centre.locate(ego.pose2d)[2]) * (1 if side == "left" else -1)
         left_its_lane = abs(now.offset) > _IN_LANE or drift > _CHANGING_LANE
         self.collision = Collision(
             time=now.time,
@@ -175,7 +175,7 @@ class Simulation:
 
     def _check_surroundings(self) -> None:
         ego, now = self.vehicle, self.moments[-1]
-        body, beyond = composed(ego.place, self._body), now.station - self.route.length
+        body, beyond = composed(ego.pose2d, self._body), now.station - self.route.length
         walls = self.route.in_wall(body)
         # An ego that reaches the end about to hit someone has not passed: it drives on until that is settled.
         if beyond > -1e-6 and abs(now.offset) < _ARRIVAL_WIDTH and not self._is_threatened():
@@ -184,7 +184,7 @@ class Simulation:
             self.stop(End.LEFT_SCENE, "the ego drove past the end of what the scene observed")
         elif walls.any() and ego.speed > 0:
             self._hit_wall(_side_of(self._body[walls].mean(axis=0) / self._size))
-        elif np.mean(self._street.room(body) <= 0) > 0.5:
+        elif np.mean(self._street.free_distance(body) <= 0) > 0.5:
             self.stop(End.LEFT_SCENE, "the ego drove onto ground that the recording never saw")
         elif self.state.time >= self.staging.plan.horizon - 1e-6 and not self._may_go_on():
             self.stop(End.TIME_UP)
@@ -216,14 +216,14 @@ def check_fps(fps: float) -> None:
         raise InputError(f"fps must be {MIN_FPS:g} to {MAX_FPS:g} steps a second, not {fps}")
 
 
-def do_nothing(staging: Staging, *, fps: float) -> Collision | None:
+def constant_speed_baseline(staging: Staging, *, fps: float) -> Collision | None:
     """What an ego that only holds its speed along the route runs into. Raises `FitError` if that comes too soon."""
     run = Simulation(staging, fps=fps)
     if run.state.ego_speed < -0.5:
         raise FitError(staging.name, staging.scene.name, "its ego starts in reverse, and a policy drives forwards only")
     while run.end is None:
         ego = run.vehicle
-        path = run.route.ahead(ego.place, run.moments[-1].station)
+        path = run.route.ahead(ego.pose2d, run.moments[-1].station)
         run.step({"acceleration": 0.0, "steering": steering_along(path, ego.speed, ego.wheelbase)})
     hit = run.collision if run.end is End.COLLISION else None
     if hit and hit.time < (needed := time_to_stop(hit.ego_speed)) - 0.05:

@@ -33,7 +33,7 @@ class Vehicle:
     odometer: float = 0.0
 
     @property
-    def place(self) -> Array:
+    def pose2d(self) -> Array:
         return np.array([self.x, self.y, self.yaw])
 
     @property

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from reindrive.driving.simulation import Simulation
-from reindrive_scenarios.retarget.curve import composed, relative, stacked
+from reindrive_scenarios.road.curve import composed, relative, stacked
 from reindrive_scene.geometry import Array
 from reindrive_scene.ground import CELL
 
@@ -24,10 +24,10 @@ _COLOURS = np.array([(245, 245, 245), (208, 222, 214), (188, 182, 178), (76, 70,
 def write_view(path: Path, run: Simulation) -> None:
     """Positions are in axes in which the episode runs to the right."""
     route = run.route.curve.at(np.arange(0, run.route.length + 0.5))
-    places = np.array([moment.vehicle.place for moment in run.moments])
+    poses2d = np.array([moment.vehicle.pose2d for moment in run.moments])
     east, north, _ = run.route.curve.at(max(run.route.goal, 10.0)) - route[0]
     frame = np.array([*route[0, :2], math.atan2(north, east)])
-    ego = relative(frame, places)
+    ego = relative(frame, poses2d)
     series = {
         "time": [moment.time for moment in run.moments],
         "speed": [moment.vehicle.speed for moment in run.moments],
@@ -54,10 +54,10 @@ def _actors(run: Simulation, frame: Array) -> list[dict[str, Any]]:
     for row, moment in enumerate(run.moments):
         assert moment.others is not None
         others, shown = moment.others, {}
-        places = relative(frame, others.places).round(2).tolist()
-        for index in np.flatnonzero(np.hypot(*(others.places - moment.vehicle.place)[:, :2].T) < _NEAR):
+        poses2d = relative(frame, others.poses2d).round(2).tolist()
+        for index in np.flatnonzero(np.hypot(*(others.poses2d - moment.vehicle.pose2d)[:, :2].T) < _NEAR):
             name = others.ids[index]
-            shown[name] = places[index]
+            shown[name] = poses2d[index]
             if name not in actors:
                 size = others.sizes[index, :2].round(2).tolist()
                 actors[name] = {"id": name, "size": size, "own": name in run.staging.actor_ids, "moves": []}
@@ -71,7 +71,7 @@ def _ground(run: Simulation, frame: Array, low: Array, high: Array) -> dict[str,
     cell = max(CELL, math.sqrt(np.prod(high - low) / _MAX_PIXELS))
     columns, rows = (np.arange(start + cell / 2, end, cell) for start, end in zip(low, high, strict=True))
     xy, street = composed(frame, stacked(*np.meshgrid(columns, rows), 0)), run.staging.street
-    kinds = np.where(street.room(xy) > 0, 1 + street.on_road(xy), 3 * street.ground.blocked(xy))
+    kinds = np.where(street.free_distance(xy) > 0, 1 + street.on_road(xy), 3 * street.ground.blocked(xy))
     png = cv2.imencode(".png", _COLOURS[kinds], [cv2.IMWRITE_PNG_COMPRESSION, 6])[1]
     box = [*low.tolist(), cell * len(columns), cell * len(rows)]
     return {"png": base64.b64encode(png.tobytes()).decode(), "box": [round(each, 3) for each in box]}

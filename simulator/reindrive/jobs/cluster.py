@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from reindrive.jobs.local import THREAD_VARIABLES, WORKER_MEMORY
-from reindrive.jobs.plan import Run, Settings
+from reindrive.jobs.plan import JobRun, WorkerSettings
 from reindrive.jobs.pool import Pool
 from reindrive.jobs.worker import Reply, Worker
-from reindrive_scene.errors import InputError, require_extra
+from reindrive_scene.support.errors import InputError, require_extra
 
 CORES_PER_GPU = 4
 
@@ -57,7 +57,7 @@ class _Actor(Worker):
 class RayPool(Pool):
     """A worker that waits for room is given no run, so losing a node costs only the runs that it was doing."""
 
-    def __init__(self, settings: Settings, scratch: Path, *, workers: int | None, runs: int) -> None:
+    def __init__(self, settings: WorkerSettings, scratch: Path, *, workers: int | None, runs: int) -> None:
         import ray
 
         self._ray, self._arguments = ray, (settings, scratch)
@@ -85,7 +85,7 @@ class RayPool(Pool):
         self._actors[place] = self._remote.remote(*self._arguments)
         self._calls[place] = self._actors[place].start.remote()
 
-    def send(self, place: int, run: Run) -> None:
+    def send(self, place: int, run: JobRun) -> None:
         self._calls[place] = self._actors[place].run.remote(run)
 
     def replies(self, timeout: float) -> list[tuple[int, Reply]]:

@@ -3,15 +3,15 @@
 from collections import Counter
 from typing import Any
 
-from reindrive.datasets.clips import Clip
+from reindrive.datasets.clips import StoredClip
 from reindrive.datasets.export import export
 from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RESULTS, SUMMARY, JobFolder
-from reindrive.jobs.plan import Plan
+from reindrive.jobs.plan import JobPlan
 from reindrive.jobs.worker import recipe_of
 
 
-def collect(plan: Plan, folder: JobFolder) -> dict[str, Any]:
+def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
     """Returns the summary, which is written last. If it stands already for the same runs, nothing is written."""
     job, finished = plan.settings.job, folder.finished()
     folder.tidy(plan)
@@ -35,9 +35,9 @@ def collect(plan: Plan, folder: JobFolder) -> dict[str, Any]:
     return summary
 
 
-def _export(plan: Plan, folder: JobFolder, entries: list[dict[str, Any]], formats: list[str]) -> dict[str, Any]:
+def _export(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]], formats: list[str]) -> dict[str, Any]:
     clips = (
-        Clip(
+        StoredClip(
             folder=folder.runs / run.id,
             run=folder.record(run.id),
             scene_folder=run.scene.folder,
@@ -50,7 +50,7 @@ def _export(plan: Plan, folder: JobFolder, entries: list[dict[str, Any]], format
     return export(folder.path, clips, formats, list(plan.settings.job.splits))
 
 
-def _write_results(plan: Plan, folder: JobFolder, entries: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
+def _write_results(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
     """Returns how many of each policy's episodes had each outcome."""
     from reindrive.driving import NotRun, write_results
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reindrive_scenarios.xmlfile import read_xml
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 _BLOCK, _BLOCKS = 4096, 64
 _READ_WHOLE = (".xosc", ".xodr", ".yaml", ".yml", ".json", ".py", ".log", ".rec")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from reindrive.jobs.folder import JobFolder
-from reindrive.jobs.plan import Run
+from reindrive.jobs.plan import JobRun
 from reindrive.jobs.pool import Pool
 from reindrive.jobs.worker import Reply
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 ATTEMPTS = 3
 """For a run whose worker dies. One that raises an error is tried once, and again when the job is next run."""
@@ -25,18 +25,18 @@ class Dispatcher:
         *,
         generator: str | None,
         timeout: float | None,
-        on_result: Callable[[Run, Reply], object],
+        on_result: Callable[[JobRun, Reply], object],
     ) -> None:
         """`generator` is the name of the one that made the finished runs, if there are any."""
         self._pool, self._folder, self._scratch = pool, folder, scratch
         self._generator, self._timeout, self._on_result = generator, timeout, on_result
-        self._waiting: deque[Run] = deque()
-        self._busy: dict[int, tuple[Run, float]] = {}
+        self._waiting: deque[JobRun] = deque()
+        self._busy: dict[int, tuple[JobRun, float]] = {}
         self._idle: list[int] = []
         self._deaths: Counter[str | int] = Counter()
         """By run, and by place for those that died as they started."""
 
-    def do(self, runs: Sequence[Run]) -> None:
+    def do(self, runs: Sequence[JobRun]) -> None:
         self._waiting.extend(runs)
         try:
             for place in range(self._pool.size):
@@ -72,7 +72,7 @@ class Dispatcher:
         else:
             self._idle.append(place)
 
-    def _finish(self, run: Run, reply: Reply) -> None:
+    def _finish(self, run: JobRun, reply: Reply) -> None:
         if reply.folder:
             self._folder.commit(run.id, reply.folder)
         else:

@@ -12,18 +12,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from reindrive.datasets.clips import Clip
+from reindrive.datasets.clips import StoredClip
 from reindrive.datasets.detection import views_to_survey
 from reindrive.datasets.export import CARD, export
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.inputs import working_in
 from reindrive.jobs.job import Job
 from reindrive.jobs.local import core_count, usual_workers
-from reindrive.jobs.plan import Plan, Run, plan_job
+from reindrive.jobs.plan import JobPlan, JobRun, plan_job
 from reindrive.jobs.worker import Worker
-from reindrive.misfits import MISFITS, reason_of
+from reindrive.not_applicable import NOT_APPLICABLE, reason_of
 from reindrive_scenarios.staging import Staging
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 FIRST_LOOK_SECONDS = 15.0
 """For staging one run of each pair."""
@@ -40,7 +40,7 @@ class Pair:
     closed_loop: bool
     runs: int
     checked: int = 0
-    misfits: int = 0
+    not_applicable: int = 0
     errors: int = 0
     reason: str | None = None
     """For the first run that does not fit or that fails."""
@@ -71,7 +71,7 @@ class Estimate:
         for pair in (pair for pair in self.pairs if pair.reason):
             verdict = "fails" if pair.errors else "does not fit"
             where = f"{'on ' * bool(pair.errors)}{pair.scene}{' in closed loop' * pair.closed_loop}"
-            share = f"{pair.errors or pair.misfits} of {pair.checked} staged"
+            share = f"{pair.errors or pair.not_applicable} of {pair.checked} staged"
             lines.append(f"{pair.scenario} {verdict} {where} ({share}): {pair.reason}")
         if checked and not any(pair.reason for pair in self.pairs):
             lines.append("Every run that was staged fits.")
@@ -86,14 +86,14 @@ class _Tally:
     """What staging has shown of a pair."""
 
     pair: Pair
-    runs: list[Run]
+    runs: list[JobRun]
     seconds: list[float] = field(default_factory=list)
     work: list[float] = field(default_factory=list)
     """Pixels to render in each run that was staged; zero for one that will not be rendered."""
 
 
 def dry_run(
-    job: Job | Plan | str | os.PathLike[str],
+    job: Job | JobPlan | str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
     *,
     workers: int | None = None,
@@ -101,7 +101,7 @@ def dry_run(
     thorough: bool = False,
 ) -> Estimate:
     """Count a job's runs, find those that do not fit, and time a sample. Nothing is written to `output`."""
-    plan = job if isinstance(job, Plan) else plan_job(job)
+    plan = job if isinstance(job, JobPlan) else plan_job(job)
     runs, notes, finished = plan.shard(*shard) if shard else plan.runs, [], set()
     if output is not None:
         folder = JobFolder(output)
@@ -150,9 +150,9 @@ def dry_run(
 
 
 class _Trial:
-    def __init__(self, plan: Plan, worker: Worker, scratch: Path, workers: int) -> None:
+    def __init__(self, plan: JobPlan, worker: Worker, scratch: Path, workers: int) -> None:
         self._settings, self._worker, self._scratch, self._workers = plan.settings, worker, scratch, workers
-        self._samples: dict[bool, tuple[Run, Staging]] = {}
+        self._samples: dict[bool, tuple[JobRun, Staging]] = {}
         self.surveyed = 0
 
     def stage_a_spread(self, tallies: Sequence[_Tally]) -> None:
@@ -203,25 +203,25 @@ class _Trial:
     def _cores(self) -> int:
         return min(core_count(), self._workers)
 
-    def _stage(self, tally: _Tally, run: Run) -> None:
+    def _stage(self, tally: _Tally, run: JobRun) -> None:
         pair, start, work = tally.pair, time.thread_time(), 0.0
         try:
             staging = self._worker.stage(run)
             work = self._pixels(run, staging) * len(self._worker.states(staging))
             self._samples.setdefault(pair.closed_loop, (run, staging))
-        except MISFITS as error:
-            pair.misfits, pair.reason = pair.misfits + 1, pair.reason or reason_of(error)
+        except NOT_APPLICABLE as error:
+            pair.not_applicable, pair.reason = pair.not_applicable + 1, pair.reason or reason_of(error)
         except InputError as error:
             pair.errors, pair.reason = pair.errors + 1, pair.reason if pair.errors else reason_of(error)
         pair.checked += 1
         tally.seconds.append(time.thread_time() - start)
         tally.work.append(work)
 
-    def _pixels(self, run: Run, staging: Staging) -> int:
+    def _pixels(self, run: JobRun, staging: Staging) -> int:
         cameras = self._settings.rig.on(staging.scene, main_only=bool(run.policy)).cameras
         return sum(camera.width * camera.height for camera in cameras)
 
-    def _time_clip(self, run: Run, staging: Staging) -> tuple[float, float]:
+    def _time_clip(self, run: JobRun, staging: Staging) -> tuple[float, float]:
         """Seconds and bytes for each pixel."""
         settings, states = self._settings, self._worker.states(staging)
         if settings.for_clips["ignore"]:
@@ -234,13 +234,13 @@ class _Trial:
         folder, start = self._new_folder(), self._clock()
         self._worker.write_clip(run, staging, states, folder)
         seconds, pixels = self._clock() - start, self._pixels(run, staging) * len(states)
-        clip = Clip(
+        clip = StoredClip(
             folder=folder, run=self._worker.record(run), scene_folder=run.scene.folder, split="all", min_observed=0
         )
         export(folder, [clip], set(settings.job.formats), ["all"])
         return seconds / pixels, _size(folder) / pixels
 
-    def _time_episode(self, run: Run, staging: Staging) -> tuple[float, float]:
+    def _time_episode(self, run: JobRun, staging: Staging) -> tuple[float, float]:
         self._worker.warm_up(run, staging)
         folder, start = self._new_folder(), self._clock()
         self._worker.write_episode(run, staging, folder)
@@ -258,7 +258,7 @@ class _Trial:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
 
-def _driver(run: Run) -> str:
+def _driver(run: JobRun) -> str:
     return run.policy.name if run.policy else ""
 
 

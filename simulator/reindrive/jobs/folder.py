@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from reindrive.jobs.job import FORMATS
-from reindrive.jobs.plan import Plan
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import check_holds_only_ours, new_file
+from reindrive.jobs.plan import JobPlan
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import check_holds_only_ours, new_file
 
 FORMAT_VERSION = 1
 MARKER = "batch.json"
@@ -110,14 +110,14 @@ class JobFolder:
         except (FileNotFoundError, ValueError):
             return {}
 
-    def foreign(self, plan: Plan) -> list[Path]:
+    def foreign(self, plan: JobPlan) -> list[Path]:
         """What an earlier job left that this one would not make."""
         job, wanted = plan.settings.job, {run.id for run in plan.runs}
         names = [name for name in FORMATS if name not in job.formats] + [*RESULTS] * (not job.policies)
         runs = [self.runs / name for name in sorted(self.finished() - wanted)]
         return runs + [self.path / name for name in names if (self.path / name).exists()]
 
-    def refuse_foreign(self, plan: Plan) -> None:
+    def refuse_foreign(self, plan: JobPlan) -> None:
         for path in (foreign := self.foreign(plan)):
             if path.parent != self.runs:
                 cause = f"{path.name} is no longer asked for"
@@ -147,7 +147,7 @@ class JobFolder:
                 if os.path.lexists(path):
                     path.rename(bin_ / str(place))
 
-    def tidy(self, plan: Plan) -> None:
+    def tidy(self, plan: JobPlan) -> None:
         """Forget the failures of runs that have since finished, or that are not in the plan."""
         for name in self.failed() - ({run.id for run in plan.runs} - self.finished()):
             _delete(self.failures / f"{name}.json")
@@ -166,7 +166,7 @@ def flush(folder: Path) -> None:
                 os.close(descriptor)
 
 
-def _change(record: dict[str, Any], plan: Plan) -> str:
+def _change(record: dict[str, Any], plan: JobPlan) -> str:
     """The likeliest reason why a finished run is not among the plan's."""
     now = plan.settings.for_episodes if record["policy"] else plan.settings.for_clips
     if keys := [key for key, value in now.items() if record["settings"].get(key) != value]:

@@ -18,12 +18,12 @@ from reindrive.jobs import digests
 from reindrive.jobs.job import Job, ScenarioEntry
 from reindrive.rig import Rig
 from reindrive_generator.registry import check_generator
-from reindrive_scenarios.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.playback import load_permutations, load_scenario
 from reindrive_scenarios.staging import REPLAY
-from reindrive_scene.errors import InputError, require_extra, suggestion
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
+from reindrive_scene.support.errors import InputError, require_extra, suggestion
 from reindrive_training.detector import DEFAULT_DETECTOR
 
 _DETECTOR_MODULES = ("torch", "transformers", "timm")

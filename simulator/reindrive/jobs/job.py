@@ -12,8 +12,8 @@ from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig
 from reindrive_scenarios.staging import REPLAY
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import suggestion
-from reindrive_scene.yaml_files import Model, OneOrMore, Version1, load_yaml
+from reindrive_scene.support.errors import suggestion
+from reindrive_scene.support.yaml_files import OneOrMore, Version1, YamlModel, load_yaml
 
 FORMATS = ("coco", "kitti", "nuscenes")
 
@@ -44,7 +44,7 @@ _Speeds = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0
 _Counts = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0, 1e15, whole=True))]
 
 
-class _Entry(Model):
+class _Entry(YamlModel):
     """A section that may be written as the value of its first key alone."""
 
     _main: ClassVar[str]
@@ -99,7 +99,7 @@ class PolicyEntry(_Entry):
     options: dict[str, Any] = Field(default={})
 
 
-class Job(Model):
+class Job(YamlModel):
     """Paths are relative to the job's file."""
 
     version: Version1 = 1

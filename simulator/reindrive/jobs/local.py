@@ -10,10 +10,10 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
 from reindrive.jobs.inputs import working_in
-from reindrive.jobs.plan import Run, Settings
+from reindrive.jobs.plan import JobRun, WorkerSettings
 from reindrive.jobs.pool import Pool
 from reindrive.jobs.worker import Reply, Worker
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 WORKER_MEMORY, _LEAST_WORKER_MEMORY = 2 * 2**30, 2**28
 _SECONDS_TO_EXIT = 10
@@ -31,7 +31,7 @@ def core_count() -> int:
     return cores
 
 
-def gpus_for(settings: Settings) -> list[str]:
+def gpus_for(settings: WorkerSettings) -> list[str]:
     """The GPUs that the generator would use, as CUDA_VISIBLE_DEVICES names them."""
     if not settings.runs_a_model or settings.generator_options.get("device", "cuda") != "cuda":
         return []
@@ -49,14 +49,14 @@ def memory_bytes() -> int:
     return memory
 
 
-def usual_workers(settings: Settings) -> int:
+def usual_workers(settings: WorkerSettings) -> int:
     if settings.runs_a_model:
         return max(len(gpus_for(settings)), 1)
     return max(min(core_count(), memory_bytes() // WORKER_MEMORY), 1)
 
 
 class LocalPool(Pool):
-    def __init__(self, settings: Settings, scratch: Path, *, workers: int | None, runs: int) -> None:
+    def __init__(self, settings: WorkerSettings, scratch: Path, *, workers: int | None, runs: int) -> None:
         self.size = min(workers or usual_workers(settings), runs)
         if self.size > (most := max(memory_bytes() // _LEAST_WORKER_MEMORY, 1)):
             raise InputError(f"--workers {workers}: this machine's memory cannot hold more than {most}")
@@ -78,7 +78,7 @@ class LocalPool(Pool):
         self._workers[place] = process, ours
         self._send(place, self._arguments)
 
-    def send(self, place: int, run: Run) -> None:
+    def send(self, place: int, run: JobRun) -> None:
         self._send(place, run)
 
     def replies(self, timeout: float) -> list[tuple[int, Reply]]:

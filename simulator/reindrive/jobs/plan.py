@@ -18,10 +18,10 @@ from reindrive.jobs.inputs import PolicyInput, ScenarioInput, SceneInput
 from reindrive.jobs.job import Job, ScenarioEntry, load_job
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig, load_rig
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 
-class Run(NamedTuple):
+class JobRun(NamedTuple):
     id: str
     scene: SceneInput
     scenario: ScenarioInput
@@ -44,7 +44,7 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class WorkerSettings:
     """What every worker needs besides its runs."""
 
     job: Job
@@ -65,21 +65,21 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    settings: Settings
-    runs: list[Run]
+class JobPlan:
+    settings: WorkerSettings
+    runs: list[JobRun]
     """Scene by scene, so that a worker seldom opens another."""
     splits: Mapping[str, str]
     """By log."""
 
-    def shard(self, index: int, count: int) -> list[Run]:
+    def shard(self, index: int, count: int) -> list[JobRun]:
         """Every `count`th run. Ids start with the scene, the scenario and the policy, so shards are alike."""
         if not 0 <= index < count:
             raise InputError(f"there is no shard {index} of {count}: they count from 0, so I must be less than N")
         return sorted(self.runs, key=lambda run: run.id)[index::count]
 
 
-def plan_job(job: Job | str | os.PathLike[str]) -> Plan:
+def plan_job(job: Job | str | os.PathLike[str]) -> JobPlan:
     """Check a job and list its runs. The paths in a `Job` that has no file start from the working folder."""
     if isinstance(job, Job):
         return _plan(job, Path.cwd())
@@ -90,7 +90,7 @@ def plan_job(job: Job | str | os.PathLike[str]) -> Plan:
         raise InputError(f"{job}: {error}") from None
 
 
-def _plan(job: Job, base: Path) -> Plan:
+def _plan(job: Job, base: Path) -> JobPlan:
     settings = _settings(job, base)
     scenes = inputs.find_scenes(job.scenes, base, settings.rig)
     scenarios = [(entry, *found) for entry in job.scenarios for found in inputs.find_scenarios(entry, base)]
@@ -102,7 +102,7 @@ def _plan(job: Job, base: Path) -> Plan:
         raise InputError(f"it has {shown} runs, and the limit is {MAX_RUNS:,}. Give large distributions a `sample`")
     kinds = [digests.of_value([settings.for_episodes, each.digest] if each else settings.for_clips) for each in drivers]
     seeds = [int(float(str(seed))) for seed in job.seeds.swept()]
-    runs: dict[str, Run] = {}
+    runs: dict[str, JobRun] = {}
     for scene, (entry, scenario, permutations) in itertools.product(scenes, scenarios):
         names = (scene.log[-30:], scenario.name)
         starts = ["_".join(map(_slug, (*names, each.name) if each else names)) for each in drivers]
@@ -110,9 +110,9 @@ def _plan(job: Job, base: Path) -> Plan:
             text = repr((scene.digest, scenario.name, scenario.digest, case))
             for driver, start, kind in zip(drivers, starts, kinds, strict=True):
                 name = f"{start}_{hashlib.blake2b((text + kind).encode(), digest_size=8).hexdigest()}"
-                runs[name] = Run(name, scene, scenario, *case, driver)
+                runs[name] = JobRun(name, scene, scenario, *case, driver)
     splits = _splits(job, scenes, settings.donors) if job.formats else {}
-    return Plan(settings=settings, runs=list(runs.values()), splits=splits)
+    return JobPlan(settings=settings, runs=list(runs.values()), splits=splits)
 
 
 def _axes(job: Job, entry: ScenarioEntry) -> list[Values]:
@@ -136,7 +136,7 @@ def _cases(
         yield permutation, dict(zip(names, values, strict=False)), float(values[len(names)]) + 0.0, speed, seed  # type: ignore[misc]
 
 
-def _settings(job: Job, base: Path) -> Settings:
+def _settings(job: Job, base: Path) -> WorkerSettings:
     rig = job.rig if isinstance(job.rig, Rig) else load_rig(base / os.path.expanduser(job.rig))
     clip_rig = rig.with_lidar() if {"kitti", "nuscenes"} & set(job.formats) else rig
     options, identity, weights = inputs.find_weights(job, base)
@@ -159,7 +159,7 @@ def _settings(job: Job, base: Path) -> Settings:
         "ignore": detector_name if surveys else None,
         "check": detector_name if job.check else None,
     }
-    return Settings(
+    return WorkerSettings(
         job=job,
         base=base,
         rig=rig,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from reindrive.jobs.plan import Run
+from reindrive.jobs.plan import JobRun
 from reindrive.jobs.worker import Reply
 
 
@@ -15,7 +15,7 @@ class Pool(ABC):
     def start(self, place: int) -> None: ...
 
     @abstractmethod
-    def send(self, place: int, run: Run) -> None: ...
+    def send(self, place: int, run: JobRun) -> None: ...
 
     @abstractmethod
     def replies(self, timeout: float) -> list[tuple[int, Reply]]:

@@ -15,9 +15,9 @@ from reindrive.jobs.estimate import spoken_duration
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.job import Job
 from reindrive.jobs.local import LocalPool
-from reindrive.jobs.plan import Plan, Run, plan_job
+from reindrive.jobs.plan import JobPlan, JobRun, plan_job
 from reindrive.jobs.worker import NO_ROOM, Reply
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 Report = Callable[[str], object]
 
@@ -37,7 +37,7 @@ class Summary:
 
 
 def run_job(
-    job: Job | Plan | str | os.PathLike[str],
+    job: Job | JobPlan | str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
     workers: int | None = None,
@@ -58,7 +58,7 @@ def run_job(
         raise InputError(f"there must be at least one worker, not {workers}")
     if shard and (prune or overwrite):
         raise InputError("a shard cannot --prune or --overwrite, as it would delete under the others. Use a new folder")
-    plan = job if isinstance(job, Plan) else plan_job(job)
+    plan = job if isinstance(job, JobPlan) else plan_job(job)
     runs, folder = plan.shard(*shard) if shard else plan.runs, JobFolder(output)
     folder.check()
     try:
@@ -95,8 +95,8 @@ def run_job(
 
 
 def _do(
-    plan: Plan,
-    runs: Sequence[Run],
+    plan: JobPlan,
+    runs: Sequence[JobRun],
     folder: JobFolder,
     workers: int | None,
     on_ray: bool,
@@ -111,7 +111,7 @@ def _do(
     counts: Counter[str] = Counter()
     start = time.monotonic()
 
-    def on_result(run: Run, reply: Reply) -> None:
+    def on_result(run: JobRun, reply: Reply) -> None:
         counts[reply.kind] += 1
         if reply.kind == "failed":
             warn(f"{run.title} failed: {reply.text}")
@@ -132,7 +132,7 @@ def _do(
     return counts.total() - counts["failed"]
 
 
-def _collect_if_last(plan: Plan, folder: JobFolder) -> dict[str, Any] | None:
+def _collect_if_last(plan: JobPlan, folder: JobFolder) -> dict[str, Any] | None:
     """A shard that still holds the folder will try again when it ends."""
     with folder.locked(shared=False) as is_alone:
         if not is_alone or {run.id for run in plan.runs} - folder.finished() - folder.failed():

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from reindrive_scene.yaml_files import Model
+from reindrive_scene.support.yaml_files import YamlModel
 
 Scalar = str | bool | int | float
 MAX_RUNS = 2_000_000
 _Number = Annotated[float, Field(ge=-1e15, le=1e15)]
 
 
-class Values(Model):
+class Values(YamlModel):
     """Written as one value, a list, or one of the forms below."""
 
     each: Annotated[list[Scalar], Field(min_length=1)] | None = None

@@ -15,17 +15,17 @@ from reindrive.datasets.writer import ClipWriter
 from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RUN_FILE, flush
 from reindrive.jobs.inputs import SceneInput
-from reindrive.jobs.plan import Run, Settings
-from reindrive.misfits import MISFITS, reason_of
+from reindrive.jobs.plan import JobRun, WorkerSettings
+from reindrive.not_applicable import NOT_APPLICABLE, reason_of
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import open_generator
 from reindrive_scenarios.playback import load_permutations
 from reindrive_scenarios.staging import Staging, stage
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
+from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import Detector
 
 if TYPE_CHECKING:  # A job that only makes a dataset never imports the closed loop.
@@ -45,7 +45,7 @@ class Reply(NamedTuple):
 
 
 class Worker:
-    def __init__(self, settings: Settings, scratch: Path, *, surveys: bool = True) -> None:
+    def __init__(self, settings: WorkerSettings, scratch: Path, *, surveys: bool = True) -> None:
         """Without `surveys`, the detector is kept from the recorded images, whatever the job says."""
         self._settings, self._scratch, self._surveys = settings, scratch, surveys
         self._open: _OpenScene | None = None
@@ -75,7 +75,7 @@ class Worker:
         except Exception as error:
             return _failure(error)._replace(kind="unusable")
 
-    def run(self, run: Run) -> Reply:
+    def run(self, run: JobRun) -> Reply:
         folder = self._scratch / secrets.token_hex(8)
         try:
             folder.mkdir()
@@ -87,7 +87,7 @@ class Worker:
             return _failure(error)
         return Reply(record["status"], record["reason"] or "", folder)
 
-    def record(self, run: Run) -> dict[str, Any]:
+    def record(self, run: JobRun) -> dict[str, Any]:
         """What run.json says of it."""
         settings, parameters = self._settings, dict(run.parameters)
         if run.permutation is not None and run.scenario.source and Path(run.scenario.source).suffix.lower() == ".xosc":
@@ -114,7 +114,7 @@ class Worker:
             "settings": settings.for_episodes if run.policy else settings.for_clips,
         }
 
-    def stage(self, run: Run) -> Staging:
+    def stage(self, run: JobRun) -> Staging:
         scene = self._scene(run.scene).scene
         staging = stage(scene, run.scenario.source, closed_loop=bool(run.policy), **_stage_options(run))
         staging.name = run.scenario.name
@@ -123,7 +123,7 @@ class Worker:
     def states(self, staging: Staging) -> Sequence[WorldState]:
         return staging.states(1 / fps if (fps := self._settings.job.fps) else None)
 
-    def write_clip(self, run: Run, staging: Staging, states: Sequence[WorldState], folder: Path) -> None:
+    def write_clip(self, run: JobRun, staging: Staging, states: Sequence[WorldState], folder: Path) -> None:
         opened, settings = self._scene(run.scene), self._settings
         if opened.clips is None:
             sensors, detections = settings.clip_rig.on(opened.scene), {}
@@ -142,7 +142,7 @@ class Worker:
             )
         opened.clips.write(folder, self.generator, states, edited=staging.actor_ids, seed=run.seed)
 
-    def write_episode(self, run: Run, staging: Staging, folder: Path) -> None:
+    def write_episode(self, run: JobRun, staging: Staging, folder: Path) -> None:
         from reindrive.driving import run_episode
         from reindrive.driving.simulation import DEFAULT_FPS
 
@@ -159,7 +159,7 @@ class Worker:
             video=settings.job.video,
         )
 
-    def warm_up(self, run: Run, staging: Staging) -> None:
+    def warm_up(self, run: JobRun, staging: Staging) -> None:
         """Load all that an episode needs."""
         self._driver(run)
         self._scene(run.scene).renderer.conditions(
@@ -170,7 +170,7 @@ class Worker:
         for driver in self._drivers.values():
             driver.close()
 
-    def _driver(self, run: Run) -> "Driver":
+    def _driver(self, run: JobRun) -> "Driver":
         from reindrive.driving import open_policy
 
         policy = run.policy
@@ -187,7 +187,7 @@ class Worker:
             self._open = _OpenScene(wanted, self._donors)
         return self._open
 
-    def _write(self, run: Run, folder: Path) -> dict[str, Any]:
+    def _write(self, run: JobRun, folder: Path) -> dict[str, Any]:
         run.scenario.check_unchanged()
         record = self.record(run)
         try:
@@ -196,7 +196,7 @@ class Worker:
                 self.write_episode(run, staging, folder)
             else:
                 self.write_clip(run, staging, self.states(staging), folder)
-        except MISFITS as error:
+        except NOT_APPLICABLE as error:
             shutil.rmtree(folder)
             folder.mkdir()
             return record | {"status": "skipped", "reason": reason_of(error)}
@@ -213,7 +213,7 @@ class _OpenScene:
         return Renderer(self.scene, donors=self._donors)
 
 
-def recipe_of(run: Run, settings: Settings) -> "Recipe":
+def recipe_of(run: JobRun, settings: WorkerSettings) -> "Recipe":
     from reindrive.driving import Recipe
 
     return Recipe(
@@ -225,7 +225,7 @@ def recipe_of(run: Run, settings: Settings) -> "Recipe":
     )
 
 
-def _stage_options(run: Run) -> dict[str, Any]:
+def _stage_options(run: JobRun) -> dict[str, Any]:
     varied = {"parameters": dict(run.parameters), "index": run.permutation, "seed": run.seed, "shift": run.shift}
     return {**run.scenario.options, **varied, "ego_speed": run.ego_speed}
 

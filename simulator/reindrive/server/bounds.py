@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from reindrive_scenarios.retarget.street import EGO_OVERRUN, street_of
+from reindrive_scenarios.road.street import EGO_OVERRUN, street_of
 from reindrive_scene.geometry import Array, Pose, Size
 from reindrive_scene.scene import Scene
-from reindrive_scene.threads import kernel
+from reindrive_scene.support.threads import kernel
 
 MAX_HEIGHT_ERROR = 1.5
 """Metres between the ego and the ground. CARLA drops a new vehicle from up to half of this."""
@@ -17,9 +17,9 @@ class Bounds:
     def __init__(self, name: str, scene: Scene) -> None:
         self._name, self._street = name, street_of(scene)
         ground = scene.ground
-        room_and_height = np.stack([self._street.room(ground.centres()), ground.heights], axis=-1)
+        room_and_height = np.stack([self._street.free_distance(ground.centres()), ground.heights], axis=-1)
         self._grid = np.array(ground.grid_from_world), room_and_height
-        self._centre = self._street.centre.places[:, :2].copy()
+        self._centre = self._street.centre.poses2d[:, :2].copy()
 
     def outside(self, world_from_ego: Pose, size: Size) -> str | None:
         """Why an ego standing there has left the scene, if it has."""

@@ -7,11 +7,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf, V
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Pose, checked_pose
-from reindrive_scene.render import Lidar
+from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.state import ActorState, Kind, WorldState
-from reindrive_scene.threads import kernel
+from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.support.threads import kernel
 
 MAX_ACTORS = 5000
 MAX_COORDINATE = 1e7

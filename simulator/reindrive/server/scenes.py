@@ -9,14 +9,14 @@ import numpy as np
 from reindrive.server.bounds import Bounds
 from reindrive_bridge.wire import Fields
 from reindrive_generator.remote import camera_fields
-from reindrive_scenarios.retarget.road_export import opendrive_text
-from reindrive_scenarios.retarget.street import EGO_OVERRUN, street_of
-from reindrive_scenarios.retarget.town import fit_route
+from reindrive_scenarios.carla.town import fit_route
+from reindrive_scenarios.export.opendrive import opendrive_text
+from reindrive_scenarios.road.street import EGO_OVERRUN, street_of
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
+from reindrive_scene.support.errors import InputError
 
 MAX_ROUTE_POINTS = 100_000
 

@@ -14,10 +14,10 @@ from reindrive_generator.frames import LiveCamera
 from reindrive_generator.generator import Generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, Size
-from reindrive_scene.render import Lidar
+from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.state import WorldState
+from reindrive_scene.support.errors import InputError, suggestion
 
 MAX_SENSORS = 32
 MIN_OBSERVED = 0.25
@@ -44,7 +44,7 @@ class _Viewpoint:
         return {Channel(output) for outputs in self.outputs.values() for output in outputs - _COLOUR}
 
 
-class Sensors:
+class ServerSensors:
     def __init__(
         self, served: ServedScene, generator: Generator, sensors: Sequence[SensorMessage], ego_size: Size, seed: int
     ) -> None:
@@ -71,7 +71,7 @@ class Sensors:
         for viewpoint in self._viewpoints.values():
             self._check_facing(viewpoint)
 
-    def take_streams_from(self, earlier: "Sensors") -> None:
+    def take_streams_from(self, earlier: "ServerSensors") -> None:
         if (earlier._served, earlier._seed) == (self._served, self._seed):
             for key, viewpoint in self._viewpoints.items():
                 if (same := earlier._viewpoints.get(key)) and same.channels >= viewpoint.channels:

@@ -12,8 +12,8 @@ from reindrive_bridge.service import IDLE_TIMEOUT, MAX_CLIENTS, Service, log
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import as_generator
 from reindrive_generator.remote import bridge_errors_as_input_errors
-from reindrive_scene.files import new_folder
 from reindrive_scene.scene import Scene
+from reindrive_scene.support.files import new_folder
 
 
 def serve(

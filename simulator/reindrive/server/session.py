@@ -8,14 +8,14 @@ from pydantic import Field, ValidationError, validate_call
 from reindrive.server.clips import FedClip
 from reindrive.server.messages import Buffer, ConditionsMessage, Name, Seed, SensorMessage, Side, StateMessage, explain
 from reindrive.server.scenes import ServedScene
-from reindrive.server.sensors import MAX_SENSORS, Sensors
+from reindrive.server.sensors import MAX_SENSORS, ServerSensors
 from reindrive_bridge import wire
 from reindrive_bridge.errors import Refused, StateLost
 from reindrive_bridge.service import Session
 from reindrive_bridge.wire import Fields
 from reindrive_generator.generator import Generator, Stream
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError, suggestion
 
 Opened = TypeVar("Opened")
 
@@ -27,7 +27,7 @@ class SimulatorSession(Session):
 
     def __init__(self, scenes: Mapping[str, ServedScene], generator: Generator) -> None:
         self._scenes, self._generator = scenes, generator
-        self._open: Stream | FedClip | Sensors | None = None
+        self._open: Stream | FedClip | ServerSensors | None = None
 
     def handle(self, method: str, arguments: Fields) -> Any:
         try:
@@ -66,8 +66,8 @@ class SimulatorSession(Session):
         seed: Seed = 0,
     ) -> Fields:
         served = self._scene(scene)
-        opened = Sensors(served, self._generator, sensors, ego_size or served.scene.ego_size, seed)
-        if isinstance(self._open, Sensors):
+        opened = ServerSensors(served, self._generator, sensors, ego_size or served.scene.ego_size, seed)
+        if isinstance(self._open, ServerSensors):
             opened.take_streams_from(self._open)
         self.close()
         self._open = opened
@@ -75,7 +75,7 @@ class SimulatorSession(Session):
 
     @validate_call
     def render(self, state: StateMessage, sensors: list[Name] | None = None) -> Fields:
-        return self._opened(Sensors, "sensors").render(state.state(), sensors)
+        return self._opened(ServerSensors, "sensors").render(state.state(), sensors)
 
     @validate_call
     def open_stream(self, seed: Seed = 0) -> Fields:

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.canvas import Canvas, rasterize
-from reindrive_scene.errors import InputError, require_extra
 from reindrive_scene.geometry import Array, invert, pose, transform_points
-from reindrive_scene.projection import project_points
+from reindrive_scene.render.canvas import Canvas, rasterize
+from reindrive_scene.render.projection import project_points
+from reindrive_scene.support.errors import InputError, require_extra
 from reindrive_training.completion.completer import resampled
 
 SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".gltf", ".dae")
@@ -128,8 +128,8 @@ def scan_mesh(path: Path) -> dict[str, Array]:
         canvas = _look(vertices, triangles, bearing, elevation, 4)
         local = transform_points(invert(canvas.world_from_camera), surface)
         u, v = np.rint(canvas.camera.project(local)).astype(int).clip(0, _SIDE - 1).T
-        nearness = canvas.inverse_depth[v, u]
-        outside |= (nearness > 0) & (nearness * (local[:, 2] - _SKIN) < 1)
+        inverse_depth = canvas.inverse_depth[v, u]
+        outside |= (inverse_depth > 0) & (inverse_depth * (local[:, 2] - _SKIN) < 1)
     shape = {
         "size": np.ptp(vertices[np.unique(triangles)], axis=0),
         "surface": resampled(surface[outside], SURFACE_POINTS, random),

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from reindrive_scene.yaml_files import Model
+from reindrive_scene.support.yaml_files import YamlModel
 from reindrive_training.completion.points import chamfer, farthest_points, nearest, take
 
 BOX = (1.0, 0.33, 0.41)
@@ -17,7 +17,7 @@ _POINT_NEIGHBOURS, _TOKEN_NEIGHBOURS = 16, 8
 _SLOPE = 0.2
 
 
-class Architecture(Model):
+class Architecture(YamlModel):
     """The defaults are those of the published Projected ShapeNet-55 checkpoint."""
 
     input_points: int = Field(default=2048, ge=16, le=16384)

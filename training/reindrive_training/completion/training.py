@@ -13,10 +13,10 @@ from pydantic import Field
 from safetensors.numpy import load_file, save_file
 from torch import Tensor
 
-from reindrive_scene.errors import InputError, require_extra, suggestion
-from reindrive_scene.files import new_file
 from reindrive_scene.geometry import Array
-from reindrive_scene.yaml_files import OneOrMore, validated
+from reindrive_scene.support.errors import InputError, require_extra, suggestion
+from reindrive_scene.support.files import new_file
+from reindrive_scene.support.yaml_files import OneOrMore, validated
 from reindrive_training.completion.completer import actor_from_network, network_from_actor, resampled
 from reindrive_training.completion.meshes import VIEWPOINTS, MeshFile, find_meshes, scan_mesh
 from reindrive_training.completion.network import AdaPoinTr, Architecture
@@ -25,7 +25,7 @@ from reindrive_training.completion.points import chamfer
 from reindrive_training.completion.weights import WEIGHTS_FILE, load_network, load_published, save_network
 from reindrive_training.core.loader import Batch, Loader
 from reindrive_training.core.loop import Task, fit, progress_bar
-from reindrive_training.core.run import Run, open_run
+from reindrive_training.core.run import TrainingRun, open_run
 from reindrive_training.core.settings import Config, Settings, settle
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 32
@@ -96,7 +96,7 @@ def _split(meshes: Sequence[MeshFile], settings: CompletionSettings, folder: Pat
     return [[mesh for mesh in meshes if (mesh in held) == side] for side in (False, True)]
 
 
-def _scanned(run: Run, meshes: Sequence[MeshFile]) -> list[Path]:
+def _scanned(run: TrainingRun, meshes: Sequence[MeshFile]) -> list[Path]:
     """Scans are kept in the run's folder, so a stopped run makes only the rest."""
     paths = {mesh: run.folder / "scans" / f"{mesh.digest}.safetensors" for mesh in meshes}
     missing, refusals = [mesh for mesh in meshes if not paths[mesh].exists()], []
@@ -122,7 +122,12 @@ def _box_surface(size: Array, random: np.random.Generator) -> Array:
 
 class _Completion(Task):
     def __init__(
-        self, run: Run, settings: CompletionSettings, network: AdaPoinTr, trained: list[Path], held_out: list[Path]
+        self,
+        run: TrainingRun,
+        settings: CompletionSettings,
+        network: AdaPoinTr,
+        trained: list[Path],
+        held_out: list[Path],
     ) -> None:
         self.network = network.to(run.device)
         self._run, self._settings, self._held_out, self._meshes = run, settings, held_out, len(trained)
@@ -135,7 +140,7 @@ class _Completion(Task):
     def losses(self, batch: Batch) -> Tensor:
         return self.network.losses(batch["points"], batch["whole"], batch["jitter"])
 
-    def learning_rate(self, step: int, run: Run) -> float:
+    def learning_rate(self, step: int, run: TrainingRun) -> float:
         epoch = step * run.settings.batch_size / self._meshes
         return super().learning_rate(step, run) * max(self._settings.decay ** (epoch / _DECAY_EPOCHS), _LEAST_DECAY)
 

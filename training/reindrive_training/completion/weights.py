@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from reindrive_training.completion.network import AdaPoinTr, Architecture
 
 WEIGHTS_FILE = "completer.safetensors"

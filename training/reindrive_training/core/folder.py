@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import WRITTEN, check_folder_is_free, new_file
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import WRITTEN, check_folder_is_free, new_file
 from reindrive_training.core.settings import FREE_ON_RESUME
 
 RUN_FILE = "training.json"

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from reindrive_scene.errors import InputError
-from reindrive_training.core.run import Run, random_source
+from reindrive_scene.support.errors import InputError
+from reindrive_training.core.run import TrainingRun, random_source
 
 Batch = dict[str, Tensor]
 Draw = Callable[[np.random.Generator, int], Mapping[str, Any]]
@@ -26,7 +26,7 @@ class _Samples:
         return self.draw(random_source(self.seed, "sample", number), number)
 
 
-def micro_batches(run: Run, step: int) -> list[list[int]]:
+def micro_batches(run: TrainingRun, step: int) -> list[list[int]]:
     """The numbers of this process's samples in an update."""
     size, micro = run.settings.batch_size, run.settings.micro_batch
     own = run.share(range(step * size, (step + 1) * size))
@@ -36,7 +36,7 @@ def micro_batches(run: Run, step: int) -> list[list[int]]:
 class Loader:
     """This process's micro-batches, on its device. Steps are asked for in order, from any first one."""
 
-    def __init__(self, run: Run, draw: Draw) -> None:
+    def __init__(self, run: TrainingRun, draw: Draw) -> None:
         self._run, self._samples = run, _Samples(draw, run.settings.seed)
         self._source: Iterator[Batch] | None = None
 

@@ -17,10 +17,10 @@ from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 from reindrive_training.core import folder
 from reindrive_training.core.loader import Batch
-from reindrive_training.core.run import Run, draw_seed
+from reindrive_training.core.run import TrainingRun, draw_seed
 from reindrive_training.core.soap import LEAST_WARMUP, Soap
 
 
@@ -57,7 +57,7 @@ class Task(ABC):
         """Further tensors to save, which resuming fills in place."""
         return {}
 
-    def learning_rate(self, step: int, run: Run) -> float:
+    def learning_rate(self, step: int, run: TrainingRun) -> float:
         settings = run.settings
         warmup = max(math.ceil(settings.warmup * settings.steps), LEAST_WARMUP if settings.optimizer == "soap" else 0)
         if step < warmup:
@@ -69,7 +69,7 @@ class Task(ABC):
 class Trainer:
     """Gradients are summed once an update, not by DDP, so processes may run different numbers of passes."""
 
-    def __init__(self, run: Run, task: Task) -> None:
+    def __init__(self, run: TrainingRun, task: Task) -> None:
         self.run, self.task = run, task
         self.weights = {name: weight for name, weight in task.network.named_parameters() if weight.requires_grad}
         kind = Soap if run.settings.optimizer == "soap" else partial(torch.optim.AdamW, fused=True)
@@ -168,7 +168,7 @@ class Trainer:
 
 
 @contextmanager
-def _curves(run: Run, step: int) -> Iterator[None]:
+def _curves(run: TrainingRun, step: int) -> Iterator[None]:
     # What a killed run logged after its last checkpoint is dropped from the curves.
     run.writer = SummaryWriter(str(run.folder / "curves"), purge_step=step + bool(step)) if run.is_main else None
     try:
@@ -180,7 +180,7 @@ def _curves(run: Run, step: int) -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(run: Run) -> Iterator[Progress]:
+def progress_bar(run: TrainingRun) -> Iterator[Progress]:
     """It shows only on the main process's terminal."""
     hidden = not (run.is_main and sys.stderr.isatty())
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -188,7 +188,7 @@ def progress_bar(run: Run) -> Iterator[Progress]:
         yield progress
 
 
-def fit(run: Run, task: Task) -> dict[str, Any]:
+def fit(run: TrainingRun, task: Task) -> dict[str, Any]:
     """Train to the settings' last step, from the folder's checkpoint if it has one. Returns results.json's content."""
     settings, trainer = run.settings, Trainer(run, task)
     trainer.resume()

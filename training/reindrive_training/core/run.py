@@ -16,8 +16,8 @@ from accelerate.utils import InitProcessGroupKwargs, gather_object
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 from reindrive_training.core.folder import claimed
 from reindrive_training.core.settings import Settings
 
@@ -36,7 +36,7 @@ def draw_seed(random: np.random.Generator) -> int:
 
 
 @dataclass
-class Run:
+class TrainingRun:
     folder: Path
     settings: Settings
     accelerator: Any
@@ -91,18 +91,18 @@ class Run:
         self.writer.file_writer.add_summary(Summary(value=[Summary.Value(tag=name, image=image)]), step)
 
 
-def local_run(folder: Path, settings: Settings) -> Run:
+def local_run(folder: Path, settings: Settings) -> TrainingRun:
     """Join the launcher's processes, if there is one, and seed PyTorch alike in all of them."""
     patience = InitProcessGroupKwargs(timeout=_LONGEST_WAIT)
     accelerator = Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[patience])
     torch.manual_seed(settings.seed)
-    return Run(folder, settings, accelerator)
+    return TrainingRun(folder, settings, accelerator)
 
 
 @contextmanager
 def open_run(
     folder: str | os.PathLike[str], stage: str, settings: Settings, inputs: Mapping[str, Any], *, overwrite: bool
-) -> Iterator[Run]:
+) -> Iterator[TrainingRun]:
     """Start a run in `folder`, or continue the one there if its `inputs` and settings are the same."""
     run = local_run(Path(folder), settings)
     asked = {"stage": stage, "inputs": dict(inputs), "settings": settings.model_dump(mode="json")}

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, create_model
 
-from reindrive_scene.yaml_files import Model, load_yaml, validated
+from reindrive_scene.support.yaml_files import YamlModel, load_yaml, validated
 
 Schedule = Literal["constant", "cosine"]
 Count = Annotated[int, Field(ge=1, le=10**8)]
 BatchSize = Annotated[int, Field(ge=1, le=65_536)]
 
 
-class Settings(Model):
+class Settings(YamlModel):
     """A stage subclasses this, with the paper's values as its defaults."""
 
     steps: Count = 1000
@@ -53,7 +53,7 @@ def settle(kind: type[_Settings], config: Config, *, preset: Mapping[str, Any] =
     else:
         # Only its keys are checked here. Whether its values go together depends on the preset.
         keys: dict[str, Any] = dict.fromkeys(kind.model_fields, (Any, None))
-        file = load_yaml(config, create_model("File", __base__=Model, **keys))
+        file = load_yaml(config, create_model("File", __base__=YamlModel, **keys))
         source, given = os.fspath(config), file.model_dump(exclude_unset=True)
     chosen = {key: value for key, value in options.items() if value is not None}
     return validated({**preset, **given, **chosen}, kind, source)

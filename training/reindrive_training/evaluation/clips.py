@@ -7,11 +7,11 @@ import numpy as np
 import shapely
 
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError, suggestion
 from reindrive_scene.geometry import Array, footprint, pose
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
+from reindrive_scene.support.errors import InputError, suggestion
 
 MAX_LENGTH = 200
 MAX_SHIFT = 50.0
@@ -19,7 +19,7 @@ _CANDIDATES, _LOOKS, _LOOK_WIDTH = 4, 5, 192
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class EvaluationClip:
     """uint8 RGB images from the scene's main camera, and the state that each is meant to show."""
 
     scene: Scene
@@ -38,11 +38,11 @@ def recorded_states(scene: Scene, start: int, length: int) -> list[WorldState]:
     return [scene.state_at(float(time)) for time in scene.times[start : start + length]]
 
 
-def recorded_clip(scene: Scene, start: int, length: int) -> Clip:
+def recorded_clip(scene: Scene, start: int, length: int) -> EvaluationClip:
     """Frames whose image the log lacks are left out."""
     states, main = recorded_states(scene, start, length), scene.cameras[0].name
     views = [view for view in scene.views if view.camera.name == main and start <= view.frame < start + length]
-    return Clip(scene, [states[view.frame - start] for view in views], [view.image() for view in views])
+    return EvaluationClip(scene, [states[view.frame - start] for view in views], [view.image() for view in views])
 
 
 def check_shift(shift: float) -> None:

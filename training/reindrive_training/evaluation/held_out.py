@@ -16,11 +16,11 @@ from reindrive_generator.frames import render_frames
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import as_generator
 from reindrive_scene.build import build_scene
-from reindrive_scene.errors import InputError, require_extra
 from reindrive_scene.geometry import Array
 from reindrive_scene.logs import Log, LogFrame, MapFeature, checked_frames, open_log
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
+from reindrive_scene.support.errors import InputError, require_extra
 from reindrive_training.evaluation.results import OnFrame, summary
 
 _PSNR_OF_EQUALS = 100.0

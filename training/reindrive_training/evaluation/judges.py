@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from reindrive_scene.errors import InputError, suggestion
+from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_training.detector import Detector
 from reindrive_training.evaluation import layout, realism
-from reindrive_training.evaluation.clips import Clip
+from reindrive_training.evaluation.clips import EvaluationClip
 
-Measure = Callable[[Clip, Clip], dict[str, float]]
+Measure = Callable[[EvaluationClip, EvaluationClip], dict[str, float]]
 """From the generated and the recorded clip to `value`, and `recorded` where the recording can be scored alike."""
 
 
-def _both(score: Callable[[Clip], float]) -> Measure:
-    def measure(generated: Clip, recorded: Clip) -> dict[str, float]:
+def _both(score: Callable[[EvaluationClip], float]) -> Measure:
+    def measure(generated: EvaluationClip, recorded: EvaluationClip) -> dict[str, float]:
         figures = {"value": score(generated)}
         try:
             return figures | ({"recorded": score(recorded)} if len(recorded.images) == len(generated.images) else {})
@@ -39,7 +39,7 @@ def _ntl_iou(model: str) -> Measure:
 def _fid(model: str) -> Measure:
     embed = realism.open_fid_features(model)
 
-    def measure(generated: Clip, recorded: Clip) -> dict[str, float]:
+    def measure(generated: EvaluationClip, recorded: EvaluationClip) -> dict[str, float]:
         if len(recorded.images) != len(generated.images):
             raise InputError("the log lacks some of the clip's images, and FID depends on how many there are")
         return {"value": realism.frechet_distance(embed(generated.images), embed(recorded.images))}
@@ -100,7 +100,7 @@ class Judge:
         except Exception as error:  # downloaders, unpicklers and other people's imports raise many kinds
             return cls(model, _cause(error, f"{model}: cannot be loaded"))
 
-    def __call__(self, generated: Clip, recorded: Clip) -> dict[str, Any]:
+    def __call__(self, generated: EvaluationClip, recorded: EvaluationClip) -> dict[str, Any]:
         if isinstance(self.measure, str):
             return {"model": self.model, "value": None, "unavailable": self.measure}
         try:

@@ -9,12 +9,12 @@ import numpy as np
 import shapely
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, box_corners, invert, transform_points
 from reindrive_scene.logs import MapFeature
 from reindrive_scene.state import WorldState
+from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import Detection, box_iou
-from reindrive_training.evaluation.clips import Clip
+from reindrive_training.evaluation.clips import EvaluationClip
 
 AGENT_SIZE, LANE_SIZE = (480, 320), (640, 360)
 _MATCH_PIXELS = 10
@@ -46,7 +46,7 @@ def matched_ious(truths: Array, detections: Sequence[Detection]) -> Iterator[flo
         yield box_iou(truth, found[gaps.argmin()]) if gaps.min(initial=np.inf) < _MATCH_PIXELS else 0.0
 
 
-def nta_iou(detect: Callable[[Array], Sequence[Detection]], clip: Clip) -> float:
+def nta_iou(detect: Callable[[Array], Sequence[Detection]], clip: EvaluationClip) -> float:
     ious: list[float] = []
     for state, image in zip(clip.states, clip.images, strict=True):
         if len(truths := vehicle_boxes(clip.scene.cameras[0], state)):
@@ -86,7 +86,7 @@ def two_class_iou(truth: Array, found: Array) -> float:
     return float(np.mean([shared / either for shared, either in unions if either]))
 
 
-def ntl_iou(find_lanes: Callable[[Array], Array], clip: Clip) -> float:
+def ntl_iou(find_lanes: Callable[[Array], Array], clip: EvaluationClip) -> float:
     """From 0 to 100, as the paper's table has it."""
     lines = painted_lines(clip.scene.map_features)
     truths = [lane_mask(lines, clip.scene.cameras[0], state) for state in clip.states]

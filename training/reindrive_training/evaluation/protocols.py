@@ -7,10 +7,10 @@ from typing import Any
 from reindrive_generator.frames import render_frames
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import as_generator
-from reindrive_scene.errors import InputError
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
+from reindrive_scene.support.errors import InputError
 from reindrive_training.evaluation import clips
 from reindrive_training.evaluation.judges import Judge, checked_metric
 from reindrive_training.evaluation.results import OnFrame, summary
@@ -101,7 +101,10 @@ def _scored(
             on_frame(place, number, frame.rgb)
             images.append(frame.rgb)
             observed.append(frame.observed)
-        generated, recorded = clips.Clip(scene, states, images), clips.recorded_clip(scene, start, len(states))
+        generated, recorded = (
+            clips.EvaluationClip(scene, states, images),
+            clips.recorded_clip(scene, start, len(states)),
+        )
         scored.append(
             {
                 "scene": scene.name,

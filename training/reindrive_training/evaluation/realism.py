@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reindrive_scene.errors import InputError, require_extra
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError, require_extra
 
 Embed = Callable[[Sequence[Array]], Tensor]
 Score = Callable[[Sequence[Array]], float]

@@ -8,14 +8,14 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from reindrive_generator.vace.checkpoint import check_keys, read_json, read_tensors
-from reindrive_scene.errors import InputError
-from reindrive_scene.yaml_files import Model, Version1, validated
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.yaml_files import Version1, YamlModel, validated
 
 CARD_FILE = "preference.json"
 WEIGHTS_FILE = "preference.safetensors"
 
 
-class PreferenceCard(Model):
+class PreferenceCard(YamlModel):
     format_version: Version1 = 1
     backbone: str
     side: int

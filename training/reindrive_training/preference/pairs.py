@@ -11,10 +11,10 @@ from torch import Tensor
 from reindrive_generator.vace.conditioning import stretch
 from reindrive_scene.geometry import Array
 from reindrive_training.core.run import draw_seed
+from reindrive_training.data.footage import Footage, Reel, lot
 from reindrive_training.features import DEFAULT_BACKBONE, Backbone
-from reindrive_training.footage import Footage, Reel, lot
-from reindrive_training.policy import Policy, PolicySettings
 from reindrive_training.preference import augment
+from reindrive_training.trainable import GeneratorSettings, TrainableGenerator
 from reindrive_training.vehicles import PAPER_DETECTOR, VehicleFinder, at_most
 
 INTERVALS = (1, 2, 4)
@@ -26,7 +26,7 @@ _AUGMENTATIONS: dict[str, augment.Augmentation] = {
 }
 
 
-class PairSettings(PolicySettings):
+class PairSettings(GeneratorSettings):
     """Those that the pairs depend on."""
 
     clips: int = Field(1000, ge=1, le=1_000_000)
@@ -73,7 +73,7 @@ class Pairs:
 class PairMaker:
     settings: PairSettings
     footage: Footage
-    policy: Policy
+    policy: TrainableGenerator
     finder: VehicleFinder
     backbone: Backbone
 

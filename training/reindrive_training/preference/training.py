@@ -14,26 +14,26 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from reindrive_generator.vace.options import PAPER_SIZE
-from reindrive_scene.errors import InputError
-from reindrive_scene.files import new_file
 from reindrive_scene.scene import Scene
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import new_file
 from reindrive_training.core.loader import Batch, micro_batches
 from reindrive_training.core.loop import Task, fit, progress_bar
-from reindrive_training.core.run import Run, open_run
+from reindrive_training.core.run import TrainingRun, open_run
 from reindrive_training.core.settings import Config, Count, Schedule, Settings, settle
+from reindrive_training.data.footage import Footage, scene_folders
 from reindrive_training.features import Backbone
-from reindrive_training.footage import Footage, scene_folders
-from reindrive_training.policy import (
+from reindrive_training.preference.model import Heads, PreferenceCard
+from reindrive_training.preference.pairs import KINDS, PairMaker, PairSettings
+from reindrive_training.trainable import (
     SMALL_POLICY,
-    Policy,
+    TrainableGenerator,
     check_trainable,
     fine_tuned_card,
     is_small,
     model_name,
     run_inputs,
 )
-from reindrive_training.preference.model import Heads, PreferenceCard
-from reindrive_training.preference.pairs import KINDS, PairMaker, PairSettings
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 _CLIPS_IN_A_FILE = 10
@@ -66,7 +66,7 @@ SMALL_PREFERENCE = SMALL_POLICY | {
 }
 
 
-def _gathered_pairs(run: Run, settings: PairSettings, footage: Footage, inputs: Mapping[str, Any]) -> Batch:
+def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, inputs: Mapping[str, Any]) -> Batch:
     """Generating them is nearly all of the stage's time, so they are kept, and a stopped run makes only the rest."""
     named = set(PairSettings.model_fields) - set(Settings.model_fields) | {"seed"}
     digest = hashlib.sha256(f"{inputs}{settings.model_dump_json(include=named)}".encode()).hexdigest()[:12]
@@ -78,7 +78,7 @@ def _gathered_pairs(run: Run, settings: PairSettings, footage: Footage, inputs: 
         with run.accelerator.local_main_process_first():  # one of them downloads
             finder = VehicleFinder(settings.detector, str(run.device))
         backbone = Backbone(settings.backbone, side=settings.side, device=run.device)
-        make = PairMaker(settings, footage, Policy.open(run, inputs["model"]), finder, backbone)
+        make = PairMaker(settings, footage, TrainableGenerator.open(run, inputs["model"]), finder, backbone)
         with progress_bar(run) as progress, run.autocast():
             for start in progress.track(run.share(missing), description="making pairs"):
                 clips = range(start, min(start + _CLIPS_IN_A_FILE, settings.clips))
@@ -99,7 +99,7 @@ def _gathered_pairs(run: Run, settings: PairSettings, footage: Footage, inputs: 
 
 
 class Preference(Task):
-    def __init__(self, run: Run, heads: Heads, pairs: Batch) -> None:
+    def __init__(self, run: TrainingRun, heads: Heads, pairs: Batch) -> None:
         self._run, self._vectors = run, pairs["vectors"].to(run.device)
         self.network = self._heads = heads.to(run.device)
         rows = pairs["rows"].to(run.device)

@@ -7,17 +7,17 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from reindrive_scenarios.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import FitError, Staging, stage
 from reindrive_scene.conditions import Channel
-from reindrive_scene.errors import InputError, suggestion
-from reindrive_scene.render import Renderer
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
-from reindrive_scene.yaml_files import OneOrMore
-from reindrive_training.clips import OR_NONE, Clip, Take, middle, render_still, training_camera
+from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.support.yaml_files import OneOrMore
 from reindrive_training.core.run import random_source
-from reindrive_training.footage import chosen_cameras
-from reindrive_training.policy import PolicySettings
+from reindrive_training.data.clips import OR_NONE, Clip, FramedStills, middle, render_still, training_camera
+from reindrive_training.data.footage import chosen_cameras
+from reindrive_training.trainable import GeneratorSettings
 
 _TRIES = 8
 
@@ -28,7 +28,7 @@ def _corner_case(name: str) -> str:
     return name
 
 
-class ConditionSettings(PolicySettings):
+class ConditionSettings(GeneratorSettings):
     conditions: int = Field(20, ge=1, le=1000)
     cases: OneOrMore[Annotated[str, AfterValidator(_corner_case)]] = Field(
         ["spin", "left-turn", "right-turn", "rollover", "ego-lane-change"], min_length=1
@@ -49,7 +49,7 @@ def _clip(staging: Staging, settings: ConditionSettings, random: np.random.Gener
     reference = render_still(renderer, camera, shown[0])
     boxes = stills[len(stills) // 2].boxes
     subject = max(boxes, key=lambda box: (box.actor in staging.actor_ids, box.area), default=None)
-    return Take(stills, reference, middle(subject) if subject else np.zeros(2)).clip(settings.crop)
+    return FramedStills(stills, reference, middle(subject) if subject else np.zeros(2)).clip(settings.crop)
 
 
 def staged_condition(folders: Sequence[Path], settings: ConditionSettings, index: int) -> tuple[str, Clip]:

@@ -18,26 +18,26 @@ from torch import Tensor
 from reindrive_generator.vace.options import PAPER_SIZE
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
-from reindrive_training import flow
-from reindrive_training.clips import Box, Clip, psnr, vehicle_psnr
+from reindrive_training.core import flow
 from reindrive_training.core.loader import Batch
 from reindrive_training.core.loop import Task, fit, progress_bar
-from reindrive_training.core.run import Run, draw_seed, open_run
+from reindrive_training.core.run import TrainingRun, draw_seed, open_run
 from reindrive_training.core.settings import BatchSize, Config, Count, settle
+from reindrive_training.data.clips import Clip, VehicleBox, psnr, vehicle_psnr
+from reindrive_training.data.footage import Footage, held_out_clip, scene_folders
 from reindrive_training.features import Backbone
-from reindrive_training.footage import Footage, held_out_clip, scene_folders
-from reindrive_training.policy import (
+from reindrive_training.preference.model import WEIGHTS_FILE, Heads
+from reindrive_training.rl.conditions import ConditionSettings, staged_condition
+from reindrive_training.rl.objective import by_area, centred, nft_errors, win_rates
+from reindrive_training.trainable import (
     SMALL_POLICY,
-    Policy,
+    TrainableGenerator,
     check_trainable,
     fine_tuned_card,
     is_small,
     model_name,
     run_inputs,
 )
-from reindrive_training.preference.model import WEIGHTS_FILE, Heads
-from reindrive_training.rl.conditions import ConditionSettings, staged_condition
-from reindrive_training.rl.objective import by_area, centred, nft_errors, win_rates
 from reindrive_training.vehicles import INSTANCES, PAPER_DETECTOR, VehicleFinder, at_most
 
 
@@ -98,35 +98,35 @@ _EVALUATION_SEED = 0
 
 
 @dataclass(frozen=True)
-class Condition:
+class RlCondition:
     case: str
     clip: Clip
     control: Tensor
 
 
 @dataclass(frozen=True)
-class Judge:
+class RewardJudge:
     finder: VehicleFinder
     backbone: Backbone
     heads: Heads
 
-    def vectors(self, videos: Sequence[Array], boxes: Sequence[Box]) -> Tensor:
+    def vectors(self, videos: Sequence[Array], boxes: Sequence[VehicleBox]) -> Tensor:
         """(videos, units, width). The backbone sees each crop once, however many pairs it is in."""
         return self.backbone([box.cut(video) for video in videos for box in boxes]).unflatten(0, (len(videos), -1))
 
 
-def _areas(boxes: Sequence[Box], device: torch.device) -> Tensor:
+def _areas(boxes: Sequence[VehicleBox], device: torch.device) -> Tensor:
     return torch.tensor([box.area for box in boxes], dtype=torch.float32, device=device)
 
 
 class Rl(Task):
     def __init__(
         self,
-        run: Run,
+        run: TrainingRun,
         settings: RlSettings,
-        policy: Policy,
-        judge: Judge,
-        conditions: Sequence[Condition],
+        policy: TrainableGenerator,
+        judge: RewardJudge,
+        conditions: Sequence[RlCondition],
         recorded: Sequence[Clip] = (),
     ) -> None:
         self._run, self._settings, self._policy, self._judge = run, settings, policy, judge
@@ -150,11 +150,11 @@ class Rl(Task):
             for name, weight in self._weights.items():
                 weight.data = own[name]
 
-    def _condition(self, number: int) -> Condition:
+    def _condition(self, number: int) -> RlCondition:
         turn, place = divmod(number, len(self._conditions))
         return self._conditions[self._run.random("order", turn).permutation(len(self._conditions))[place]]
 
-    def _rewards(self, number: int, vectors: Tensor, boxes: Sequence[Box]) -> Tensor | None:
+    def _rewards(self, number: int, vectors: Tensor, boxes: Sequence[VehicleBox]) -> Tensor | None:
         """A group's, from its (candidates, units, width) vectors."""
         settings, heads, units = self._settings, self._judge.heads, vectors.transpose(0, 1)
         pointwise = settings.reward == "pointwise"
@@ -250,12 +250,12 @@ class Rl(Task):
     def extra_state(self) -> Mapping[str, Tensor]:
         return self._old
 
-    def _video(self, condition: Condition) -> Array:
+    def _video(self, condition: RlCondition) -> Array:
         latents = self._policy.sample(condition.control, [_EVALUATION_SEED], steps=self._settings.sampling_steps)
         return self._policy.decode(latents)[0]
 
     @cached_property
-    def _baselines(self) -> list[tuple[int, Array, list[Box], Tensor]]:
+    def _baselines(self) -> list[tuple[int, Array, list[VehicleBox], Tensor]]:
         """For this process's conditions that show vehicles: the fine-tuned model's video, boxes and vectors."""
         baselines = []
         with self._as(self._sft):
@@ -287,13 +287,15 @@ class Rl(Task):
         self._policy.export(folder)
 
 
-def _conditions(run: Run, settings: RlSettings, policy: Policy, folders: Sequence[Path]) -> list[Condition]:
+def _conditions(
+    run: TrainingRun, settings: RlSettings, policy: TrainableGenerator, folders: Sequence[Path]
+) -> list[RlCondition]:
     staged = []
     with progress_bar(run) as progress:
         for index in progress.track(run.share(range(settings.conditions)), description="staging corner cases"):
             case, clip = staged_condition(folders, settings, index)
-            staged.append((case, replace(clip, nearness=np.empty(0))))
-    return [Condition(case, clip, policy.clip_control(clip)) for case, clip in run.gather(staged)]
+            staged.append((case, replace(clip, inverse_depth=np.empty(0))))
+    return [RlCondition(case, clip, policy.clip_control(clip)) for case, clip in run.gather(staged)]
 
 
 def train_rl(
@@ -318,8 +320,8 @@ def train_rl(
     with open_run(output, "rl", settings, inputs, overwrite=overwrite) as run:
         backbone = Backbone(heads.card.backbone, side=heads.card.side, device=run.device)
         with run.accelerator.local_main_process_first():  # one of them downloads
-            judge = Judge(VehicleFinder(settings.detector, str(run.device)), backbone, heads.to(run.device))
-        policy = Policy.open(run, name)
+            judge = RewardJudge(VehicleFinder(settings.detector, str(run.device)), backbone, heads.to(run.device))
+        policy = TrainableGenerator.open(run, name)
         policy.unfreeze("lora", rank=settings.lora_rank, alpha=settings.lora_alpha)
         recorded = (
             [held_out_clip(footage, each) for each in run.share(range(settings.evaluation_clips))] if footage else []

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numba import njit
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, invert
 from reindrive_scene.logs.log import Scan
+from reindrive_scene.support.errors import InputError
 
 
 def beam_directions(inclinations: Array, columns: int, ego_from_lidar: Pose) -> Array:

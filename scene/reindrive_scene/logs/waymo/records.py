@@ -7,7 +7,7 @@ from pathlib import Path
 
 import google_crc32c
 
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from reindrive_scene.camera import MOUNT_FROM_OPTICAL, Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose, Size, checked_pose, pose_after
 from reindrive_scene.logs.image_files import check_image
 from reindrive_scene.logs.log import Box, Image, Log, RollingShutter, Scan
 from reindrive_scene.logs.waymo.lidar import WaymoLidar
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 
 CAMERA_NAMES = {1: "front", 2: "front_left", 3: "front_right", 4: "side_left", 5: "side_right"}
 VEHICLE, PEDESTRIAN, SIGN, CYCLIST = 1, 2, 3, 4

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 
 TIMESTAMP = "key.frame_timestamp_micros"
 

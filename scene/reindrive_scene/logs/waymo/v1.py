@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array
 from reindrive_scene.logs.log import LogFrame, MapFeature
 from reindrive_scene.logs.waymo import messages
 from reindrive_scene.logs.waymo.records import Record, records
 from reindrive_scene.logs.waymo.segment import HALF_SWEEP, RawImage, RawLabel, WaymoSegment, boxes, matrix, transform
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 
 BIKE_LANE = 3
 MAX_RANGE_IMAGE_BYTES = 1 << 28

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.logs.log import LogFrame, Scan
 from reindrive_scene.logs.waymo.segment import HALF_SWEEP, RawImage, RawLabel, WaymoSegment, boxes, matrix, transform
 from reindrive_scene.logs.waymo.tables import TIMESTAMP, Row, Table
 from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
 
 INTRINSICS = ("f_u", "f_v", "c_u", "c_v", "k1", "k2", "p1", "p2", "k3")
 _PURPOSES = {

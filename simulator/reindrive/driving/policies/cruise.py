@@ -4,7 +4,7 @@ from typing import Any
 
 from reindrive.driving.actions import steering_along
 from reindrive.driving.vehicle import MAX_SPEED
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 _GENTLE = 1.5
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from reindrive.driving.policies.emergency import EmergencyBraking
 from reindrive_scene.camera import Camera
-from reindrive_scene.errors import InputError
 from reindrive_scene.geometry import transform_points
+from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import DEFAULT_DETECTOR, Detection, Detector
 
 _USUAL_SIZE = {

@@ -10,7 +10,7 @@ from typing import Any
 from reindrive.driving.policies.cruise import Cruise
 from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.sensing import read_sensors
-from reindrive_scene.errors import InputError
+from reindrive_scene.support.errors import InputError
 
 _TRIGGER = 3.0
 """m/s². It steps in once stopping in time takes more than this."""

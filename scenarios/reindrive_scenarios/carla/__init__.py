@@ -1,0 +1,1 @@
+"""CARLA's blueprints, recordings and towns."""

@@ -1,0 +1,1 @@
+"""Edits and corner cases, turned into planned motion."""

@@ -1,0 +1,1 @@
+"""A staging as OpenSCENARIO and OpenDRIVE files."""

@@ -1,0 +1,149 @@
+"""A scenario file played once in its own world, before it is fitted to a street."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from reindrive_scenarios.road.boxes import overlaps
+from reindrive_scenarios.road.curve import composed, stacked
+from reindrive_scenarios.road.track import STEP, Track
+from reindrive_scenarios.scenario import Entity, EntityState, Playback, Scenario, StoryboardEvent
+from reindrive_scene.geometry import Array
+from reindrive_scene.state import Kind
+from reindrive_scene.support.errors import InputError
+
+EGO_SPEED = 8.0
+"""m/s at which an ego is driven when its file leaves that to a controller."""
+SEARCHED = 90.0
+"""Seconds of a scenario that are searched for its critical moment."""
+AFTERMATH = 20.0
+_CORNERING = 3.0
+_CHUNK = 4.0
+_FALLEN = 0.3
+"""A pitch or roll beyond this is the scenario's doing and not its road's, so it is kept."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SourceRollout:
+    scenario: Scenario
+    ego_speed: float
+    ego: Track
+    actors: list[Track]
+    """Named as in the file. All tracks run on for `AFTERMATH` seconds past `end`."""
+    unmet: list[str]
+    """The entities that the ego passes over or under. On a street's one level, they would be run into."""
+    log: list[StoryboardEvent]
+    end: float
+    """The scenario's own end, or a time after the ego's first contact."""
+
+    def playback_at(self, time: float) -> Playback:
+        playback = self.scenario.start(ego_speed=self.ego_speed)
+        for _ in range(math.floor(time / STEP + 1e-6)):
+            playback.step(STEP)
+        if time - playback.time > 1e-4:
+            playback.step(time - playback.time)
+        return playback
+
+
+def play(scenario: Scenario, *, ego_speed: float, until: float | None = None) -> SourceRollout:
+    """Play to `until`, or else to the scenario's end or the ego's first contact."""
+    playback = scenario.start(ego_speed=ego_speed)
+    rows = [playback.states()]
+    while not playback.done and len(rows) * STEP <= (SEARCHED if until is None else until) + STEP / 2:
+        playback.step(STEP)
+        rows.append(playback.states())
+        if until is None and len(rows) % round(_CHUNK / STEP) == 0 and _ego_has_hit(scenario, rows):
+            break
+    end = (len(rows) - 1) * STEP
+    for _ in range(round(AFTERMATH / STEP)):
+        playback.step(STEP)
+        rows.append(playback.states())
+    ego, actors, unmet = _tracks(scenario, rows)
+    return SourceRollout(
+        scenario=scenario, ego_speed=ego_speed, ego=ego, actors=actors, unmet=unmet, log=playback.log, end=end
+    )
+
+
+def cornering_speed(ego: Track, until: float) -> float:
+    """The speed, in half m/s, at which a driver would take the sharpest corner of the ego's last stretch."""
+    end = float(np.interp(until, ego.times, ego.travelled))
+    yaws = np.interp(np.arange(max(end - 40, 0), end + 4, 1.0), ego.travelled, ego.poses2d[:, 2])
+    curvature = np.abs(yaws[4:] - yaws[:-4]).max(initial=1e-6) / 4
+    return max(math.floor(2 * math.sqrt(_CORNERING / curvature)) / 2, 2.0)
+
+
+def box_places(entity: Entity, states: Array) -> Array:
+    """The places of an entity's box, from (..., 8) `EntityState`s."""
+    return composed(states[..., [0, 1, 3]], stacked(entity.centre[0], entity.centre[1], 0))
+
+
+def tilts_of(states: Array) -> Array:
+    pitch_and_roll = (states[..., 4:6] + np.pi) % (2 * np.pi) - np.pi
+    kept = pitch_and_roll * np.clip(np.abs(pitch_and_roll) / _FALLEN * 3 - 2, 0, 1)
+    return stacked(0, kept[..., 0], kept[..., 1])
+
+
+def is_shown(states: Array, ego: Array) -> Array:
+    """ScenarioRunner parks the actors that are waiting their turn far underground."""
+    distance = np.hypot(states[..., 0] - ego[..., 0], states[..., 1] - ego[..., 1])
+    return (states[..., 7] > 0) & (np.abs(states[..., 2] - ego[..., 2]) < 8 + 0.15 * distance)
+
+
+def _ego_has_hit(scenario: Scenario, rows: list[dict[str, EntityState]]) -> bool:
+    recent = rows[-round(_CHUNK / STEP) - 1 :]
+    if any(scenario.ego not in row for row in recent):
+        return False
+    ego, actors, _ = _tracks(scenario, recent)
+    touching = (overlaps(ego.poses2d, ego.size, actor.poses2d, actor.size) & actor.present for actor in actors)
+    return any((each[1:] & ~each[:-1]).any() for each in touching)
+
+
+def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Track, list[Track], list[str]]:
+    states = {name: _states(name, rows) for name in scenario.entities if any(name in row for row in rows)}
+    if scenario.ego not in states:
+        raise InputError(f"{scenario.path}: the ego, {scenario.ego!r}, is never placed")
+    times = STEP * np.arange(len(rows))
+    tracks, unmet = {}, []
+    for name, own in states.items():
+        entity, present = scenario.entities[name], is_shown(own, states[scenario.ego])
+        if name != scenario.ego and (entity.flat or _is_on_another_level(scenario, entity, own, states[scenario.ego])):
+            unmet.append(name)
+            continue
+        poses2d = box_places(entity, own)
+        poses2d[:, 2] = np.unwrap(poses2d[:, 2])
+        speeds = np.maximum(np.abs(own[1:, 6]), np.abs(own[:-1, 6]))
+        present[:-1] &= np.hypot(*np.diff(poses2d[:, :2], axis=0).T) < 2 * STEP * speeds + 0.7  # Else a teleport.
+        tracks[name] = Track(
+            id=name,
+            kind=entity.kind,
+            size=entity.size,
+            times=times,
+            poses2d=poses2d,
+            present=present,
+            tilts=tilts_of(own),
+        )
+    return tracks.pop(scenario.ego), list(tracks.values()), unmet
+
+
+def _is_on_another_level(scenario: Scenario, entity: Entity, states: Array, ego: Array) -> bool:
+    """Whether, at its nearest, it hangs above the ego, or is on a road that crosses over or under the ego's."""
+    distances = np.where(is_shown(states, ego), np.hypot(*(states - ego)[:, :2].T), np.inf)
+    row = int(np.argmin(distances))
+    x, y, z = states[row, :3].tolist()
+    rise = z + entity.centre[2] - entity.size[2] / 2 - ego[row, 2]
+    if abs(rise) < scenario.entities[scenario.ego].size[2] + 1.5 + 0.15 * distances[row]:
+        return False
+    # Files often give a z of 0 for something that stands on the road, so a height alone proves little.
+    point = None if scenario.road is None else scenario.road.locate(x, y, z)
+    on_its_road = point is not None and abs(point.road.world(point.s, point.t)[2] - z) < 1
+    return on_its_road or (entity.kind is Kind.OBSTACLE and rise > 0)
+
+
+def _states(name: str, rows: list[dict[str, EntityState]]) -> Array:
+    """(T, 8). While an entity does not exist, it waits invisibly where it last was, or will first be."""
+    exists = np.array([name in row for row in rows])
+    known = np.array([row[name] for row in rows if name in row], dtype=np.float64)
+    states = known[np.maximum(np.cumsum(exists) - 1, 0)]
+    states[~exists, 7] = 0
+    return states

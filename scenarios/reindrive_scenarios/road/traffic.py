@@ -1,0 +1,189 @@
+"""The recorded road users, carried on beyond their tracks, and made to give way to an ego that was not recorded."""
+
+import math
+import weakref
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from reindrive_scenarios.road.boxes import overlaps
+from reindrive_scenarios.road.curve import stacked
+from reindrive_scenarios.road.street import RecordedStreet
+from reindrive_scenarios.road.track import Track, interpolated, poses2d_of
+from reindrive_scene.geometry import Array, Size
+from reindrive_scene.ground import Ground
+from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.tracks import RecordedActor
+
+_STEP = 0.1
+_AFTERMATH = 60.0
+"""Seconds past the scene's end for which traffic is planned. Whoever still moves then has left."""
+_STILL, _WALKING = 0.4, 1.5
+_BRAKING, _PULLING_AWAY, _STOPPING_GAP = 3.0, 1.5, 1.5
+
+_TRAFFIC: "weakref.WeakKeyDictionary[RecordedStreet, Traffic]" = weakref.WeakKeyDictionary()
+
+
+def traffic_of(street: RecordedStreet) -> "Traffic":
+    if street not in _TRAFFIC:
+        _TRAFFIC[street] = Traffic(street)
+    return _TRAFFIC[street]
+
+
+class Traffic:
+    """A track for every recorded actor, on the scene's clock."""
+
+    def __init__(self, street: RecordedStreet) -> None:
+        self._ground: Ground = street.ground
+        self._actors = list(street.actors.values())
+        self.times = np.arange(0, street.times[-1] + _AFTERMATH, _STEP)
+        self._places = np.zeros((len(self.times), len(self._actors), 3))
+        self._present = np.ones(self._places.shape[:2], bool)
+        self._sizes = np.array([actor.size for actor in self._actors]).reshape(-1, 3)
+        self._moving = np.array([not actor.parked for actor in self._actors], bool)
+        self._parked_states = {actor.id: actor.state_at(0.0) for actor in self._actors if actor.parked}
+        for column, actor in enumerate(self._actors):
+            self._places[:, column] = interpolated(self.times, actor.times, poses2d_of(actor.world_from_actor))
+            if not actor.parked:
+                self._present[:, column] = (self.times >= actor.present[0]) & (self.times <= actor.present[1])
+        for column in np.flatnonzero(self._moving).tolist():
+            self._carry_on(street, column, 1)
+            self._carry_on(street, column, -1)
+        self.tracks = {
+            actor.id: Track(
+                id=actor.id,
+                kind=actor.kind,
+                size=actor.size,
+                times=self.times,
+                poses2d=self._places[:, column],
+                present=self._present[:, column],
+                recorded=actor,
+            )
+            for column, actor in enumerate(self._actors)
+        }
+
+    def state_at(self, name: str, time: float) -> ActorState | None:
+        if name in self._parked_states:
+            return self._parked_states[name]
+        track = self.tracks[name]
+        recorded = track.recorded
+        if recorded is not None and recorded.times[0] <= time <= recorded.times[-1]:
+            return replace(recorded.state_at(time), travelled=float(np.interp(time, self.times, track.travelled)))
+        return track.state_at(time, self._ground) if track.present_at(time) else None
+
+    def in_the_way(self, times: Array, poses2d: Array, size: Array | Size, *, headway: float = 0.0) -> set[str]:
+        """Who touches a moving box, whose size may change. Those who move get `headway` metres before and behind."""
+        sizes = self._sizes + headway * self._moving[:, None] * (2, 0, 0)
+        columns = self._touching(self._rows(times), poses2d, np.asarray(size), sizes)[1]
+        return {self._actors[column].id for column in np.unique(columns)}
+
+    def popping(self, street: RecordedStreet, times: Array, ego: Array) -> set[str]:
+        """Who would appear or vanish in front of an ego that is at these places at these times."""
+        rows = self._rows(times)
+        moments, columns = np.nonzero(np.diff(self._present[rows], axis=0))
+        where = self._places[rows[moments + self._present[rows[moments + 1], columns]], columns]
+        return {self._actors[column].id for column in columns[street.in_sight(ego[moments], where)]}
+
+    def _rows(self, times: Array) -> Array:
+        return np.clip(np.rint(times / _STEP).astype(int), 0, len(self.times) - 1)
+
+    def _touching(self, rows: Array, poses2d: Array, size: Array, sizes: Array) -> tuple[Array, Array]:
+        """Each moment and column at which an actor overlaps a box."""
+        size = np.broadcast_to(size, (len(rows), size.shape[-1]))
+        reach = (size[:, :1] + size[:, 1:2] + sizes[:, 0] + sizes[:, 1]) / 2
+        near = np.abs(self._places[rows, :, 0] - poses2d[:, :1]) < reach
+        moments, columns = np.nonzero(near & self._present[rows])
+        hit = overlaps(poses2d[moments], size[moments], self._places[rows[moments], columns], sizes[columns])
+        return moments[hit], columns[hit]
+
+    def _carry_on(self, street: RecordedStreet, column: int, direction: int) -> None:
+        """Continue a track forwards or backwards in time, for as long as its way is clear."""
+        actor = self._actors[column]
+        end = actor.times[-1 if direction > 0 else 0]
+        rows = np.flatnonzero(direction * (self.times - end) > 0)[::direction]
+        if not len(rows):
+            return
+        poses2d, speed = _continued(street, actor, end, self.times[rows] - end)
+        blocked = np.zeros(len(rows), bool)
+        if speed:
+            walled = street.clearance(poses2d, actor.size) < -0.15 * actor.size[1]
+            blocked = walled & (np.abs(self.times[rows] - end) > 0.25)
+        blocked = np.maximum.accumulate(blocked)
+        moments, others = self._touching(rows[~blocked], poses2d[~blocked], 0.8 * self._sizes[column], self._sizes)
+        count = min([np.count_nonzero(~blocked), *moments[others != column][:1]])
+        self._places[rows, column] = poses2d[np.minimum(np.arange(len(rows)), max(count - 1, 0))]
+        # At walking pace one can simply stop there. Anyone faster leaves the scene instead.
+        stays = actor.kind is Kind.PEDESTRIAN or speed < _WALKING
+        self._present[rows if stays else rows[:count], column] = True
+        if direction > 0 and not stays:
+            self._present[-1, column] = False
+
+
+def _continued(street: RecordedStreet, actor: RecordedActor, end: float, elapsed: Array) -> tuple[Array, float]:
+    """An actor's places at times from one end of its track, and the speed that it keeps."""
+    poses2d = poses2d_of(actor.world_from_actor)
+    inner = float(np.clip(end - math.copysign(0.5, elapsed[0]), actor.times[0], actor.times[-1]))
+    last, earlier = interpolated([end, inner], actor.times, poses2d)
+    east, north = (last - earlier)[:2] / (end - inner) if inner != end else (0.0, 0.0)
+    if (speed := math.hypot(east, north)) < _STILL:
+        return np.tile(last, (len(elapsed), 1)), 0.0
+    if actor.kind is Kind.PEDESTRIAN:
+        return last + stacked(east * elapsed, north * elapsed, 0), speed
+    return street.onward(last, (east * math.cos(last[2]) + north * math.sin(last[2])) * elapsed), speed
+
+
+class YieldingTraffic:
+    """One run of the traffic. Each actor keeps to its track, and waits on it for the ego and for those who wait."""
+
+    def __init__(self, traffic: Traffic, names: Collection[str], time: float) -> None:
+        self._traffic = traffic
+        self._clocks = dict.fromkeys(names, time)
+        self._rates = dict.fromkeys(names, 1.0)
+        self._time = time
+        self.states = self._states()
+
+    def step(self, dt: float, obstacles: Sequence[ActorState]) -> None:
+        """`obstacles` are the ego and the scenario's actors, at the end of the step."""
+        late = {name for name, clock in self._clocks.items() if clock < self._time - 1e-6}
+        standing = [*obstacles, *(state for state in self.states if state.id in late)]
+        for name, clock in self._clocks.items():
+            track = self._traffic.tracks[name]
+            if track.recorded is not None and not track.recorded.parked and track.present_at(clock):
+                # One who is late no longer keeps the recorded distances, so it looks out for everyone who moves.
+                others = [*standing, *(each for each in self.states if each.speed)] if name in late else standing
+                self._rates[name] = _rate(track, clock, self._rates[name], dt, others)
+            self._clocks[name] = clock + dt * self._rates[name]
+        self._time += dt
+        self.states = self._states()
+
+    def _states(self) -> list[ActorState]:
+        states = (self._traffic.state_at(name, clock) for name, clock in self._clocks.items())
+        return [
+            state if self._rates[state.id] == 1 else replace(state, speed=state.speed * self._rates[state.id])
+            for state in states
+            if state is not None
+        ]
+
+
+def _rate(track: Track, clock: float, rate: float, dt: float, others: Sequence[ActorState]) -> float:
+    """The share of its recorded speed at which an actor can still stop for whoever stands on its track."""
+    speed = max(abs(track.speed_at(clock)), 0.1)
+    reach = speed**2 / (2 * _BRAKING) + speed * dt + _STOPPING_GAP + 1
+    allowed = min(speed, rate * speed + _PULLING_AWAY * dt)
+    x, y, yaw = track.pose2d_at(clock)
+    for other in others:
+        east, north = other.world_from_actor[0, 3] - x, other.world_from_actor[1, 3] - y
+        far = math.hypot(east, north) > reach + track.size[0] + other.size[0]
+        if other.id == track.id or far or (east * math.cos(yaw) + north * math.sin(yaw)) * track.speed_at(clock) < 0:
+            continue
+        distances = np.arange(0, reach, 0.25)
+        path = interpolated(np.interp(clock, track.times, track.travelled) + distances, track.travelled, track.poses2d)
+        pose2d = poses2d_of(other.world_from_actor)
+        hits = np.flatnonzero(overlaps(path, track.size, pose2d, other.size))
+        if len(hits):
+            leaving = max(other.speed * math.cos(pose2d[2] - path[hits[0], 2]), 0.0)
+            free = distances[hits[0]] - _STOPPING_GAP
+            safe = math.sqrt(max(leaving**2 + 2 * _BRAKING * free, 0.0))
+            allowed = min(allowed, safe, max(distances[hits[0]] - 0.3, 0.0) / dt)
+    return allowed / speed

@@ -1,0 +1,1 @@
+"""What actors are drawn with: meshes, the built-in models, and the store of a scene's own."""

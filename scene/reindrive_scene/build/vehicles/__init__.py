@@ -1,0 +1,1 @@
+"""Recorded vehicles made whole: a body fitted to their points, and painted from their images."""

@@ -1,0 +1,201 @@
+"""Draws actors, wherever they are, into a canvas."""
+
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reindrive_scene.assets.mesh import ActorModel, Mesh
+from reindrive_scene.assets.selector import Asset, AssetSelector
+from reindrive_scene.cloud import CLOUD_POINT, VOXEL
+from reindrive_scene.geometry import Array, Pose, invert, transform_points
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.raster import draw_mesh
+from reindrive_scene.render.shadows import draw_shadow
+from reindrive_scene.render.splats import draw_points
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.support.threads import in_bands
+
+WALKING_SPEED = 0.4
+"""Below this many m/s a pedestrian's stride shrinks to standing still."""
+_THREADED_PIXELS = 30_000
+
+
+class ActorRenderer:
+    """The actors of one renderer. Inserted vehicles may borrow their looks from the scene or from `donors`."""
+
+    def __init__(self, scene: Scene, donors: Sequence[Scene] = ()) -> None:
+        self._scene = scene
+        self._selector = AssetSelector(scene, donors)
+        self._clouds: weakref.WeakKeyDictionary[Asset, Array] = weakref.WeakKeyDictionary()
+
+    def copied(self, actor: ActorState) -> str | None:
+        """The id of the recorded actor whose looks this one has, or None for a built-in model."""
+        recorded = self._selector.asset(actor).recorded
+        return recorded.id if recorded else None
+
+    def draw(
+        self,
+        canvas: Canvas,
+        actors: Sequence[tuple[int, ActorState]],
+        *,
+        gain: ArrayLike = 1.0,
+        as_recorded: bool = False,
+        rough: bool = False,
+    ) -> None:
+        """Draw each actor with its instance number, filling its box.
+
+        `as_recorded` is for unedited actors: a vehicle then stands just where it was fitted inside its loose label.
+        `rough` spends less detail on them, and does not smooth their edges.
+        """
+        shown = [(*each, as_recorded) for each in _in_view(canvas, actors, margin=0.5)]
+        # Smoothed edges blend with what is behind them. Without them, near ones go first and save shading the rest.
+        self._draw_meshes(canvas, shown[::-1] if rough else shown, gain=gain, rough=rough)
+
+    def _draw_meshes(
+        self,
+        canvas: Canvas,
+        shown: Sequence[tuple[int, ActorState, float, bool]],
+        *,
+        gain: ArrayLike = 1.0,
+        rough: bool = False,
+        inset: float = 0.0,
+    ) -> None:
+        light = self._selector.light
+        exposure = np.broadcast_to(np.asarray(gain, np.float32), 3)
+        lit = np.vstack([light.levels * exposure, exposure, light.leaning])
+        packed, camera_from_world = canvas.projector(), invert(canvas.world_from_camera)
+        for instance, actor, pixels_per_metre, as_recorded in shown:
+            asset = self._selector.asset(actor)
+            model = asset.look.model
+            world_from_model, scale = _placed(asset, actor, as_recorded)
+            if inset:
+                scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
+            detail = pixels_per_metre * (0.25 if rough else 1) * (1 if actor.kind.is_vehicle else 0.6)
+            mesh = model.levels[min((detail < 24) + (detail < 7), len(model.levels) - 1)]
+            pixels = pixels_per_metre**2 * actor.size[2] * (actor.size[0] + actor.size[1]) / 2
+            grid = 1 if canvas.rgb is None or rough else 4 if pixels < 8000 else 2
+            placing = (camera_from_world @ world_from_model, world_from_model, scale)
+            geometry = (*_posed(model, mesh, actor, scale[0]), mesh.triangles, mesh.uv, mesh.charts)
+            look = (*model.texture, asset.look.tints, lit, light.words, model.photographed)
+            draw_rows = partial(draw_mesh, packed, placing, geometry, look, grid, int(instance), canvas.planes)
+            if pixels > _THREADED_PIXELS:
+                in_bands(draw_rows, canvas.camera.height)
+            else:
+                draw_rows(0, canvas.camera.height)
+
+    def draw_shadows(self, canvas: Canvas, actors: Sequence[ActorState]) -> None:
+        """Darken the ground that the canvas holds under each actor. Call it before `draw`."""
+        for _, actor, _ in _in_view(canvas, list(enumerate(actors)), margin=3.0):
+            draw_shadow(canvas, actor)
+
+    def draw_points(
+        self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True
+    ) -> None:
+        """The paper's pseudo-image: recorded points in their colours, and completed surfaces in black."""
+        shown = [(*each, self._scene.is_unedited(each[1], time)) for each in _in_view(canvas, actors, margin=0.5)]
+        # Black points close enough to leave no holes are a black surface, which lies just under the recorded points.
+        if completed := [each for each in shown if completion and self._selector.asset(each[1]).entry]:
+            before = canvas.inverse_depth.copy()
+            self._draw_meshes(replace(canvas, rgb=None), completed, rough=True, inset=1.5 * VOXEL)
+            if canvas.rgb is not None:
+                cv2.copyTo(np.zeros_like(canvas.rgb), (canvas.inverse_depth > before).view(np.uint8), canvas.rgb)
+        for instance, actor, pixels_per_metre, unedited in shown:
+            asset = self._selector.asset(actor)
+            recorded = asset.recorded
+            # Recorded people can be shown only doing what they did, so edited ones are the jointed model's points.
+            if recorded and not asset.entry and len(recorded.points) and (unedited or recorded.kind is Kind.OBSTACLE):
+                scaled = actor.world_from_actor * [*np.divide(actor.size, recorded.size), 1]
+                draw_points(canvas, recorded.points_at(time), scaled, instance)
+                continue
+            world_from_model, scale = _placed(asset, actor, unedited)
+            side = max(VOXEL if actor.kind.is_vehicle else VOXEL / 2, 2 / pixels_per_metre)
+            share = min(1.5 * (VOXEL / side) ** 2, 1)
+            points = self._recorded(asset, share) if asset.entry else self._sampled(asset, actor, scale[0], share)
+            draw_points(canvas, points, world_from_model * [*scale, 1], instance, side * max(*scale, 1))
+
+    def _recorded(self, asset: Asset, share: float) -> Array:
+        """An even share of a vehicle's own points, in its model's frame."""
+        if asset not in self._clouds:
+            assert asset.recorded and asset.entry
+            cloud = asset.recorded.points[np.random.default_rng(0).permutation(len(asset.recorded.points))]
+            cloud["xyz"] = transform_points(invert(asset.entry.label_from_model), cloud["xyz"])
+            self._clouds[asset] = cloud
+        return self._clouds[asset][: int(len(self._clouds[asset]) * share) + 50]
+
+    def _sampled(self, asset: Asset, actor: ActorState, scale: float, share: float) -> Array:
+        model, mesh = asset.look.model, asset.look.model.levels[0]
+        faces, weights = model.samples
+        if asset not in self._clouds:
+            texels, table = model.texture
+            start, width, height = table[mesh.charts[faces], 1].T
+            u, v = np.clip(np.einsum("nc,nck->kn", weights, mesh.uv[faces]), 0, 0.9999)
+            words = texels[start + (v * height).astype(int) * width + (u * width).astype(int)]
+            colours = words.view(np.uint8).reshape(-1, 4)[:, :3] * asset.look.tints[mesh.charts[faces]]
+            cloud = np.ones(len(faces), CLOUD_POINT)
+            cloud["xyz"] = _on_surface(model, mesh.vertices[-1], len(faces))
+            cloud["rgb"] = np.minimum(
+                colours * self._selector.light.on(mesh.normals[-1][mesh.triangles[faces, 0]]), 255
+            )
+            self._clouds[asset] = cloud
+        points = self._clouds[asset][: int(len(faces) * share) + 50]
+        if model.cycle:
+            points = points.copy()
+            points["xyz"] = _on_surface(model, _posed(model, mesh, actor, scale)[0], len(points))
+        return points
+
+
+def _on_surface(model: ActorModel, vertices: Array, count: int) -> Array:
+    faces, weights = model.samples
+    return (weights[:count, None] @ vertices[model.levels[0].triangles[faces[:count]]])[:, 0]
+
+
+def _in_view(
+    canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, margin: float
+) -> Iterator[tuple[int, ActorState, float]]:
+    """The actors within `margin` metres of the view, far ones first, each with its size on screen."""
+    if not actors:
+        return
+    camera, eye = canvas.camera, canvas.world_from_camera
+    poses, sizes = (
+        np.array([actor.world_from_actor for _, actor in actors]),
+        np.array([actor.size for _, actor in actors]),
+    )
+    x, y, z = ((poses[:, :3, 3] + poses[:, :3, 2] * sizes[:, 2:] / 2 - eye[:3, 3]) @ eye[:3, :3]).T
+    radius = np.linalg.norm(sizes, axis=1) / 2
+    keep = camera.may_see(x, y, z, radius + margin) & (sizes.min(axis=1) > 0)
+    pixels_per_metre = (camera.fx / np.maximum(z - radius / 2, 1)).tolist()
+    for index in np.flatnonzero(keep)[np.argsort(-z[keep], kind="stable")].tolist():
+        yield *actors[index], pixels_per_metre[index]
+
+
+def _placed(asset: Asset, actor: ActorState, as_recorded: bool) -> tuple[Pose, Array]:
+    """The rigid pose of a role's model, and its scale along each axis."""
+    if as_recorded and asset.entry and asset.recorded:
+        return actor.world_from_actor @ asset.entry.label_from_model, np.divide(actor.size, asset.recorded.size)
+    scale = np.divide(actor.size, asset.look.model.size)
+    if asset.recorded.kind is Kind.PEDESTRIAN if asset.recorded else actor.kind is Kind.PEDESTRIAN:
+        # A pedestrian's box leaves room for the stride, so the body is not stretched to fill it.
+        scale[:2] = np.minimum(scale[:2], 1.08 * scale[2])
+    return np.array(actor.world_from_actor, np.float64, order="C"), scale
+
+
+def _posed(model: ActorModel, mesh: Mesh, actor: ActorState, scale: float) -> tuple[Array, Array]:
+    """Vertices and normals."""
+    if not model.cycle:
+        return mesh.vertices[0], mesh.normals[0]
+    poses = len(mesh.vertices) - 1
+    phase = math.copysign(actor.travelled, actor.speed) / (model.cycle * scale) * poses
+    before, share = math.floor(phase) % poses, float(phase % 1)
+    moving = min(abs(float(actor.speed)) / WALKING_SPEED, 1) if actor.kind is Kind.PEDESTRIAN else 1
+    vertices, normals = (
+        moving * (1 - share) * array[before] + moving * share * array[(before + 1) % poses] + (1 - moving) * array[-1]
+        for array in (mesh.vertices, mesh.normals)
+    )
+    return vertices, normals

@@ -1,0 +1,1 @@
+"""Pictures, video and files for people to look at."""

@@ -1,0 +1,1 @@
+"""Recorded drives as clips to learn from."""

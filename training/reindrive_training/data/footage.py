@@ -1,0 +1,178 @@
+"""The recorded drives as clips to learn from, and others held out."""
+
+import functools
+import hashlib
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from reindrive_generator.vace.options import PAPER_SIZE
+from reindrive_scene.camera import Camera
+from reindrive_scene.geometry import invert
+from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.scene import Scene
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.yaml_files import OneOrMore
+from reindrive_training.core.run import random_source
+from reindrive_training.core.settings import Settings
+from reindrive_training.data.clips import (
+    Clip,
+    Crop,
+    FramedStills,
+    Frames,
+    Size,
+    Still,
+    middle,
+    render_still,
+    training_camera,
+)
+
+LOGS_TO_SPLIT = 3
+"""With fewer, each log is split by frames."""
+_CACHED_STILLS = 1024
+"""About 3 GB at the paper's size."""
+_TRIES = 20
+
+
+class ClipSettings(Settings):
+    frames: Frames = 49
+    size: Size = PAPER_SIZE
+    crop: Crop = None
+    """Clips are windows of this size around vehicles, not whole frames."""
+    cameras: OneOrMore[str] = Field(default_factory=list)
+    """Without any, those that face forwards."""
+    held_out: float = Field(0.05, ge=0, le=0.5)
+    """The share of the logs, or of each log's frames, that is kept for evaluation."""
+    completion: bool = True
+    """Whether pseudo-images show the vehicles' completed surfaces."""
+
+
+@dataclass(frozen=True)
+class Reel:
+    """Consecutive images of one camera, by their places among the scene's views."""
+
+    folder: Path
+    log: str
+    views: tuple[int, ...]
+
+
+def scene_folders(scenes: Iterable[str | os.PathLike[str] | Scene]) -> list[Path]:
+    """In an order that does not depend on how a shell lists them."""
+    folders = sorted({(each.folder if isinstance(each, Scene) else Path(each)).resolve() for each in scenes})
+    if not folders:
+        raise InputError("training needs at least one scene")
+    for folder in folders:
+        Scene.open(folder)
+    return folders
+
+
+def chosen_cameras(scene: Scene, names: Sequence[str]) -> list[Camera]:
+    forwards = [camera for camera in scene.cameras if camera.ego_from_camera[0, 2] > math.cos(math.radians(70))]
+    return [scene.camera(name) for name in names] or forwards or [scene.cameras[0]]
+
+
+def lot(name: str) -> float:
+    """A number from 0 to 1 that a name always draws, so that adding data moves little across a split."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) / 2**48
+
+
+def held_out_names(names: Iterable[str], share: float) -> set[str]:
+    ranked = sorted(set(names), key=lot)
+    return set(ranked[: math.ceil(share * len(ranked))])
+
+
+def _reels(scene: Scene, names: Sequence[str]) -> Iterable[tuple[Reel, list[int]]]:
+    """Each with its frames. A missing image ends a reel."""
+    for camera in chosen_cameras(scene, names):
+        shown = sorted((view.frame, at) for at, view in enumerate(scene.views) if view.camera.name == camera.name)
+        pairs = np.array(shown, int).reshape(-1, 2)
+        for part in np.split(pairs, np.flatnonzero(np.diff(pairs[:, 0]) > 1) + 1):
+            yield Reel(scene.folder, scene.name, tuple(part[:, 1].tolist())), scene.frame_numbers[part[:, 0]].tolist()
+
+
+class Footage:
+    """Frames are rendered as they are asked for, so a thousand logs need no more disk than their scenes."""
+
+    def __init__(self, folders: Sequence[Path], settings: ClipSettings) -> None:
+        self.settings = settings
+        reels = [each for folder in folders for each in _reels(Scene.open(folder), settings.cameras)]
+        logs: dict[str, set[int]] = {}
+        for reel, numbers in reels:
+            logs.setdefault(reel.log, set()).update(numbers)
+        self.split_by_log = len(logs) >= LOGS_TO_SPLIT
+        held_logs = held_out_names(logs, settings.held_out)
+        self.training: list[Reel] = []
+        self.held_out: list[Reel] = []
+        for reel, numbers in reels:
+            if self.split_by_log or not settings.held_out:
+                cut = 0 if reel.log in held_logs else len(numbers)
+            else:
+                # At the same frame in every camera, since their views overlap.
+                ordered = sorted(logs[reel.log])
+                held = ordered[-max(settings.frames, round(settings.held_out * len(ordered))) :]
+                cut = int(np.searchsorted(numbers, held[0]))
+            for side, views in ((self.training, reel.views[:cut]), (self.held_out, reel.views[cut:])):
+                if len(views) >= settings.frames:
+                    side.append(replace(reel, views=views))
+        if not self.training or (settings.held_out and not self.held_out):
+            raise InputError(
+                f"{folders[0]}: the longest run of images in these scenes has {max(len(n) for _, n in reels)} frames, "
+                f"too few for clips of {settings.frames} to train on"
+                f"{' and others to hold out' if settings.held_out else ''}. Lower `frames` in --config, or add scenes"
+            )
+        self._make_caches()
+
+    def _make_caches(self) -> None:
+        self._renderer = functools.lru_cache(4)(
+            lambda folder: Renderer(Scene.open(folder), completion=self.settings.completion)
+        )
+        # A crop costs as much to render as its whole frame, and far less to learn from.
+        self._still = functools.lru_cache(_CACHED_STILLS if self.settings.crop else 0)(self._render)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_caches()
+
+    def _render(self, folder: Path, index: int) -> Still:
+        renderer = self._renderer(folder)
+        view = renderer.scene.views[index]
+        # Each camera fires at its own moment, from its own pose.
+        world_from_ego = view.world_from_camera @ invert(view.camera.ego_from_camera)
+        state = replace(renderer.scene.state_at(view.time), world_from_ego=world_from_ego)
+        return render_still(renderer, training_camera(view.camera, self.settings.size, self.settings.crop), state)
+
+    def draw(
+        self, reels: Sequence[Reel], random: np.random.Generator, *, reference_reach: int = 0, on_vehicle: bool = True
+    ) -> tuple[Reel, FramedStills]:
+        """A random take, whose reference is a recorded frame within `reference_reach` of its first."""
+        frames, crop = self.settings.frames, self.settings.crop
+        starts = np.array([len(reel.views) - frames + 1 for reel in reels])
+        for _ in range(_TRIES if crop and on_vehicle else 1):
+            reel = reels[random.choice(len(reels), p=starts / starts.sum())]
+            start = int(random.integers(len(reel.views) - frames + 1))
+            stills = [self._still(reel.folder, view) for view in reel.views[start : start + frames]]
+            if boxes := stills[frames // 2].boxes:
+                break
+        offset = int(np.clip(random.integers(-reference_reach, reference_reach + 1), -start, frames - 1))
+        reference = stills[offset] if offset >= 0 else self._still(reel.folder, reel.views[start + offset])
+        centre = random.random(2) * reference.recorded.shape[1::-1]
+        if crop and on_vehicle and boxes:
+            areas = np.minimum([box.area for box in boxes], math.prod(crop))
+            centre = (
+                middle(boxes[random.choice(len(boxes), p=areas / areas.sum())]) + random.uniform(-0.2, 0.2, 2) * crop
+            )
+        return reel, FramedStills(stills, reference, centre)
+
+
+def held_out_clip(footage: Footage, index: int) -> Clip:
+    """The same in every run, whatever its seed."""
+    return footage.draw(footage.held_out, random_source(0, "held out", index))[1].clip(footage.settings.crop)

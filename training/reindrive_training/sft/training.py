@@ -1,0 +1,211 @@
+"""Supervised fine-tuning on pairs of pseudo-images and recorded video (paper, 3.1.4)."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from reindrive_generator.vace.options import DEFAULT_MODEL
+from reindrive_scene.scene import Scene
+from reindrive_training.core import flow
+from reindrive_training.core.loader import Batch, Loader
+from reindrive_training.core.loop import Task, fit
+from reindrive_training.core.run import TrainingRun, draw_seed, open_run
+from reindrive_training.core.settings import BatchSize, Config, Count, settle
+from reindrive_training.data.clips import Crop, psnr
+from reindrive_training.data.footage import Footage, held_out_clip, scene_folders
+from reindrive_training.sft.masking import masked
+from reindrive_training.sft.variation import varied
+from reindrive_training.trainable import (
+    SMALL_POLICY,
+    GeneratorSettings,
+    TrainableGenerator,
+    Tuning,
+    check_trainable,
+    is_small,
+    model_name,
+    run_inputs,
+)
+
+
+class SftSettings(GeneratorSettings):
+    steps: Count = 10_000
+    micro_batch: BatchSize = 1
+    evaluate_every: Count = 500
+    workers: int = Field(4, ge=0, le=64)
+    tuning: Tuning = "full"
+    lora_rank: int = Field(32, ge=1, le=1024)
+    lora_alpha: float = Field(64, gt=0)
+    causal: bool = False
+    """Train with block-causal attention, so that the result streams."""
+    tile: Crop = None
+    """Train on windows of this size. The result then makes anything larger from overlapping tiles."""
+    edge_masks: float = Field(0.5, ge=0, le=1)
+    block_masks: float = Field(0.5, ge=0, le=1)
+    reference_reach: int = Field(4, ge=0, le=1000)
+    """Frames by which the reference may differ from the clip's first. In an edited scene it never matches."""
+    augment: bool = False
+    """Reframe, recolour and flip clips, for when there are few."""
+    flow_shift: float = Field(5.0, gt=0)
+    pure_noise: float = Field(0.0, ge=0, lt=1)
+    """The share of the samples that are all noise. In sampling with few steps, the first decides nearly everything."""
+    loss: Literal["flow", "psnr"] = "flow"
+    """The velocity's error, weighted most at the middle noise levels, or the logarithm of the clean latents' error."""
+    sampling_steps: int = Field(50, ge=1, le=1000)
+    sampling_shift: float = Field(5.0, gt=0)
+    evaluation_clips: int = Field(8, ge=2, le=10_000)
+
+    @model_validator(mode="after")
+    def _tile_fits(self) -> "SftSettings":
+        if self.tile and np.greater(self.tile, self.crop or self.size).any():
+            raise ValueError("tile must fit inside crop, or without one inside size")
+        return self
+
+
+SMALL_SFT = SMALL_POLICY | {
+    "steps": 6000,
+    "batch_size": 16,
+    "micro_batch": 16,
+    "optimizer": "soap",
+    "learning_rate": 3e-3,
+    "schedule": "cosine",
+    "warmup": 0.01,
+    "weight_decay": 0.05,
+    "save_every": 500,
+    "evaluate_every": 2000,
+    "workers": 0,
+    "frames": 5,
+    "tile": (48, 32),
+    "reference_reach": 1,
+    "augment": True,
+    "edge_masks": 0.2,
+    "block_masks": 0.2,
+    "flow_shift": 10.0,
+    "pure_noise": 0.5,
+    "loss": "psnr",
+    "sampling_shift": 2.0,
+    "sampling_steps": 1,
+    "evaluation_clips": 32,
+}
+_ON_VEHICLES = 0.75
+"""Of the crops. The others fall anywhere, since whole frames are generated in the end."""
+_OWN_REFERENCE = 0.5
+"""Of the clips: their first frame is their reference, as on the recorded path."""
+_BELL_FLOOR, _BELL_MEAN = np.exp(-0.5), 0.8556244
+_SMALL_ERROR = 0.03
+"""Without it, the logarithm would care most for the clips that are already right."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    footage: Footage
+    settings: SftSettings
+
+    def __call__(self, random: np.random.Generator, number: int) -> dict[str, Any]:
+        settings, footage = self.settings, self.footage
+        on_vehicle = random.random() < _ON_VEHICLES
+        reach = 0 if random.random() < _OWN_REFERENCE else settings.reference_reach
+        _, take = footage.draw(footage.training, random, reference_reach=reach, on_vehicle=on_vehicle)
+        size = settings.tile or settings.crop or take.size
+        clip = varied(take, size, random, on_vehicle=on_vehicle) if settings.augment else take.clip(size)
+        pseudo = masked(clip.pseudo, clip.inverse_depth, random, edges=settings.edge_masks, blocks=settings.block_masks)
+        return {
+            "pseudo": pseudo,
+            "recorded": clip.recorded,
+            "reference": clip.reference[None],
+            "seed": draw_seed(random),
+        }
+
+
+class Sft(Task):
+    def __init__(self, run: TrainingRun, settings: SftSettings, policy: TrainableGenerator, footage: Footage) -> None:
+        self._run, self._settings, self._policy, self._footage = run, settings, policy, footage
+        self.network = policy.denoiser
+        self._loader = Loader(run, Examples(footage, settings))
+        self._chunk = policy.card.chunk
+
+    def batches(self, step: int) -> Iterator[Batch]:
+        # A causal model makes clips in chunks, and answers a policy one latent at a time.
+        self._chunk = 1 if step % 2 else self._policy.card.chunk
+        return self._loader.batches(step)
+
+    def _sigmas(self, frames: int, source: torch.Generator) -> Tensor:
+        uniform = 1 - torch.rand(frames + 1, generator=source, device=source.device)
+        levels = flow.shifted((uniform / (1 - self._settings.pure_noise)).clamp(max=1), self._settings.flow_shift)
+        return flow.streamed(levels, frames, self._chunk, source) if self._settings.causal else levels[:1]
+
+    def losses(self, batch: Batch) -> Tensor:
+        policy, settings = self._policy, self._settings
+        reference = policy.encode(batch["reference"])
+        clean = torch.cat([reference, policy.encode(batch["recorded"])], dim=2)
+        sources = list(map(policy.noise, batch["seed"].tolist()))
+        sigmas = torch.stack([self._sigmas(clean.shape[2], source) for source in sources])
+        noise, control = flow.noise_like(clean, sources), policy.control(batch["pseudo"], reference)
+        velocity = policy.velocity(flow.noised(clean, noise, sigmas), sigmas, control, chunk=self._chunk)
+        errors, levels = (velocity - (noise - clean)).square(), sigmas[:, None, :, None, None]
+        if settings.loss == "psnr":
+            return torch.log1p(flow.over_noisy_frames(errors * levels.square(), sigmas) / _SMALL_ERROR)
+        bell = (torch.exp(-2 * (levels - 0.5) ** 2) - _BELL_FLOOR) / (_BELL_MEAN - _BELL_FLOOR)
+        return flow.over_noisy_frames(errors * bell, sigmas)
+
+    def evaluate(self, step: int) -> Mapping[str, float]:
+        if not self._footage.held_out:
+            return {}
+        count, rows = self._settings.evaluation_clips, []
+        for index in self._run.share(range(count)):
+            clip, other = (held_out_clip(self._footage, each % count) for each in (index, index + 1))
+            videos = {
+                "psnr": self._policy.generate(clip, index),
+                "psnr_shuffled": self._policy.generate(replace(clip, pseudo=other.pseudo), index),
+                "psnr_pseudo": clip.pseudo,
+                "psnr_reference": np.broadcast_to(clip.reference, clip.pseudo.shape),
+                "psnr_pseudo_over_reference": np.where(clip.pseudo.any(-1, keepdims=True), clip.pseudo, clip.reference),
+            }
+            # The first frame is the reference, so it is not held out.
+            rows.append({name: psnr(video[1:], clip.recorded[1:]) for name, video in videos.items()})
+            if index < 4:
+                self._run.show(f"clip{index}", step, list(np.dstack([clip.pseudo, videos["psnr"], clip.recorded])))
+        rows = self._run.gather(rows)
+        return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+
+    def export(self, folder: Path) -> None:
+        self._policy.export(folder)
+
+
+def train_sft(
+    scenes: Iterable[str | os.PathLike[str] | Scene],
+    output: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    config: Config = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Fine-tune `model`, or continue the run in `output`, which `render --model` then loads. Returns its results."""
+    folders, name = scene_folders(scenes), model_name(model)
+    settings = settle(SftSettings, config, preset=SMALL_SFT if is_small(name) else {}, steps=steps, seed=seed)
+    footage = Footage(folders, settings)
+    check_trainable(name, output)
+    with open_run(output, "sft", settings, run_inputs(name, folders), overwrite=overwrite) as run:
+        policy = TrainableGenerator.open(
+            run,
+            name,
+            conditioning="pseudo",
+            size=settings.size,
+            window=max(settings.frames, 13),
+            steps=settings.sampling_steps,
+            guidance=1.0,
+            timesteps=(),
+            flow_shift=settings.sampling_shift,
+            causal=settings.causal,
+            tile=settings.tile,
+        )
+        policy.unfreeze(settings.tuning, rank=settings.lora_rank, alpha=settings.lora_alpha)
+        return fit(run, Sft(run, settings, policy, footage))

@@ -1,0 +1,85 @@
+"""Many clips from few streets: each is reframed and recoloured, alike in its target, reference and pseudo-images."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from reindrive_scene.geometry import Array
+from reindrive_training.data.clips import Clip, FramedStills
+
+_INSERTED = 0.4
+"""Of the windows on vehicles: those that are put on the road ahead, as a scenario would."""
+
+
+def varied(take: FramedStills, size: tuple[int, int], random: np.random.Generator, *, on_vehicle: bool) -> Clip:
+    clip = _reframed(take, size, random)
+    if on_vehicle and random.random() < _INSERTED:
+        road = random.uniform((0.3, 0.55), (0.6, 0.85)) * take.size
+        clip = _inserted(clip, replace(take, centre=road).clip(size), random)
+    return _recoloured_and_flipped(clip, random)
+
+
+def _inserted(clip: Clip, street: Clip, random: np.random.Generator) -> Clip:
+    """Part of `clip` in front of a `street` whose reference lacks it, as it lacks a scenario's vehicles.
+
+    Otherwise a model learns to trust the reference where the two disagree, and paints the road over such vehicles.
+    """
+    size = np.array(clip.reference.shape[:2])
+    centre, half = random.random(2) * size, random.uniform(0.4, 1.2, 2) * size
+    inside = np.square((np.indices(clip.reference.shape[:2]).transpose(1, 2, 0) - centre) / half).sum(-1) < 1
+    return Clip(
+        np.where(inside[..., None], clip.pseudo, street.pseudo),
+        street.reference,
+        np.where(inside[..., None], clip.recorded, street.recorded),
+        np.where(inside, clip.inverse_depth, street.inverse_depth),
+        [],
+    )
+
+
+def _reframed(take: FramedStills, size: tuple[int, int], random: np.random.Generator) -> Clip:
+    """A window of `size` near the take's centre, which may be zoomed out and may pan.
+
+    Without panning, a model learns that little moves, and lets the reference show through a vehicle that rushes in.
+    """
+    zoom = random.uniform(1, 2) if random.random() < 0.3 else 1
+    width, height = np.rint(np.multiply(size, min(zoom, *np.divide(take.size, size)))).astype(int).tolist()
+    centre = take.centre + random.uniform(-0.6, 0.6, 2) * (width, height)
+    pan = random.normal(0, 2, 2) * (width, height) * (random.random() < 0.4)
+    centres = centre + np.linspace(-0.5, 0.5, len(take.stills))[:, None] * pan
+    clip = replace(take, centre=centres).clip((width, height))
+    if (width, height) == size:
+        return clip
+
+    def shrunk(video: Array, interpolation: int) -> Array:
+        return np.stack([cv2.resize(frame, size, interpolation=interpolation) for frame in video])
+
+    return Clip(
+        shrunk(clip.pseudo, cv2.INTER_NEAREST_EXACT),  # which keeps the holes black
+        shrunk(clip.reference[None], cv2.INTER_LINEAR)[0],
+        shrunk(clip.recorded, cv2.INTER_LINEAR),
+        shrunk(clip.inverse_depth.astype(np.float32), cv2.INTER_NEAREST_EXACT) * (size[0] / width),
+        [],
+    )
+
+
+def _recoloured_and_flipped(clip: Clip, random: np.random.Generator) -> Clip:
+    """The pseudo-images get a further exposure of their own, so that the true one must be read from the reference."""
+
+    def exposure(spread: float) -> Array:
+        return np.exp(random.normal(0, spread) + random.normal(0, spread / 5, 3))
+
+    colours = np.eye(3)[random.permutation(3) if random.random() < 0.5 else slice(None)] * exposure(0.2)
+    flips = tuple(axis for axis, chance in ((-2, 0.5), (-3, 0.3)) if random.random() < chance)
+
+    def changed(pixels: Array, colours: Array) -> Array:
+        rows = cv2.transform(pixels.reshape(-1, *pixels.shape[-2:]), colours)
+        return np.ascontiguousarray(np.flip(rows.reshape(pixels.shape), flips))
+
+    return Clip(
+        changed(clip.pseudo, colours * exposure(0.15)),
+        changed(clip.reference, colours),
+        changed(clip.recorded, colours),
+        np.flip(clip.inverse_depth, tuple(axis + 1 for axis in flips)),
+        [],
+    )
