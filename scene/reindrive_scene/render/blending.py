@@ -1,6 +1,6 @@
 """Colour the camera's surfaces from the sources that see them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,7 +21,7 @@ MAX_BLEED = 6.0
 BURNT_OUT = 235
 NEGLIGIBLE = 0.06
 ROWS_AT_ONCE, SPAN = 32, 64
-_penalty = lean_kernel(penalty)
+_penalty: Callable[..., float] = lean_kernel(penalty)
 
 
 def blend_weights(coarse: Canvas, sources: Sequence[Source]) -> Array:
@@ -93,7 +93,7 @@ def _project_span(
     slots: Array,
     motions: Array,
     row: int,
-    start: int,
+    start: int | np.int64,
     count: int,
     scratch: tuple[Array, Array, Array],
 ) -> None:
@@ -130,7 +130,7 @@ def _weigh(
     motions: Array,
     strangers: Array,
     offset: Array,
-    handicap: float,
+    handicap: np.float32,
     weights: Array,
 ) -> None:
     surface, nearest, owners = maps[0].ravel(), maps[1].ravel(), maps[2].ravel()
@@ -220,7 +220,7 @@ def _add_colours(
 
 
 @lean_kernel
-def _byte(word: int, shift: int) -> np.float32:
+def _byte(word: int, shift: np.int32) -> np.float32:
     return np.float32(np.int32(np.int32(word >> (shift & 31)) & np.int32(255)))
 
 

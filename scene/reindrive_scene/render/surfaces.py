@@ -76,7 +76,14 @@ def settle_depth(rough: Canvas, sources: Sequence[Source], drawn: Array) -> tupl
 
 @kernel
 def _warp(
-    packed: Array, points: Array, owners: Array, step: int, slots: Array, motions: Array, scale: float, layer: Array
+    packed: Array,
+    points: Array,
+    owners: Array,
+    step: int,
+    slots: Array,
+    motions: Array,
+    scale: np.float32,
+    layer: Array,
 ) -> None:
     rows, columns = (owners.shape[0] + step - 1) // step, (owners.shape[1] + step - 1) // step
     # Three projected rows at a time, each with a copy of its ends on either side, and its own inverse depth last.
@@ -107,7 +114,7 @@ def _warp(
 
 
 @lean_kernel
-def _shape_splats(above: Array, here: Array, below: Array, scale: float, splats: Array) -> None:
+def _shape_splats(above: Array, here: Array, below: Array, scale: np.float32, splats: Array) -> None:
     """Give each pixel a rectangle that reaches halfway to whichever neighbours continue its surface.
 
     The rows of `splats` become left, right, top, bottom, inverse depth at row zero, and its change with each row.

@@ -1,7 +1,8 @@
 """Compiled kernels and the threads that run them.
 
 Kernels release the GIL and are spread over plain threads. Unlike Numba's own parallel loops, these compile quickly
-and overlap with image decoding. `NUMBA_NUM_THREADS` sets how many there are.
+and overlap with image decoding. `NUMBA_NUM_THREADS` sets how many there are, and `NUMBA_BOUNDSCHECK=1` makes a
+kernel raise for an index that is out of range.
 """
 
 import functools
@@ -9,26 +10,37 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numba
 
+from reindrive_scene.support.kernel_cache import KernelCache
+
+Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_compiled = functools.partial(
-    numba.njit,
-    cache=True,
-    nogil=True,
-    error_model="numpy",
-    fastmath={"contract", "arcp", "reassoc", "nsz"},
-    no_cfunc_wrapper=True,
-)
-kernel = _compiled()
-lean_kernel = _compiled(_nrt=False)
-"""For a kernel that creates no array. It does not count references, which would cost more than its inner loops."""
+_FAST_MATH = ("contract", "arcp", "reassoc", "nsz")
 THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 16)
 _worker = threading.local()
+
+
+def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile a function on first use, and keep its machine code on disk."""
+    return _compiled(function)
+
+
+def lean_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a kernel that creates no array. It does not count references, which would cost more than its inner loops."""
+    return _compiled(function, _nrt=False)
+
+
+def _compiled(function: Callable[..., Any], **more: Any) -> Any:
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **more}
+    compiled = numba.njit(function, fastmath=set(_FAST_MATH), **options)
+    if not numba.config.DISABLE_JIT:
+        compiled._cache = KernelCache(function, repr([options, _FAST_MATH]))
+    return compiled
 
 
 @functools.cache
