@@ -1,33 +1,29 @@
 """What a scenario uses, and which scenes it fits."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import cv2
 import numpy as np
 
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.edits import Edits
+from reindrive_scenarios.report import FitReport
 from reindrive_scenarios.retarget.rollout import EGO_SPEED
-from reindrive_scenarios.scenario import Scenario
-from reindrive_scenarios.staging import FitError, Staging, load, stage
+from reindrive_scenarios.spec import FilePath, ScenarioKeywords, ScenarioSpec
+from reindrive_scenarios.staging import FitError, Staging, load, spec_of, stage
 from reindrive_scenarios.top_view import top_view, write_picture
 from reindrive_scene.scene import Scene
 
 _MAX_TOP_VIEWS = 8
-_ABSENT = {
-    "removed": "recorded actors removed",
-    "left_out": "too far off to be in the scene",
-    "passed_over_or_under": "left out, as the ego passes over or under them",
-}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Check:
-    uses: dict[str, Any]
+    uses: dict[str, str | list[str] | None]
     fits: list[Staging]
     """The best first."""
     refusals: list[tuple[Scene, str]]
@@ -45,7 +41,7 @@ class Check:
             for key, value in self.uses.items()
             if value and key != "notes"
         ]
-        lines += [f"{'Note':13}{note}" for note in self.uses.get("notes", ())]
+        lines += [f"{'Note':13}{note}" for note in self.uses.get("notes") or ()]
         for rank, staging in enumerate(self.fits, 1):
             lines += [
                 "",
@@ -71,42 +67,54 @@ class Check:
 
 
 def check_scenario(
-    scenario: str | os.PathLike[str], scenes: Sequence[Scene | str | os.PathLike[str]] = (), **options: Any
+    scenario: ScenarioSpec | FilePath,
+    scenes: Sequence[Scene | FilePath] = (),
+    *,
+    closed_loop: bool = False,
+    **options: Unpack[ScenarioKeywords],
 ) -> Check:
     """Stage a scenario on each scene, with the options of `stage`, and rank the scenes."""
-    loaded = load(scenario, **options)
-    uses: dict[str, Any] = {"scenario": os.fspath(scenario)}
-    if isinstance(loaded, Scenario):
-        speed = EGO_SPEED if options.get("ego_speed") is None else options["ego_speed"]
-        driven = f", left to a controller, so driven along its lane at up to {speed:g} m/s"
-        uses |= {
-            "description": loaded.description,
-            "ego": loaded.ego + driven * loaded.ego_needs_driver,
-            "actors": [f"{name} ({entity.kind})" for name, entity in loaded.entities.items() if name != loaded.ego],
-            "road": loaded.road and str(loaded.road.path),
-            "parameters": [f"{name}={value}" for name, value in loaded.parameters.items()],
-            "uses": list(loaded.features),
-            "notes": list(loaded.notes),
-        }
-    elif isinstance(loaded, str):
-        uses["description"] = CORNER_CASES[loaded].description
-    elif loaded is not None:
-        uses["actors"] = list(loaded.actors)
+    spec = spec_of(scenario, **options)
+    uses = _uses(spec)
     fits, refusals = [], []
     for given in scenes:
         scene = given if isinstance(given, Scene) else Scene.open(given)
         try:
-            fits.append(stage(scene, scenario, **options))
+            fits.append(stage(scene, spec, closed_loop=closed_loop))
         except FitError as error:
             refusals.append((scene, error.reason))
     return Check(uses=uses, fits=sorted(fits, key=lambda staging: staging.report.get("cost", 0)), refusals=refusals)
 
 
-def _described(report: dict[str, Any]) -> list[str]:
+def _uses(spec: ScenarioSpec) -> dict[str, str | list[str] | None]:
+    loaded = load(spec)
+    if loaded is None:
+        return {"scenario": spec.source}
+    if isinstance(loaded, str):
+        return {"scenario": spec.source, "description": CORNER_CASES[loaded].description}
+    if isinstance(loaded, Edits):
+        return {"scenario": spec.source, "actors": list(loaded.actors)}
+    ego = loaded.ego
+    if loaded.ego_needs_driver:
+        speed = EGO_SPEED if spec.ego_speed is None else spec.ego_speed
+        ego += f", left to a controller, so driven along its lane at up to {speed:g} m/s"
+    return {
+        "scenario": spec.source,
+        "description": loaded.description,
+        "ego": ego,
+        "actors": [f"{name} ({entity.kind})" for name, entity in loaded.entities.items() if name != loaded.ego],
+        "road": None if loaded.road is None else str(loaded.road.path),
+        "parameters": [f"{name}={value}" for name, value in loaded.parameters.items()],
+        "uses": list(loaded.features),
+        "notes": list(loaded.notes),
+    }
+
+
+def _described(report: FitReport) -> list[str]:
     (start, end), critical = report["window"], report["critical"]
     lines = [f"window {start:.2f} to {end:.2f} s"]
-    if report.get("onset") is not None and report["onset"] < start:
-        lines[0] += f" (the manoeuvre begins earlier, at {report['onset']:.2f} s)"
+    if (onset := report.get("onset")) is not None and onset < start:
+        lines[0] += f" (the manoeuvre begins earlier, at {onset:.2f} s)"
     if critical["kind"] != "none":
         other = f" with {critical['with']}" if critical["with"] else ""
         lines[0] += f"; {critical['kind']}{other} at {critical['time']:.2f} s"
@@ -121,7 +129,9 @@ def _described(report: dict[str, Any]) -> list[str]:
         ]
         if report["share_off_road"]:
             lines.append(f"a vehicle is beside the road for {report['share_off_road']:.0%} of the time")
-    for key, label in _ABSENT.items():
-        if report.get(key):
-            lines.append(f"{label}: {', '.join(report[key])}")
-    return lines
+    absent = {
+        "recorded actors removed": report["removed"],
+        "too far off to be in the scene": report.get("left_out"),
+        "left out, as the ego passes over or under them": report.get("passed_over_or_under"),
+    }
+    return lines + [f"{label}: {', '.join(names)}" for label, names in absent.items() if names]

@@ -39,6 +39,8 @@ def load_scenario(
     if path.suffix.lower() in _RECORDINGS:
         if parameters or index:
             raise InputError(f"{path}: is a recording, which has no parameters")
+        if catalogs:
+            raise InputError(f"{path}: is a recording, which uses no catalogs")
         return load_recording(path, road=road, ego=ego)
     folders = [Path(folder) for folder in catalogs]
     try:

@@ -1,12 +1,11 @@
 """Putting a scenario of any kind onto a scene, to be replayed or driven through."""
 
 import math
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Unpack, overload
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from reindrive_scenarios.editing.corner_cases import CORNER_CASES, plan_corner_c
 from reindrive_scenarios.editing.planning import plan_edits
 from reindrive_scenarios.edits import Edits, load_edits
 from reindrive_scenarios.playback import load_scenario
+from reindrive_scenarios.report import FitReport
 from reindrive_scenarios.retarget.candidates import EgoStart
 from reindrive_scenarios.retarget.fit import fit_scenario
 from reindrive_scenarios.road.curve import composed, resampled, stacked
@@ -21,85 +21,93 @@ from reindrive_scenarios.road.plan import Plan, colliding_actors, sample_times
 from reindrive_scenarios.road.street import FitError, RecordedStreet, street_of
 from reindrive_scenarios.road.track import poses2d_of
 from reindrive_scenarios.road.traffic import YieldingTraffic, traffic_of
-from reindrive_scenarios.scenario import ParameterValue, Scenario
+from reindrive_scenarios.scenario import Scenario
+from reindrive_scenarios.spec import REPLAY, FilePath, ScenarioKeywords, ScenarioSpec
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, WorldState
 from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.support.yaml_files import validated
 
-__all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "stage"]
+__all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "spec_of", "stage"]
 
 MAX_SCENARIO_STEP = 0.1
-MAX_WINDOW_END = 3600.0
-REPLAY = "replay"
-"""The name of the scenario that changes nothing."""
-_LOADING = ("parameters", "index", "seed", "road", "catalogs", "ego")
+_FOR_FILES_ONLY = ("index", "placement", "road", "catalogs", "ego", "ego_speed")
 
 
 def stage(
     scene: Scene,
-    scenario: str | os.PathLike[str] | Edits | Scenario | None = None,
+    scenario: ScenarioSpec | FilePath | Edits | Scenario | None = None,
     *,
-    parameters: Mapping[str, ParameterValue] | None = None,
-    index: int | None = None,
-    seed: int = 0,
-    shift: float = 0.0,
-    window: tuple[float, float] | None = None,
-    placement: tuple[float, float] | None = None,
-    road: Path | str | None = None,
-    catalogs: Sequence[Path | str] = (),
-    ego: str | None = None,
-    ego_speed: float | None = None,
     closed_loop: bool = False,
+    **options: Unpack[ScenarioKeywords],
 ) -> "Staging":
     """Put a scenario onto a scene, or raise `FitError` with the reason why it cannot happen there.
 
-    `scenario` is a corner case's name, edits or their YAML file, an OpenSCENARIO file or a CARLA recording; None
-    or "replay" replays the drive. `shift` moves the ego that many metres left of where it would be. `window`, in
-    seconds on the scenario's own clock, and `placement`, the ego's start in metres along the drive and to its left,
-    replace the search. `ego_speed` is for an ego that its file leaves to a controller. `closed_loop` demands room to
-    react and stop before any contact. The other options are those of `load_scenario`.
+    `ScenarioSpec` describes the scenario and the options. `closed_loop` demands a test that a driver can be judged by.
     """
-    placement = None if placement is None else EgoStart(*placement)
-    _check_numbers(shift, window, placement, ego_speed)
-    street = street_of(scene)
-    name = REPLAY if scenario is None else str(scenario.path) if isinstance(scenario, Scenario) else "edits"
-    if isinstance(scenario, str | os.PathLike):
-        name = os.fspath(scenario)
-        scenario = load(scenario, parameters=parameters, index=index, seed=seed, road=road, catalogs=catalogs, ego=ego)
-        if isinstance(scenario, Scenario):
-            parameters = index = ego = None
-
+    loaded: Scenario | Edits | str | None
     if isinstance(scenario, Scenario):
-        if parameters or index or ego:
-            raise InputError(f"{name}: is already loaded, so give parameters, index and ego to load_scenario")
-        plan = fit_scenario(
-            street, scenario, window=window, placement=placement, ego_speed=ego_speed, closed_loop=closed_loop
-        )
-    elif isinstance(scenario, Edits) or scenario is None:
-        _refuse_unused(name, parameters=parameters, index=index, placement=placement, ego=ego, ego_speed=ego_speed)
-        edits = scenario or Edits()
-        edits = edits.model_copy(update={"start": window[0], "end": window[1]}) if window else edits
-        plan = plan_edits(street, edits, name, closed_loop=closed_loop)
+        spec, loaded = spec_of(scenario.path, **options), scenario
+        if unused := spec.given("parameters", "index", "ego"):
+            raise InputError(f"{spec.source}: is already loaded, so give {unused[0]} to load_scenario")
     else:
-        _refuse_unused(name, index=index, placement=placement, ego=ego, ego_speed=ego_speed)
-        plan = plan_corner_case(street, name, parameters or {}, seed=seed, window=window)
-    label = name if name in CORNER_CASES else Path(name).stem
-    return Staging(scene, _shifted(street, plan, shift, name), label, shift=shift, replay=scenario is None)
+        spec = spec_of(scenario, **options)
+        loaded = load(spec)
+    street = street_of(scene)
+    if isinstance(loaded, Scenario):
+        placement = None if spec.placement is None else EgoStart(*spec.placement)
+        plan = fit_scenario(
+            street, loaded, window=spec.window, placement=placement, ego_speed=spec.ego_speed, closed_loop=closed_loop
+        )
+    elif isinstance(loaded, str):
+        plan = plan_corner_case(street, loaded, spec.parameters, seed=spec.seed, window=spec.window)
+    else:
+        edits = loaded or Edits()
+        if spec.window:
+            edits = edits.model_copy(update={"start": spec.window[0], "end": spec.window[1]})
+        plan = plan_edits(street, edits, spec.source, closed_loop=closed_loop)
+    plan = _shifted(street, plan, spec.shift, spec.source)
+    return Staging(scene, plan, spec.name, shift=spec.shift, replay=loaded is None)
 
 
-def load(scenario: str | os.PathLike[str], **options: Any) -> Scenario | Edits | str | None:
-    """Read a scenario's file or confirm its name, as `stage` does with these options. No scene is needed for that."""
-    name, path = os.fspath(scenario), Path(scenario)
-    if name in (REPLAY, *CORNER_CASES):
-        return None if name == REPLAY else name
+def spec_of(scenario: ScenarioSpec | FilePath | Edits | None, **options: Unpack[ScenarioKeywords]) -> ScenarioSpec:
+    """The spec that a scenario and keywords stand for. Keywords replace the options of a spec that is given."""
+    if not isinstance(scenario, ScenarioSpec):
+        return validated({"scenario": scenario, **options}, ScenarioSpec, "the scenario's options")
+    own = {key: getattr(scenario, key) for key in ScenarioSpec.model_fields}
+    return validated(own | dict(options), ScenarioSpec, "the scenario's options")
+
+
+def load(
+    scenario: ScenarioSpec | FilePath | Edits | None, **options: Unpack[ScenarioKeywords]
+) -> Scenario | Edits | str | None:
+    """Read a scenario's file or confirm its name, and refuse options that it cannot use. No scene is needed."""
+    spec = spec_of(scenario, **options)
+    path = Path(spec.source)
+    if not isinstance(spec.scenario, str):
+        _refuse_unused(spec, "parameters", *_FOR_FILES_ONLY)
+        return spec.scenario
+    if spec.scenario in CORNER_CASES:
+        _refuse_unused(spec, *_FOR_FILES_ONLY)
+        return spec.scenario
     if path.is_dir():
         raise InputError(f"{path}: is a folder, where a scenario is needed. Are scenario and scene swapped?")
     if path.suffix.lower() in (".yaml", ".yml"):
+        _refuse_unused(spec, "parameters", *_FOR_FILES_ONLY)
         return load_edits(path)
-    if path.suffix or path.is_file():
-        return load_scenario(path, **{key: options[key] for key in _LOADING if key in options})
-    raise InputError(f"{name}: is no scenario file and no corner case. {suggestion(name, [*CORNER_CASES, REPLAY])}")
+    if not (path.suffix or path.is_file()):
+        known = suggestion(spec.source, [*CORNER_CASES, REPLAY])
+        raise InputError(f"{spec.source}: is no scenario file and no corner case. {known}")
+    return load_scenario(
+        path,
+        parameters=spec.parameters,
+        road=spec.road,
+        catalogs=spec.catalogs,
+        seed=spec.seed,
+        index=spec.index,
+        ego=spec.ego,
+    )
 
 
 class Staging:
@@ -123,7 +131,7 @@ class Staging:
         self._on_frames = plan.ego_as_recorded and self.step == interval and not plan.ends_at_contact
 
     @property
-    def report(self) -> dict[str, Any]:
+    def report(self) -> FitReport:
         """How the scenario was fitted, ready for JSON."""
         return {
             "scenario": self.name,
@@ -264,28 +272,11 @@ def _shifted(street: RecordedStreet, plan: Plan, shift: float, name: str) -> Pla
     return replace(plan, ego=ego, removed=plan.removed | crossed)
 
 
-def _check_numbers(
-    shift: float, window: tuple[float, float] | None, placement: EgoStart | None, ego_speed: float | None
-) -> None:
-    if not abs(shift) <= 100:
-        raise InputError(f"the shift must be a number of metres up to 100, not {shift}")
-    if window and not 0 <= window[0] < window[1] <= MAX_WINDOW_END:
-        limits = f"0 <= start < end <= {MAX_WINDOW_END:g} seconds"
-        raise InputError(f"the window needs {limits}, not {window[0]:g} to {window[1]:g}")
-    if placement and not (abs(placement.along) <= 1e6 and abs(placement.left) <= 100):
-        raise InputError(
-            f"the placement must be metres along the drive and up to 100 to its left, not {tuple(placement)}"
-        )
-    if ego_speed is not None and not 0 <= ego_speed <= 100:
-        raise InputError(f"the ego's speed must be between 0 and 100 m/s, not {ego_speed}")
-
-
 def _check_step(step: float) -> None:
     if not 1e-3 <= step <= 10:
         raise InputError(f"the step must be between 0.001 and 10 seconds, not {step}")
 
 
-def _refuse_unused(name: str, **options: object) -> None:
-    for option, value in options.items():
-        if value:
-            raise InputError(f"{name}: takes no {option}, which is for OpenSCENARIO files and recordings")
+def _refuse_unused(spec: ScenarioSpec, *options: str) -> None:
+    if unused := spec.given(*options):
+        raise InputError(f"{spec.source}: takes no {unused[0]}, which is for OpenSCENARIO files and recordings")

@@ -1,7 +1,6 @@
 """A staging seen from above."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -9,12 +8,10 @@ import numpy as np
 from reindrive_scenarios.road.boxes import corners
 from reindrive_scenarios.road.curve import relative, stacked
 from reindrive_scenarios.road.track import poses2d_of
+from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import new_file
-
-if TYPE_CHECKING:
-    from reindrive_scenarios.staging import Staging
 
 _UNSEEN, _OPEN, _ROAD, _WALL = (245, 245, 245), (214, 222, 208), (178, 182, 188), (70, 70, 76)
 _EGO, _OWN, _TRAFFIC, _REMOVED, _DRIVE = (30, 100, 220), (220, 50, 40), (90, 130, 100), (235, 160, 30), (255, 255, 255)
@@ -24,13 +21,13 @@ _MARGIN = 12.0
 _SUBPIXEL_BITS = 4
 
 
-def top_view(staging: "Staging", *, width: int = 1280) -> Array:
+def top_view(staging: Staging, *, width: int = 1280) -> Array:
     """An RGB picture with the drive running to the right: outlines at the start, filled boxes at the critical time."""
     street, plan = staging.street, staging.plan
     times = np.linspace(plan.start, plan.end, 100)
     paths = [track.pose2d_at(times[track.present_at(times)]) for track in (plan.ego, *plan.actors)]
     first, last = (street.centre.locate(paths[0][end])[0] for end in (0, -1))
-    drive = street.ego_places[(street.ego_stations > first - 60) & (street.ego_stations < last + 60)]
+    drive = street.ego_poses2d[(street.ego_stations > first - 60) & (street.ego_stations < last + 60)]
     near = [path[np.hypot(*(path - paths[0][-1])[:, :2].T) < 60 + abs(last - first)] for path in paths]
     begins, ends = street.centre.at([min(first, last) - 10, max(first, last) + 10])
     frame = np.array([*begins[:2], np.arctan2(*(ends - begins)[1::-1])])
@@ -61,7 +58,7 @@ def top_view(staging: "Staging", *, width: int = 1280) -> Array:
             _DRIVE if filled else colour,
         )
 
-    line(street.ego_places, _DRIVE)
+    line(street.ego_poses2d, _DRIVE)
     moment = plan.end if plan.critical is None else plan.critical
     for actor in staging.scene.state_at(moment).actors:
         if actor.id in plan.removed:
@@ -92,7 +89,7 @@ def write_picture(rgb: Array, path: Path, *, overwrite: bool) -> None:
         partial.write_bytes(cv2.imencode(path.suffix, rgb[..., ::-1])[1].tobytes())
 
 
-def _ground(staging: "Staging", image_from_world: Array, size: tuple[int, int]) -> Array:
+def _ground(staging: Staging, image_from_world: Array, size: tuple[int, int]) -> Array:
     street, ground = staging.street, staging.scene.ground
     world_from_image = cv2.invertAffineTransform(image_from_world)
     xy = stacked(*np.meshgrid(np.arange(size[0]), np.arange(size[1])), 1) @ world_from_image.T

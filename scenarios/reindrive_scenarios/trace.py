@@ -5,6 +5,7 @@ from pathlib import Path
 
 from reindrive_scenarios.scenario import TIME_LIMIT, Playback
 from reindrive_scene.support.files import new_file
+from reindrive_scene.support.tables import csv_text
 
 
 def write_trace(
@@ -18,7 +19,7 @@ def write_trace(
             table.writerows(
                 (
                     round(time, 9),
-                    name,
+                    csv_text(name),
                     f"{s.x:z.4f}",
                     f"{s.y:z.4f}",
                     f"{s.z:z.4f}",

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any, TypeAlias
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -80,31 +81,12 @@ def distances_along(points: Array) -> Array:
 
 def rotation_matrix(vector: Array) -> Array:
     """The 3x3 rotation about `vector` by its length."""
-    angle = math.hypot(*vector)
-    if angle < 1e-12:
-        return np.eye(3)
-    # Rodrigues' formula in plain floats, as every frame calls it for every moving actor.
-    x, y, z = (vector / angle).tolist()
-    sine, cosine = math.sin(angle), math.cos(angle)
-    a, b, c = (1 - cosine) * x, (1 - cosine) * y, (1 - cosine) * z
-    return np.array(
-        [
-            [a * x + cosine, a * y - sine * z, a * z + sine * y],
-            [b * x + sine * z, b * y + cosine, b * z - sine * x],
-            [c * x - sine * y, c * y + sine * x, c * z + cosine],
-        ]
-    )
+    return cv2.Rodrigues(np.asarray(vector, np.float64))[0]
 
 
 def rotation_vector(rotation: Array) -> Array:
     """The inverse of `rotation_matrix`."""
-    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation.tolist()
-    axis = np.array([zy - yz, xz - zx, yx - xy])
-    sine, cosine = math.hypot(*axis.tolist()) / 2, (xx + yy + zz - 1) / 2
-    if sine < 1e-7 and cosine < 0:  # Half a turn: the antisymmetric part has vanished.
-        axis = (rotation + np.eye(3))[np.argmax(np.diag(rotation))]
-        return axis / math.hypot(*axis) * math.pi
-    return axis / 2 if sine < 1e-7 else axis / (2 * sine) * math.atan2(sine, cosine)
+    return cv2.Rodrigues(np.asarray(rotation, np.float64))[0].ravel()
 
 
 def twist_pose(twist: Array) -> Pose:

@@ -1,9 +1,12 @@
+import cmath
 import math
 import random
 
 import pytest
+from scipy.integrate import quad
 
 from reindrive_scenarios.opendrive import load_road
+from reindrive_scenarios.opendrive.curves import clothoid
 from reindrive_scenarios.opendrive.geography import from_geographic
 from reindrive_scenarios.opendrive.routes import RouteWaypoint, plan_route, separation
 from reindrive_scenarios.opendrive.travel import advance
@@ -153,3 +156,12 @@ def test_lanes_agree_with_carla(real_data, town):
         place, yaw = waypoint.transform.location, math.radians(waypoint.transform.rotation.yaw)
         assert (x, y, z) == pytest.approx((place.x, -place.y, place.z), abs=1e-3)
         assert math.remainder(heading + yaw, math.tau) == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize("start", [0.0, 1e-7, 0.01, -0.2])
+@pytest.mark.parametrize("change", [2e-12, -1e-7, 0.03, -0.5])
+def test_a_spiral_is_the_integral_of_its_heading_however_near_to_an_arc(start, change):
+    spiral = clothoid(5.0, -3.0, 0.7, start, start + change, 80.0)
+    for distance in (0.0, 11.0, 80.0):
+        way, _ = quad(lambda s: cmath.rect(1, 0.7 + s * (start + s * change / 160)), 0, distance, complex_func=True)
+        assert spiral.at(distance)[:2] == pytest.approx((5 + way.real, -3 + way.imag), abs=1e-6)

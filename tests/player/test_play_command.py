@@ -10,7 +10,7 @@ from reindrive.cli import main
 try:
     main()
 finally:
-    assert not {"numba", "scipy", "cv2", "torch"} & sys.modules.keys()
+    assert not {"numba", "torch"} & sys.modules.keys()
 """
 
 

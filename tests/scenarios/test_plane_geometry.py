@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-from scipy.interpolate import PchipInterpolator
 from shapely import Polygon
 
 from reindrive_scenarios.retarget.warp import Warp
 from reindrive_scenarios.road.boxes import corners, gaps, side_touched, time_to_collision
 from reindrive_scenarios.road.curve import Curve, composed, relative, stacked, wrapped
-from reindrive_scenarios.road.track import smoothly_interpolated
 
 
 def random_boxes(random, count=300):
@@ -62,12 +60,3 @@ def test_road_places_and_warps_round_trip_even_past_the_ends(seed):
     back = warp.to_scenario(warp.to_scene(poses2d))
     assert back[:, :2] == pytest.approx(poses2d[:, :2], abs=5e-3)
     assert wrapped(back[:, 2] - poses2d[:, 2]) == pytest.approx(0, abs=1e-3)
-
-
-@pytest.mark.parametrize("count", [2, 3, 12])
-def test_smooth_interpolation_is_scipy_s(count):
-    random = np.random.default_rng(count)
-    times, rows = random.uniform(0.01, 3, count).cumsum(), random.integers(-3, 4, (count, 30)).astype(float)
-    asked = np.linspace(-1, times[-1] + 1, 200)
-    expected = PchipInterpolator(times, rows)(asked.clip(times[0], times[-1]))
-    assert smoothly_interpolated(asked, times, rows) == pytest.approx(expected)

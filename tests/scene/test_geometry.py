@@ -3,6 +3,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from reindrive_scene.build.boxes import smoothed
 from reindrive_scene.build.voxels import STEP, make_cloud, positions, voxel_codes
@@ -37,7 +38,7 @@ def test_poses_round_trip_through_angles_and_rotation_vectors(seed):
     original = random_pose(np.random.default_rng(seed))
     yaw, pitch, roll = angles_of(original)
     assert np.allclose(pose(*original[:3, 3], yaw=yaw, pitch=pitch, roll=roll), original)
-    assert np.allclose(rotation_vector(original[:3, :3]), cv2.Rodrigues(original[:3, :3])[0].ravel())
+    assert np.allclose(rotation_vector(original[:3, :3]), Rotation.from_matrix(original[:3, :3]).as_rotvec())
     assert np.allclose(rotation_matrix(rotation_vector(original[:3, :3])), original[:3, :3])
 
 

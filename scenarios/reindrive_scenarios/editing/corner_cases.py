@@ -93,12 +93,13 @@ def plan_corner_case(
     if best is None:
         raise FitError(name, street.name, reason)
     cost, plan, layout = best
-    chosen = {"distance": round(layout.distance, 2), "side": "left" if layout.side > 0 else "right"}
-    report = {**plan.report, "parameters": chosen if case.sided else {"distance": chosen["distance"]}}
+    chosen: dict[str, ParameterValue] = {"distance": round(layout.distance, 2)}
+    if case.sided:
+        chosen["side"] = "left" if layout.side > 0 else "right"
     cues = {
         actor.id: layout.at(scripts.ONSET) for actor in plan.actors if actor.recorded is None and len(plan.actors) == 1
     }
-    return replace(plan, report=report | {"cost": round(cost, 3)}, cues=lambda: cues)
+    return replace(plan, report={**plan.report, "parameters": chosen, "cost": round(cost, 3)}, cues=lambda: cues)
 
 
 def _layouts(
@@ -145,9 +146,9 @@ def _read_parameters(name: str, parameters: Mapping[str, ParameterValue]) -> tup
     for key in parameters:
         if key not in known:
             raise InputError(f"{name}: has no parameter {key!r}. {suggestion(key, known)}")
-    side = parameters.get("side")
+    side = str(parameters["side"]).strip().lower() if "side" in parameters else None
     if side not in (None, "left", "right"):
-        raise InputError(f"{name}: side must be left or right, not {side!r}")
+        raise InputError(f"{name}: side must be left or right, not {parameters['side']!r}")
     try:
         distance = float(parameters["distance"]) if "distance" in parameters else None
     except ValueError:

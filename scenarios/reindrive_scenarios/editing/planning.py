@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 
 from reindrive_scenarios.edits import ActorEdit, Change, Edits, EgoEdit, Place, Waypoint
+from reindrive_scenarios.report import CriticalKind
 from reindrive_scenarios.retarget.encounter import first_contact, time_to_settle, time_to_stop
 from reindrive_scenarios.retarget.rollout import AFTERMATH
 from reindrive_scenarios.road.curve import composed, stacked
 from reindrive_scenarios.road.plan import Plan, colliding_actors, sample_times
 from reindrive_scenarios.road.street import FitError, RecordedStreet, in_wall
-from reindrive_scenarios.road.track import STEP, Track, driven, interpolated, smoothly_interpolated
+from reindrive_scenarios.road.track import STEP, Track, driven, interpolated
 from reindrive_scenarios.road.traffic import traffic_of
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import USUAL_SIZE, Kind
@@ -59,7 +61,7 @@ def plan_edits(street: RecordedStreet, edits: Edits, name: str, *, closed_loop: 
         removed |= traffic_of(street).popping(street, shown, ego.pose2d_at(shown))
     removed -= edits.actors.keys()
     removed |= {actor for actor, edit in edits.actors.items() if edit.remove}
-    kind = "contact" if contact else "none" if critical is None else "manoeuvre"
+    kind: CriticalKind = "contact" if contact else "none" if critical is None else "manoeuvre"
     return Plan(
         ego=ego,
         actors=actors,
@@ -73,7 +75,11 @@ def plan_edits(street: RecordedStreet, edits: Edits, name: str, *, closed_loop: 
         removed=frozenset(removed),
         report={
             "window": [round(start, 3), round(end, 3)],
-            "critical": {"kind": kind, "time": critical and round(critical, 3), "with": partner and partner.id},
+            "critical": {
+                "kind": kind,
+                "time": critical and round(critical, 3),
+                "with": partner.id if partner else None,
+            },
         },
     )
 
@@ -93,11 +99,11 @@ def _check_name(street: RecordedStreet, actor: str, edit: ActorEdit, name: str) 
 
 def _recorded_ego(street: RecordedStreet, times: Array) -> Track:
     """Past the recording's end it drives on at its last speed."""
-    poses2d = interpolated(times, street.times, street.ego_places)
+    poses2d = interpolated(times, street.times, street.ego_poses2d)
     late = times > street.times[-1]
     if len(street.times) > 1:
-        speed = np.hypot(*np.diff(street.ego_places[-2:, :2], axis=0)[0]) / np.diff(street.times[-2:])[0]
-        poses2d[late] = street.onward(street.ego_places[-1], speed * (times[late] - street.times[-1]))
+        speed = np.hypot(*np.diff(street.ego_poses2d[-2:, :2], axis=0)[0]) / np.diff(street.times[-2:])[0]
+        poses2d[late] = street.onward(street.ego_poses2d[-1], speed * (times[late] - street.times[-1]))
     present = np.ones(len(times), bool)
     return Track(id="ego", kind=Kind.CAR, size=street.ego_size, times=times, poses2d=poses2d, present=present)
 
@@ -131,7 +137,8 @@ def _straight_from(street: RecordedStreet, place: Place) -> _Route:
 def _through(street: RecordedStreet, path: Sequence[Waypoint], times: Array) -> Array:
     """Smoothly through waypoints. The actor stands at the first until then, and at the last after."""
     given = np.array([(waypoint.time, waypoint.along, waypoint.left, waypoint.yaw_deg or 0) for waypoint in path])
-    along, left, yaw = smoothly_interpolated(times, given[:, 0], given[:, 1:]).T
+    held = np.clip(times, path[0].time, path[-1].time)
+    along, left, yaw = PchipInterpolator(given[:, 0], given[:, 1:])(held).T  # PCHIP never overshoots a waypoint.
     poses2d = street.centre.at(along, left, np.radians(yaw))
     steps = np.gradient(poses2d[:, :2], axis=0)
     moving = np.hypot(*steps.T) > 0.1 * STEP

@@ -1,5 +1,6 @@
 """The plane curves that reference lines are made of, and the piecewise cubics that profiles are."""
 
+import cmath
 import math
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from pyclothoids import Clothoid
+from scipy.special import wofz
 
 Coefficients = tuple[float, float, float, float]
 
@@ -63,20 +64,28 @@ class Arc:
 
 
 class Spiral:
-    def __init__(self, x: float, y: float, heading: float, curvature: float, rate: float, length: float) -> None:
-        clothoid = Clothoid.StandardParams(x, y, heading, curvature, rate, length)
-        self._x, self._y = clothoid.X, clothoid.Y
+    """Fresnel's integrals, by the Faddeeva function. Unlike their plain form it stays exact where nearly an arc."""
+
+    def __init__(self, x: float, y: float, heading: float, curvature: float, rate: float) -> None:
+        self._start = complex(x, y)
         self._heading, self._curvature, self._rate = heading, curvature, rate
+        self._root = cmath.sqrt(-0.5j * rate)
 
     def at(self, distance: float) -> tuple[float, float, float, float]:
         heading = self._heading + distance * (self._curvature + distance * self._rate / 2)
-        return self._x(distance), self._y(distance), heading, self._curvature + distance * self._rate
+        curvature = self._curvature + distance * self._rate
+        # The function is bounded on one side of the point of no curvature, so that side is used.
+        root = self._root * math.copysign(1, (self._curvature + curvature) * self._rate)
+        first = cmath.rect(1, self._heading) * complex(wofz(1j * root * self._curvature / self._rate))
+        last = cmath.rect(1, heading) * complex(wofz(1j * root * curvature / self._rate))
+        point = self._start + (first - last) * math.sqrt(math.pi) / (2 * root)
+        return point.real, point.imag, heading, curvature
 
 
 def clothoid(x: float, y: float, heading: float, start: float, end: float, length: float) -> PlaneCurve:
     """The simplest curve whose curvature goes evenly from `start` to `end`."""
     if length > 1e-9 and abs(end - start) > 1e-12:
-        return Spiral(x, y, heading, start, (end - start) / length, length)
+        return Spiral(x, y, heading, start, (end - start) / length)
     return Arc(x, y, heading, start) if start else Line(x, y, heading)
 
 

@@ -12,6 +12,7 @@ from reindrive_scenarios.xmlfile import Element, read_xml, to_number
 from reindrive_scene.support.errors import InputError
 
 MAX_ROAD_LENGTH = 1e6
+MAX_TOTAL_LENGTH = 5e6
 MAX_TURN = 1e4
 """Radians that one spiral may turn through."""
 _METRES_PER_SECOND = {"km/h": 1 / 3.6, "mph": 0.44704}
@@ -83,6 +84,9 @@ class _Reader:
     def network(self, root: Element) -> RoadNetwork:
         if (include := root.find(".//include")) is not None:
             raise self._fault(include, "is not supported. Put what it names into this file")
+        if (total := sum(map(self._length, root.iterfind("road")))) > MAX_TOTAL_LENGTH:
+            limit = f"the limit is {MAX_TOTAL_LENGTH / 1000:,.0f} km. Cut out the part that the scenario uses"
+            raise self._fault(root, f"has {total / 1000:,.0f} km of road, and {limit}")
         roads: dict[str, Road] = {}
         for element in root.iterfind("road"):
             road = self._road(element)

@@ -3,57 +3,30 @@
 import math
 import random
 from collections.abc import Callable
-from enum import IntFlag
 
-from reindrive_scenarios.openscenario.bodies import Body, ResolvedPosition
 from reindrive_scenarios.openscenario.conditions import read_moment, read_phase
 from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.entities import controller_name
 from reindrive_scenarios.openscenario.nodes import Node
+from reindrive_scenarios.openscenario.paths import ResolvedPosition
 from reindrive_scenarios.openscenario.positions import read_position, read_route, route_through, waypoint
 from reindrive_scenarios.openscenario.signals import spelling
-from reindrive_scenarios.openscenario.world import Owner, World
+from reindrive_scenarios.openscenario.world import Control, RunningAction, World
 
 _ARRIVED = 4.0
 """Metres from a destination, which may be in the next lane."""
 
 
-class Control(IntFlag):
-    """What an action takes charge of. An entity has one action at a time in charge of each."""
-
-    NONE = 0
-    LONGITUDINAL = 1
-    LATERAL = 2
-
-
-class Action:
+class Action(RunningAction):
     """Made from its element when the file is read. Each run starts a copy, so only `start` and `step` may set state."""
 
-    controls = Control.NONE
     moves = False
     """It changes how an entity moves, or whether it exists."""
     propels = False
     """It can set a standing entity in motion."""
-    body: Body
-    owner: Owner | None = None
-    order = (False, -1)
 
     def __init__(self, context: ParseContext, node: Node) -> None:
         """Read and check the element."""
-
-    @property
-    def steers(self) -> bool:
-        return Control.LATERAL in self.controls
-
-    def start(self, world: World) -> None:
-        """Take effect."""
-
-    def step(self, world: World, dt: float) -> bool:
-        """Act from `world.time` for `dt`, which may be zero. True once the action has ended."""
-        return True
-
-    def interrupt(self) -> None:
-        """Leave the entity in a state in which it can carry on."""
 
 
 class Looks(Action):

@@ -2,35 +2,14 @@
 
 import math
 import random
-from typing import TYPE_CHECKING, NamedTuple
 
 from reindrive_scenarios.opendrive.network import Exit, RoadNetwork
 from reindrive_scenarios.opendrive.road import Road, RoadPoint
 from reindrive_scenarios.opendrive.routes import Route
 from reindrive_scenarios.opendrive.travel import advance, straightest, to_reference_length
+from reindrive_scenarios.openscenario.paths import Path, ResolvedPosition
 from reindrive_scenarios.scenario import Entity
 from reindrive_scene.state import Kind
-
-if TYPE_CHECKING:
-    from reindrive_scenarios.openscenario.paths import Path
-
-
-class ResolvedPosition(NamedTuple):
-    """A resolved position. A height, pitch or roll of None is that of the ground."""
-
-    x: float
-    y: float
-    z: float | None = None
-    heading: float = 0.0
-    pitch: float | None = None
-    roll: float | None = None
-    aimed: bool = False
-    """The file gave the heading, so a trajectory keeps it."""
-    point: RoadPoint | None = None
-    """Set if it was given in road coordinates, which settles the road where several overlap."""
-    along: "tuple[Path, float] | None" = None
-    """Set if it was given as a distance along a trajectory."""
-
 
 MARKER = Entity(name="", kind=Kind.OBSTACLE, size=(0.0, 0.0, 0.0), centre=(0.0, 0.0, 0.0))
 """The entity of a body that stands for a bare position, so that distances to both are measured alike."""

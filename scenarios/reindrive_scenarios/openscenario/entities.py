@@ -11,6 +11,7 @@ from reindrive_scenarios.scenario import Entity
 from reindrive_scene.state import USUAL_SIZE, Kind
 from reindrive_scene.support.errors import suggestion
 
+MAX_ENTITIES = 500
 OBJECT_TYPES = ("vehicle", "pedestrian", "miscellaneous", "external")
 _TYPE_OF_TAG = {"Vehicle": "vehicle", "Pedestrian": "pedestrian", "MiscObject": "miscellaneous"}
 _KIND_OF_CATEGORY = {
@@ -26,8 +27,10 @@ _PERFORMANCE = ("maxSpeed", "maxAcceleration", "maxDeceleration", "maxAccelerati
 
 
 def read_entities(context: ParseContext, section: Node) -> list[str]:
-    """Fill in the reading's entities and selections. Returns the entities that are marked as the ego."""
+    """Fill in the context's entities and selections. Returns the entities that are marked as the ego."""
     section.only_has("ScenarioObject", "EntitySelection")
+    if (count := len(section.element.findall("ScenarioObject"))) > MAX_ENTITIES:
+        raise section.fault(f"has {count} entities, and the limit is {MAX_ENTITIES}")
     marked: list[str] = []
     for node in section.all("ScenarioObject"):
         _read_object(context, node, node.text("name"), marked)

@@ -2,13 +2,13 @@
 
 import math
 
-from reindrive_scenarios.openscenario.actions import Action, Control
+from reindrive_scenarios.openscenario.actions import Action
 from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
 from reindrive_scenarios.openscenario.paths import Path
 from reindrive_scenarios.openscenario.positions import read_position
 from reindrive_scenarios.openscenario.trajectories import find_trajectory, has_times, read_trajectory
-from reindrive_scenarios.openscenario.world import World
+from reindrive_scenarios.openscenario.world import Control, World
 
 _DRIVABLE_ACCELERATION = 10.0
 

@@ -5,14 +5,14 @@ import math
 from reindrive_scenarios.opendrive import RoadPoint
 from reindrive_scenarios.opendrive.road import lane_beside
 from reindrive_scenarios.opendrive.routes import separation
-from reindrive_scenarios.openscenario.actions import Action, Control
+from reindrive_scenarios.openscenario.actions import Action
 from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.distances import DistanceMetric
 from reindrive_scenarios.openscenario.dynamics import SHAPES, Limits, Transition, clamp, spring
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
 from reindrive_scenarios.openscenario.positions import lane_point
-from reindrive_scenarios.openscenario.world import World
+from reindrive_scenarios.openscenario.world import Control, World
 
 _SIDEWAYS = math.pi / 2 - 1e-6
 

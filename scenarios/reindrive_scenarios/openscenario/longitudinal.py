@@ -4,14 +4,14 @@ import itertools
 import math
 from bisect import bisect_right
 
-from reindrive_scenarios.openscenario.actions import Action, Control
+from reindrive_scenarios.openscenario.actions import Action
 from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.distances import DistanceMetric
 from reindrive_scenarios.openscenario.dynamics import STEP, Limits, Transition, clamp, spring
 from reindrive_scenarios.openscenario.nodes import EPSILON, Node
 from reindrive_scenarios.openscenario.positions import read_marker
-from reindrive_scenarios.openscenario.world import World
+from reindrive_scenarios.openscenario.world import Control, World
 
 _MAX_SPEED = 1e4
 _USUAL_ACCELERATION, _USUAL_DECELERATION = 5.0, 10.0

@@ -5,14 +5,32 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from reindrive_scenarios.openscenario.bodies import ResolvedPosition
+from reindrive_scenarios.opendrive.road import RoadPoint
 from reindrive_scene.geometry import Array
 
 _CORNER = 2.0
 """Metres either side of a corner over which the heading turns."""
+
+
+class ResolvedPosition(NamedTuple):
+    """A position in the world. A height, pitch or roll of None is that of the ground."""
+
+    x: float
+    y: float
+    z: float | None = None
+    heading: float = 0.0
+    pitch: float | None = None
+    roll: float | None = None
+    aimed: bool = False
+    """The file gave the heading, so a trajectory keeps it."""
+    point: RoadPoint | None = None
+    """Set if it was given in road coordinates, which settles the road where several overlap."""
+    along: "tuple[Path, float] | None" = None
+    """Set if it was given as a distance along a trajectory."""
 
 
 def _blend(a: float, b: float, share: float) -> float:

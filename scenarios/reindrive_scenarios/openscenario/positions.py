@@ -11,9 +11,10 @@ from reindrive_scenarios.opendrive.reader import canonical_id
 from reindrive_scenarios.opendrive.road import lane_beside
 from reindrive_scenarios.opendrive.routes import COSTS, Route, RouteWaypoint, plan_route
 from reindrive_scenarios.opendrive.travel import advance, straightest, to_reference_length
-from reindrive_scenarios.openscenario.bodies import Body, ResolvedPosition, marker
+from reindrive_scenarios.openscenario.bodies import Body, marker
 from reindrive_scenarios.openscenario.context import Late, ParseContext
 from reindrive_scenarios.openscenario.nodes import Node
+from reindrive_scenarios.openscenario.paths import ResolvedPosition
 from reindrive_scenarios.openscenario.trajectories import find_trajectory, read_trajectory
 from reindrive_scenarios.openscenario.world import World
 from reindrive_scenarios.scenario import HIDDEN_DEPTH

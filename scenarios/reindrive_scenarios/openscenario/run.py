@@ -1,17 +1,17 @@
 """One run of an OpenSCENARIO scenario, a step at a time."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from reindrive_scenarios.openscenario.bodies import Body
+from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.signals import Signals
+from reindrive_scenarios.openscenario.specs import ActionSpec, ElementSpec
 from reindrive_scenarios.openscenario.storyboard import COMPLETE, Element
 from reindrive_scenarios.openscenario.world import World
-from reindrive_scenarios.scenario import HIDDEN_DEPTH, EntityState, Playback, check_step
+from reindrive_scenarios.scenario import HIDDEN_DEPTH, Entity, EntityState, Playback, check_step
 from reindrive_scene.state import Kind
-
-if TYPE_CHECKING:
-    from reindrive_scenarios.openscenario.scenario import OpenScenario
 
 _LONGEST_STEP = 0.05
 """Longer steps are split, so that how often a caller looks does not change what happens."""
@@ -26,14 +26,24 @@ def _between(a: EntityState, b: EntityState, share: float) -> EntityState:
     )
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ParsedScenario:
+    context: ParseContext
+    entities: Mapping[str, Entity]
+    ego: str
+    init: Sequence[tuple[ActionSpec, str | None]]
+    storyboard: ElementSpec
+    seed: int
+
+
 class OpenScenarioPlayback(Playback):
-    def __init__(self, scenario: "OpenScenario", ego_speed: float | None) -> None:
+    def __init__(self, scenario: ParsedScenario, ego_speed: float | None) -> None:
         context = scenario.context
         self._ego, self._ego_speed = scenario.ego, ego_speed
         self._for_runner = context.for_runner
         self._floor = HIDDEN_DEPTH if context.left_handed else -math.inf
         self._watch_off_road = "OffroadCondition" in context.features
-        self._world = world = World(scenario.entities, context.couplings, scenario.road, scenario.seed)
+        self._world = world = World(scenario.entities, context.couplings, context.network, scenario.seed)
         world.values, world.signals = dict(context.values), Signals(context.signal_controllers)
         world.signals.update(0.0)
         self.log = world.log

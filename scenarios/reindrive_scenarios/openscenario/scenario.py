@@ -11,7 +11,7 @@ from reindrive_scenarios.openscenario.distributions import read_distribution
 from reindrive_scenarios.openscenario.entities import read_entities
 from reindrive_scenarios.openscenario.following import FollowTrajectory
 from reindrive_scenarios.openscenario.nodes import Node
-from reindrive_scenarios.openscenario.run import OpenScenarioPlayback
+from reindrive_scenarios.openscenario.run import OpenScenarioPlayback, ParsedScenario
 from reindrive_scenarios.openscenario.specs import ActionSpec, read_init, read_stories
 from reindrive_scenarios.scenario import ParameterValue, Playback, Scenario, choose_ego
 from reindrive_scene.support.errors import InputError
@@ -24,7 +24,7 @@ _SECTIONS = (
 
 class OpenScenario(Scenario):
     def __init__(self, path: Path, root: Node, context: ParseContext, *, seed: int, ego: str | None) -> None:
-        self.path, self.context, self.seed = path, context, seed
+        self.path, self.context = path, context
         self.description, self.road = context.description, context.network
         marked = read_entities(context, root.need("Entities"))
         self.init = read_init(context, root.need("Storyboard"))
@@ -35,7 +35,7 @@ class OpenScenario(Scenario):
             for action_spec in [*(action_spec for action_spec, _ in self.init), *in_stories]:
                 if isinstance(action_spec.action, SetEnvironment):
                     action_spec.action.read_clock()
-        action_specs = self._deeds_by_actor()
+        action_specs = self._actions_by_actor()
         for action_spec, name in action_specs:
             if isinstance(action_spec.action, AssignController) and action_spec.action.controller:
                 context.controllers[name] = action_spec.action.controller
@@ -44,6 +44,9 @@ class OpenScenario(Scenario):
         }
         external = [name for name, controller in context.controllers.items() if "external" in controller.lower()]
         self.ego = choose_ego(path, self.entities, ego, marked + external)
+        self._parsed = ParsedScenario(
+            context=context, entities=self.entities, ego=self.ego, init=self.init, storyboard=self.storyboard, seed=seed
+        )
         placed = {
             name for action_spec, name in action_specs if isinstance(action_spec.action, Teleport | FollowTrajectory)
         }
@@ -55,7 +58,7 @@ class OpenScenario(Scenario):
             action_spec.action.propels for action_spec, name in action_specs if name == self.ego
         ) and (self.ego in context.controllers or context.for_runner or self._stands_still())
 
-    def _deeds_by_actor(self) -> list[tuple[ActionSpec, str]]:
+    def _actions_by_actor(self) -> list[tuple[ActionSpec, str]]:
         found = [(action_spec, name) for action_spec, name in self.init if name is not None]
         for group in self.storyboard.walk():
             if group.kind == "maneuverGroup":
@@ -85,13 +88,13 @@ class OpenScenario(Scenario):
 
     def _stands_still(self) -> bool:
         """Whether nothing moves in the first minute, which shows that the scenario waits for its ego to."""
-        playback = OpenScenarioPlayback(self, None).run(step=0.25, until=60.0)
+        playback = OpenScenarioPlayback(self._parsed, None).run(step=0.25, until=60.0)
         return not any(state.speed for _, states in playback for state in states.values())
 
     def start(self, *, ego_speed: float | None = None) -> Playback:
         if ego_speed is not None and not math.isfinite(ego_speed):
             raise InputError(f"the ego's speed must be a number of metres per second, not {ego_speed}")
-        return OpenScenarioPlayback(self, ego_speed if self.ego_needs_driver else None)
+        return OpenScenarioPlayback(self._parsed, ego_speed if self.ego_needs_driver else None)
 
 
 def load_openscenario(

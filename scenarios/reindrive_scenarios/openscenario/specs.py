@@ -93,7 +93,7 @@ class ElementSpec:
             yield from child.walk()
 
 
-def _read_deeds(
+def _read_actions(
     context: ParseContext, node: Node, private: bool = False, own: list[str] | None = None
 ) -> Iterator[ActionSpec]:
     if node.tag in _AMBIENT_TRAFFIC:
@@ -102,7 +102,7 @@ def _read_deeds(
         node.need("*")
         own = context.group(node) if node.tag == "EntityAction" else own
         for child in node.all():
-            yield from _read_deeds(context, child, private or node.tag == "PrivateAction", own)
+            yield from _read_actions(context, child, private or node.tag == "PrivateAction", own)
         return
     if node.tag not in _ACTIONS:
         raise node.unknown([*_ACTIONS, *_WRAPPERS])
@@ -120,7 +120,7 @@ def read_init(context: ParseContext, storyboard: Node) -> list[tuple[ActionSpec,
     listed: list[tuple[ActionSpec, str | None]] = []
     for node in storyboard.all("Init/Actions/*"):
         for part in node.all() if node.tag == "Private" else [node]:
-            for action_spec in _read_deeds(context, part):
+            for action_spec in _read_actions(context, part):
                 if action_spec.private and node.tag != "Private":
                     raise node.fault("belongs in a <Private> that names its entity")
                 listed += [
@@ -239,7 +239,7 @@ def _read_event(context: ParseContext, node: Node, around: tuple[str, ...]) -> E
     plan = ElementSpec("event", names, executions=node.integer("maximumExecutionCount", 1))
     plan.priority = "parallel" if context.for_runner else priority  # ScenarioRunner does not read priorities.
     for action in node.all("Action"):
-        action_specs = [action_spec for child in action.all() for action_spec in _read_deeds(context, child)]
+        action_specs = [action_spec for child in action.all() for action_spec in _read_actions(context, child)]
         plan.children.append(ElementSpec("action", (*names, action.text("name", "")), action_specs=action_specs))
     plan.start = read_trigger(context, node.find("StartTrigger"), names)
     return plan

@@ -1,9 +1,8 @@
 """The storyboard's state machine: each element stands by, runs and completes."""
 
-from reindrive_scenarios.openscenario.actions import Action
 from reindrive_scenarios.openscenario.specs import ElementSpec
 from reindrive_scenarios.openscenario.triggers import Trigger
-from reindrive_scenarios.openscenario.world import World
+from reindrive_scenarios.openscenario.world import RunningAction, World
 from reindrive_scenarios.scenario import StoryboardEvent
 
 INITIAL, STANDBY, RUNNING, COMPLETE = "initState", "standbyState", "runningState", "completeState"
@@ -23,7 +22,7 @@ class Element:
         self._executions = 0
         self._actors: list[str] = []
         self._triggering: list[str] = []
-        self._running: list[Action] = []
+        self._running: list[RunningAction] = []
         self._interrupted = False
 
     def _change(self, transition: str | None, state: str) -> None:
@@ -120,7 +119,7 @@ class Element:
         if not self._running:
             self._end()
 
-    def action_over(self, action: Action, *, stopped: bool) -> None:
+    def action_over(self, action: RunningAction, *, stopped: bool) -> None:
         """An action on several actors is over when it is over for all of them."""
         self._running.remove(action)
         self._interrupted |= stopped

@@ -8,10 +8,10 @@ import numpy as np
 
 from reindrive_scenarios.opendrive.curves import clothoid
 from reindrive_scenarios.opendrive.reader import MAX_TURN
-from reindrive_scenarios.openscenario.bodies import Body, ResolvedPosition
+from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.context import Late, ParseContext
 from reindrive_scenarios.openscenario.nodes import Node
-from reindrive_scenarios.openscenario.paths import Path
+from reindrive_scenarios.openscenario.paths import Path, ResolvedPosition
 from reindrive_scenarios.openscenario.world import World
 from reindrive_scene.geometry import Array
 

@@ -6,15 +6,13 @@ import random
 from bisect import insort
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from enum import IntFlag
+from typing import Protocol
 
 from reindrive_scenarios.opendrive import RoadNetwork
 from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.signals import Signals
 from reindrive_scenarios.scenario import Entity, ParameterValue, StoryboardEvent
-
-if TYPE_CHECKING:
-    from reindrive_scenarios.openscenario.actions import Action
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,38 @@ class Couplings:
 
 
 class Owner(Protocol):
-    def action_over(self, action: "Action", *, stopped: bool) -> None: ...
+    def action_over(self, action: "RunningAction", *, stopped: bool) -> None: ...
+
+
+class Control(IntFlag):
+    """What an action takes charge of. An entity has one action at a time in charge of each."""
+
+    NONE = 0
+    LONGITUDINAL = 1
+    LATERAL = 2
+
+
+class RunningAction:
+    """What a run needs of an action."""
+
+    controls = Control.NONE
+    body: Body
+    owner: Owner | None = None
+    order = (False, -1)
+
+    @property
+    def steers(self) -> bool:
+        return Control.LATERAL in self.controls
+
+    def start(self, world: "World") -> None:
+        """Take effect."""
+
+    def step(self, world: "World", dt: float) -> bool:
+        """Act from `world.time` for `dt`, which may be zero. True once the action has ended."""
+        return True
+
+    def interrupt(self) -> None:
+        """Leave the entity in a state in which it can carry on."""
 
 
 class World:
@@ -46,8 +75,8 @@ class World:
         self.dice = random.Random(seed)
         self.clock: tuple[float, float] | None = None
         """The time of day at time 0 as a timestamp, and how fast it runs."""
-        self.running: list[Action] = []
-        self._in_control: dict[Body, list[Action]] = {}
+        self.running: list[RunningAction] = []
+        self._in_control: dict[Body, list[RunningAction]] = {}
         """The actions that last took charge of each body, which may since have ended."""
         self.log: list[StoryboardEvent] = []
         self.triggering: list[str] = []
@@ -59,7 +88,7 @@ class World:
         self.recent = 0
         """The count of changes when triggers were last tested."""
 
-    def begin(self, template: "Action", actor: str | None, order: int = -1) -> "Action":
+    def begin(self, template: RunningAction, actor: str | None, order: int = -1) -> RunningAction:
         """Start an action, stopping those that control the same entity in the same way."""
         action = copy.copy(template)
         # Speeds are all decided before anything moves, so that no entity sees another a step ahead.
@@ -76,7 +105,7 @@ class World:
         insort(self.running, action, key=lambda running: running.order)
         return action
 
-    def finish(self, action: "Action", *, stopped: bool) -> None:
+    def finish(self, action: RunningAction, *, stopped: bool) -> None:
         if action in self.running:
             self.running.remove(action)
             if stopped:

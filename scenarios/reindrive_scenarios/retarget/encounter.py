@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import cv2
 import numpy as np
 
+from reindrive_scenarios.report import CriticalKind
 from reindrive_scenarios.retarget.rollout import SourceRollout
 from reindrive_scenarios.road.boxes import gaps, overlaps, time_to_collision
 from reindrive_scenarios.road.curve import relative, stacked
@@ -25,7 +25,7 @@ _SIDEWAYS = ("LaneChangeAction", "LaneOffsetAction", "LateralDistanceAction")
 
 @dataclass(frozen=True)
 class Encounter:
-    kind: Literal["contact", "near miss", "closest pass", "manoeuvre", "none"]
+    kind: CriticalKind
     time: float
     partner: int | None = None
     """The other actor's place in the list."""

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from reindrive_scenarios.report import EncounterErrors, MotionErrors, PlanReport
 from reindrive_scenarios.retarget.candidates import (
     MAX_ADDED_ACCELERATION,
     Candidate,
@@ -178,11 +178,11 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
     warp, start, end = candidate.warp(), candidate.start, candidate.end
     ego = replace(warp.track_in_scene(rollout.ego), tilts=None)
     actors = [_while_on_ground(street, ego, warp.track_in_scene(actor), start, end) for actor in rollout.actors]
-    contact, figures = _compare(job, warp, ego, actors, start, end)
+    contact, encounter_errors = _compare(job, warp, ego, actors, start, end)
     critical = contact.time if contact else encounter.time
     ends_at_contact = contact is not None and not job.window.by_hand
     end = critical if ends_at_contact else end
-    figures |= _measure_motion(job, ego, actors, start, end)
+    motion_errors = _measure_motion(job, ego, actors, start, end)
     horizon = end if job.window.by_hand else max(end, critical + time_to_settle(ego.speed_at(start)))
 
     station, offset, _ = street.centre.locate(ego.pose2d_at(start)).tolist()
@@ -204,13 +204,14 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
     if partner is not None:
         removed |= hiding(street, ego, partner, start + delay, critical + delay)
     onset = job.window.onset
-    report = {
+    report: PlanReport = {
         "window": [round(start, 3), round(end, 3)],
         "onset": None if onset is None else round(onset, 3),
-        "critical": {"kind": encounter.kind, "time": round(critical, 3), "with": partner and partner.id},
+        "critical": {"kind": encounter.kind, "time": round(critical, 3), "with": partner.id if partner else None},
         "placement": {"along": round(station, 2), "left": round(offset, 2), "rigid": candidate.family == "rigid"},
         "driven_at": rollout.ego_speed if rollout.scenario.ego_needs_driver else None,
-        **figures,
+        **encounter_errors,
+        **motion_errors,
         "left_out": [actor.id for actor in actors if not actor.present_at(times).any()],
         "passed_over_or_under": rollout.unmet,
     }
@@ -244,14 +245,14 @@ def _while_on_ground(street: RecordedStreet, ego: Track, actor: Track, start: fl
 
 def _compare(
     job: _Job, warp: Warp, ego: Track, actors: list[Track], start: float, end: float
-) -> tuple[Encounter | None, dict[str, Any]]:
+) -> tuple[Encounter | None, EncounterErrors]:
     """Measure the encounter in the scene, with the real boxes, against the same in the scenario's own world."""
     rollout, encounter = job.rollout, job.encounter
     hits = encounter.kind == "contact"
     contact = first_contact(ego, actors, start, end + 2 * MAX_TIME_ERROR * hits)
     if (contact and contact.partner) != (encounter.partner if hits else None):
         raise _DoesNotFit("the street's bend would change who hits whom")
-    figures: dict[str, Any] = {"collision": None, "min_gap": None, "time_to_collision": None}
+    figures: EncounterErrors = {"collision": None, "min_gap": None, "time_to_collision": None}
     times = np.append(np.arange(start, end, STEP), end)
     gap_error = time_error = 0.0
     for number, (source, actor) in enumerate(zip(rollout.actors, actors, strict=True)):
@@ -301,7 +302,7 @@ def _times_left(warp: Warp, ego: Track, other: Track, time: float) -> list[float
     return [math.inf if each is None else each - time for each in (wanted, got)]
 
 
-def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, end: float) -> dict[str, float]:
+def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, end: float) -> MotionErrors:
     street, rows = job.street, (ego.times > start - STEP / 2) & (ego.times < end + STEP / 2)
     if street.clearance(ego.poses2d[rows], ego.size).min() < -WALL_TOLERANCE:
         raise _DoesNotFit(in_wall("the ego"))
@@ -318,10 +319,9 @@ def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, en
     if acceleration > MAX_ADDED_ACCELERATION:
         raise _DoesNotFit(f"the street's bends would add {acceleration:.1f} m/s² of lateral acceleration")
     path_error = np.abs(street.centre.locate(ego.poses2d[rows])[:, 1]).max()
-    figures = {
-        "path_error": path_error,
-        "speed_error": speed_error,
-        "added_lateral_acceleration": acceleration,
-        "share_off_road": off_road,
+    return {
+        "path_error": round(float(path_error), 3),
+        "speed_error": round(float(speed_error), 3),
+        "added_lateral_acceleration": round(float(acceleration), 3),
+        "share_off_road": round(float(off_road), 3),
     }
-    return {name: round(float(value), 3) for name, value in figures.items()}

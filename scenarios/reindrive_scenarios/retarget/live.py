@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from reindrive_scenarios.retarget.rollout import SourceRollout, box_places, is_shown, tilts_of
+from reindrive_scenarios.retarget.rollout import SourceRollout, box_poses, is_shown, tilts_of
 from reindrive_scenarios.retarget.warp import Warp
 from reindrive_scenarios.road.curve import composed, stacked
 from reindrive_scenarios.road.street import RecordedStreet
@@ -63,7 +63,7 @@ class LiveActors:
         return np.array(before._replace(x=x, y=y, heading=heading, speed=speed), dtype=np.float64)
 
     def _in_scene(self, name: str, track: Track, own: Array, dt: float) -> ActorState | None:
-        pose2d = self._warp.to_scene(box_places(self._scenario.entities[name], own))
+        pose2d = self._warp.to_scene(box_poses(self._scenario.entities[name], own))
         last, time = self._last.get(name), self._playback.time + self._delay
         speed = float(own[6])
         if self._street.clearance(pose2d, track.size) >= -WALL_TOLERANCE:

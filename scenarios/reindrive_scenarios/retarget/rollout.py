@@ -73,7 +73,7 @@ def cornering_speed(ego: Track, until: float) -> float:
     return max(math.floor(2 * math.sqrt(_CORNERING / curvature)) / 2, 2.0)
 
 
-def box_places(entity: Entity, states: Array) -> Array:
+def box_poses(entity: Entity, states: Array) -> Array:
     """The places of an entity's box, from (..., 8) `EntityState`s."""
     return composed(states[..., [0, 1, 3]], stacked(entity.centre[0], entity.centre[1], 0))
 
@@ -110,7 +110,7 @@ def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Tra
         if name != scenario.ego and (entity.flat or _is_on_another_level(scenario, entity, own, states[scenario.ego])):
             unmet.append(name)
             continue
-        poses2d = box_places(entity, own)
+        poses2d = box_poses(entity, own)
         poses2d[:, 2] = np.unwrap(poses2d[:, 2])
         speeds = np.maximum(np.abs(own[1:, 6]), np.abs(own[:-1, 6]))
         present[:-1] &= np.hypot(*np.diff(poses2d[:, :2], axis=0).T) < 2 * STEP * speeds + 0.7  # Else a teleport.

@@ -9,12 +9,11 @@ from functools import cached_property
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
 
 from reindrive_scene.geometry import Array, distances_along
 
 SPACING = 0.5
-_EXACT_KD_TREE = {"algorithm": 4}
-"""FLANN's, because importing SciPy takes longer than fitting a scenario."""
 
 
 def wrapped(angle: ArrayLike) -> Array:
@@ -106,19 +105,13 @@ class Curve:
         return stacked(station, seen[..., 1], wrapped(poses2d[..., 2] - self.at(station)[..., 2]))
 
     def _nearest_stations(self, poses2d: Array) -> Array:
-        if not poses2d.size:
-            return np.zeros(poses2d.shape[:-1])
-        rows, _ = self._tree.knnSearch(self._from_start(poses2d), 1)
-        return self.stations.take(rows.reshape(poses2d.shape[:-1]), mode="clip")  # NaN is near no row.
-
-    def _from_start(self, poses2d: Array) -> Array:
-        """(N, 2) in float32, which could not hold a map's own coordinates."""
-        return np.ascontiguousarray((poses2d[..., :2] - self.poses2d[0, :2]).reshape(-1, 2), np.float32)
+        _, rows = self._tree.query(np.nan_to_num(poses2d[..., :2], posinf=0, neginf=0))
+        return self.stations[rows]
 
     @cached_property
     def _curvatures(self) -> Array:
         return np.gradient(self.poses2d[:, 2], SPACING)
 
     @cached_property
-    def _tree(self) -> cv2.flann.Index:
-        return cv2.flann.Index(self._from_start(self.poses2d), _EXACT_KD_TREE)
+    def _tree(self) -> KDTree:
+        return KDTree(self.poses2d[:, :2])

@@ -1,11 +1,12 @@
 """What every kind of scenario becomes once it has a place in a scene."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
+from reindrive_scenarios.report import PlanReport
 from reindrive_scenarios.road.curve import stacked
 from reindrive_scenarios.road.street import RecordedStreet
 from reindrive_scenarios.road.track import Track
@@ -40,7 +41,7 @@ class Plan:
     ego_as_recorded: bool = False
     removed: frozenset[str] = frozenset()
     """Recorded actors that are taken out."""
-    report: Mapping[str, Any] = field(default_factory=dict)
+    report: PlanReport
     live_actors: Callable[[], ScenarioActors] | None = None
     """Starts actors that react to the ego. Without it, they keep to their tracks."""
     cues: Callable[[], Mapping[str, float]] = dict

@@ -61,11 +61,11 @@ class RecordedStreet:
         self.ego_size = scene.ego_size
         self.name, self.ground, self.actors, self.times = scene.name, scene.ground, scene.actors, scene.times
         self._world_from_ego = scene.world_from_ego
-        self.ego_places = poses2d_of(scene.world_from_ego)
+        self.ego_poses2d = poses2d_of(scene.world_from_ego)
         self.lanes = [feature.points[:, :2] for feature in scene.map_features if feature.kind == "lane"]
         self.has_map = bool(self.lanes)
         vehicles = [actor for actor in scene.actors.values() if actor.kind.is_vehicle and not actor.parked]
-        self.driven = [self.ego_places[:, :2], *(actor.world_from_actor[:, :2, 3] for actor in vehicles)]
+        self.driven = [self.ego_poses2d[:, :2], *(actor.world_from_actor[:, :2, 3] for actor in vehicles)]
         looks = [abs(math.atan2(*camera.ego_from_camera[1::-1, 2])) for camera in scene.cameras]
         halves = [math.atan2(camera.width / 2, camera.fx) for camera in scene.cameras]
         self.main_half_view = halves[0]
@@ -80,8 +80,8 @@ class RecordedStreet:
         self.open_ground = self._open_ground(parked)
         self._room, self._parked_room = _distances(self.open_ground), _distances(1 - parked)
         self.centre = self._centre_line()
-        along = ground_distances(self.ego_places)
-        self.ego_stations = self.centre.locate(self.ego_places, along if along[-1] > 40 else None)[:, 0]
+        along = ground_distances(self.ego_poses2d)
+        self.ego_stations = self.centre.locate(self.ego_poses2d, along if along[-1] > 40 else None)[:, 0]
         self.length = float(self.ego_stations.max())
 
     def free_distance(self, xy: Array) -> Array:
@@ -180,7 +180,7 @@ class RecordedStreet:
     def _open_ground(self, parked: Array) -> Array:
         """Ground that was seen, or lies under a vehicle or between two rings of the LiDAR, and holds no obstacle."""
         flags, driven = np.asarray(self.ground.flags), self._drawn(self.driven[:1], self.ego_size[1] + 0.3)
-        for outline in self._pixels(corners(self.ego_places, np.add(self.ego_size, 0.6))):
+        for outline in self._pixels(corners(self.ego_poses2d, np.add(self.ego_size, 0.6))):
             cv2.fillConvexPoly(driven, outline, 1)
         seen = (flags & SEEN > 0) | parked | driven | self._drawn(self.driven, 2.0)
         seen = cv2.morphologyEx(seen, cv2.MORPH_CLOSE, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13)))
@@ -189,15 +189,15 @@ class RecordedStreet:
         return clear
 
     def _centre_line(self) -> Curve:
-        path = [self.ego_places[0]]
-        for pose2d in self.ego_places[1:]:
+        path = [self.ego_poses2d[0]]
+        for pose2d in self.ego_poses2d[1:]:
             if relative(path[-1], pose2d)[0] > 0.4:
                 path.append(pose2d)
         from_lane = _distances(1 - self._drawn(self.lanes or self.driven[1:], CELL))
         driven = np.array(path)
         behind = self._carry_on(driven[::-1] + np.array([0, 0, np.pi]), _BEHIND, from_lane)
         points = np.vstack([behind[::-1], driven, self._carry_on(driven, _AHEAD, from_lane)])
-        return Curve.through(points, smoothing=1.5).starting_at(self.ego_places[0])
+        return Curve.through(points, smoothing=1.5).starting_at(self.ego_poses2d[0])
 
     def _carry_on(self, driven: Array, length: float, from_lane: Array) -> Array:
         """Drive on from the end of a path, steering for open road and along lanes. A steady bend goes on a while."""

@@ -26,25 +26,6 @@ def interpolated(time: ArrayLike, times: Array, rows: Array) -> Array:
     return stacked(*(np.interp(np.asarray(time), times, column) for column in rows.T))
 
 
-def smoothly_interpolated(time: Array, times: Array, rows: Array) -> Array:
-    """By cubics that never overshoot a row (PCHIP, Fritsch and Butland), and held before and after `times`."""
-    spans = np.diff(times)[:, None]
-    secants = np.diff(rows, axis=0) / spans
-    slopes = np.vstack([secants, secants[-1:]])
-    if len(times) > 2:
-        before, after = secants[:-1], secants[1:]
-        early, late = spans[:-1] + 2 * spans[1:], 2 * spans[:-1] + spans[1:]
-        steady = before * after > 0
-        slopes[1:-1] = steady * (early + late) * before * after / np.where(steady, early * after + late * before, 1)
-        for end, inner in ((0, 1), (-1, -2)):
-            slope = secants[end] + spans[end] * (secants[end] - secants[inner]) / (spans[end] + spans[inner])
-            slopes[end] = np.clip(slope, np.minimum(3 * secants[end], 0), np.maximum(3 * secants[end], 0))
-    i = np.clip(np.searchsorted(times, time, "right") - 1, 0, len(spans) - 1)
-    u = np.clip((time - times[i])[:, None] / spans[i], 0, 1)
-    bulge = (1 - u) * (slopes[i] - secants[i]) - u * (slopes[i + 1] - secants[i])
-    return np.asarray(rows[i] + spans[i] * u * (secants[i] + (1 - u) * bulge))
-
-
 def driven(speeds: Array, interval: float) -> Array:
     """Metres covered at each of these evenly sampled speeds."""
     return np.concatenate([[0], np.cumsum(speeds[1:] + speeds[:-1]) * interval / 2])

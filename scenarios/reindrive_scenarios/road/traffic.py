@@ -38,13 +38,13 @@ class Traffic:
         self._ground: Ground = street.ground
         self._actors = list(street.actors.values())
         self.times = np.arange(0, street.times[-1] + _AFTERMATH, _STEP)
-        self._places = np.zeros((len(self.times), len(self._actors), 3))
-        self._present = np.ones(self._places.shape[:2], bool)
+        self._poses2d = np.zeros((len(self.times), len(self._actors), 3))
+        self._present = np.ones(self._poses2d.shape[:2], bool)
         self._sizes = np.array([actor.size for actor in self._actors]).reshape(-1, 3)
         self._moving = np.array([not actor.parked for actor in self._actors], bool)
         self._parked_states = {actor.id: actor.state_at(0.0) for actor in self._actors if actor.parked}
         for column, actor in enumerate(self._actors):
-            self._places[:, column] = interpolated(self.times, actor.times, poses2d_of(actor.world_from_actor))
+            self._poses2d[:, column] = interpolated(self.times, actor.times, poses2d_of(actor.world_from_actor))
             if not actor.parked:
                 self._present[:, column] = (self.times >= actor.present[0]) & (self.times <= actor.present[1])
         for column in np.flatnonzero(self._moving).tolist():
@@ -56,7 +56,7 @@ class Traffic:
                 kind=actor.kind,
                 size=actor.size,
                 times=self.times,
-                poses2d=self._places[:, column],
+                poses2d=self._poses2d[:, column],
                 present=self._present[:, column],
                 recorded=actor,
             )
@@ -82,7 +82,7 @@ class Traffic:
         """Who would appear or vanish in front of an ego that is at these places at these times."""
         rows = self._rows(times)
         moments, columns = np.nonzero(np.diff(self._present[rows], axis=0))
-        where = self._places[rows[moments + self._present[rows[moments + 1], columns]], columns]
+        where = self._poses2d[rows[moments + self._present[rows[moments + 1], columns]], columns]
         return {self._actors[column].id for column in columns[street.in_sight(ego[moments], where)]}
 
     def _rows(self, times: Array) -> Array:
@@ -92,9 +92,9 @@ class Traffic:
         """Each moment and column at which an actor overlaps a box."""
         size = np.broadcast_to(size, (len(rows), size.shape[-1]))
         reach = (size[:, :1] + size[:, 1:2] + sizes[:, 0] + sizes[:, 1]) / 2
-        near = np.abs(self._places[rows, :, 0] - poses2d[:, :1]) < reach
+        near = np.abs(self._poses2d[rows, :, 0] - poses2d[:, :1]) < reach
         moments, columns = np.nonzero(near & self._present[rows])
-        hit = overlaps(poses2d[moments], size[moments], self._places[rows[moments], columns], sizes[columns])
+        hit = overlaps(poses2d[moments], size[moments], self._poses2d[rows[moments], columns], sizes[columns])
         return moments[hit], columns[hit]
 
     def _carry_on(self, street: RecordedStreet, column: int, direction: int) -> None:
@@ -112,7 +112,7 @@ class Traffic:
         blocked = np.maximum.accumulate(blocked)
         moments, others = self._touching(rows[~blocked], poses2d[~blocked], 0.8 * self._sizes[column], self._sizes)
         count = min([np.count_nonzero(~blocked), *moments[others != column][:1]])
-        self._places[rows, column] = poses2d[np.minimum(np.arange(len(rows)), max(count - 1, 0))]
+        self._poses2d[rows, column] = poses2d[np.minimum(np.arange(len(rows)), max(count - 1, 0))]
         # At walking pace one can simply stop there. Anyone faster leaves the scene instead.
         stays = actor.kind is Kind.PEDESTRIAN or speed < _WALKING
         self._present[rows if stays else rows[:count], column] = True
