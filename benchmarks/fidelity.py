@@ -14,9 +14,9 @@ import cv2
 import numpy as np
 
 from reindrive import LiveCamera, Renderer, Scene, build_scene, open_generator
-from reindrive_scene.build.odometry import prepared, registered
 from reindrive_scene.geometry import invert, pose, pose_at
 from reindrive_scene.logs import Log, LogFrame, open_log
+from reindrive_scene.registration import prepared, registered
 from reindrive_scene.render.lidar import MAX_ELEVATION, cast_rays
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

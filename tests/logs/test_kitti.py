@@ -1,4 +1,5 @@
 import math
+import re
 import shutil
 from dataclasses import asdict
 from itertools import pairwise
@@ -7,11 +8,12 @@ import cv2
 import numpy as np
 import pytest
 
-from reindrive_scene.geometry import invert, transform_points
-from reindrive_scene.logs import checked_frames, open_log
+from reindrive_scene.geometry import invert, pose, transform_points
+from reindrive_scene.logs import checked_frames, list_logs, open_log
 from reindrive_scene.support.errors import InputError
 
 SPEED, TURN_RATE, WALL = 10.0, 0.3, 20.0
+ENDINGS = ("", "_start", "_end")
 TRACKLETS = """<?xml version="1.0" encoding="UTF-8" standalone="yes" ?>
 <!DOCTYPE boost_serialization>
 <boost_serialization><tracklets><count>1</count><item>
@@ -92,10 +94,27 @@ def test_a_frame_keeps_its_pose_and_boxes_without_image_or_scan(drive):
 
 
 def test_a_dropped_sweep_leaves_a_blank_timestamp(drive):
+    clean = read(drive)
+    (drive / "velodyne_points/data/0000000002.bin").unlink()
     for path in drive.glob("velodyne_points/timestamps*.txt"):
         lines = path.read_text().split("\n")
         path.write_text("\n".join([*lines[:2], "", *lines[3:]]))
-    assert np.diff([frame.time for frame in read(drive)]) == pytest.approx([0.12, 0.08], abs=1e-5)
+    assert [frame.time for frame in read(drive)] == pytest.approx([frame.time for frame in clean], abs=1e-5, rel=0)
+
+
+@pytest.mark.parametrize("name", ["oxts/timestamps", *(f"velodyne_points/timestamps{end}" for end in ENDINGS)])
+@pytest.mark.parametrize("line", [0, 2])
+@pytest.mark.parametrize("replacement", [[], ["{}", "{}"], ["", "{}"], [""]], ids=["lost", "doubled", "added", "blank"])
+def test_a_damaged_timestamp_file_never_shifts_the_frames(drive, name, line, replacement):
+    clean, path = read(drive), drive / f"{name}.txt"
+    lines = path.read_text().split("\n")
+    lines[line : line + 1] = [each.format(lines[line]) for each in replacement]
+    path.write_text("\n".join(lines))
+    if line == 0 and replacement == [""]:  # The drive has no frame 0.
+        assert_same(read(drive), clean)
+    else:
+        with pytest.raises(InputError, match=re.escape(str(path))):
+            read(drive)
 
 
 def assert_same(frames, expected, **changes):
@@ -144,6 +163,79 @@ def test_missing_stream(drive, stream, cause):
     shutil.rmtree(drive / stream)
     with pytest.raises(InputError, match=cause):
         open_log(drive)
+
+
+def rows(matrix):
+    return " ".join(map(str, np.ravel(matrix[:3])))
+
+
+@pytest.fixture
+def tracking(drive, tmp_path):
+    """The same drive as sequence 0007 of the tracking benchmark, numbered from 0."""
+    split = tmp_path / "tracking" / "training"
+    for stream in ("image_02/0007", "velodyne/0007", "oxts", "calib", "label_02"):
+        (split / stream).mkdir(parents=True)
+    for number in range(3):
+        shutil.copy(drive / f"image_02/data/{number + 1:010d}.png", split / f"image_02/0007/{number:06d}.png")
+        shutil.copy(drive / f"velodyne_points/data/{number + 1:010d}.bin", split / f"velodyne/0007/{number:06d}.bin")
+    (split / "oxts/0007.txt").write_text("".join(path.read_text() for path in sorted(drive.glob("oxts/data/*"))))
+    (split / "calib/0007.txt").write_text(
+        "P2: 50 0 30 3 0 50 16 0 0 0 1 0\nR_rect 1 0 0 0 1 0 0 0 1\n"
+        "Tr_velo_cam 0 -1 0 0 0 0 -1 0 1 0 0 -0.3\nTr_imu_velo 1 0 0 -1 0 1 0 0 0 0 1 -0.8\n"
+    )
+    (split / "label_02/0007.txt").write_text(
+        "1 -1 DontCare -1 -1 -10 1 2 3 4 -1000 -1000 -1000 -10 -1 -1 -1\n"
+        f"1 0 Van 0 0 0 1 2 3 4 2 1.8 4.4 0 1.7 8.7 {-0.5 - math.pi / 2}\n"
+    )
+    return split.parent
+
+
+def test_the_tracking_layout_gives_what_the_raw_one_does(drive, tracking):
+    assert list_logs(tracking) == ["training/0007"]
+    assert open_log(tracking).cameras[0].ego_from_camera == pytest.approx(open_log(drive).cameras[0].ego_from_camera)
+    for frame, raw in zip(read(tracking / "training"), read(drive), strict=True):
+        assert frame.scans[0].points == pytest.approx(raw.scans[0].points, abs=0.05)
+        assert [(box.id, box.size) for box in frame.boxes] == [(box.id, box.size) for box in raw.boxes]
+        for box, label in zip(frame.boxes, raw.boxes, strict=True):
+            assert (*box.center, box.heading) == pytest.approx((*label.center, label.heading))
+
+
+@pytest.fixture
+def odometry(drive, tmp_path):
+    """Sequences 00 and 01, in which camera 0 goes 1 m a frame along its own z axis and turns to the right."""
+    root = tmp_path / "dataset"
+    (root / "poses").mkdir(parents=True)
+    for name in ("00", "01"):
+        sequence = root / "sequences" / name
+        shutil.copytree(drive / "image_02/data", sequence / "image_2")
+        shutil.copytree(drive / "velodyne_points/data", sequence / "velodyne")
+        (sequence / "times.txt").write_text("0.0\n1.0e-01\n2.0e-01\n3.0e-01\n")
+        (sequence / "calib.txt").write_text("P2: 50 0 30 3 0 50 16 0 0 0 1 0\nTr: 0 -1 0 0 0 0 -1 0 1 0 0 -0.3\n")
+        (root / f"poses/{name}.txt").write_text("\n".join(rows(pose(z=n, pitch=n / 10)) for n in range(4)))
+    return root
+
+
+def test_the_odometry_layout(odometry):
+    with pytest.raises(InputError, match="holds 2 logs:\n  00\n  01\nChoose one with --log NAME"):
+        open_log(odometry)
+    with pytest.raises(InputError, match="Did you mean '01'"):
+        open_log(odometry, "1")
+    log = open_log(odometry, "01")
+    assert log.cameras[0].ego_from_camera[:3, 3] == pytest.approx((0.3, 0.06, 0))
+    last = list(checked_frames(log))[-1]
+    assert (last.number, last.time, list(last.images)) == (3, 0.3, ["image_2"])
+    assert last.world_from_ego == pytest.approx(pose(3.3) @ pose(yaw=-0.3) @ pose(-0.3))
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "cause"),
+    [("poses/00.txt", 3, "has 3 lines"), ("sequences/00/times.txt", 3, "frame 3"), ("sequences/00/calib.txt", 1, "Tr")],
+)
+def test_odometry_files_that_lost_a_line(odometry, name, lines, cause):
+    path = odometry / name
+    path.write_text("\n".join(path.read_text().split("\n")[:lines]))
+    with pytest.raises(InputError, match=f"{re.escape(str(path))}: .*{cause}"):
+        open_log(odometry / "sequences/00")
 
 
 def test_real_drive(real_data):

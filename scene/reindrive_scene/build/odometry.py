@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-import small_gicp
 
 from reindrive_scene.build.box_assignment import outside_boxes
 from reindrive_scene.build.recording import Recording, Sweep
@@ -14,10 +13,10 @@ from reindrive_scene.geometry import (
     Size,
     blend_poses,
     invert,
-    rotation_vector,
     transform_points,
     twist_pose,
 )
+from reindrive_scene.registration import Prepared, correction, prepared
 from reindrive_scene.support.threads import threaded
 
 SPACING = 0.3
@@ -27,12 +26,6 @@ GOOD_ENOUGH = 0.02
 """Metres. Poses that already put scans this close together are kept, as registration would only add its own drift."""
 STEP_TRUST = np.diag([1e4] * 3 + [2e3] * 3)
 """The recorded step's weight against the scans', which decides where they cannot, as in a tunnel."""
-LEAST_GRIP = 4.0
-"""Information for each matched point. A scan that slides along a surface gets about 1, and a street gives 8 or more."""
-_LEVERS = np.array([15.0] * 3 + [1.0] * 3)
-"""Metres by which a usual point moves for each unit of a twist."""
-
-Prepared = tuple[small_gicp.PointCloud, small_gicp.KdTree]
 
 
 def register_sweeps(recording: Recording) -> None:
@@ -64,24 +57,6 @@ def fill_gaps(rough: Array, refined: dict[int, Pose], times: Sequence[float]) ->
     return poses
 
 
-def prepared(points: Array, spacing: float) -> Prepared:
-    # One thread each: the library's own threading does not repeat to the last bit.
-    cloud, tree = small_gicp.preprocess_points(points.astype(np.float64), spacing, num_neighbors=12, num_threads=1)
-    return cloud, tree
-
-
-def registered(target: Prepared, source: Prepared, guess: Pose, reach: float) -> small_gicp.RegistrationResult:
-    return small_gicp.align(
-        target[0],
-        source[0],
-        target[1],
-        guess,
-        max_correspondence_distance=reach,
-        rotation_epsilon=1e-4,
-        max_iterations=12,
-    )
-
-
 def _scenery(sweep: Sweep, ego_size: Size) -> Prepared:
     points = sweep.points()
     distances = np.hypot(points[:, 0], points[:, 1])
@@ -95,7 +70,7 @@ def _poses_are_good(sweeps: list[Sweep], ego_size: Size) -> bool:
     def error(first: int) -> float:
         target, source = sweeps[first], sweeps[first + gap]
         guess = invert(target.world_from_ego) @ source.world_from_ego
-        found = guess @ twist_pose(_correction(_scenery(target, ego_size), _scenery(source, ego_size), guess)[0])
+        found = guess @ twist_pose(correction(_scenery(target, ego_size), _scenery(source, ego_size), guess)[0])
         probes = np.array([[10.0, 0, 0], [-10, 0, 0], [0, 10, 0], [0, -10, 0]])
         return float(np.linalg.norm(transform_points(found, probes) - transform_points(guess, probes), axis=1).mean())
 
@@ -122,25 +97,8 @@ def _fused(keyframes: deque[tuple[Pose, Prepared]], scan: Prepared, guess: Pose)
 
     def fit(keyframe: tuple[Pose, Prepared]) -> tuple[Array, Array]:
         world_from_key, target = keyframe
-        twist, information = _correction(target, scan, invert(world_from_key) @ guess)
+        twist, information = correction(target, scan, invert(world_from_key) @ guess)
         return information, information @ twist
 
     informations, pulls = zip(*threaded(fit, keyframes), strict=True)
     return guess @ twist_pose(np.linalg.solve(sum(informations) + STEP_TRUST, sum(pulls)))
-
-
-def _correction(target: Prepared, source: Prepared, guess: Pose) -> tuple[Array, Array]:
-    """The twist of the source that fits it to the target, and its information.
-
-    Both leave out the directions that the scans' shape does not fix, as along an open highway. There the beams' own
-    pattern, which travels with the ego, would decide.
-    """
-    result = registered(target, source, guess, 0.6)
-    change = invert(guess) @ result.T_target_source
-    twist = np.concatenate([rotation_vector(change[:3, :3]), change[:3, 3]])
-    if not (result.num_inliers > 200 and np.isfinite(result.H).all() and np.isfinite(twist).all()):
-        return np.zeros(6), np.zeros((6, 6))
-    grips, directions = np.linalg.eigh(result.H / np.outer(_LEVERS, _LEVERS))
-    firm = directions[:, grips > LEAST_GRIP * result.num_inliers]
-    keep = firm @ firm.T * _LEVERS / _LEVERS[:, None]
-    return keep @ twist, keep.T @ result.H @ keep

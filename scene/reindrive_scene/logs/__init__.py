@@ -1,7 +1,7 @@
 """Readers of driving logs, and the types with which to bring in your own."""
 
 from reindrive_scene.logs.checks import checked_frames, checked_map, chosen_cameras
-from reindrive_scene.logs.formats import open_log
+from reindrive_scene.logs.formats import list_logs, open_log
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "checked_frames",
     "checked_map",
     "chosen_cameras",
+    "list_logs",
     "open_log",
 ]

@@ -4,6 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, checked_pose, invert
 from reindrive_scene.logs.image_files import check_image
-from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
+from reindrive_scene.logs.log import NO_POSE, Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
+from reindrive_scene.logs.trajectory import deskewed_frames
 from reindrive_scene.state import Kind
 from reindrive_scene.support.errors import InputError, suggestion
 
@@ -57,8 +59,21 @@ def checked_frames(
 ) -> Iterator[LogFrame]:
     """The wanted frames with the wanted cameras' images, in exactly the types that `log.py` states.
 
-    LiDAR returns that are not finite, or that lie at the sensor, are dropped. Raises unless there is a frame.
+    LiDAR returns that are not finite, or that lie at the sensor, are dropped. Missing poses are found, and scans with
+    `delays` are de-skewed. Raises unless there is a frame.
     """
+    frames = _frames_as_given(log, numbers, cameras)
+    first = next(frames)
+    frames = chain([first], frames)
+    if first.world_from_ego is NO_POSE:
+        from reindrive_scene.logs.odometry import with_lidar_poses
+
+        frames = with_lidar_poses(frames, log)
+    del first
+    yield from deskewed_frames(frames)
+
+
+def _frames_as_given(log: Log, numbers: range | None, cameras: Collection[str] | None) -> Iterator[LogFrame]:
     chosen = {camera.name: camera for camera in chosen_cameras(log, cameras)}
     previous = None
     for frame in log.frames(numbers, None if cameras is None else list(chosen)):
@@ -101,11 +116,12 @@ def _checked_frame(frame: LogFrame, log: Log, cameras: Mapping[str, Camera]) -> 
         raise InputError(
             f"{where}: frame numbers go up to {MAX_FRAME_NUMBER}. Count the frames, and put stamps in `time`"
         )
+    unposed = frame.world_from_ego is NO_POSE or frame.world_from_ego is None
     frame = replace(
         frame,
         number=int(frame.number),
         time=_number(frame.time, f"{where}, time"),
-        world_from_ego=checked_pose(frame.world_from_ego, f"{where}, world_from_ego"),
+        world_from_ego=NO_POSE if unposed else checked_pose(frame.world_from_ego, f"{where}, world_from_ego"),
     )
     _expect(frame.scans, Iterable, f"{where}, scans")
     _expect(frame.boxes, Iterable, f"{where}, boxes")
@@ -133,6 +149,8 @@ def _check_step(previous: LogFrame, frame: LogFrame, where: str) -> None:
         raise InputError(f"{where}: times must increase, but go from {previous.time} to {frame.time}")
     if seconds / (frame.number - previous.number) > MAX_FRAME_GAP:
         raise InputError(f"{where}: are {seconds:g} s apart. Times are in seconds, not milli-, micro- or nanoseconds")
+    if (previous.world_from_ego is NO_POSE) != (frame.world_from_ego is NO_POSE):
+        raise InputError(f"{where}: only one has a pose. Give world_from_ego in every frame, or in none")
     metres = float(np.linalg.norm(frame.world_from_ego[:3, 3] - previous.world_from_ego[:3, 3]))
     if metres > MAX_JUMP + MAX_SPEED * seconds:
         raise InputError(
@@ -152,7 +170,24 @@ def _checked_scan(scan: Scan, where: str) -> Scan:
     near = returned & (squared < MAX_RANGE**2)
     if 2 * np.count_nonzero(near) < np.count_nonzero(returned):
         raise InputError(f"{where}: most points are over {MAX_RANGE:g} m away. They must be in metres, in ego axes")
-    return Scan(points=np.ascontiguousarray(points if near.all() else points[near]), origin=origin)
+    kept = slice(None) if near.all() else near
+    intensity = delays = None
+    if scan.intensity is not None:
+        intensity = _one_for_each(scan.intensity, points, f"{where}, intensity")[kept]
+        if not np.all((intensity >= 0) & (intensity <= 1)):
+            raise InputError(f"{where}: intensity must be from 0 to 1, got {intensity.min():g} to {intensity.max():g}")
+    if scan.delays is not None:
+        delays = _one_for_each(scan.delays, points, f"{where}, delays")[kept]
+        if not np.all(np.abs(delays) <= MAX_IMAGE_DELAY):
+            raise InputError(f"{where}: delays are seconds from the frame's time, but reach {np.abs(delays).max():g}")
+    return Scan(points=np.ascontiguousarray(points[kept]), origin=origin, intensity=intensity, delays=delays)
+
+
+def _one_for_each(value: Any, points: Array, where: str) -> Array:
+    values = _array(value, np.float32, where)
+    if values.shape != (len(points),):
+        raise InputError(f"{where}: expected one number for each of the {len(points)} points, got shape {values.shape}")
+    return values
 
 
 def _checked_image(image: Image, camera: Camera, frame: LogFrame, where: str) -> Image:
@@ -168,6 +203,8 @@ def _checked_image(image: Image, camera: Camera, frame: LogFrame, where: str) ->
             raise InputError(f"{where}: its time is {time}, and the frame's {frame.time}. Use seconds on one clock")
     if world_from_camera is not None:
         label = f"{where}, world_from_camera"
+        if frame.world_from_ego is NO_POSE:
+            raise InputError(f"{label}: is given, so the frame needs its world_from_ego too")
         world_from_camera = checked_pose(world_from_camera, label)
         moved = invert(frame.world_from_ego @ camera.ego_from_camera) @ world_from_camera
         metres, degrees = np.linalg.norm(moved[:3, 3]), np.degrees(np.arccos(min((np.trace(moved) - 2) / 2, 1)))

@@ -1,57 +1,70 @@
-"""Recognise a log's format from its path."""
+"""The table of readers, and recognising a log's format from its path."""
 
+import importlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from reindrive_scene.logs.kitti import KittiLog, is_kitti_drive
-from reindrive_scene.logs.log import Log
+from reindrive_scene.logs.log import FoundLogs, Log
 from reindrive_scene.support.errors import InputError, suggestion
 
+READERS = {
+    "waymo.v1": "a Waymo .tfrecord file",
+    "waymo.v2": "a Waymo .parquet file",
+    "kitti.raw": "a KITTI raw drive",
+    "kitti.odometry": "KITTI odometry",
+    "kitti.tracking": "KITTI tracking",
+    "nuscenes.reader": "nuScenes",
+}
+"""Modules of this package, each with `find_logs(path) -> FoundLogs`, and what they read."""
+
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz")
-_EXPECTED = (
-    "Expected a Waymo .tfrecord file, a Waymo .parquet file, or a KITTI raw drive's folder. "
-    "Other formats come in through a subclass of Log: see docs/logs.md"
-)
 
 
-def open_log(path: str | os.PathLike[str]) -> Log:
-    """Open a Waymo v1 TFRecord, any Parquet file of a Waymo v2 segment, a KITTI raw drive, or a folder of one such."""
+def open_log(path: str | os.PathLike[str], name: str | None = None) -> Log:
+    """Open a log in any of the formats of docs/logs.md. `name` picks one where the path holds many."""
     path = Path(path)
+    with _naming_unreadable_files(path):
+        logs = _find(path)
+        if name is None:
+            if len(logs) > 1:
+                listing = "".join(f"\n  {each}" for each in logs)
+                raise InputError(f"{path}: holds {len(logs)} logs:{listing}\nChoose one with --log NAME")
+            (name,) = logs
+        if name not in logs:
+            raise InputError(f"{path}: has no log named {name!r}. {suggestion(name, logs)}")
+        return logs[name]()
+
+
+def list_logs(path: str | os.PathLike[str]) -> list[str]:
+    """The names of the logs at a path."""
+    with _naming_unreadable_files(Path(path)):
+        return list(_find(Path(path)))
+
+
+def _find(path: Path) -> FoundLogs:
+    if not path.exists():
+        siblings = sorted(entry.name for entry in path.parent.glob("[!.]*"))
+        hint = f". {suggestion(path.name, siblings)}" if siblings else ""
+        raise InputError(f"{path}: no such file or folder{hint}")
+    if path.is_file() and path.suffix.lower() in _ARCHIVES:
+        raise InputError(f"{path}: is an archive. Unpack it first")
+    logs: FoundLogs = {}
+    for module in READERS:
+        for name, opener in importlib.import_module(f"{__package__}.{module}").find_logs(path).items():
+            logs[f"{module}:{name}" if name in logs else name] = opener
+    if not logs:
+        raise InputError(
+            f"{path}: {'holds no' if path.is_dir() else 'is not a'} driving log. Expected one of: "
+            f"{', '.join(READERS.values())}. Other formats come in through a subclass of Log: see docs/logs.md"
+        )
+    return dict(sorted(logs.items()))
+
+
+@contextmanager
+def _naming_unreadable_files(path: Path) -> Iterator[None]:
     try:
-        if not path.exists():
-            siblings = sorted(entry.name for entry in path.parent.glob("[!.]*"))
-            hint = f". {suggestion(path.name, siblings)}" if siblings else ""
-            raise InputError(f"{path}: no such file or folder{hint}")
-        return _open(_only_log_in(path) if path.is_dir() and not is_kitti_drive(path) else path)
+        yield
     except OSError as error:
         raise InputError(f"{error.filename or path}: cannot be read: {error.strerror}") from None
-
-
-def _open(path: Path) -> Log:
-    if path.is_dir():
-        return KittiLog(path)
-    if path.suffix.lower() in _ARCHIVES:
-        raise InputError(f"{path}: is an archive. Unpack it first")
-    if path.suffix.lower() == ".parquet":
-        from reindrive_scene.logs.waymo.v2 import WaymoParquet
-
-        return WaymoParquet(Path(os.path.abspath(path)).parent.parent, path.stem)
-    if ".tfrecord" in path.name.lower():
-        from reindrive_scene.logs.waymo.v1 import WaymoTFRecord
-
-        return WaymoTFRecord(path)
-    raise InputError(f"{path}: is not a driving log. {_EXPECTED}")
-
-
-def _only_log_in(folder: Path) -> Path:
-    entries = [*folder.iterdir(), *folder.glob("vehicle_pose/*.parquet"), *folder.glob("*/*_sync")]
-    logs = sorted(
-        entry
-        for entry in entries
-        if not entry.name.startswith(".") and (entry.suffix in (".tfrecord", ".parquet") or is_kitti_drive(entry))
-    )
-    if not logs:
-        raise InputError(f"{folder}: holds no driving log. {_EXPECTED}")
-    if len(logs) > 1:
-        raise InputError(f"{folder}: holds {len(logs)} logs. Name one of them, such as {logs[0]}")
-    return logs[0]

@@ -1,15 +1,31 @@
 """Check a picture against its camera without decoding it. OpenCV has no call that reads a header alone."""
 
 import struct
+from pathlib import Path
 
 from reindrive_scene.camera import Camera
+from reindrive_scene.logs.files import read_bytes
 from reindrive_scene.support.errors import InputError
 
 _JPEG_FRAME_HEADERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
+def read_image(path: Path, camera: Camera) -> bytes:
+    data = read_bytes(path)
+    check_image(data, camera, str(path))
+    return data
+
+
 def check_image(data: bytes, camera: Camera, where: str) -> None:
     """Refuse anything but a whole JPEG or PNG of the camera's size."""
+    if (size := image_size(data, where)) != (camera.width, camera.height):
+        raise InputError(
+            f"{where}: the image is {size[0]}x{size[1]}, "
+            f"but camera {camera.name!r} is calibrated for {camera.width}x{camera.height}"
+        )
+
+
+def image_size(data: bytes, where: str) -> tuple[int, int]:
     if data.startswith(b"\x89PNG"):
         size = struct.unpack_from(">II", data, 16) if data.rfind(b"IEND\xaeB`\x82") > 24 else None
     elif data.startswith(b"\xff\xd8"):
@@ -18,11 +34,7 @@ def check_image(data: bytes, camera: Camera, where: str) -> None:
         raise InputError(f"{where}: is not a JPEG or PNG image")
     if size is None:
         raise InputError(f"{where}: the image is truncated or corrupt")
-    if size != (camera.width, camera.height):
-        raise InputError(
-            f"{where}: the image is {size[0]}x{size[1]}, "
-            f"but camera {camera.name!r} is calibrated for {camera.width}x{camera.height}"
-        )
+    return size[0], size[1]
 
 
 def _jpeg_size(data: bytes) -> tuple[int, int] | None:

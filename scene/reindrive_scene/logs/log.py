@@ -1,13 +1,18 @@
 """What a driving log is, whatever its format. Subclass `Log` to bring in your own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
+
+import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, Size
 from reindrive_scene.state import Kind
+
+NO_POSE: Pose = np.full((4, 4), np.nan)
+"""The pose of a frame that was given none."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,9 +32,13 @@ class Scan:
     """One sweep of one LiDAR."""
 
     points: Array
-    """(N, 3) float32 in the frame's ego axes, with the ego's motion during the sweep taken out."""
+    """(N, 3) float32 in the frame's ego axes. The ego's motion in the sweep is taken out, or else give `delays`."""
     origin: tuple[float, float, float]
     """Where the sensor sits, in ego axes."""
+    intensity: Array | None = None
+    """(N,) float32 from 0 to 1."""
+    delays: Array | None = None
+    """(N,) seconds from the frame's time to each return, for points that are each in the ego axes of their own time."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,13 +68,16 @@ class Image:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LogFrame:
-    """One instant of a log. Only the pose is required."""
+    """One instant of a log. Only its number and time are required."""
 
     number: int
     time: float
     """Seconds, on any clock, at which the pose and the boxes hold."""
-    world_from_ego: Pose
-    """The ego's axes are x forward, y left, z up, with the origin anywhere on the vehicle."""
+    world_from_ego: Pose = field(default_factory=lambda: NO_POSE)
+    """The ego's axes are x forward, y left, z up, with the origin anywhere on the vehicle.
+
+    A log that leaves it out of every frame gets its poses from LiDAR odometry.
+    """
     scans: Sequence[Scan] = ()
     images: Mapping[str, Image] = field(default_factory=dict)
     """By camera name."""
@@ -103,3 +115,7 @@ class Log(ABC):
 
     def map_features(self) -> Sequence[MapFeature]:
         return ()
+
+
+FoundLogs: TypeAlias = dict[str, Callable[[], Log]]
+"""What a reader finds at a path: each log's name, and the call that opens it."""

@@ -20,8 +20,11 @@ from reindrive_scene.support.errors import require_extra
 
 
 def build(
-    log: Annotated[Path, typer.Argument(help="A Waymo TFRecord or Parquet segment, or a KITTI raw drive.")],
+    log: Annotated[Path, typer.Argument(help="A log, or a dataset of many: Waymo, KITTI or nuScenes.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="SCENE", help="The folder to write.")],
+    name: Annotated[
+        str | None, typer.Option("--log", metavar="NAME", help="One of a dataset's logs. Leave it out to list them.")
+    ] = None,
     frames: FramesOption = None,
     cameras: CamerasOption = None,
     completer: Annotated[
@@ -32,6 +35,7 @@ def build(
     """Rebuild a recorded drive as a scene."""
     from reindrive.outputs.scene_info import scene_summary
     from reindrive_scene.build import build_scene
+    from reindrive_scene.logs import open_log
 
     chosen: dict[str, Any] = {"frames": parse_frames(frames), "cameras": parse_names(cameras)}
     learned = None
@@ -41,7 +45,8 @@ def build(
 
         learned = LearnedCompleter(completer)
     with status_line() as show:
-        scene = build_scene(log, output, **chosen, completer=learned, overwrite=overwrite, progress=show)
+        source = log if name is None else open_log(log, name)
+        scene = build_scene(source, output, **chosen, completer=learned, overwrite=overwrite, progress=show)
     typer.echo(f"{scene_summary(scene, with_actors=False)}\nWrote {output}")
 
 

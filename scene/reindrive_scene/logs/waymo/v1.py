@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from reindrive_scene.geometry import Array
-from reindrive_scene.logs.log import LogFrame, MapFeature
+from reindrive_scene.logs.log import FoundLogs, LogFrame, MapFeature
 from reindrive_scene.logs.waymo import messages
 from reindrive_scene.logs.waymo.records import Record, records
 from reindrive_scene.logs.waymo.segment import HALF_SWEEP, RawImage, RawLabel, WaymoSegment, boxes, matrix, transform
@@ -20,6 +21,11 @@ from reindrive_scene.support.errors import InputError
 BIKE_LANE = 3
 MAX_RANGE_IMAGE_BYTES = 1 << 28
 """Over sixty times the largest that Waymo stores."""
+
+
+def find_logs(path: Path) -> FoundLogs:
+    files = [file for file in [path, *path.glob("[!.]*")] if ".tfrecord" in file.name.lower() and file.is_file()]
+    return {file.name.removesuffix(".tfrecord"): partial(WaymoTFRecord, file) for file in files}
 
 
 class WaymoTFRecord(WaymoSegment):

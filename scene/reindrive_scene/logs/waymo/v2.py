@@ -1,10 +1,12 @@
 """Waymo Perception v2: `<split>/<component>/<segment>.parquet`. It has no maps."""
 
+import os
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 
 from reindrive_scene.geometry import Array, Pose
-from reindrive_scene.logs.log import LogFrame, Scan
+from reindrive_scene.logs.log import FoundLogs, LogFrame, Scan
 from reindrive_scene.logs.waymo.segment import HALF_SWEEP, RawImage, RawLabel, WaymoSegment, boxes, matrix, transform
 from reindrive_scene.logs.waymo.tables import TIMESTAMP, Row, Table
 from reindrive_scene.state import Kind
@@ -20,6 +22,16 @@ _PURPOSES = {
     "lidar_pose": "the ego's motion during each sweep",
     "lidar_box": "the boxes",
 }
+
+
+def find_logs(path: Path) -> FoundLogs:
+    path = Path(os.path.abspath(path))
+    files = [path, *path.glob("[!.]*"), *path.glob("vehicle_pose/[!.]*")]
+    return {
+        file.stem: partial(WaymoParquet, file.parent.parent, file.stem)
+        for file in files
+        if file.suffix.lower() == ".parquet"
+    }
 
 
 class WaymoParquet(WaymoSegment):

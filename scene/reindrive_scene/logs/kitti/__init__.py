@@ -1,0 +1,1 @@
+"""KITTI's three layouts: raw drives, the odometry benchmark and the tracking benchmark."""

@@ -1,0 +1,1 @@
+"""nuScenes in its own layout, without the devkit."""
