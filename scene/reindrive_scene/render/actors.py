@@ -15,7 +15,8 @@ from reindrive_scene.assets.selector import Asset, AssetSelector
 from reindrive_scene.cloud import CLOUD_POINT, VOXEL
 from reindrive_scene.geometry import Array, Pose, invert, transform_points
 from reindrive_scene.render.canvas import Canvas
-from reindrive_scene.render.raster import draw_mesh
+from reindrive_scene.render.raster import Target, draw_mesh
+from reindrive_scene.render.shading import Lighting, Material, Placement, PosedMesh
 from reindrive_scene.render.shadows import draw_shadow
 from reindrive_scene.render.splats import draw_points
 from reindrive_scene.scene import Scene
@@ -24,6 +25,7 @@ from reindrive_scene.support.threads import in_bands
 
 WALKING_SPEED = 0.4
 """Below this many m/s a pedestrian's stride shrinks to standing still."""
+_FINELY_SMOOTHED_PIXELS = 8000
 _THREADED_PIXELS = 30_000
 
 
@@ -68,23 +70,28 @@ class ActorRenderer:
         inset: float = 0.0,
     ) -> None:
         light = self._selector.light
-        exposure = np.broadcast_to(np.asarray(gain, np.float32), 3)
-        lit = np.vstack([light.levels * exposure, exposure, light.leaning])
-        packed, camera_from_world = canvas.projector(), invert(canvas.world_from_camera)
+        exposure = np.full(3, gain, np.float32)
+        lighting = Lighting(light.levels * exposure, exposure, light.leaning, light.words, len(light.surroundings))
+        projector = canvas.projector()
+        camera_from_world = invert(canvas.world_from_camera)
         for instance, actor, pixels_per_metre, as_recorded in shown:
             asset = self._selector.asset(actor)
             model = asset.look.model
             world_from_model, scale = _placed(asset, actor, as_recorded)
             if inset:
                 scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
-            detail = pixels_per_metre * (0.25 if rough else 1) * (1 if actor.kind.is_vehicle else 0.6)
-            mesh = model.levels[min((detail < 24) + (detail < 7), len(model.levels) - 1)]
-            pixels = pixels_per_metre**2 * actor.size[2] * (actor.size[0] + actor.size[1]) / 2
-            grid = 1 if canvas.rgb is None or rough else 4 if pixels < 8000 else 2
-            placing = (camera_from_world @ world_from_model, world_from_model, scale)
-            geometry = (*_posed(model, mesh, actor, scale[0]), mesh.triangles, mesh.uv, mesh.charts)
-            look = (*model.texture, asset.look.tints, lit, light.words, model.photographed)
-            draw_rows = partial(draw_mesh, packed, placing, geometry, look, grid, int(instance), canvas.planes)
+            mesh = _level_of_detail(model, actor, pixels_per_metre * (0.25 if rough else 1))
+            length, width, height = actor.size
+            pixels = pixels_per_metre**2 * height * (length + width) / 2
+            grid = 4 if pixels < _FINELY_SMOOTHED_PIXELS else 2
+            draw_rows = partial(
+                draw_mesh,
+                Target(projector, *canvas.planes, int(instance), grid=1 if canvas.rgb is None or rough else grid),
+                _posed(model, mesh, actor, scale[0]),
+                Placement(camera_from_world @ world_from_model, world_from_model, scale),
+                Material(*model.texture, asset.look.tints, model.photographed),
+                lighting,
+            )
             if pixels > _THREADED_PIXELS:
                 in_bands(draw_rows, canvas.camera.height)
             else:
@@ -147,8 +154,14 @@ class ActorRenderer:
         points = self._clouds[asset][: int(len(faces) * share) + 50]
         if model.cycle:
             points = points.copy()
-            points["xyz"] = _on_surface(model, _posed(model, mesh, actor, scale)[0], len(points))
+            points["xyz"] = _on_surface(model, _posed(model, mesh, actor, scale).vertices, len(points))
         return points
+
+
+def _level_of_detail(model: ActorModel, actor: ActorState, pixels_per_metre: float) -> Mesh:
+    detail = pixels_per_metre * (1 if actor.kind.is_vehicle else 0.6)
+    level = 0 if detail >= 24 else 1 if detail >= 7 else 2
+    return model.levels[min(level, len(model.levels) - 1)]
 
 
 def _on_surface(model: ActorModel, vertices: Array, count: int) -> Array:
@@ -163,10 +176,8 @@ def _in_view(
     if not actors:
         return
     camera, eye = canvas.camera, canvas.world_from_camera
-    poses, sizes = (
-        np.array([actor.world_from_actor for _, actor in actors]),
-        np.array([actor.size for _, actor in actors]),
-    )
+    poses = np.array([actor.world_from_actor for _, actor in actors])
+    sizes = np.array([actor.size for _, actor in actors])
     x, y, z = ((poses[:, :3, 3] + poses[:, :3, 2] * sizes[:, 2:] / 2 - eye[:3, 3]) @ eye[:3, :3]).T
     radius = np.linalg.norm(sizes, axis=1) / 2
     keep = camera.may_see(x, y, z, radius + margin) & (sizes.min(axis=1) > 0)
@@ -180,16 +191,15 @@ def _placed(asset: Asset, actor: ActorState, as_recorded: bool) -> tuple[Pose, A
     if as_recorded and asset.entry and asset.recorded:
         return actor.world_from_actor @ asset.entry.label_from_model, np.divide(actor.size, asset.recorded.size)
     scale = np.divide(actor.size, asset.look.model.size)
-    if asset.recorded.kind is Kind.PEDESTRIAN if asset.recorded else actor.kind is Kind.PEDESTRIAN:
+    if (asset.recorded or actor).kind is Kind.PEDESTRIAN:
         # A pedestrian's box leaves room for the stride, so the body is not stretched to fill it.
         scale[:2] = np.minimum(scale[:2], 1.08 * scale[2])
     return np.array(actor.world_from_actor, np.float64, order="C"), scale
 
 
-def _posed(model: ActorModel, mesh: Mesh, actor: ActorState, scale: float) -> tuple[Array, Array]:
-    """Vertices and normals."""
+def _posed(model: ActorModel, mesh: Mesh, actor: ActorState, scale: float) -> PosedMesh:
     if not model.cycle:
-        return mesh.vertices[0], mesh.normals[0]
+        return PosedMesh(mesh.vertices[0], mesh.normals[0], mesh.triangles, mesh.uv, mesh.charts)
     poses = len(mesh.vertices) - 1
     phase = math.copysign(actor.travelled, actor.speed) / (model.cycle * scale) * poses
     before, share = math.floor(phase) % poses, float(phase % 1)
@@ -198,4 +208,4 @@ def _posed(model: ActorModel, mesh: Mesh, actor: ActorState, scale: float) -> tu
         moving * (1 - share) * array[before] + moving * share * array[(before + 1) % poses] + (1 - moving) * array[-1]
         for array in (mesh.vertices, mesh.normals)
     )
-    return vertices, normals
+    return PosedMesh(vertices, normals, mesh.triangles, mesh.uv, mesh.charts)

@@ -21,7 +21,7 @@ MAX_BLEED = 6.0
 BURNT_OUT = 235
 NEGLIGIBLE = 0.06
 ROWS_AT_ONCE, SPAN = 32, 64
-_penalty: Callable[..., float] = lean_kernel(penalty)
+_penalty: Callable[..., Array] = lean_kernel(penalty)
 
 
 def blend_weights(coarse: Canvas, sources: Sequence[Source]) -> Array:

@@ -10,9 +10,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+import numpy as np
 
 from reindrive_scene.support.kernel_cache import KernelCache
 
@@ -20,6 +21,8 @@ Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+f32 = cast(Callable[[Any], float], np.float32)
+"""Keeps a kernel's arithmetic in single precision. To mypy, the result is a float like any other."""
 _FAST_MATH = ("contract", "arcp", "reassoc", "nsz")
 THREADS: int = min(numba.config.NUMBA_NUM_THREADS, 16)
 _worker = threading.local()
@@ -33,6 +36,11 @@ def kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 def lean_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """For a kernel that creates no array. It does not count references, which would cost more than its inner loops."""
     return _compiled(function, _nrt=False)
+
+
+def inline_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A lean kernel that is copied into its callers: for a step of an inner loop that takes named tuples of arrays."""
+    return _compiled(function, _nrt=False, forceinline=True)
 
 
 def _compiled(function: Callable[..., Any], **more: Any) -> Any:
