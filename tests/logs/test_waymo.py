@@ -9,9 +9,9 @@ import pytest
 from reindrive_scene.build import build_scene
 from reindrive_scene.geometry import invert, pose, transform_points
 from reindrive_scene.logs import checked_frames, checked_map, open_log
+from reindrive_scene.logs.kinds import vehicle_kind
 from reindrive_scene.logs.waymo.lidar import WaymoLidar
 from reindrive_scene.logs.waymo.records import framed
-from reindrive_scene.logs.waymo.segment import vehicle_kind
 from reindrive_scene.state import Kind
 from reindrive_scene.synthetic.waymo_writer import packed_matrix
 from support.streets import FIVE_CAMERAS

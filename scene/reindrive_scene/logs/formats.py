@@ -16,6 +16,7 @@ READERS = {
     "kitti.odometry": "KITTI odometry",
     "kitti.tracking": "KITTI tracking",
     "nuscenes.reader": "nuScenes",
+    "py123d.reader": "logs converted by py123d",
 }
 """Modules of this package, each with `find_logs(path) -> FoundLogs`, and what they read."""
 

@@ -20,9 +20,11 @@ def quaternion_poses(translations: ArrayLike, wxyz: ArrayLike) -> Pose:
     return poses
 
 
-def box_at(track: str, kind: Kind, ego_from_center: Pose, size: Size) -> Box:
-    heading = math.atan2(ego_from_center[1, 0], ego_from_center[0, 0])
-    return Box(id=track, kind=kind, center=tuple(ego_from_center[:3, 3]), size=size, heading=heading)
+def box_at(track: str, kind: Kind, size: Size, world_from_center: Pose, world_from_ego: Pose) -> Box:
+    """The ego leans, so the heading is the one that points, seen from above, the way that the box does."""
+    x, y = np.linalg.solve(world_from_ego[:2, :2], world_from_center[:2, 0])
+    center = (world_from_center[:3, 3] - world_from_ego[:3, 3]) @ world_from_ego[:3, :3]
+    return Box(id=track, kind=kind, center=tuple(center), size=size, heading=math.atan2(y, x))
 
 
 def nearest(times: Array, wanted: ArrayLike) -> Array:

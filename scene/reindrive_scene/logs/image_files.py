@@ -1,9 +1,12 @@
-"""Check a picture against its camera without decoding it. OpenCV has no call that reads a header alone."""
+"""Image files. Their size is checked without decoding them, and OpenCV has no call that reads a header alone."""
 
 import struct
 from pathlib import Path
 
+import numpy as np
+
 from reindrive_scene.camera import Camera
+from reindrive_scene.geometry import Array
 from reindrive_scene.logs.files import read_bytes
 from reindrive_scene.support.errors import InputError
 
@@ -35,6 +38,25 @@ def image_size(data: bytes, where: str) -> tuple[int, int]:
     if size is None:
         raise InputError(f"{where}: the image is truncated or corrupt")
     return size[0], size[1]
+
+
+def decoded(data: bytes, where: str) -> Array:
+    """In BGR."""
+    import cv2
+
+    image_size(data, where)
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    if pixels is None:
+        raise InputError(f"{where}: the image is truncated or corrupt")
+    return pixels
+
+
+def encoded(bgr: Array) -> bytes:
+    """A JPEG that loses less than a camera's noise, at a third of a PNG's size."""
+    import cv2
+
+    options = [cv2.IMWRITE_JPEG_QUALITY, 98, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    return cv2.imencode(".jpg", bgr, options)[1].tobytes()
 
 
 def _jpeg_size(data: bytes) -> tuple[int, int] | None:

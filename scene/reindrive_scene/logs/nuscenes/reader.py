@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, Pose, Size, checked_pose, invert, pose_at, transform_points
+from reindrive_scene.geometry import Array, Pose, Size, checked_pose, pose_at, transform_points
 from reindrive_scene.logs.files import read_float_rows
 from reindrive_scene.logs.frames import box_at, match_to_frames, nearest, quaternion_poses
 from reindrive_scene.logs.image_files import read_image
@@ -188,11 +188,10 @@ class NuScenes(Log):
 
     def _boxes(self, frame: _Record) -> Iterator[Box]:
         """Only keyframes are labelled, so the boxes of the frames between them are interpolated."""
-        ego_from_world = invert(frame.world_from_ego)
         for track in self._tracks:
             if track.times[0] <= frame.time <= track.times[-1]:
                 world_from_center = pose_at(track.times, track.world_from_center, frame.time)
-                yield box_at(track.id, track.kind, ego_from_world @ world_from_center, track.size)
+                yield box_at(track.id, track.kind, track.size, world_from_center, frame.world_from_ego)
 
 
 def _downloaded(records: list[_Record]) -> list[_Record]:

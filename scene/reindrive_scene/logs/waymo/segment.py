@@ -8,6 +8,7 @@ import numpy as np
 from reindrive_scene.camera import MOUNT_FROM_OPTICAL, Camera
 from reindrive_scene.geometry import Array, Pose, Size, checked_pose, pose_after
 from reindrive_scene.logs.image_files import check_image
+from reindrive_scene.logs.kinds import vehicle_kind
 from reindrive_scene.logs.log import Box, Image, Log, RollingShutter, Scan
 from reindrive_scene.logs.waymo.lidar import WaymoLidar
 from reindrive_scene.state import Kind
@@ -28,18 +29,6 @@ def transform(values: Sequence[float] | None, where: str) -> Pose:
     if values is None or len(values) != 16:
         raise InputError(f"{where}: is missing, or is not a matrix of 16 numbers")
     return checked_pose(np.array(values, dtype=np.float64).reshape(4, 4), where)
-
-
-def vehicle_kind(size: Size) -> Kind:
-    """Waymo has one class for everything with an engine. Its boxes include the mirrors."""
-    length, width, height = size
-    if width < 1.3 and length < 3.2:
-        return Kind.MOTORCYCLE
-    if 9.5 < length < 19 and 2.7 < height < 3.7:
-        return Kind.BUS
-    if length > 7 or height > 2.9:
-        return Kind.TRUCK
-    return Kind.VAN if height > 2.0 else Kind.CAR
 
 
 @dataclass(frozen=True, kw_only=True)
