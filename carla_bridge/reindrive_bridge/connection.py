@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import zmq
 
 from reindrive_bridge import wire
-from reindrive_bridge.errors import BY_CODE, BridgeError, Refused, Unreachable
+from reindrive_bridge.errors import BY_CODE, BridgeError, Refused, TooSlow, Unreachable
 from reindrive_bridge.security import KEYS_VARIABLE, FilePath, Keys, checked_endpoint, read_keys
 from reindrive_bridge.sockets import close_watched, pending, receive, send, watch
 
@@ -151,4 +151,4 @@ class Connection:
             if waited > remind_after:
                 log.warning("The server at %s is alive and still busy after %.0f s.", self.address, waited)
                 remind_after *= 2
-        raise Unreachable(f"the server at {self.address} is alive, but {method!r} took over {self._patience:g} s")
+        raise TooSlow(f"the server at {self.address} is alive, but {method!r} took over {self._patience:g} s")

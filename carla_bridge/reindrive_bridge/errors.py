@@ -29,6 +29,10 @@ class Unreachable(BridgeError):
     """No server answered, or it died while we waited."""
 
 
+class TooSlow(Unreachable):
+    """The server is alive, but did not answer within our patience."""
+
+
 class LeftScene(BridgeError):
     """The ego is where the recording cannot give a true picture. This is no failure of its driver."""
 

@@ -6,22 +6,17 @@ optional sensors that it reads. docs/driving.md describes what they are given.
 
 import argparse
 import contextlib
-import importlib
-import importlib.util
-import inspect
-import json
 import logging
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from reindrive_bridge.errors import BridgeError, Refused, StateLost
 from reindrive_bridge.service import Service, Session, log
+from reindrive_bridge.user_classes import construct, find_class, is_signal
 from reindrive_bridge.wire import Fields
 
 DEFAULT_POLICY_ADDRESS = "tcp://127.0.0.1:5560"
@@ -59,8 +54,10 @@ class Hosted:
         return _numbers(action)
 
     def close(self) -> None:
+        # A fault here is logged. It must not cost the episodes that were driven.
         if hasattr(self._policy, "close"):
-            self._policy.close()
+            with contextlib.suppress(PolicyFailure), _blaming_the_policy():
+                self._policy.close()
 
 
 @contextlib.contextmanager
@@ -68,9 +65,9 @@ def _blaming_the_policy() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
-        if stop.code:  # A signal may arrive as one.
+        if is_signal(stop):
             raise
-        raise PolicyFailure("it called exit()") from None  # Which would end the run as a success, with no results.
+        raise PolicyFailure(f"it called exit({'' if stop.code is None else repr(stop.code)})"[:1000]) from None
     except Exception as error:
         log.exception("The policy raised.")
         raise PolicyFailure(f"it raised {type(error).__name__}: {error}"[:1000]) from error
@@ -88,66 +85,11 @@ def _numbers(value: Any) -> Any:
 
 
 def find_policy(spec: str) -> Callable[..., Any]:
-    """The class, or other factory, that `MODULE:CLASS` or `FILE.py:CLASS` names."""
-    source, _, name = spec.rpartition(":")
-    if not source or not name:
-        raise Refused(f"policy {spec!r}: write it as MODULE:CLASS or FILE.py:CLASS")
-    is_file = source.endswith(".py")
-    if is_file and not Path(source).is_file():
-        raise Refused(f"{source}: no such file")
-    folder = str(Path(source).resolve().parent) if is_file else os.getcwd()
-    if folder not in sys.path:
-        sys.path.append(folder)
-    try:
-        module = _import_file(Path(source).resolve()) if is_file else importlib.import_module(source)
-    except Exception as error:
-        raise Refused(f"{source}: cannot be imported: {type(error).__name__}: {error}") from error
-    if not callable(getattr(module, name, None)):
-        known = [key for key, value in vars(module).items() if inspect.isclass(value) and hasattr(value, "act")]
-        raise Refused(f"{source} has no class {name!r}. Its policies: {', '.join(known) or 'none'}")
-    return getattr(module, name)
-
-
-def _import_file(path: Path) -> Any:
-    # Named after the whole path, so that two files called policy.py can be compared.
-    name = "policy_in_" + "".join(each if each.isalnum() else f"_{ord(each):x}" for each in str(path))
-    if name not in sys.modules:
-        found = importlib.util.spec_from_file_location(name, path)
-        assert found and found.loader
-        sys.modules[name] = importlib.util.module_from_spec(found)
-        try:
-            found.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+    return find_class(spec, method="act", plural="policies")
 
 
 def build_policy(factory: Callable[..., Any], options: Mapping[str, Any]) -> Hosted:
-    """Text is read as a number or as JSON where it can be, unless the parameter is declared to be text."""
-    label, signature = getattr(factory, "__name__", "the policy"), inspect.signature(factory)
-    values = dict(options)
-    for key, value in options.items():
-        declared = signature.parameters.get(key)
-        is_text = declared and (isinstance(declared.default, str) or declared.annotation in (str, "str"))
-        if isinstance(value, str) and not is_text:
-            values[key] = _value_of(value)
-    try:
-        signature.bind(**values)
-    except TypeError as error:
-        raise Refused(f"{label}: {error}. Its options: {', '.join(signature.parameters) or 'none'}") from None
-    try:
-        policy = factory(**values)
-    except Exception as error:
-        raise Refused(f"{label} could not be made: {type(error).__name__}: {error}") from error
-    return Hosted(policy)
-
-
-def _value_of(text: str) -> Any:
-    for parse in (int, float, json.loads):
-        with contextlib.suppress(ValueError):
-            return parse(text.lower() if text in ("True", "False") else text)
-    return text
+    return Hosted(construct(factory, options))
 
 
 def parse_options(assignments: Sequence[str]) -> dict[str, str]:

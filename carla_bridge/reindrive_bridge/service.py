@@ -13,8 +13,9 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from reindrive_bridge import wire
 from reindrive_bridge.errors import BridgeError, Refused
+from reindrive_bridge.peers import Peers
 from reindrive_bridge.security import DEFAULT_ADDRESS, FilePath, checked_endpoint, read_keys
-from reindrive_bridge.sockets import close_watched, pending, receive, send, watch
+from reindrive_bridge.sockets import receive, send
 
 log = logging.getLogger("reindrive.bridge")
 
@@ -100,7 +101,7 @@ class Service:
         socket.router_mandatory = True
         # Clients send the heartbeats: libzmq 4.3 aborts if it pings a dead peer whose queue is full.
         socket.tcp_keepalive = 1
-        self._monitor = watch(socket, zmq.EVENT_DISCONNECTED)
+        self._peers = Peers(socket)
         self._guard: ThreadAuthenticator | None = None
         if own_keys:
             self._guard = ThreadAuthenticator(self._context)
@@ -116,15 +117,12 @@ class Service:
 
     def run(self, new_session: Callable[[], Session]) -> None:
         """Answer until `stop` is called or a signal raises. Sessions are made, used and closed on this thread."""
-        poller = zmq.Poller()
-        poller.register(self._socket, zmq.POLLIN)
-        poller.register(self._monitor, zmq.POLLIN)
         try:
             while not self._stopping:
                 started = time.monotonic()
-                ready = dict(poller.poll(100))
+                is_ready = self._socket.poll(100)
                 self._idle_clock += time.monotonic() - started
-                message = receive(self._socket) if self._socket in ready else None
+                message = receive(self._socket) if is_ready else None
                 # Between receiving and answering, so that a reused descriptor never evicts its new owner.
                 self._clean_up()
                 if message:
@@ -138,7 +136,7 @@ class Service:
         self._stopping = True
 
     def close(self) -> None:
-        close_watched(self._socket, self._monitor)
+        self._peers.close()
         if self._guard:
             self._guard.stop()
         self._context.term()
@@ -153,12 +151,14 @@ class Service:
         number = wire.request_number(parts)
         if number is None:
             return
+        descriptor = parts[0].get(zmq.SRCFD)
+        self._peers.note_message(descriptor)
         try:
             request = wire.decode(parts)
             method, arguments = request.get("method"), request.get("arguments", {})
             if not isinstance(method, str) or not isinstance(arguments, dict):
                 raise Refused("malformed request: it needs a `method` name and a map of `arguments`")
-            client = self._clients.get(identity) or self._admit(identity, parts[0].get(zmq.SRCFD), new_session)
+            client = self._clients.get(identity) or self._admit(identity, descriptor, new_session)
             client.last_heard = self._idle_clock
             reply = wire.encode(number, {"result": client.session.handle(method, arguments)})
         except BridgeError as error:
@@ -181,7 +181,7 @@ class Service:
         return client
 
     def _clean_up(self) -> None:
-        gone = {descriptor for _, descriptor in pending(self._monitor)}
+        gone = self._peers.take_closed()
         for identity, client in list(self._clients.items()):
             if client.descriptor in gone:
                 self._forget(identity, "disconnected")

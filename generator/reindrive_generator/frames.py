@@ -4,12 +4,15 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from reindrive_generator.generator import Generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import WorldState
+from reindrive_scene.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +33,15 @@ class Frame:
     def observed(self) -> float:
         """The share of the street's pixels that a recorded camera really saw."""
         return self.conditions.observed
+
+
+def _frame(state: WorldState, rgb: Array, conditions: Conditions) -> Frame:
+    """A user's generator may return anything."""
+    shape = (conditions.camera.height, conditions.camera.width, 3)
+    if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape != shape:
+        got = f"{rgb.dtype} {rgb.shape}" if isinstance(rgb, np.ndarray) else f"a {type(rgb).__name__}"
+        raise InputError(f"the generator must return a uint8 array of shape {shape}, not {got}")
+    return Frame(state=state, rgb=rgb, conditions=conditions)
 
 
 def _needed(generator: Generator, channels: Collection[Channel]) -> frozenset[Channel]:
@@ -55,7 +67,7 @@ def render_frames(
 
     for rgb in generator.clip(conditions(), seed=seed):
         state, shown = waiting.popleft()
-        yield Frame(state=state, rgb=rgb, conditions=shown)
+        yield _frame(state, rgb, shown)
 
 
 class LiveCamera:
@@ -77,7 +89,7 @@ class LiveCamera:
 
     def step(self, state: WorldState) -> Frame:
         conditions = self._renderer.conditions(self.camera, state, self._channels)
-        return Frame(state=state, rgb=self._stream.step(conditions), conditions=conditions)
+        return _frame(state, self._stream.step(conditions), conditions)
 
     def close(self) -> None:
         self._stream.close()

@@ -2,43 +2,23 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from reindrive_bridge.connection import Connection
-from reindrive_bridge.errors import BridgeError
 from reindrive_bridge.wire import Fields
+from reindrive_generator.bridging import bridge_errors_as_input_errors, connection_options
 from reindrive_generator.generator import Generator, Stream
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.geometry import Array
-from reindrive_scene.support.errors import InputError, suggestion
-
-_OPTIONS: dict[str, Callable[[Any], Any]] = {"keys": str, "timeout": float, "patience": float}
+from reindrive_scene.support.errors import InputError
 
 
 def open_remote(address: str, **options: Any) -> Generator:
     """The generator served at `tcp://HOST:PORT`. The options are a `Connection`'s, and may be given as text."""
-    if unknown := [key for key in options if key not in _OPTIONS]:
-        raise InputError(
-            f"a remote generator has no option {unknown[0]!r}. {suggestion(unknown[0], _OPTIONS)} "
-            "The generator's own options go to `reindrive serve`"
-        )
-    try:
-        parsed = {key: _OPTIONS[key](value) for key, value in options.items()}
-    except (TypeError, ValueError):
-        raise InputError(f"timeout and patience are each one number of seconds, got {options}") from None
     with bridge_errors_as_input_errors():
+        parsed = connection_options(options, whose="generator")
         return RemoteGenerator(lambda: Connection(address, **parsed))
-
-
-@contextmanager
-def bridge_errors_as_input_errors() -> Iterator[None]:
-    """The bridge imports no other package, so it has errors of its own."""
-    try:
-        yield
-    except BridgeError as error:
-        raise InputError(str(error)) from error
 
 
 class RemoteGenerator(Generator):

@@ -8,6 +8,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions, PixelClass
 from reindrive_scene.fill import fill_holes
 from reindrive_scene.geometry import Array
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.threads import lean_kernel
 
 FILL_PIXELS = 50_000
@@ -28,6 +29,12 @@ class Reproject(Generator, Stream):
     def step(self, conditions: Conditions) -> Array:
         assert conditions.reprojected is not None and conditions.unknown is not None and conditions.classes is not None
         return fill_unknown(conditions.reprojected, conditions.unknown, conditions.classes, conditions.camera)
+
+
+def open_reproject(**options: object) -> Reproject:
+    if options:
+        raise InputError(f"the reproject generator takes no {' or '.join(options)}. Did you mean --generator vace?")
+    return Reproject()
 
 
 def fill_unknown(image: Array, unknown: Array, classes: Array, camera: Camera) -> Array:

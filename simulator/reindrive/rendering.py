@@ -17,7 +17,7 @@ from reindrive.outputs.video import VideoWriter
 from reindrive.rig import Rig, choose_sensors
 from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
-from reindrive_generator.registry import as_generator
+from reindrive_generator.registry import open_generator
 from reindrive_scenarios.edits import Edits
 from reindrive_scenarios.scenario import Scenario
 from reindrive_scenarios.staging import load, stage
@@ -74,7 +74,7 @@ def render(
             staged, staging_options = loaded, staging_options | dict.fromkeys(("parameters", "index", "ego"))
     donor_scenes = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
     with new_folder(Path(output), marker=RUN_FILE, overwrite=overwrite) as folder, ExitStack() as scratch:
-        painter = as_generator(generator, generator_options)
+        painter = open_generator(generator, **generator_options or {})
         if isinstance(opened, Log):
             from reindrive_scene.build import build_scene
 

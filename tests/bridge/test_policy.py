@@ -22,7 +22,9 @@ def test_options_are_read_as_people_write_them(text, value):
     assert given == [value] and type(given[0]) is type(value)
 
 
-@pytest.mark.parametrize(("code", "raised"), [(0, PolicyFailure), (None, PolicyFailure), (143, SystemExit)])
-def test_a_policy_cannot_end_the_run_as_a_success(code, raised):
+@pytest.mark.parametrize(
+    ("code", "raised"), [(0, PolicyFailure), (1, PolicyFailure), ("no", PolicyFailure), (143, SystemExit)]
+)
+def test_a_policy_cannot_end_the_run_but_a_signal_can(code, raised):
     with pytest.raises(raised):
         build_policy(Echo, {"value": code}).act({"do": sys.exit})

@@ -135,6 +135,30 @@ def test_an_oversize_part_drops_only_its_sender(monkeypatch):
         assert other.call("count") == 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a connection's bytes")
+def test_a_message_of_many_parts_is_cut_off_before_it_is_whole(monkeypatch):
+    """ZMTP by hand, since libzmq sends nothing of a message until it has the last part."""
+    monkeypatch.setattr(wire, "MAX_MESSAGE", 1 << 20)
+    greeting = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(52, b"\0")
+    ready = b"\x05READY\x0bSocket-Type\0\0\0\x06DEALER"
+    part_with_more = b"\x03" + (1 << 18).to_bytes(8) + bytes(1 << 18)
+    with answering(Counter) as address, Connection(address) as other:
+        with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), timeout=30) as sender:
+            sender.sendall(greeting)
+            sender.recv(64, socket.MSG_WAITALL)
+            sender.sendall(b"\x04" + bytes([len(ready)]) + ready + 3 * part_with_more)
+            for _ in range(5):  # Whole messages do not add up.
+                with pytest.raises(Refused, match="unexpected keyword"):
+                    other.call("count", padding=np.zeros(1 << 19, np.uint8))
+            time.sleep(0.1)
+            sender.sendall(part_with_more)
+            with pytest.raises(ConnectionError):
+                for _ in range(200):
+                    sender.sendall(part_with_more)
+                    time.sleep(0.05)
+        assert other.call("count") == 1
+
+
 def test_a_client_that_floods_and_vanishes_during_a_slow_request_harms_nobody():
     with sleeper() as (_, address), Connection(address) as other:
         with raw_socket(address) as dealer:

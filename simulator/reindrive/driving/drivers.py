@@ -10,7 +10,7 @@ from reindrive.driving.policies import BUILT_IN
 from reindrive_bridge.connection import Connection
 from reindrive_bridge.errors import Refused
 from reindrive_bridge.policy import Hosted, PolicyFailure, build_policy, find_policy
-from reindrive_generator.remote import bridge_errors_as_input_errors
+from reindrive_generator.bridging import bridge_errors_as_input_errors
 from reindrive_scene.support.errors import InputError, suggestion
 
 _CONNECTION_OPTIONS: dict[str, Callable[[Any], Any]] = {"keys": str, "timeout": float, "patience": float}

@@ -9,9 +9,9 @@ from reindrive.server.scenes import served_scenes
 from reindrive.server.session import SimulatorSession
 from reindrive_bridge.security import DEFAULT_ADDRESS, write_keys
 from reindrive_bridge.service import IDLE_TIMEOUT, MAX_CLIENTS, Service, log
+from reindrive_generator.bridging import bridge_errors_as_input_errors
 from reindrive_generator.generator import Generator
-from reindrive_generator.registry import as_generator
-from reindrive_generator.remote import bridge_errors_as_input_errors
+from reindrive_generator.registry import open_generator
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.files import new_folder
 
@@ -38,7 +38,7 @@ def serve(
     with service:
         if on_listening:
             on_listening(service)
-        opened = as_generator(generator, generator_options)
+        opened = open_generator(generator, **generator_options or {})
         log.info("Ready. Scenes: %s. Generator: %s.", ", ".join(served) or "none", opened.name)
         service.run(lambda: SimulatorSession(served, opened))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from reindrive_generator.frames import render_frames
 from reindrive_generator.generator import Generator
-from reindrive_generator.registry import as_generator
+from reindrive_generator.registry import open_generator
 from reindrive_scene.build import build_scene
 from reindrive_scene.geometry import Array
 from reindrive_scene.logs import Log, LogFrame, MapFeature, checked_frames, open_log
@@ -83,7 +83,7 @@ def evaluate_held_out(
     if not logs or isinstance(logs, str):
         raise InputError(f"expected a list of one or more logs, got {logs!r}")
     thinned = [HeldOutLog(log if isinstance(log, Log) else open_log(log), every) for log in logs]
-    generator, clips = as_generator(generator, generator_options), []
+    generator, clips = open_generator(generator, **generator_options or {}), []
     for place, log in enumerate(thinned):
         with TemporaryDirectory(dir=scratch) as folder:
             scene = build_scene(log, folder, frames=frames, progress=progress)

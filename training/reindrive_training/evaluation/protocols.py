@@ -6,7 +6,7 @@ from typing import Any
 
 from reindrive_generator.frames import render_frames
 from reindrive_generator.generator import Generator
-from reindrive_generator.registry import as_generator
+from reindrive_generator.registry import open_generator
 from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
@@ -40,7 +40,7 @@ def evaluate_lane_change(
         (scene, clips.lane_change(clips.recorded_states(scene, start, length), shift), {"shift": shift})
         for scene in _scenes(scenes)
     ]
-    generator = as_generator(generator, generator_options)
+    generator = open_generator(generator, **generator_options or {})
     return summary("lane-change", generator, seed, _scored(edits, generator, start, chosen, seed, on_frame))
 
 
@@ -68,7 +68,7 @@ def evaluate_vehicle_shift(
         states = clips.recorded_states(scene, start, length)
         target, side = clips.choose_vehicle(Renderer(scene), states, shift, actors[number] if actors else None)
         edits.append((scene, clips.vehicle_shift(scene, states, target, side), {"actor": target, "shift": side}))
-    generator = as_generator(generator, generator_options)
+    generator = open_generator(generator, **generator_options or {})
     return summary("vehicle-shift", generator, seed, _scored(edits, generator, start, chosen, seed, on_frame))
 
 
