@@ -18,12 +18,10 @@ from typing import Any
 from gymnasium.utils.env_checker import check_env
 from shapely import Polygon
 
-from reindrive.driving import Driver, DrivingEnv, Recipe, open_policy, replay, run_episode
-from reindrive.rig import choose_sensors
-from reindrive_generator.registry import open_generator
+from reindrive import RunSpec, Simulator
+from reindrive.driving import DrivingEnv, OpenPolicy, open_policy, replay, run_episode
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import footprint, pose
-from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 
 
@@ -48,14 +46,15 @@ def describe(folder: Path, record: dict[str, Any], staging: Staging) -> str:
 
 
 def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
-    recipe = Recipe(scenario=options.scenario)
-    staging, sensors = recipe.stage(scene), choose_sensors(scene, size=options.size, main_only=True)
-    shared = {"renderer": Renderer(scene), "generator": open_generator(), "recipe": recipe, "rig": sensors}
+    spec = RunSpec(scenario=options.scenario, size=options.size)
+    simulator = Simulator(scene, spec)
+    staging = simulator.stage(closed_loop=True)
 
-    def episode(label: str, policy: str | Driver, staged: Staging = staging) -> Path:
+    def episode(label: str, policy: str | OpenPolicy, staged: Staging = staging) -> Path:
         folder = Path(tempfile.mkdtemp(dir=scratch))
+        opened = open_policy(policy) if isinstance(policy, str) else policy
         wall, cpu = time.perf_counter(), time.process_time()
-        record = run_episode(folder, staging=staged, policy=policy, **shared)
+        record = run_episode(folder, simulator, spec, opened, staging=staged)
         wall, cpu, steps = time.perf_counter() - wall, time.process_time() - cpu, record["steps"]
         rate = f"{steps / wall:5.1f} Hz, {1000 * cpu / steps:4.0f} ms of CPU a step"
         print(f"  {label:22}{rate}: {describe(folder, record, staged)}", flush=True)

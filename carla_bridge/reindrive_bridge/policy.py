@@ -40,12 +40,12 @@ class Hosted:
         if not set(self.needs) <= set(OPTIONAL_SENSORS):
             raise Refused(f"{label}.needs may list {' and '.join(OPTIONAL_SENSORS)}, not {self.needs}")
 
-    def reset(self, setup: Fields) -> None:
+    def reset(self, setup: Mapping[str, Any]) -> None:
         if hasattr(self._policy, "reset"):
             with _blaming_the_policy():
                 self._policy.reset(setup)
 
-    def act(self, observation: Fields) -> Any:
+    def act(self, observation: Mapping[str, Any]) -> Any:
         """The action, as plain lists and numbers."""
         with _blaming_the_policy():
             action = self._policy.act(observation)

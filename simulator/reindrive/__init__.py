@@ -14,9 +14,14 @@ if TYPE_CHECKING:
     from reindrive.rendering import render as render
     from reindrive.rig import Rig as Rig
     from reindrive.server import serve as serve
+    from reindrive.simulator import Simulator as Simulator
+    from reindrive.spec import RunSpec as RunSpec
+    from reindrive.status import Status as Status
     from reindrive_generator.frames import Frame as Frame
     from reindrive_generator.frames import LiveCamera as LiveCamera
     from reindrive_generator.frames import render_frames as render_frames
+    from reindrive_generator.generator import Generator as Generator
+    from reindrive_generator.generator import Stream as Stream
     from reindrive_generator.registry import open_generator as open_generator
     from reindrive_scenarios.edits import Edits as Edits
     from reindrive_scenarios.staging import FitError as FitError
@@ -49,7 +54,11 @@ _HOMES = {
     "reindrive.rendering": ("render",),
     "reindrive.rig": ("Rig",),
     "reindrive.server": ("serve",),
+    "reindrive.simulator": ("Simulator",),
+    "reindrive.spec": ("RunSpec",),
+    "reindrive.status": ("Status",),
     "reindrive_generator.frames": ("Frame", "LiveCamera", "render_frames"),
+    "reindrive_generator.generator": ("Generator", "Stream"),
     "reindrive_generator.registry": ("open_generator",),
     "reindrive_scenarios.edits": ("Edits",),
     "reindrive_scenarios.staging": ("FitError", "stage"),

@@ -1,121 +1,137 @@
 """The main job: a drive and a scenario in, camera frames out."""
 
 import json
-import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypedDict, Unpack, cast
 
 from reindrive.outputs.frame_files import describe_actor, describe_ego, write_frame, write_scan
 from reindrive.outputs.video import VideoWriter
-from reindrive.rig import Rig, choose_sensors
-from reindrive_generator.frames import Frame, render_frames
-from reindrive_generator.generator import Generator
-from reindrive_generator.registry import open_generator
-from reindrive_scenarios.edits import Edits
-from reindrive_scenarios.scenario import Scenario
-from reindrive_scenarios.staging import load, stage
+from reindrive.simulator import Simulator, sensors_on
+from reindrive.spec import RunKeywords, RunSpec, ScenarioSource
+from reindrive_generator.frames import Frame
+from reindrive_scenarios.report import FitReport
+from reindrive_scenarios.spec import FilePath
+from reindrive_scenarios.staging import load
 from reindrive_scene.conditions import Channel
 from reindrive_scene.logs import Log, open_log
-from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
+from reindrive_scene.state import WorldState
 from reindrive_scene.storage import is_scene
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.support.files import new_folder
 
 RUN_FILE = "run.json"
 FORMAT_VERSION = 1
-PathLike = str | os.PathLike[str]
+
+
+class RenderedFrame(TypedDict):
+    time: float
+    world_from_ego: list[list[float]]
+    ego_speed: float
+    actors: list[dict[str, Any]]
+    observed: dict[str, float]
+
+
+class RenderRecord(TypedDict):
+    """A render's run.json."""
+
+    format_version: int
+    reindrive: str
+    scene: str
+    terms: list[str]
+    generator: str
+    seed: int
+    fps: float
+    scenario: FitReport
+    cameras: list[dict[str, Any]]
+    lidar: dict[str, Any] | None
+    frames: list[RenderedFrame]
 
 
 def render(
-    source: Scene | Log | PathLike,
-    output: PathLike,
+    source: Scene | Log | FilePath,
+    output: FilePath,
     *,
-    scenario: PathLike | Edits | None = None,
-    cameras: str | Sequence[str] | None = None,
-    size: str | tuple[int, int] | None = None,
-    rig: Rig | PathLike | None = None,
-    lidar: bool = False,
+    scenario: RunSpec | ScenarioSource = None,
     channels: Collection[str] = (),
-    fps: float | None = None,
     frames: range | None = None,
-    generator: Generator | str = "reproject",
-    generator_options: Mapping[str, Any] | None = None,
-    donors: Sequence[Scene | PathLike] = (),
-    seed: int = 0,
     overwrite: bool = False,
     progress: Callable[[str], object] = lambda step: None,
-    **staging_options: Any,
-) -> dict[str, Any]:
+    **options: Unpack[RunKeywords],
+) -> RenderRecord:
     """Render a scenario, or the drive as it was, into a new folder. Returns what it wrote to run.json.
 
     `source` is a scene, a log, or the path of either; `frames` picks from a log. `channels` names further images.
-    The other options are those of `choose_sensors` and `stage`.
+    `scenario` and the `options` make a `RunSpec`, or `scenario` is one.
     """
+    spec = RunSpec.of("render", scenario, options, RunKeywords)
     wanted = _channels(channels)
-    if fps is not None and not 0.1 <= fps <= 1000:
-        raise InputError(f"fps must be 0.1 to 1000 frames a second, not {fps}")
+    if spec.fps is not None and not 0.1 <= spec.fps <= 1000:
+        raise InputError(f"fps must be 0.1 to 1000 frames a second, not {spec.fps}")
     opened = _open(source)
     if isinstance(opened, Scene) and frames is not None:
         raise InputError("--frames picks frames of a log. For part of a scene, give --window START:END in seconds")
-    sensor_options: dict[str, Any] = {"cameras": cameras, "size": size, "rig": rig, "lidar": lidar}
-    staged: PathLike | Edits | Scenario | None = scenario
-    if isinstance(opened, Log):  # A build may take minutes, so mistakes are looked for first.
-        choose_sensors(opened, **sensor_options)
-        loaded = load(scenario, seed=seed, **staging_options) if isinstance(scenario, str | os.PathLike) else None
-        if isinstance(loaded, Scenario):  # It holds these three already.
-            staged, staging_options = loaded, staging_options | dict.fromkeys(("parameters", "index", "ego"))
-    donor_scenes = [donor if isinstance(donor, Scene) else Scene.open(donor) for donor in donors]
+    # A build may take minutes and a generator may be a large download, so mistakes are looked for first.
+    sensors_on(opened, spec)
+    if isinstance(opened, Log):
+        load(spec)
     with new_folder(Path(output), marker=RUN_FILE, overwrite=overwrite) as folder, ExitStack() as scratch:
-        painter = open_generator(generator, **generator_options or {})
         if isinstance(opened, Log):
             from reindrive_scene.build import build_scene
 
+            spec = Simulator.preloaded(spec)
             built = scratch.enter_context(TemporaryDirectory(dir=folder))
             opened = build_scene(opened, built, frames=frames, progress=progress)
-        scene, sensors = opened, choose_sensors(opened, **sensor_options)
-        staging = stage(scene, staged, seed=seed, **staging_options)
-        step = staging.step if fps is None else 1 / fps
-        states = list(staging.states(None if fps is None else step))
-        renderer = Renderer(scene, donors=donor_scenes)
-        observed = {}
-        for camera in sensors.cameras:
-            shown = render_frames(renderer, painter, camera, states, channels=wanted, seed=seed)
-            counted = _counted(shown, f"Rendering {camera.name}", len(states), progress)
-            observed[camera.name] = _write_camera(folder, camera.name, counted, wanted, 1 / step)
-        if sensors.lidar:
-            for index, state in enumerate(_counted(states, "Scanning", len(states), progress)):
-                write_scan(folder, index, renderer.lidar(sensors.lidar, state))
-        run = {
-            "format_version": FORMAT_VERSION,
-            "reindrive": version("reindrivegen"),
-            "scene": scene.name,
-            "terms": list(dict.fromkeys(each.terms for each in (scene, *donor_scenes) if each.terms)),
-            "generator": painter.name,
-            "seed": seed,
-            "fps": round(1 / step, 6),
-            "scenario": staging.report,
-            "cameras": [asdict(camera) for camera in sensors.cameras],
-            "lidar": sensors.lidar and asdict(sensors.lidar),
-            "frames": [
-                {
-                    **describe_ego(state),
-                    "actors": [describe_actor(*each) for each in enumerate(state.actors, 1)],
-                    "observed": {name: shares[index] for name, shares in observed.items()},
-                }
-                for index, state in enumerate(states)
-            ],
-        }
-        text = json.dumps(run, default=lambda array: array.tolist())
+        record = _render(Simulator(opened, spec), folder, wanted, progress)
+        text = json.dumps(record, default=lambda array: array.tolist())
         (folder / RUN_FILE).write_text(text)
-    return dict(json.loads(text))
+    return cast(RenderRecord, json.loads(text))
+
+
+def _render(
+    simulator: Simulator, folder: Path, channels: list[Channel], progress: Callable[[str], object]
+) -> RenderRecord:
+    spec = simulator.spec
+    sensors = simulator.sensors()
+    staging = simulator.stage()
+    step = staging.step if spec.fps is None else 1 / spec.fps
+    states = list(staging.states(None if spec.fps is None else step))
+    observed = {}
+    for camera in sensors.cameras:
+        shown = simulator.frames(camera, states, channels=channels, seed=spec.seed)
+        counted = _counted(shown, f"Rendering {camera.name}", len(states), progress)
+        observed[camera.name] = _write_camera(folder, camera.name, counted, channels, 1 / step)
+    if sensors.lidar:
+        for index, state in enumerate(_counted(states, "Scanning", len(states), progress)):
+            write_scan(folder, index, simulator.renderer.lidar(sensors.lidar, state))
+    return {
+        "format_version": FORMAT_VERSION,
+        "reindrive": version("reindrivegen"),
+        "scene": simulator.scene.name,
+        "terms": simulator.terms,
+        "generator": simulator.generator.name,
+        "seed": spec.seed,
+        "fps": round(1 / step, 6),
+        "scenario": staging.report,
+        "cameras": [asdict(camera) for camera in sensors.cameras],
+        "lidar": asdict(sensors.lidar) if sensors.lidar else None,
+        "frames": [
+            _describe(state, {name: shares[index] for name, shares in observed.items()})
+            for index, state in enumerate(states)
+        ],
+    }
+
+
+def _describe(state: WorldState, observed: dict[str, float]) -> RenderedFrame:
+    actors = [describe_actor(instance, actor) for instance, actor in enumerate(state.actors, 1)]
+    return cast(RenderedFrame, {**describe_ego(state), "actors": actors, "observed": observed})
 
 
 def _channels(names: Collection[str]) -> list[Channel]:
@@ -126,7 +142,7 @@ def _channels(names: Collection[str]) -> list[Channel]:
     return [channel for channel in Channel if channel in names]
 
 
-def _open(source: Scene | Log | PathLike) -> Scene | Log:
+def _open(source: Scene | Log | FilePath) -> Scene | Log:
     if isinstance(source, Scene | Log):
         return source
     return Scene.open(source) if is_scene(Path(source)) else open_log(source)

@@ -125,7 +125,7 @@ def test_a_stream_never_goes_on_silently_after_a_restart():
         open_generator(address, timeout=0.2)
 
 
-@pytest.mark.parametrize(("options", "message"), [({"steps": 4}, "reindrive serve"), ({"timeout": "soon"}, "seconds")])
+@pytest.mark.parametrize(("options", "message"), [({"steps": 4}, "go to its server"), ({"timeout": "soon"}, "seconds")])
 def test_options_that_do_not_apply_are_refused(options, message):
     with serving() as address, pytest.raises(InputError, match=message):
         open_generator(address, **options)

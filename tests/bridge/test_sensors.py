@@ -1,6 +1,7 @@
 """World state in, sensor frames out, on a real scene over a real socket."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -133,7 +134,7 @@ def test_bad_requests_are_refused_by_name(scene, client):
         (lambda: client.open_sensors([pinhole("big", 8192, 8192, fov=1, mount=MOUNT, outputs=["bgra"])]), "MiB a tick"),
         (
             lambda: client.open_sensors([front("rear", mount=pose(z=2, yaw=np.pi))]),
-            "'rear' faces what small street never",
+            "'rear' faces what was never seen",
         ),
     ]:
         with pytest.raises(Refused, match=message):
@@ -143,12 +144,17 @@ def test_bad_requests_are_refused_by_name(scene, client):
 
 @pytest.mark.parametrize(
     ("moved", "reason"),
-    [(pose(60), "past the end"), (pose(-30), "past the start"), (pose(0, -25), "into a wall"), (pose(z=-3), "below")],
+    [
+        (pose(60), "past the end"),
+        (pose(-30), "past the start"),
+        (pose(0, -25), "never saw|into a wall"),
+        (pose(z=-3), "below"),
+    ],
 )
 def test_leaving_the_scene_is_reported(scene, client, moved, reason):
     client.open_sensors([front()])
     assert client.render(0, scene.world_from_ego[5])["outside"] is None
-    assert reason in client.render(0, scene.world_from_ego[5] @ moved)["outside"]
+    assert re.search(reason, client.render(0, scene.world_from_ego[5] @ moved)["outside"])
 
 
 def test_each_camera_of_each_client_has_its_own_stream_and_a_restart_is_survived(scene, caplog):

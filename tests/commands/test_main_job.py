@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +14,6 @@ import pytest
 import reindrive
 from reindrive import demo
 from reindrive.outputs.viewer import boxes_over_image, points_over_image
-from reindrive_scenarios import staging
 from reindrive_scene.synthetic import write_waymo_tfrecord
 from support.bridge import serving
 from support.streets import tiny_street
@@ -40,7 +40,7 @@ def log(tmp_path_factory):
 
 def test_the_version_is_the_changelog_s_latest():
     changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
-    assert command("--version").stdout.strip() == changelog.split("## ")[1].split()[0]
+    assert command("--version").stdout.strip() == re.search(r"^## (\d\S*)", changelog, re.M)[1]
 
 
 def test_help_loads_no_heavy_library():
@@ -75,14 +75,12 @@ def test_a_raw_log_replays_in_one_command(log, tmp_path):
     assert frames[5]["world_from_ego"][0][3] == pytest.approx(10, abs=0.1) and frames[5]["observed"]["front"] > 0.95
 
 
-def test_a_logs_scenario_is_read_once_and_its_cameras_are_checked_before_the_build(scene, log, tmp_path, monkeypatch):
-    calls, load_scenario = [], staging.load_scenario
-    monkeypatch.setattr("reindrive_scene.build.build_scene", lambda *_, **__: calls.append("build") or scene)
-    monkeypatch.setattr(staging, "load_scenario", lambda *a, **k: calls.append("load") or load_scenario(*a, **k))
+def test_a_logs_scenario_and_cameras_are_checked_before_the_build(log, tmp_path, monkeypatch):
+    monkeypatch.setattr("reindrive_scene.build.build_scene", lambda *_, **__: pytest.fail("it was built"))
     with pytest.raises(reindrive.InputError, match="Did you mean 'front'"):
         reindrive.render(log, tmp_path, cameras=["frnt"])
-    run = reindrive.render(log, tmp_path, scenario=CUT_IN, ego="Ego", size="32x24", fps=0.2)
-    assert calls == ["load", "build"] and run["scenario"]["actors"] == ["Target"]
+    with pytest.raises(reindrive.InputError, match="has no entity 'Eog'"):
+        reindrive.render(log, tmp_path, scenario=CUT_IN, ego="Eog")
 
 
 def test_info_lists_actors_by_id(scene):

@@ -3,7 +3,10 @@
 import json
 import os
 import shutil
+import signal
 import sys
+import threading
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -85,7 +88,9 @@ def test_replay_is_exact_and_notices_a_change(compared, tmp_path):
 
 def test_replay_notices_other_pixels(compared, monkeypatch):
     monkeypatch.setattr(Reproject, "step", lambda self, conditions: conditions.reprojected ^ 1)
-    assert replay(compared[0] / "episodes/0000").difference == "at step 0, the sensors show something else"
+    assert replay(compared[0] / "episodes/0000").difference.startswith(
+        "every pose and the verdict are the same, but from step 0 the sensors"
+    )
 
 
 class Broken:
@@ -99,7 +104,12 @@ class Broken:
 
 @pytest.mark.parametrize(
     "how, cause",
-    [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: None, "returned a NoneType"), (lambda: [np.nan, 0], "not finite")],
+    [
+        (lambda: 1 / 0, "ZeroDivisionError"),
+        (lambda: None, "returned a NoneType"),
+        (lambda: [np.nan, 0], "not finite"),
+        (lambda: sys.exit(1), "called exit(1)"),
+    ],
 )
 def test_a_broken_policy_fails_its_episode_and_replays(scene, tmp_path, how, cause):
     results = drive(scene, tmp_path, policy=Broken(how), **QUICK)
@@ -108,6 +118,42 @@ def test_a_broken_policy_fails_its_episode_and_replays(scene, tmp_path, how, cau
     assert cause in episode["reason"]
     assert results["summary"]["Broken"]["scores"]["collision"]["mean"] is None
     assert replay(tmp_path / episode["folder"]).difference is None
+
+
+class HangsLater:
+    def reset(self, setup):
+        self.seed = setup["seed"]
+
+    def act(self, observation):
+        if self.seed == 1:
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            time.sleep(60)
+        return [0, 0]
+
+
+def test_interrupting_a_policy_that_hangs_fails_its_episode_and_keeps_the_rest(scene, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        drive(scene, tmp_path / "out", policy=HangsLater, episodes=3, **QUICK)
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert [each["end"] for each in results["episodes"]] == ["collision", "policy_error"]
+    assert "had not answered" in results["episodes"][1]["reason"]
+    assert [(each["seed"], each["status"]) for each in results["not_run"]] == [(2, "error")]
+
+
+class Cloud:
+    def __init__(self, token, url, pin, margin, more):
+        self.token = token
+
+    def act(self, observation):
+        raise PermissionError(f"401 for {self.token}")
+
+
+def test_no_file_holds_a_policys_secrets(scene, tmp_path):
+    secrets = {"token": "hf_abcdef", "url": "https://me:hunter22@host", "pin": "80417263", "more": {"a": ["s3cr3t!"]}}
+    (episode,) = drive(scene, tmp_path, policy=Cloud, policy_options=secrets | {"margin": "5"}, **QUICK)["episodes"]
+    assert episode["policy_options"]["margin"] == "5" and "401 for <hidden>" in episode["reason"]
+    for path, content in files_in(tmp_path).items():
+        assert not any(secret in content for secret in (b"hf_abc", b"hunter22", b"80417263", b"s3cr3t")), path
 
 
 def test_a_simulator_fault_is_apart_and_does_not_stop_the_rest(scene, tmp_path, monkeypatch):
@@ -127,7 +173,7 @@ def test_a_refused_episode_writes_nothing(scene, tmp_path):
 
 def test_an_option_that_json_lacks_costs_no_episode(scene, tmp_path):
     results = drive(scene, tmp_path, policy=Broken, policy_options={"how": [np.inf, print]}, **QUICK)
-    assert results["episodes"][0]["policy_options"] == {"how": ["Infinity", "<builtin_function_or_method>"]}
+    assert results["episodes"][0]["policy_options"] == {"how": ["inf", "<builtin_function_or_method>"]}
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):

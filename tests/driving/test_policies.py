@@ -5,17 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reindrive.driving import Recipe, run_episode
+from reindrive import RunSpec, Simulator
+from reindrive.driving import open_policy, run_episode
 from reindrive.driving.policies import Brake
 from reindrive.driving.policies.detector import locate
 from reindrive.driving.policies.emergency import EmergencyBraking
 from reindrive.driving.sensing import describe_sensors
-from reindrive.rig import Rig, Sensors
-from reindrive_generator.registry import open_generator
+from reindrive.rig import Sensors
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import box_corners, invert, pose, transform_points
-from reindrive_scene.render.renderer import Renderer
 from reindrive_training.detector import Detection
 from support.bare_scenes import Lane, bare_scene
 from support.driving import car_ahead, simulate
@@ -135,13 +134,13 @@ def test_a_cars_box_gives_its_place(x, y):
 
 def test_ncap_rear_end_on_kitti(kitti_scene, real_data, tmp_path):
     file = next(real_data.glob("openscenario/scenarios/**/NCAP_AEB_C2C_CCRs_50kph_2023.xosc"))
-    recipe = Recipe(scenario=file)
-    staging = recipe.stage(kitti_scene)
+    spec = RunSpec(scenario=file, size="312x96", fps=5)
+    simulator = Simulator(kitti_scene, spec)
+    staging = simulator.stage(closed_loop=True)
     plan = replace(staging.plan, actors=(), live_actors=None, partner=None)
     absent = Staging(kitti_scene, plan, "absent", shift=0.0, replay=False)
-    options = {"renderer": Renderer(kitti_scene), "generator": open_generator(), "recipe": recipe, "video": False}
     cruise, brake, alone = (
-        run_episode(tmp_path, staging=staged, policy=policy, rig=Rig(size="312x96"), fps=5, **options)
+        run_episode(tmp_path, simulator, spec, open_policy(policy), staging=staged, video=False)
         for staged, policy in ((staging, "cruise"), (staging, "brake"), (absent, "brake"))
     )
     assert cruise["collision"] and cruise["impact_speed"] == pytest.approx(50 / 3.6, abs=0.05)

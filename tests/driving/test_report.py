@@ -6,7 +6,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from scipy import stats
 
-from reindrive.driving import NotRun, Recipe, write_results
+from reindrive import RunSpec, Status
+from reindrive.driving import NotRun, write_results
 from reindrive.driving.comparison import compare, paired_rate_interval
 
 PATIENCE = 60_000
@@ -102,11 +103,13 @@ def test_the_report_in_chromium(page, compared, marked_up_scenario, tmp_path):
 
 def test_a_long_report_of_episodes_that_did_not_run(page, tmp_path):
     policy = "</script><i>\x07\udcff"
-    recipes = [Recipe(scenario="cut-in", seed=seed) for seed in range(450)]
+    specs = [RunSpec(scenario="cut-in", seed=seed) for seed in range(450)]
     write_results(
         tmp_path,
         [],
-        not_run=[NotRun(scene="s", recipe=each, policy=policy, reason="no <room>", refused=True) for each in recipes],
+        not_run=[
+            NotRun(scene="s", spec=each, policy=policy, reason="no <room>", status=Status.REFUSED) for each in specs
+        ],
     )
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("skipped") == "450"
     page.goto((tmp_path / "report.html").as_uri())

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reindrive.driving import Recipe
 from reindrive.driving.contact import Collision, Others, first_touch
 from reindrive.driving.scores import Outcome, score
-from reindrive.driving.simulation import End, Moment, constant_speed_baseline
+from reindrive.driving.simulation import End, Moment
 from reindrive.driving.vehicle import Vehicle
 from reindrive_scenarios.staging import FitError, Stepper
 from reindrive_scene.geometry import pose
@@ -168,10 +167,10 @@ def test_the_scenario_reacts_to_the_driven_ego(tmp_path):
 
 def test_no_room_to_react_and_stop_is_refused(mapped):
     with pytest.raises(FitError, match="reacting and stopping"):
-        Recipe(scenario=car_ahead(12)).stage(mapped)
+        simulate(mapped, car_ahead(12), following())
     braking_ego = {"ego": {"speed_change": {"to": 0, "duration": 1}}, **car_ahead(12)}
     with pytest.raises(FitError, match=r"1\.2 s before it hits 'car'"):
-        constant_speed_baseline(Recipe(scenario=braking_ego).stage(mapped), fps=10)
+        simulate(mapped, braking_ego, following())
 
 
 def moments_of(speeds, yaws=0.0, threats=math.inf):

@@ -30,7 +30,7 @@ def test_samples_trace_back_to_their_weights(scene, tmp_path, monkeypatch):
     summary = run_job(
         write_job(tmp_path, scene, generator="vace", generator_options=options, seeds=[0, 1]), tmp_path / "out"
     )
-    assert (summary.new, summary.failed) == (2, [])
+    assert (summary.new, summary.errors) == (2, [])
     images = json.loads((tmp_path / "out" / "coco" / "annotations.json").read_text())["images"]
     assert all(image["generator"].startswith("vace") and len(image["weights"]) == 16 for image in images)
     assert len({(tmp_path / "out" / "coco" / image["file_name"]).read_bytes() for image in images}) == 4

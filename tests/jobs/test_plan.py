@@ -97,7 +97,7 @@ def test_ids_follow_the_weights(scene, tmp_path):
         (tmp_path / "a.bin").write_bytes(lora)
         seen |= {plan_job(job).settings.weights, *ids(job)}
     assert len(seen) == 6
-    assert plan_job(job).settings.generator_options["lora"] == f"{tmp_path / 'a.bin'}:0.5"
+    assert plan_job(job).settings.spec.generator_options["lora"] == f"{tmp_path / 'a.bin'}:0.5"
 
 
 def test_a_job_means_the_same_however_it_is_saved(scene, tmp_path):
@@ -166,7 +166,7 @@ def test_a_dry_run_names_what_does_not_fit_and_writes_nothing(scene, tmp_path):
     (tmp_path / "broken.yaml").write_text("actors: [")
     scenarios = ["replay", {"scenario": "replay", "name": "far out", "shift": 60}, "broken.yaml"]
     estimate = dry_run(write_job(tmp_path, scene, scenarios=scenarios, seeds=[0, 1]), tmp_path / "out")
-    assert [(pair.checked, pair.not_applicable, pair.errors) for pair in estimate.pairs] == [
+    assert [(pair.checked, pair.refused, pair.errors) for pair in estimate.pairs] == [
         (2, 0, 0),
         (2, 2, 0),
         (2, 0, 2),

@@ -48,7 +48,7 @@ def test_policies_are_compared_on_the_same_perturbations(scene, tmp_path):
     job = policy_job(tmp_path, scene, "cruise", careful, **keys)
     summary = run_job(job, tmp_path / "out", workers=1)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
-    assert (len(summary.skipped), summary.failed) == (4, [])
+    assert (len(summary.refused), summary.errors) == (4, [])
     assert [(each["policy"], each["collision"]) for each in results["episodes"]] == [
         ("cruise", True),
         ("Careful", False),
@@ -65,24 +65,32 @@ def test_policies_are_compared_on_the_same_perturbations(scene, tmp_path):
         run_job(job, tmp_path / "out")
 
 
-def test_a_worker_that_dies_or_hangs_costs_only_its_own_run(scene, tmp_path, monkeypatch):
+def test_a_policy_that_crashes_or_hangs_fails_only_its_own_episode(scene, tmp_path, monkeypatch):
     monkeypatch.setattr("reindrive.jobs.dispatch.ATTEMPTS", 2)
     crash, once, hang = (
         {"policy": "mine.py:Careful", "name": name, "options": {"trouble": name}} for name in ("crash", "once", "hang")
     )
     summary = run_job(policy_job(tmp_path, scene, once, crash), tmp_path / "out", workers=1)
-    assert summary.new == 1 and ["killed" in reason for _, reason in summary.failed] == [True]
+    assert (summary.new, summary.errors) == (2, [])
+    episodes = json.loads((tmp_path / "out" / "results.json").read_text())["episodes"]
+    assert [each["end"] == "policy_error" for each in episodes] == [False, True] and "killed" in episodes[1]["reason"]
     assert (tmp_path / "opened.txt").read_text().split() == ["once", "once", "crash", "crash"]
     with contextlib.suppress(psutil.NoSuchProcess):
         child, deadline = psutil.Process(int((tmp_path / "child").read_text())), time.monotonic() + PATIENCE
         while child.status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline
             time.sleep(0.01)
-    summary = run_job(policy_job(tmp_path, scene, once, hang, timeout=1), tmp_path / "out", workers=1)
-    assert [reason for _, reason in summary.failed] == ["it was stopped after the job's timeout of 1 s"]
+    summary = run_job(policy_job(tmp_path, scene, once, hang, timeout=5), tmp_path / "out", workers=1, prune=True)
     results = json.loads((tmp_path / "out" / "results.json").read_text())
-    assert [each["status"] for each in results["not_run"]] == ["error"]
-    assert [each["scenario"] for each in results["episodes"]] == ["a car"]
+    assert summary.errors == results["not_run"] == []
+    assert [each["scenario"] for each in results["episodes"]] == ["a car"] * 2
+    assert results["episodes"][1]["status"] == "failed" and "timeout of 5 s" in results["episodes"][1]["reason"]
+
+
+def test_a_timeout_outside_the_policy_is_an_error(scene, tmp_path):
+    summary = run_job(policy_job(tmp_path, scene, "cruise", timeout=0.01, fps=100), tmp_path / "out", workers=1)
+    assert [reason for _, reason in summary.errors] == ["it was stopped after the job's timeout of 0.01 s"]
+    assert [each["status"] for each in json.loads((tmp_path / "out/results.json").read_text())["not_run"]] == ["error"]
 
 
 def test_policies_are_checked_before_any_run(scene, tmp_path):

@@ -21,7 +21,7 @@ def alone(scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     job = write_job(folder, scene, **KEYS)
     summary = run_job(job, folder / "out", workers=1)
-    assert (summary.runs, summary.new, summary.failed) == (16, 16, [])
+    assert (summary.runs, summary.new, summary.errors) == (16, 16, [])
     return SimpleNamespace(job=job, output=folder / "out", files=contents(folder / "out"))
 
 
@@ -85,9 +85,9 @@ def test_failures_and_misfits_do_not_stop_the_rest(scene, tmp_path, output):
     same_title = quick | {"shift": 60, "window": [0.2, 0.6]}
     job = write_job(tmp_path, scene, scenarios=["edit.yaml", quick | {"shift": [60, 0]}, same_title])
     result = CliRunner().invoke(app, ["batch", str(job), "-o", str(output), "--overwrite", "--workers", "1"])
-    assert result.exit_code == 1 and "4 runs: 1 done, 2 do not fit, 1 failed" in result.stdout
+    assert result.exit_code == 1 and "4 runs: 1 done, 2 refused, 1 error" in result.stdout
     assert "nobody" in result.stdout
-    assert [run["status"] for run in JobFolder(output).summary()["runs"]] == ["failed", "skipped", "done", "skipped"]
+    assert [run["status"] for run in JobFolder(output).summary()["runs"]] == ["error", "refused", "done", "refused"]
     assert len(json.loads((output / "coco" / "annotations.json").read_text())["images"]) == 2
 
     (tmp_path / "edit.yaml").write_text("end: 0.2")

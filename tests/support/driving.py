@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reindrive.driving import Recipe
+from reindrive import RunSpec, Simulator
 from reindrive.driving.actions import read_action, steering_along
 from reindrive.driving.scores import Outcome, score
 from reindrive.driving.simulation import Simulation, constant_speed_baseline
@@ -18,8 +18,10 @@ def car_ahead(gap, *, left=0.0, name="car", kind="car", **more):
 
 def simulate(scene, edits, driver, *, fps=10.0):
     """The run and its scores, with no sensors. `driver` is given the simulation, and returns an action."""
-    staging = Recipe(scenario=edits).stage(scene)
-    reference, run = constant_speed_baseline(staging, fps=fps), Simulation(staging, fps=fps)
+    simulator = Simulator(scene, RunSpec(scenario=edits))
+    staging = simulator.stage(closed_loop=True)
+    bounds = simulator.bounds(staging.ego_size)
+    reference, run = constant_speed_baseline(staging, bounds, fps=fps), Simulation(staging, bounds, fps=fps)
     while run.end is None:
         run.step(read_action(driver(run)))
     ending = {"end": run.end, "reason": run.reason, "collision": run.collision, "held_up": run.held_up}

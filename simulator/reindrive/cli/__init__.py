@@ -65,5 +65,7 @@ def main() -> None:
         app()
     except InputError as error:
         sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: out of memory. Choose smaller images, fewer cameras or fewer frames")
     except OSError as error:
         sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")

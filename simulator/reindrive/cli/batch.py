@@ -48,7 +48,7 @@ def batch(
 ) -> None:
     """Make a labelled dataset, or evaluate policies, over many scenes, scenarios and seeds.
 
-    The exit code is 1 if a run failed, or if none fits. A policy's collision is a result, not a failed run.
+    The exit code is 1 if a run ends in an error, or if none fits. A policy's collision is a result, not an error.
     """
     from reindrive import jobs
 
@@ -72,7 +72,7 @@ def batch(
             warn=lambda text: print(text, file=sys.stderr),
         )
     typer.echo(json.dumps(vars(summary), indent=1) if as_json else "\n".join(_lines(summary, output)))
-    if summary.failed or (len(summary.skipped) == summary.runs and not shard):
+    if summary.errors or (len(summary.refused) == summary.runs and not shard):
         raise typer.Exit(1)
 
 
@@ -100,13 +100,15 @@ def _progress() -> Iterator[Callable[[str], object]]:
 
 
 def _lines(summary: "Summary", output: Path) -> Iterator[str]:
-    done = summary.runs - len(summary.skipped) - len(summary.failed)
-    counts = f"{done} done, {len(summary.skipped)} do not fit, {len(summary.failed)} failed"
-    earlier = summary.runs - len(summary.failed) - summary.new
-    yield f"{summary.runs} run{'s' * (summary.runs != 1)}: {counts}. {earlier} were there already."
-    yield from _reasons("Does not fit", summary.skipped)
-    yield from _reasons("Failed", summary.failed)
-    if summary.failed:
+    from reindrive.jobs.estimate import counted
+
+    done = summary.runs - len(summary.refused) - len(summary.errors)
+    counts = f"{done} done, {len(summary.refused)} refused, {counted(len(summary.errors), 'error')}"
+    earlier = summary.runs - len(summary.errors) - summary.new
+    yield f"{counted(summary.runs, 'run')}: {counts}. {earlier} were there already."
+    yield from _reasons("Refused", summary.refused)
+    yield from _reasons("Error", summary.errors)
+    if summary.errors:
         yield f"{output / 'failed'} has the details. The same command tries those runs again."
     if summary.collected is None:
         yield "The last shard to end collects the runs. So does the same command without --shard."

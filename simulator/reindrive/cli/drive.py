@@ -1,19 +1,17 @@
 """`reindrive drive`, `reindrive replay` and `reindrive compare`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from reindrive.cli.options import (
-    DonorsOption,
-    GeneratorOptions,
     OutputOption,
     OverwriteOption,
-    ScenarioOption,
+    RunOptions,
     SceneArgument,
-    SensorOptions,
-    StagingOptions,
+    choose_generator,
     parse_pairs,
     with_groups,
 )
@@ -35,7 +33,7 @@ def drive(
             help="cruise, brake, detector, MODULE:CLASS, FILE.py:CLASS or tcp://HOST:PORT. Repeat it to compare.",
         ),
     ],
-    scenario: ScenarioOption = None,
+    spec: RunOptions,
     policy_option: Annotated[
         list[str] | None,
         typer.Option("--policy-option", "-p", metavar="KEY=VALUE", help="For each policy's constructor. Repeatable."),
@@ -45,13 +43,9 @@ def drive(
         float, typer.Option(metavar="METRES", help="Move each seed's route sideways, at random, by up to this.")
     ] = 0.0,
     fps: Annotated[float, typer.Option(help="How many times a second the policy sees and acts.")] = 10.0,
-    sensors: SensorOptions,
     depth: Annotated[bool, typer.Option("--depth", help="Give depth even to a policy that does not ask.")] = False,
     video: Annotated[bool, typer.Option(help="Keep each camera's video.")] = True,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 unless every episode passed.")] = False,
-    donors: DonorsOption = None,
-    generator: GeneratorOptions,
-    staging: StagingOptions,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Let a policy drive through a scenario, and score it."""
@@ -64,25 +58,20 @@ def drive(
             output,
             policy=policy,
             policy_options=policy_options,
-            scenario=scenario,
+            scenario=spec,
             episodes=episodes,
             jitter=jitter,
             fps=fps,
             depth=depth,
             video=video,
-            donors=donors or (),
-            generator=generator.name,
-            generator_options=generator.options,
             overwrite=overwrite,
             progress=show,
-            **sensors,
-            **staging,
         )
-    every = [*results["episodes"], *results["not_run"]]
+    every: list[Mapping[str, Any]] = [*results["episodes"], *results["not_run"]]
     for note in dict.fromkeys(note for episode in results["episodes"] for note in episode["notes"]):
         typer.echo(f"note: {note}", err=True)
-    for episode in every:
-        typer.echo(_line(episode))
+    for row in every:
+        typer.echo(_line(row))
     typer.echo(f"Open {output / 'report.html'}")
     if any(episode["status"] == "error" for episode in every):
         raise typer.Exit(1)
@@ -99,12 +88,26 @@ def replay(
     scenario: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where the scenario is, if it has moved.")
     ] = None,
+    generator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of the recorded one. Needed if that is MODULE:CLASS.")
+    ] = None,
+    generator_options: Annotated[
+        list[str] | None, typer.Option("--generator-option", "-g", metavar="KEY=VALUE", help="May be repeated.")
+    ] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Drive an episode again from its recorded actions. The exit code is 1 if any pose or pixel differs."""
     from reindrive import driving
 
-    again = driving.replay(episode, output=output, scene=scene, scenario=scenario, overwrite=overwrite)
+    again = driving.replay(
+        episode,
+        output=output,
+        scene=scene,
+        scenario=scenario,
+        generator=generator,
+        generator_options=choose_generator(generator_options=generator_options)["generator_options"],
+        overwrite=overwrite,
+    )
     typer.echo(_line(again.episode))
     if again.difference:
         typer.echo(f"The replay differs: {again.difference}.", err=True)
@@ -125,7 +128,7 @@ def compare(
     typer.echo(f"Open {output / 'report.html'}")
 
 
-def _line(episode: dict[str, Any]) -> str:
+def _line(episode: Mapping[str, Any]) -> str:
     reason = episode["reason"] or "no collision"
     if episode["status"] == "passed" and episode["min_gap"] is not None:
         reason += f", and at least {episode['min_gap']:.1f} m from the scenario's actors"

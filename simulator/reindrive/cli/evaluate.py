@@ -10,7 +10,7 @@ import typer
 
 from reindrive.cli.options import (
     FramesOption,
-    GeneratorChoice,
+    GeneratorKeywords,
     GeneratorOptions,
     OutputOption,
     OverwriteOption,
@@ -48,7 +48,7 @@ def _evaluate(
     protocol: Callable[..., dict[str, Any]],
     output: Path,
     overwrite: bool,
-    generator: GeneratorChoice,
+    generator: GeneratorKeywords,
     *,
     builds: bool = False,
 ) -> None:
@@ -63,7 +63,7 @@ def _evaluate(
             write_png(folder / f"clip-{clip}" / f"{number:06d}.png", image)
 
         building = {"scratch": folder, "progress": show} if builds else {}
-        results = protocol(generator=generator.name, generator_options=generator.options, on_frame=keep, **building)
+        results = protocol(**generator, on_frame=keep, **building)
         (folder / RESULTS_FILE).write_text(json.dumps(results, indent=1) + "\n")
     for name, figures in results["metrics"].items():
         if figures["value"] is None:

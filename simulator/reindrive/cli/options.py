@@ -4,14 +4,15 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
 from reindrive_scene.support.errors import InputError
 
 if TYPE_CHECKING:
-    from reindrive_generator.generator import Generator
+    from reindrive.spec import RunKeywords, RunSpec
+    from reindrive_scenarios.spec import ScenarioKeywords
 
 _SCENARIO = "A corner case's name, a YAML edit file, an OpenSCENARIO file or a CARLA recording."
 
@@ -103,6 +104,17 @@ def _parse_placement(text: str) -> tuple[float, float]:
         raise InputError(f"--placement {text}: write it as ALONG or ALONG:LEFT in metres, such as 10:-1.5") from None
 
 
+class _LoadingKeywords(TypedDict):
+    """Those of `load_scenario`."""
+
+    parameters: dict[str, Any]
+    road: Path | None
+    catalogs: Sequence[Path]
+    index: int | None
+    ego: str | None
+    seed: int
+
+
 def _loading(
     parameters: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter. May be repeated.")
@@ -119,13 +131,12 @@ def _loading(
     ] = None,
     ego: Annotated[str | None, typer.Option(metavar="NAME", help="The entity that is the ego.")] = None,
     seed: SeedOption = 0,
-) -> dict[str, Any]:
+) -> _LoadingKeywords:
     values = dict(parse_pairs("--set", parameters, "NAME=VALUE"))
     return {"parameters": values, "road": road, "catalogs": catalogs or (), "index": index, "ego": ego, "seed": seed}
 
 
-LoadingOptions = Annotated[dict[str, Any], _loading]
-"""The keywords of `load_scenario`."""
+LoadingOptions = Annotated[_LoadingKeywords, _loading]
 
 
 @with_groups
@@ -147,8 +158,9 @@ def _staging(
             help="Start the ego this many metres along the drive, and left of it.  [default: searched]",
         ),
     ] = None,
-) -> dict[str, Any]:
-    return loading | {
+) -> "ScenarioKeywords":
+    return {
+        **loading,
         "shift": shift,
         "ego_speed": ego_speed,
         "window": None if window is None else _parse_window(window),
@@ -156,7 +168,7 @@ def _staging(
     }
 
 
-StagingOptions = Annotated[dict[str, Any], _staging]
+StagingOptions = Annotated["ScenarioKeywords", _staging]
 """The keywords of `stage`."""
 
 
@@ -169,27 +181,18 @@ def _sensors(
         Path | None, typer.Option(metavar="RIG.yaml", help="Your own cameras and LiDAR (see docs/rigs.md).")
     ] = None,
     lidar: Annotated[bool, typer.Option("--lidar", help="Add a 64-beam LiDAR, if the rig has none.")] = False,
-) -> dict[str, Any]:
+) -> "RunKeywords":
     return {"cameras": parse_names(cameras), "size": size, "rig": rig, "lidar": lidar}
 
 
-SensorOptions = Annotated[dict[str, Any], _sensors]
-"""The keywords of `choose_sensors`."""
-
-
-class GeneratorChoice(NamedTuple):
-    name: str
-    options: dict[str, Any]
-
-    def open(self) -> "Generator":
-        from reindrive_generator.registry import open_generator
-
-        return open_generator(self.name, **self.options)
+class GeneratorKeywords(TypedDict):
+    generator: str
+    generator_options: dict[str, Any]
 
 
 def choose_generator(
     generator: Annotated[
-        str, typer.Option(metavar="NAME", help="reproject (needs no weights), vace or tcp://HOST:PORT.")
+        str, typer.Option(metavar="NAME", help="reproject (needs no weights), vace, MODULE:CLASS or tcp://HOST:PORT.")
     ] = "reproject",
     model: Annotated[
         str | None,
@@ -207,7 +210,7 @@ def choose_generator(
             help="A further option of the generator, such as guidance=3 (see docs/vace.md). May be repeated.",
         ),
     ] = None,
-) -> GeneratorChoice:
+) -> GeneratorKeywords:
     """A repeated key gives a list. The generator checks the names and the values."""
     values: dict[str, list[Any]] = {}
     for key, value in [("model", model), ("steps", steps), *parse_pairs("--generator-option", generator_options)]:
@@ -215,7 +218,25 @@ def choose_generator(
             values.setdefault(key.replace("-", "_"), []).append(value)
     if "name" in values:
         raise InputError("--generator-option has no key 'name'. Choose the generator with --generator")
-    return GeneratorChoice(generator, {key: found[0] if len(found) == 1 else found for key, found in values.items()})
+    options = {key: found[0] if len(found) == 1 else found for key, found in values.items()}
+    return {"generator": generator, "generator_options": options}
 
 
-GeneratorOptions = Annotated[GeneratorChoice, choose_generator]
+GeneratorOptions = Annotated[GeneratorKeywords, choose_generator]
+
+
+@with_groups
+def _run_spec(
+    *,
+    scenario: ScenarioOption = None,
+    sensors: Annotated["RunKeywords", _sensors],
+    donors: DonorsOption = None,
+    generator: GeneratorOptions,
+    staging: StagingOptions,
+) -> "RunSpec":
+    from reindrive.spec import RunSpec
+
+    return RunSpec.of("the options", scenario, {**sensors, "donors": donors, **generator, **staging})
+
+
+RunOptions = Annotated["RunSpec", _run_spec]

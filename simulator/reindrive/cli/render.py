@@ -6,14 +6,10 @@ from typing import Annotated
 import typer
 
 from reindrive.cli.options import (
-    DonorsOption,
     FramesOption,
-    GeneratorOptions,
     OutputOption,
     OverwriteOption,
-    ScenarioOption,
-    SensorOptions,
-    StagingOptions,
+    RunOptions,
     parse_frames,
     parse_names,
     with_groups,
@@ -26,17 +22,13 @@ def render(
     source: Annotated[Path, typer.Argument(metavar="SCENE_OR_LOG", help="A log is built into a scene first.")],
     *,
     output: OutputOption,
-    scenario: ScenarioOption = None,
-    sensors: SensorOptions,
+    spec: RunOptions,
     channels: Annotated[
         str | None,
         typer.Option(metavar="NAME,...", help="More images: depth, instances, classes, pseudo, unknown, ..."),
     ] = None,
     fps: Annotated[float | None, typer.Option(help="[default: the log's, and at least 10 for a scenario]")] = None,
     frames: FramesOption = None,
-    donors: DonorsOption = None,
-    generator: GeneratorOptions,
-    staging: StagingOptions,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Render a scenario in a recorded street, or replay the drive."""
@@ -46,17 +38,12 @@ def render(
         run = rendering.render(
             source,
             output,
-            scenario=scenario,
+            scenario=spec,
             channels=parse_names(channels) or (),
             fps=fps,
             frames=parse_frames(frames),
-            donors=donors or (),
-            generator=generator.name,
-            generator_options=generator.options,
             overwrite=overwrite,
             progress=show,
-            **sensors,
-            **staging,
         )
     for note in run["scenario"].get("notes", ()):
         typer.echo(f"note: {note}", err=True)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from reindrive.cli.options import (
+    DonorsOption,
     GeneratorOptions,
     JsonOption,
     OutputOption,
@@ -86,17 +87,19 @@ def sheet(
     camera: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the main camera]")] = None,
     width: Annotated[int, typer.Option(min=160, max=2000, help="Of each picture, in pixels.")] = 640,
     generator: GeneratorOptions,
+    donors: DonorsOption = None,
     seed: SeedOption = 0,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Make a contact sheet of every named corner case on a scene."""
     from reindrive.outputs.contact_sheet import write_contact_sheet
+    from reindrive.spec import RunSpec
     from reindrive_scene.scene import Scene
 
     opened = Scene.open(scene)
-    painter = generator.open()
+    spec = RunSpec.of("scenario sheet", None, {**generator, "seed": seed, "donors": donors})
     refusals = write_contact_sheet(
-        opened, output, generator=painter, cases=case, camera=camera, width=width, seed=seed, overwrite=overwrite
+        opened, output, spec=spec, cases=case, camera=camera, width=width, overwrite=overwrite
     )
     for name, reason in refusals.items():
         typer.echo(f"{name} does not fit: {reason}", err=True)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from reindrive.cli.options import (
+    DonorsOption,
     GeneratorOptions,
     OverwriteOption,
     with_groups,
@@ -24,6 +25,7 @@ def serve(
     ] = "tcp://127.0.0.1:5555",
     keys: Annotated[Path | None, typer.Option(metavar="FILE", help="server.key from `reindrive keys`.")] = None,
     generator: GeneratorOptions,
+    donors: DonorsOption = None,
     idle_timeout: Annotated[float, typer.Option(help="Seconds after which a silent client's state is freed.")] = 600,
     max_clients: Annotated[int, typer.Option(min=1, help="Each remote camera counts as a client.")] = 64,
 ) -> None:
@@ -36,8 +38,8 @@ def serve(
     server.serve(
         scenes or (),
         bind=bind,
-        generator=generator.name,
-        generator_options=generator.options,
+        **generator,
+        donors=donors or (),
         keys=keys,
         idle_timeout=idle_timeout,
         max_clients=max_clients,

@@ -74,6 +74,10 @@ class StoredClip:
 class Exporter(ABC):
     """Writes one format into an empty folder, a clip at a time, so that memory does not grow with the dataset."""
 
+    needs_lidar = False
+    image_format: str | None = None
+    """The suffix that its images must have, if it prescribes one."""
+
     def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
         self.folder, self.splits, self._files = folder, splits, files
         self._folders: set[str] = set()

@@ -23,6 +23,9 @@ _LEVEL_CAMERA, _UPRIGHT_ACTOR = math.cos(math.radians(3)), math.cos(math.radians
 
 
 class Kitti(Exporter):
+    needs_lidar = True
+    image_format = "png"
+
     def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
         super().__init__(folder, splits, files)
         self._lists = {split: self.open(f"ImageSets/{split}.txt") for split in splits}

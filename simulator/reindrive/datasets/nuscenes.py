@@ -50,6 +50,8 @@ def _token(*parts: object) -> str:
 
 
 class NuScenes(Exporter):
+    needs_lidar = True
+
     def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
         super().__init__(folder, splits, files)
         self._tables = {name: JsonList(self.open(f"{VERSION}/{name}.json")) for name in _TABLES}

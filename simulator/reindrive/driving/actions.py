@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from reindrive.driving.records import Action
 from reindrive.driving.vehicle import MAX_ACCELERATION, MAX_BRAKING, MAX_STEERING, Vehicle
 from reindrive_scenarios.road.curve import composed, ground_distances, relative, stacked
 from reindrive_scene.geometry import Array
@@ -17,7 +18,6 @@ _PREVIEW = 0.5
 _SHORTEST_LOOK_AHEAD = 2.5
 _FORMS = "[steer, pedal], {acceleration, steering}, an (N, 2) trajectory, or {trajectory, dt}"
 
-Action = dict[str, Any]
 Controller = Callable[[Vehicle, float], tuple[float, float]]
 """The acceleration and the steering angle to ask for, given the vehicle and the seconds since the action."""
 

@@ -7,6 +7,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reindrive.driving.records import Comparison, Difference, Mean, PolicySummary
+from reindrive.status import Status
+
 Record = Mapping[str, Any]
 
 _CUT_SHORT = ("policy_error", "left_scene", "simulator_fault")
@@ -15,22 +18,28 @@ RATES = ("passed", "collision", "at_fault", "off_road")
 MEANS = ("neuroncap", "hd_score", "progress", "comfort")
 
 
-def summarise(episodes: Sequence[Record], not_run: Sequence[Record]) -> dict[str, Any]:
+def summarise(episodes: Sequence[Record], not_run: Sequence[Record]) -> dict[str, PolicySummary]:
     """For each policy, how its episodes ended, and each score's mean over those that could measure it."""
-    summary = {}
+    summary: dict[str, PolicySummary] = {}
     for name in dict.fromkeys(each["policy"] for each in [*episodes, *not_run]):
         counts = Counter(each["status"] for each in [*episodes, *not_run] if each["policy"] == name)
         own = [each for each in episodes if each["policy"] == name]
-        scores = {}
+        scores: dict[str, Mean] = {}
         for measure in (*RATES, *MEANS):
             values = [value for each in own if (value := _value(each, measure)) is not None]
             scores[measure] = {"mean": round(statistics.fmean(values), 4) if values else None, "episodes": len(values)}
-        statuses = {status: counts[status] for status in ("passed", "failed", "invalid", "refused", "error")}
-        summary[name] = {**statuses, "scores": scores}
+        summary[name] = {
+            "passed": counts[Status.PASSED],
+            "failed": counts[Status.FAILED],
+            "invalid": counts[Status.INVALID],
+            "refused": counts[Status.REFUSED],
+            "error": counts[Status.ERROR],
+            "scores": scores,
+        }
     return summary
 
 
-def compare(episodes: Sequence[Record]) -> list[dict[str, Any]]:
+def compare(episodes: Sequence[Record]) -> list[Comparison]:
     """Every two policies, with 95% intervals for the second's scores less the first's."""
     by_policy: dict[str, dict[tuple[str, int], Record]] = {}
     seen: Counter[tuple[str, str]] = Counter()
@@ -38,7 +47,7 @@ def compare(episodes: Sequence[Record]) -> list[dict[str, Any]]:
         policy, task = episode["policy"], episode["pairing"]
         seen[policy, task] += 1
         by_policy.setdefault(policy, {})[task, seen[policy, task]] = episode
-    comparisons = []
+    comparisons: list[Comparison] = []
     for (first, ones), (second, others) in itertools.combinations(by_policy.items(), 2):
         paired = [(one, others[key]) for key, one in ones.items() if key in others]
         # Seeds that change nothing give the same pair again, which is no further evidence.
@@ -74,7 +83,7 @@ def paired_mean_interval(differences: Sequence[float]) -> tuple[float, float]:
 
 def _value(episode: Record, measure: str) -> float | None:
     if measure == "passed":
-        return None if episode["status"] == "invalid" else float(episode["status"] == "passed")
+        return None if episode["status"] == Status.INVALID else float(episode["status"] == Status.PASSED)
     if episode["end"] in _CUT_SHORT and measure in RATES:
         # It has not shown that it would have kept out of trouble; only having left the road stands.
         return 1.0 if measure == "off_road" and episode["off_road"] else None
@@ -82,7 +91,7 @@ def _value(episode: Record, measure: str) -> float | None:
     return None if value is None else float(value)
 
 
-def _difference(pairs: Sequence[tuple[Record, Record]], measure: str) -> dict[str, Any]:
+def _difference(pairs: Sequence[tuple[Record, Record]], measure: str) -> Difference:
     both = ((_value(one, measure), _value(other, measure)) for one, other in pairs)
     values = [(one, other) for one, other in both if one is not None and other is not None]
     if not values:
@@ -99,5 +108,5 @@ def _difference(pairs: Sequence[tuple[Record, Record]], measure: str) -> dict[st
         "first": first,
         "second": second,
         "difference": round(statistics.fmean(differences), 4),
-        "interval": interval and [round(end, 4) for end in interval],
+        "interval": [round(end, 4) for end in interval] if interval else None,
     }

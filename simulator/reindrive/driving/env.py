@@ -1,8 +1,6 @@
 """The Gymnasium environment."""
 
-import os
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import gymnasium
 import numpy as np
@@ -10,30 +8,29 @@ from gymnasium import spaces
 
 from reindrive.driving.actions import WAYPOINT_INTERVAL, read_action
 from reindrive.driving.episode import Episode
-from reindrive.driving.recipe import Recipe
+from reindrive.driving.records import Observation
 from reindrive.driving.scores import score
-from reindrive.driving.sensing import Observation, observation_space
-from reindrive.driving.simulation import DEFAULT_FPS, End, check_fps
+from reindrive.driving.sensing import observation_space
+from reindrive.driving.simulation import DEFAULT_FPS, End, fps_of
 from reindrive.driving.vehicle import MAX_SPEED
-from reindrive.rig import Rig, choose_sensors
-from reindrive_generator.registry import open_generator
+from reindrive.simulator import Simulator
+from reindrive.spec import ClosedLoopKeywords, RunSpec, ScenarioSource
+from reindrive_scenarios.spec import FilePath
 from reindrive_scenarios.staging import FitError, Staging
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError, suggestion
-from reindrive_scene.support.yaml_files import validated
 
 ENV_ID = "ReinDrive-v0"
 _WAYPOINTS = 6
 _DRAWS = 5
 
 
-class DrivingEnv(gymnasium.Env[Observation, Any]):
+class DrivingEnv(gymnasium.Env[Any, Any]):
     """A scenario on a scene, driven by the caller. docs/driving.md describes observations, actions and rewards.
 
-    `action` chooses the action space, "controls" or "trajectory"; `step` takes every form of action either way. The
-    further `options`, such as `parameters` and `generator`, are a `Recipe`'s. The seed given to `reset` is the
+    `action` chooses the action space, "controls" or "trajectory"; `step` takes every form of action either way.
+    `scenario` and the `options` make a `RunSpec`, or `scenario` is one. The seed given to `reset` is the
     scenario's and the generator's.
     """
 
@@ -41,20 +38,13 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
 
     def __init__(
         self,
-        scene: Scene | str | os.PathLike[str],
-        scenario: Any = None,
+        scene: Scene | FilePath,
+        scenario: RunSpec | ScenarioSource = None,
         *,
-        rig: Rig | str | os.PathLike[str] | None = None,
-        cameras: str | Sequence[str] | None = None,
-        size: str | tuple[int, int] | None = None,
-        depth: bool = False,
-        lidar: bool = False,
-        fps: float = DEFAULT_FPS,
         action: str = "controls",
         render_mode: str | None = None,
-        **options: Any,
+        **options: Unpack[ClosedLoopKeywords],
     ) -> None:
-        check_fps(fps)
         reach = _WAYPOINTS * WAYPOINT_INTERVAL * MAX_SPEED
         action_spaces = {"controls": spaces.Box(-1, 1, (2,)), "trajectory": spaces.Box(-reach, reach, (_WAYPOINTS, 2))}
         if action not in action_spaces:
@@ -63,16 +53,17 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
             raise InputError(f"render_mode is 'rgb_array' or None, not {render_mode!r}")
         if "seed" in options:
             raise InputError("the seed goes to reset(seed=...)")
-        self._recipe = validated({"scenario": scenario, **options}, Recipe, "DrivingEnv")
-        self.scene = scene if isinstance(scene, Scene) else Scene.open(scene)
-        self._sensors = choose_sensors(self.scene, cameras=cameras, size=size, rig=rig, lidar=lidar, main_only=True)
-        self._renderer = Renderer(self.scene, donors=[Scene.open(donor) for donor in self._recipe.donors])
-        self._generator = open_generator(self._recipe.generator, **self._recipe.generator_options)
-        self._depth, self._fps = depth, fps
+        self._spec = RunSpec.of("DrivingEnv", scenario, options).absolute()
+        self.metadata = {**self.metadata, "render_fps": fps_of(self._spec)}
+        self.render_mode = render_mode
+        self._simulator = Simulator(scene, self._spec)
+        self.scene = self._simulator.scene
+        self._sensors = self._simulator.sensors(main_only=True)
+        self._simulator.load()
         self._episode: Episode | None = None
         self._staged: tuple[int, Staging] | None = None
-        self.action_space, self.observation_space = action_spaces[action], observation_space(self._sensors, depth=depth)
-        self.render_mode, self.metadata = render_mode, {**self.metadata, "render_fps": fps}
+        self.action_space = action_spaces[action]
+        self.observation_space = observation_space(self._sensors, depth=self._spec.depth)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -119,12 +110,10 @@ class DrivingEnv(gymnasium.Env[Observation, Any]):
         self._episode = None
 
     def _start(self, seed: int) -> Episode:
+        spec = self._spec.with_seed(seed)
         if self._staged is None or self._staged[0] != seed:
-            self._staged = seed, self._recipe.model_copy(update={"seed": seed}).stage(self.scene)
-        staging = self._staged[1]
-        return Episode(
-            self._renderer, self._generator, staging, self._sensors, depth=self._depth, fps=self._fps, seed=seed
-        )
+            self._staged = seed, self._simulator.stage(spec, closed_loop=True)
+        return Episode(self._simulator, spec, self._staged[1], self._sensors)
 
 
 gymnasium.register(ENV_ID, entry_point="reindrive.driving.env:DrivingEnv")

@@ -1,67 +1,62 @@
 """A simulation and its sensors in lockstep. The Gymnasium environment and `run_episode` both step this."""
 
+import statistics
 import zlib
 from typing import Any
 
 import numpy as np
 
+from reindrive.bounds import Departure
 from reindrive.driving import vehicle
-from reindrive.driving.actions import Action
+from reindrive.driving.records import Action, Observation, Setup
 from reindrive.driving.scores import Outcome
-from reindrive.driving.sensing import Observation, Senses, describe_sensors
-from reindrive.driving.simulation import End, Simulation, constant_speed_baseline
+from reindrive.driving.sensing import Senses, describe_sensors
+from reindrive.driving.simulation import End, Simulation, constant_speed_baseline, fps_of
 from reindrive.rig import Sensors
-from reindrive_generator.generator import Generator
+from reindrive.simulator import Simulator
+from reindrive.spec import RunSpec
 from reindrive_scenarios.staging import FitError, Staging
-from reindrive_scene.render.renderer import Renderer
-
-MIN_OBSERVED = 0.1
-"""A camera is refused if less of its first picture than this was recorded."""
-MAX_LOSS_OF_VIEW = 0.5
-"""The ego has left the scene once the recorded share of its pictures has fallen by this much of what it was."""
 
 
 class Episode:
     """Raises `FitError` if the staging leaves no room to react and stop, or a camera faces what was never seen."""
 
-    def __init__(
-        self,
-        renderer: Renderer,
-        generator: Generator,
-        staging: Staging,
-        sensors: Sensors,
-        *,
-        depth: bool,
-        fps: float,
-        seed: int,
-    ) -> None:
-        self._reference = constant_speed_baseline(staging, fps=fps)
-        self._sensors, self.seed = sensors, seed
-        self.simulation = Simulation(staging, fps=fps)
-        self._senses = Senses(renderer, generator, sensors, depth=depth, seed=seed)
+    observation: Observation
+
+    def __init__(self, simulator: Simulator, spec: RunSpec, staging: Staging, sensors: Sensors) -> None:
+        self.seed = spec.seed
+        self._sensors = sensors
+        bounds = simulator.bounds(staging.ego_size)
+        self._reference = constant_speed_baseline(staging, bounds, fps=fps_of(spec))
+        self._watch = simulator.watch(sensors.cameras)
+        if refusal := self._watch.refusal:
+            raise FitError(staging.name, staging.scene.name, refusal)
+        self.simulation = Simulation(staging, bounds, fps=fps_of(spec))
         self.observed: list[float] = []
         """For each observation, the share of its pixels that a recorded camera really saw."""
+        self._senses = Senses(simulator, sensors, depth=spec.depth, seed=spec.seed)
         try:
-            for name, share in self._observe().items():
-                if share < MIN_OBSERVED:
-                    reason = f"the camera {name!r} faces what was never seen: {share:.0%} of its view was recorded"
-                    raise FitError(staging.name, staging.scene.name, reason)
+            if departure := self._observe():
+                raise FitError(staging.name, staging.scene.name, departure.reason)
         except BaseException:
             self.close()
             raise
 
     @property
-    def setup(self) -> dict[str, Any]:
-        """What a policy is told before it drives. It holds nothing about the scenario."""
+    def setup(self) -> Setup:
         run = self.simulation
-        ego = {
-            "size": [float(side) for side in run.staging.ego_size],
-            "wheelbase": run.vehicle.wheelbase,
-            "max_acceleration": vehicle.MAX_ACCELERATION,
-            "max_braking": vehicle.MAX_BRAKING,
-            "max_steering": vehicle.MAX_STEERING,
+        return {
+            "seed": self.seed,
+            "dt": 1 / run.fps,
+            "ego": {
+                "size": [float(side) for side in run.staging.ego_size],
+                "wheelbase": run.vehicle.wheelbase,
+                "max_acceleration": vehicle.MAX_ACCELERATION,
+                "max_braking": vehicle.MAX_BRAKING,
+                "max_steering": vehicle.MAX_STEERING,
+            },
+            **describe_sensors(self._sensors),
         }
-        return {"seed": self.seed, "dt": 1 / run.fps, "ego": ego, **describe_sensors(self._sensors)}
 
     @property
     def outcome(self) -> Outcome:
@@ -87,19 +82,17 @@ class Episode:
     def step(self, action: Action) -> None:
         run = self.simulation
         run.step(action)
-        self._observe()
-        if run.end is None and self.observed[-1] < (1 - MAX_LOSS_OF_VIEW) * self.observed[0]:
-            seen = f"{self.observed[-1]:.0%} of their view was recorded"
-            run.stop(End.LEFT_SCENE, f"the ego's cameras turned to what the scene never observed: {seen}")
+        departure = self._observe()
+        if departure and run.end is None:
+            run.stop(End.LEFT_SCENE, departure.reason)
 
     def close(self) -> None:
         self._senses.close()
 
-    def _observe(self) -> dict[str, float]:
-        self.observation: Observation
+    def _observe(self) -> Departure | None:
         self.observation, shares = self._senses.observe(self.simulation)
-        self.observed.append(float(np.mean(list(shares.values()))))
-        return shares
+        self.observed.append(statistics.fmean(shares.values()) if shares else 1.0)
+        return self._watch.departure(self.simulation.state, shares)
 
 
 def _checksum(value: Any, running: int = 0) -> int:

@@ -2,127 +2,171 @@
 
 import contextlib
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Unpack
 
 import numpy as np
 
-from reindrive.driving.drivers import Driver, check_policy, open_policy
-from reindrive.driving.recipe import Recipe
-from reindrive.driving.recording import EPISODE_FILE, run_episode
-from reindrive.driving.results import RESULTS_FILE, NotRun, write_results
-from reindrive.driving.simulation import DEFAULT_FPS, check_fps
-from reindrive.not_applicable import NOT_APPLICABLE, reason_of
-from reindrive.rig import Rig, choose_sensors
-from reindrive_generator.registry import open_generator
-from reindrive_scene.render.renderer import Renderer
+from reindrive.driving.policy import OpenPolicy
+from reindrive.driving.protocols import check_policy, open_policy
+from reindrive.driving.recording import run_episode
+from reindrive.driving.records import EPISODE_FILE, RESULTS_FILE, Results
+from reindrive.driving.results import NotRun, write_results
+from reindrive.driving.simulation import fps_of
+from reindrive.rig import Sensors
+from reindrive.simulator import Simulator
+from reindrive.spec import ClosedLoopKeywords, RunSpec, ScenarioSource
+from reindrive.status import NOT_APPLICABLE, Status, reason_of, status_of
+from reindrive_bridge.user_classes import is_signal
+from reindrive_scenarios.spec import FilePath
+from reindrive_scenarios.staging import Staging
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import check_folder_is_free, new_folder
-from reindrive_scene.support.yaml_files import validated
 
 log = logging.getLogger(__name__)
 
-MAX_EPISODES, MAX_JITTER = 10_000, 3.0
+MAX_EPISODES = 10_000
+MAX_JITTER = 3.0
+
+
+class Acts(Protocol):
+    def act(self, observation: Any, /) -> Any: ...
+
+
+PolicySource = str | type | Acts | OpenPolicy
 
 
 def drive(
-    scene: Scene | str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    scene: Scene | FilePath,
+    output: FilePath,
     *,
-    policy: Any,
+    policy: PolicySource | Sequence[PolicySource],
     policy_options: Mapping[str, Any] | None = None,
+    scenario: RunSpec | ScenarioSource = None,
     episodes: int = 1,
     jitter: float = 0.0,
-    rig: Rig | str | os.PathLike[str] | None = None,
-    cameras: str | Sequence[str] | None = None,
-    size: str | tuple[int, int] | None = None,
-    lidar: bool = False,
-    depth: bool = False,
-    fps: float = DEFAULT_FPS,
     video: bool = True,
     overwrite: bool = False,
     progress: Callable[[str], object] = lambda text: None,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: Unpack[ClosedLoopKeywords],
+) -> Results:
     """Drive, score and report, and return what results.json holds.
 
     `policy` is what `open_policy` takes or gives, or a list of such to compare. Each drives `episodes` episodes, on
-    consecutive seeds; `jitter` moves each seed's route up to that many metres sideways. The other `options`, such as
-    `scenario`, `seed` and `generator`, are a `Recipe`'s. If no episode can run, the first one's error is raised.
+    consecutive seeds; `jitter` moves each seed's route up to that many metres sideways. `scenario` and the `options`
+    make a `RunSpec`, or `scenario` is one. If no episode can run, the first one's error is raised. An interruption is
+    raised after the finished episodes have been written.
     """
-    base, output = validated(options, Recipe, "drive"), Path(output)
-    check_fps(fps)
+    spec = RunSpec.of("drive", scenario, options)
+    fps_of(spec)
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be 1 to {MAX_EPISODES}, not {episodes}. For more, write a batch job")
     if not 0 <= jitter <= MAX_JITTER:
         raise InputError(f"jitter must be 0 to {MAX_JITTER:g} m, not {jitter}")
-    policies = list(policy) if isinstance(policy, list | tuple) else [policy]
-    if not policies:
+    sources = list(policy) if isinstance(policy, list | tuple) else [policy]
+    if not sources:
         raise InputError("no policy is given")
-    for each in policies:
-        check_policy(each)
-    check_folder_is_free(output, marker=RESULTS_FILE, overwrite=overwrite)
-    opened = scene if isinstance(scene, Scene) else Scene.open(scene)
-    sensors = choose_sensors(opened, cameras=cameras, size=size, rig=rig, lidar=lidar, main_only=True)
-    renderer = Renderer(opened, donors=[Scene.open(donor) for donor in base.donors])
+    for source in sources:
+        check_policy(source)
+    check_folder_is_free(Path(output), marker=RESULTS_FILE, overwrite=overwrite)
+    simulator = Simulator(scene, spec)
+    sensors = simulator.sensors(main_only=True)
+    specs = [_jittered(spec, seed, jitter) for seed in range(spec.seed, spec.seed + episodes)]
     with contextlib.ExitStack() as stack:
-        drivers = _open_all(policies, policy_options, stack)
-        generator = open_generator(base.generator, **base.generator_options)
-        partial = stack.enter_context(new_folder(output, marker=RESULTS_FILE, overwrite=overwrite))
-        finished: list[Path] = []
-        lost: list[tuple[NotRun, Exception]] = []
-        for seed in range(base.seed, base.seed + episodes):
-            shift = base.shift + round(jitter * np.random.default_rng(seed).uniform(-1, 1), 3)
-            recipe, staging = base.model_copy(update={"seed": seed, "shift": shift}), None
-            for driver in drivers:
-                folder = partial / "episodes" / f"{len(finished):04d}"
-                try:
-                    staging = staging or recipe.stage(opened)
-                    with new_folder(folder, marker=EPISODE_FILE) as scratch:
-                        run_episode(
-                            scratch,
-                            renderer=renderer,
-                            generator=generator,
-                            staging=staging,
-                            recipe=recipe,
-                            policy=driver,
-                            rig=sensors,
-                            fps=fps,
-                            depth=depth,
-                            video=video,
-                            progress=progress,
-                        )
-                except Exception as error:
-                    if staging is None and not finished and not isinstance(error, NOT_APPLICABLE):
-                        raise  # A fault in the scenario's file or its options would only repeat.
-                    lost.append((_not_run(opened, recipe, driver, error), error))
-                    continue
-                finished.append(folder)
-        if not finished:
-            raise lost[0][1]
-        return write_results(partial, finished, not_run=[each for each, _ in lost])
+        policies = _open_all(sources, policy_options, stack)
+        simulator.load()
+        folder = stack.enter_context(new_folder(Path(output), marker=RESULTS_FILE, overwrite=overwrite))
+        session = _Session(simulator, sensors, folder, video, progress)
+        interruption = session.drive_all(specs, policies)
+        if not session.finished:
+            raise interruption or session.errors[0]
+        results = write_results(folder, session.finished, not_run=session.not_run)
+    if interruption:
+        raise interruption
+    return results
 
 
-def _open_all(policies: list[Any], options: Mapping[str, Any] | None, stack: contextlib.ExitStack) -> list[Driver]:
-    drivers = []
-    names: Counter[str] = Counter()
-    for each in policies:
-        driver = each if isinstance(each, Driver) else open_policy(each, options)
-        if driver is not each:
-            stack.callback(driver.close)
-        names[driver.name] += 1
-        is_taken = names[driver.name] > 1
-        drivers.append(replace(driver, name=f"{driver.name} #{names[driver.name]}") if is_taken else driver)
-    return drivers
+@dataclass
+class _Session:
+    """The episodes of one call."""
+
+    simulator: Simulator
+    sensors: Sensors
+    folder: Path
+    video: bool
+    progress: Callable[[str], object]
+    finished: list[Path] = field(default_factory=list)
+    not_run: list[NotRun] = field(default_factory=list)
+    errors: list[Exception] = field(default_factory=list)
+    _staged: tuple[RunSpec, Staging] | None = None
+
+    def drive_all(self, specs: list[RunSpec], policies: list[OpenPolicy]) -> BaseException | None:
+        """Returns the signal that cut it short, if one did."""
+        tasks = [(spec, policy) for spec in specs for policy in policies]
+        try:
+            for spec, policy in tasks:
+                self._drive(spec, policy)
+                if policy.interruption:
+                    raise policy.interruption
+        except BaseException as error:
+            if not is_signal(error):
+                raise
+            for spec, policy in tasks[len(self.finished) + len(self.not_run) :]:
+                self._note(spec, policy, Status.ERROR, "the run was interrupted")
+            return error
+        return None
+
+    def _drive(self, spec: RunSpec, policy: OpenPolicy) -> None:
+        folder = self.folder / "episodes" / f"{len(self.finished):04d}"
+        try:
+            if self._staged is None or self._staged[0] is not spec:
+                self._staged = spec, self.simulator.stage(spec, closed_loop=True)
+            with new_folder(folder, marker=EPISODE_FILE) as partial:
+                run_episode(
+                    partial,
+                    self.simulator,
+                    spec,
+                    policy,
+                    staging=self._staged[1],
+                    sensors=self.sensors,
+                    video=self.video,
+                    progress=self.progress,
+                )
+        except Exception as error:
+            if self._staged is None and not isinstance(error, NOT_APPLICABLE):
+                raise  # A fault in the scenario's file or its options would only repeat.
+            if not isinstance(error, InputError):
+                log.error("The simulator failed.", exc_info=error)
+            self.errors.append(error)
+            self._note(spec, policy, status_of(error), reason_of(error))
+        else:
+            self.finished.append(folder)
+
+    def _note(self, spec: RunSpec, policy: OpenPolicy, status: Status, reason: str) -> None:
+        scene = self.simulator.scene.name
+        self.not_run.append(NotRun(scene=scene, spec=spec, policy=policy.name, status=status, reason=reason))
 
 
-def _not_run(scene: Scene, recipe: Recipe, driver: Driver, error: Exception) -> NotRun:
-    if not isinstance(error, InputError):
-        log.error("The simulator failed.", exc_info=error)
-    refused = isinstance(error, NOT_APPLICABLE)
-    return NotRun(scene=scene.name, recipe=recipe, policy=driver.name, reason=reason_of(error), refused=refused)
+def _jittered(spec: RunSpec, seed: int, jitter: float) -> RunSpec:
+    drawn = round(jitter * np.random.default_rng(seed).uniform(-1, 1), 3)
+    return spec.with_seed(seed, shift=spec.shift + drawn)
+
+
+def _open_all(
+    sources: Sequence[object], options: Mapping[str, Any] | None, stack: contextlib.ExitStack
+) -> list[OpenPolicy]:
+    """Each with a name of its own. Those that are opened here are closed with the stack."""
+    policies = []
+    uses: Counter[str] = Counter()
+    for source in sources:
+        policy = source if isinstance(source, OpenPolicy) else open_policy(source, options)
+        if policy is not source:
+            stack.callback(policy.close)
+        uses[policy.name] += 1
+        name = policy.name if uses[policy.name] == 1 else f"{policy.name} #{uses[policy.name]}"
+        policies.append(replace(policy, name=name))
+    return policies

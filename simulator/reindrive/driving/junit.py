@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
-_ELEMENTS = {"failed": "failure", "invalid": "error", "error": "error", "refused": "skipped"}
+from reindrive.status import Status
+
+_ELEMENTS = {Status.FAILED: "failure", Status.INVALID: "error", Status.ERROR: "error", Status.REFUSED: "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _SCORES = (
     *("collision", "at_fault", "impact_speed", "min_time_to_collision", "off_road"),

@@ -5,96 +5,104 @@ import csv
 import hashlib
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from reindrive.driving.actions import Action, read_action
-from reindrive.driving.drivers import Driver, open_policy
 from reindrive.driving.episode import Episode
-from reindrive.driving.recipe import PICTURE_KEYS, Recipe
+from reindrive.driving.policy import OpenPolicy
+from reindrive.driving.records import ACTIONS_FILE, EPISODE_FILE, FORMAT_VERSION, Action, ActionLog, EpisodeRecord
 from reindrive.driving.scores import score
 from reindrive.driving.sensing import describe_sensors
-from reindrive.driving.simulation import DEFAULT_FPS, End, Simulation
+from reindrive.driving.simulation import End, Simulation
 from reindrive.driving.view import write_view
 from reindrive.outputs.video import VideoWriter
-from reindrive.rig import Rig, Sensors
+from reindrive.rig import Sensors
+from reindrive.simulator import Simulator, sensors_on
+from reindrive.spec import RunSpec
 from reindrive_bridge.policy import PolicyFailure
-from reindrive_generator.generator import Generator
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.lidar import Lidar
-from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.threads import start
 
-FORMAT_VERSION = 1
-EPISODE_FILE, ACTIONS_FILE = "episode.json", "actions.json"
+_TASK_KEYS = ("scenario", "parameters", "index", "seed", "shift", "window", "placement", "ego", "ego_speed")
+_FIT_KEYS = frozenset(
+    {
+        *("scenario", "scene", "window", "onset", "critical", "placement", "driven_at", "collision", "min_gap"),
+        *("time_to_collision", "gap_error", "time_to_collision_error", "path_error", "speed_error", "cost"),
+        *("added_lateral_acceleration", "share_off_road", "left_out", "passed_over_or_under", "notes"),
+        *("scene_time", "shift", "actors", "removed"),
+    }
+)
+"""What `pairing` is a digest of. Stored episodes pair with new ones only while these stay as they are."""
+
+_Plain = TypeVar("_Plain")
 
 
 def run_episode(
     folder: Path,
+    simulator: Simulator,
+    spec: RunSpec,
+    policy: OpenPolicy,
     *,
-    renderer: Renderer,
-    generator: Generator,
-    staging: Staging,
-    recipe: Recipe,
-    policy: Any,
-    rig: Rig | Sensors | None = None,
-    fps: float = DEFAULT_FPS,
-    depth: bool = False,
+    staging: Staging | None = None,
+    sensors: Sensors | None = None,
     video: bool = True,
     progress: Callable[[str], object] = lambda text: None,
-) -> dict[str, Any]:
+) -> EpisodeRecord:
     """Drive one episode, write its files into `folder`, and return what episode.json holds.
 
-    `policy` is a `Driver`, or anything that `open_policy` takes. It gets depth or LiDAR if its `needs` says so, as well
-    as when `depth` or the rig does. A policy that raises has failed its episode; any other error is raised.
+    `staging` and `sensors` are by default the spec's. The policy also gets depth or LiDAR if its `needs` says so.
+    A policy that raises has failed its episode; any other error is raised.
     """
+    staging = staging or simulator.stage(spec, closed_loop=True)
+    sensors = sensors or sensors_on(simulator.scene, spec, main_only=True)
+    if "lidar" in policy.policy.needs and sensors.lidar is None:
+        sensors = replace(sensors, lidar=Lidar())
+    if "depth" in policy.policy.needs:
+        spec = spec.model_copy(update={"depth": True})
+    videos = {camera.name: f"{camera.name}.mp4" for camera in sensors.cameras if video}
     with contextlib.ExitStack() as stack:
-        driver = policy if isinstance(policy, Driver) else stack.enter_context(contextlib.closing(open_policy(policy)))
-        sensors = rig if isinstance(rig, Sensors) else (rig or Rig()).on(staging.scene, main_only=True)
-        if "lidar" in driver.policy.needs and sensors.lidar is None:
-            sensors = replace(sensors, lidar=Lidar())
-        depth = depth or "depth" in driver.policy.needs
-        episode = Episode(renderer, generator, staging, sensors, depth=depth, fps=fps, seed=recipe.seed)
-        stack.callback(episode.close)
-        videos = {camera.name: f"{camera.name}.mp4" for camera in sensors.cameras if video}
-        writers = {name: stack.enter_context(VideoWriter(folder / file, fps)) for name, file in videos.items()}
-        actions, checksums = _drive(episode, driver, writers, progress)
+        episode = stack.enter_context(contextlib.closing(Episode(simulator, spec, staging, sensors)))
+        run = episode.simulation
+        writers = {name: stack.enter_context(VideoWriter(folder / file, run.fps)) for name, file in videos.items()}
+        actions, checksums = _drive(episode, policy, writers, progress)
 
-    run = episode.simulation
-    measured = {**score(episode.outcome), "steps": len(actions), "min_observed": min(episode.observed)}
-    record = {
+    record: EpisodeRecord = {
         "format_version": FORMAT_VERSION,
-        "policy": driver.name,
+        "policy": policy.name,
         "scene": staging.scene.name,
         "scenario": staging.name,
-        "seed": recipe.seed,
-        **_rounded(measured),
+        "seed": spec.seed,
+        **_rounded(score(episode.outcome)),
+        "steps": len(actions),
+        "min_observed": _rounded(min(episode.observed)),
         "road_source": "map" if staging.street.has_map else "traffic",
-        "pairing": _pairing(staging, recipe),
+        "pairing": _pairing(staging, spec),
         "checksum": _digest(checksums),
         "videos": videos,
-        "generator": generator.name,
-        "terms": staging.scene.terms,
+        "generator": simulator.generator.name,
+        "terms": " ".join(simulator.terms),
         "notes": staging.report.get("notes", []),
         "fit": staging.report,
-        "policy_options": _as_json(driver.options),
+        "policy_options": policy.shareable_options,
         "scene_folder": str(staging.scene.folder.absolute()),
-        "recipe": recipe.model_dump(mode="json"),
-        "sensors": {**describe_sensors(sensors), "depth": depth, "fps": float(fps)},
+        "recipe": spec.stored(),
+        "sensors": {**describe_sensors(sensors), "depth": spec.depth, "fps": float(run.fps)},
     }
     failure = run.reason if run.end is End.POLICY_ERROR else None
-    log = {"format_version": FORMAT_VERSION, "actions": actions, "checksums": checksums, "failure": failure}
+    log: ActionLog = {"format_version": FORMAT_VERSION, "actions": actions, "checksums": checksums, "failure": failure}
     (folder / ACTIONS_FILE).write_text(json.dumps(log) + "\n")
     _write_trace(folder / "trace.csv", run)
     write_view(folder / "view.js", run)
     text = json.dumps(record, indent=1, allow_nan=False)
     (folder / EPISODE_FILE).write_text(text + "\n")
-    return dict(json.loads(text))
+    return cast(EpisodeRecord, json.loads(text))
 
 
 def read_stored(path: Path, *keys: str) -> dict[str, Any]:
@@ -113,7 +121,7 @@ def read_stored(path: Path, *keys: str) -> dict[str, Any]:
 
 
 def _drive(
-    episode: Episode, driver: Driver, writers: dict[str, VideoWriter], progress: Callable[[str], object]
+    episode: Episode, policy: OpenPolicy, writers: dict[str, VideoWriter], progress: Callable[[str], object]
 ) -> tuple[list[Action], list[str]]:
     actions: list[Action] = []
     checksums = []
@@ -127,15 +135,15 @@ def _drive(
             if episode.simulation.end is not None:
                 return actions, checksums
             if not actions:
-                driver.policy.reset(episode.setup)
-            actions.append(_checked(driver.policy.act(episode.observation)))
+                policy.reset(episode.setup)
+            actions.append(policy.act(episode.observation))
             episode.step(actions[-1])
         except PolicyFailure as failure:
             episode.simulation.stop(End.POLICY_ERROR, str(failure))
             return actions, checksums
         finally:
             wait()
-        progress(f"{driver.name}, seed {episode.seed}: {episode.simulation.moments[-1].time:.1f} s driven")
+        progress(f"{policy.name}, seed {episode.seed}: {episode.simulation.moments[-1].time:.1f} s driven")
 
 
 def _write_pictures(pictures: dict[VideoWriter, Array]) -> None:
@@ -143,37 +151,23 @@ def _write_pictures(pictures: dict[VideoWriter, Array]) -> None:
         writer.write(rgb)
 
 
-def _pairing(staging: Staging, recipe: Recipe) -> str:
+def _pairing(staging: Staging, spec: RunSpec) -> str:
     """The same for episodes that set the same task, wherever their files were kept."""
-    task = recipe.model_dump(mode="json", exclude={"road", "catalogs", *PICTURE_KEYS})
-    if isinstance(recipe.scenario, str):
-        task["scenario"] = recipe.name
-    return _digest([task, staging.report, staging.scene.frame_numbers[[0, -1]].tolist()])
+    task = spec.model_dump(mode="json", include=set(_TASK_KEYS))
+    if isinstance(spec.scenario, str):
+        task["scenario"] = spec.name
+    keys = _FIT_KEYS | {"parameters"} if spec.source in CORNER_CASES else _FIT_KEYS
+    fit = {key: value for key, value in staging.report.items() if key in keys}
+    return _digest([task, fit, staging.scene.frame_numbers[[0, -1]].tolist()])
 
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _as_json(options: Mapping[str, Any]) -> Any:
-    """An option may be any object, or infinite, and JSON has neither."""
-    text = json.dumps(dict(options), skipkeys=True, default=lambda value: f"<{type(value).__name__}>")
-    return json.loads(text, parse_constant=str)
-
-
-def _checked(action: Any) -> Action:
-    try:
-        return read_action(action)
-    except InputError as error:
-        raise PolicyFailure(str(error)) from None
-
-
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _rounded(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_rounded(each) for each in value]
-    return round(value, 4) + 0.0 if isinstance(value, float) else value
+def _rounded(value: _Plain) -> _Plain:
+    """With every float to four places."""
+    return cast(_Plain, json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 4) + 0.0))
 
 
 def _write_trace(path: Path, run: Simulation) -> None:
@@ -185,4 +179,4 @@ def _write_trace(path: Path, run: Simulation) -> None:
         for moment in run.moments:
             values = [moment.time, *(getattr(moment.vehicle, name) for name in own)]
             values += [getattr(moment, name) for name in measured]
-            writer.writerow("" if each is None or math.isinf(each) else _rounded(each + 0) for each in values)
+            writer.writerow("" if each is None or math.isinf(each) else round(each, 4) + 0 for each in values)

@@ -3,83 +3,120 @@
 import contextlib
 import os
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from reindrive.driving.drivers import Driver
-from reindrive.driving.recipe import Recipe
-from reindrive.driving.recording import ACTIONS_FILE, EPISODE_FILE, read_stored, run_episode
+from reindrive.driving.policy import OpenPolicy
+from reindrive.driving.recording import read_stored, run_episode
+from reindrive.driving.records import (
+    ACTIONS_FILE,
+    EPISODE_FILE,
+    RESULTS_FILE,
+    Action,
+    ActionLog,
+    EpisodeRecord,
+    Observation,
+    Setup,
+)
 from reindrive.driving.sensing import read_sensors
+from reindrive.simulator import Simulator
+from reindrive.spec import RunSpec
 from reindrive_bridge.policy import PolicyFailure
-from reindrive_generator.registry import open_generator
-from reindrive_scene.render.renderer import Renderer
-from reindrive_scene.scene import Scene
+from reindrive_generator.generator import Generator
+from reindrive_generator.registry import kind_of
+from reindrive_scenarios.spec import FilePath
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import new_folder
 from reindrive_scene.support.yaml_files import validated
 
+_VERDICT = ("status", "end", "collision", "at_fault", "impact_speed", "progress", "neuroncap", "hd_score")
+_POSES, _PIXELS = 0, 1
+"""The halves of a step's checksum."""
+
 
 @dataclass(frozen=True)
 class Replay:
-    episode: dict[str, Any]
+    episode: EpisodeRecord
     """The new run's record."""
     difference: str | None
-    """Where it first departs from the old one; None if every pose and every pixel is the same."""
+    """How it departs from the old one; None if every pose, every pixel and the verdict are the same."""
 
 
 def replay(
-    episode: str | os.PathLike[str],
+    episode: FilePath,
     *,
-    output: str | os.PathLike[str] | None = None,
-    scene: str | os.PathLike[str] | None = None,
-    scenario: str | os.PathLike[str] | None = None,
+    output: FilePath | None = None,
+    scene: FilePath | None = None,
+    scenario: FilePath | None = None,
+    generator: Generator | str | None = None,
+    generator_options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> Replay:
-    """Needs no policy. `output` keeps the new run, with video. `scene` and `scenario` are for files that moved."""
+    """Needs no policy. `output` keeps the new run, with video. `scene` and `scenario` are for files that moved.
+
+    `generator` replaces the recorded one. One of your own must be given, since a stored file never runs code.
+    """
     folder = Path(episode)
-    if (folder / "results.json").exists():
-        raise InputError(f"{folder}: holds a whole run. Name one episode's folder, as results.json lists them")
+    if (folder / RESULTS_FILE).exists():
+        raise InputError(f"{folder}: holds a whole run. Name one episode's folder, as {RESULTS_FILE} lists them")
     if output is not None and folder.resolve().is_relative_to(Path(output).resolve()):
         raise InputError(f"{output}: holds the episode itself. Choose another folder")
-    record = read_stored(folder / EPISODE_FILE, "policy", "policy_options", "scene_folder", "recipe", "sensors")
-    log = read_stored(folder / ACTIONS_FILE, "actions", "checksums", "failure")
-    moved = {} if scenario is None else {"scenario": os.fspath(scenario)}
-    recipe = validated(record["recipe"] | moved, Recipe, str(folder / EPISODE_FILE))
-    opened = Scene.open(record["scene_folder"] if scene is None else scene)
+    stored = read_stored(folder / EPISODE_FILE, "policy", "policy_options", "scene_folder", "recipe", "sensors")
+    record = cast(EpisodeRecord, stored)
+    log = _read_log(folder)
+    spec = _spec_of(record, folder / EPISODE_FILE, scenario, generator, generator_options)
+    simulator = Simulator(record["scene_folder"] if scene is None else scene, spec)
     with contextlib.ExitStack() as stack:
         if output is None:
             target = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         else:
             target = stack.enter_context(new_folder(Path(output), marker=EPISODE_FILE, overwrite=overwrite))
-        again = run_episode(
-            target,
-            renderer=Renderer(opened, donors=[Scene.open(donor) for donor in recipe.donors]),
-            generator=open_generator(recipe.generator, **recipe.generator_options),
-            staging=recipe.stage(opened),
-            recipe=recipe,
-            policy=Driver(record["policy"], _Recorded(log), record["policy_options"]),
-            rig=read_sensors(record["sensors"]),
-            fps=record["sensors"]["fps"],
-            depth=record["sensors"]["depth"],
-            video=output is not None,
+        policy = OpenPolicy(record["policy"], _RecordedPolicy(log), record["policy_options"])
+        sensors = read_sensors(record["sensors"])
+        again = run_episode(target, simulator, spec, policy, sensors=sensors, video=output is not None)
+        checksums = _read_log(target)["checksums"]
+    return Replay(again, _difference(record, again, log["checksums"], checksums))
+
+
+def _read_log(folder: Path) -> ActionLog:
+    return cast(ActionLog, read_stored(folder / ACTIONS_FILE, "actions", "checksums", "failure"))
+
+
+def _spec_of(
+    record: EpisodeRecord,
+    path: Path,
+    scenario: FilePath | None,
+    generator: Generator | str | None,
+    generator_options: Mapping[str, Any] | None,
+) -> RunSpec:
+    keys = record["recipe"] | {"fps": record["sensors"]["fps"], "depth": record["sensors"]["depth"]}
+    if scenario is not None:
+        keys["scenario"] = os.fspath(scenario)
+    if generator is not None:
+        keys |= {"generator": generator, "generator_options": {}}
+    spec = validated(keys, RunSpec, str(path))
+    if generator is None and kind_of(spec.generator).is_users_code:
+        raise InputError(
+            f"{path}: its pictures were made by {spec.generator!r}, and a replay runs no code that a file names. "
+            "Give that with --generator, and its options with -g"
         )
-        checksums = read_stored(target / ACTIONS_FILE)["checksums"]
-    return Replay(again, _first_difference(log["checksums"], checksums) or _changed_score(record, again))
+    return spec.model_copy(update={"generator_options": spec.generator_options | dict(generator_options or {})})
 
 
-class _Recorded:
-    """The policy that does as another once did."""
+class _RecordedPolicy:
+    """Does as another once did."""
 
     needs = ()
 
-    def __init__(self, log: dict[str, Any]) -> None:
+    def __init__(self, log: ActionLog) -> None:
         self._log = log
 
-    def reset(self, setup: dict[str, Any]) -> None:
+    def reset(self, setup: Setup) -> None:
         self._actions = iter(self._log["actions"])
 
-    def act(self, observation: dict[str, Any]) -> Any:
+    def act(self, observation: Observation) -> Action:
         for action in self._actions:
             return action
         raise PolicyFailure(self._log["failure"] or "the recorded actions ran out")
@@ -88,18 +125,25 @@ class _Recorded:
         pass
 
 
-def _first_difference(recorded: list[str], replayed: list[str]) -> str | None:
-    for part, what in enumerate(("the ego or an actor is somewhere else", "the sensors show something else")):
-        for step, (old, new) in enumerate(zip(recorded, replayed, strict=False)):
-            if old.split(":")[part] != new.split(":")[part]:
-                return f"at step {step}, {what}"
-    if len(recorded) != len(replayed):
-        return f"it took {len(replayed) - 1} steps, not {len(recorded) - 1}"
-    return None
+def _difference(old: Mapping[str, Any], new: Mapping[str, Any], recorded: list[str], replayed: list[str]) -> str | None:
+    """Poses, the verdict and pixels are told apart: another release may draw the same drive differently."""
+    differences = []
+    if (step := _first_mismatch(recorded, replayed, _POSES)) is not None:
+        differences.append(f"at step {step}, the ego or an actor is somewhere else")
+    elif len(recorded) != len(replayed):
+        differences.append(f"it took {len(replayed) - 1} steps, not {len(recorded) - 1}")
+    if changed := [key for key in _VERDICT if old.get(key) != new[key]]:
+        differences.append(f"{changed[0]} was {old.get(changed[0])} and is {new[changed[0]]}")
+    if not differences and (step := _first_mismatch(recorded, replayed, _PIXELS)) is not None:
+        return (
+            f"every pose and the verdict are the same, but from step {step} the sensors show something else, "
+            "as they do with another release, generator or machine"
+        )
+    return "; ".join(differences) or None
 
 
-def _changed_score(record: dict[str, Any], again: dict[str, Any]) -> str | None:
-    for key in ("status", "end", "collision", "at_fault", "impact_speed", "progress", "neuroncap", "hd_score"):
-        if record.get(key) != again[key]:
-            return f"{key} is {again[key]}, not {record.get(key)}"
+def _first_mismatch(recorded: list[str], replayed: list[str], half: int) -> int | None:
+    for step, (old, new) in enumerate(zip(recorded, replayed, strict=False)):
+        if old.split(":")[half] != new.split(":")[half]:
+            return step
     return None

@@ -5,57 +5,59 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from reindrive.driving.comparison import MEANS, compare, summarise
 from reindrive.driving.junit import junit_xml
-from reindrive.driving.recipe import Recipe
-from reindrive.driving.recording import EPISODE_FILE, FORMAT_VERSION, read_stored
+from reindrive.driving.recording import read_stored
+from reindrive.driving.records import EPISODE_FILE, FORMAT_VERSION, RESULTS_FILE, EpisodeRow, NotRunRow, Results
 from reindrive.driving.report import report_html
+from reindrive.spec import RunSpec
+from reindrive.status import Status
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import new_file, new_folder
 
-RESULTS_FILE = "results.json"
 _LEFT_IN_THE_EPISODE = ("format_version", "sensors", "fit")
 
 
 @dataclass(frozen=True, kw_only=True)
 class NotRun:
-    """An episode that was refused because it does not fit, or else lost to a fault of the simulator's."""
+    """An episode that was refused, or lost to an error."""
 
     scene: str
-    recipe: Recipe
+    spec: RunSpec
     policy: str
+    status: Status
     reason: str
-    refused: bool
     scenario: str | None = None
-    """Its name in the results, if not the recipe's."""
+    """Its name in the results, if not the spec's."""
+
+    @property
+    def row(self) -> NotRunRow:
+        stored = self.spec.stored()
+        return {
+            "policy": self.policy,
+            "scene": self.scene,
+            "scenario": self.scenario or self.spec.name,
+            "seed": self.spec.seed,
+            "variant": _variant(stored),
+            "status": self.status,
+            "reason": self.reason,
+            "recipe": stored,
+        }
 
 
-def write_results(folder: Path, episodes: Iterable[Path], *, not_run: Iterable[NotRun] = ()) -> dict[str, Any]:
+def write_results(folder: Path, episodes: Iterable[Path], *, not_run: Iterable[NotRun] = ()) -> Results:
     """Write the three files into `folder`, replacing earlier ones, and return what results.json holds.
 
     The report links to the files in the `episodes` folders, so those must stay where they are.
     """
-    missing = [
-        {
-            "policy": each.policy,
-            "scene": each.scene,
-            "scenario": each.scenario or each.recipe.name,
-            "seed": each.recipe.seed,
-            "variant": _variant(recipe := each.recipe.model_dump(mode="json")),
-            "status": "refused" if each.refused else "error",
-            "reason": each.reason,
-            "recipe": recipe,
-        }
-        for each in not_run
-    ]
-    return _write(folder, [_row(Path(episode), folder) for episode in episodes], missing)
+    return _write(folder, [_row(Path(episode), folder) for episode in episodes], [each.row for each in not_run])
 
 
 def compare_runs(
     runs: Sequence[str | os.PathLike[str]], output: str | os.PathLike[str], *, overwrite: bool = False
-) -> dict[str, Any]:
+) -> Results:
     """One report for earlier runs' folders. A policy that is in several is named after each folder."""
     folders, output = [Path(run).resolve() for run in runs], Path(output)
     if any(folder.is_relative_to(output.resolve()) for folder in folders):
@@ -78,8 +80,8 @@ def compare_runs(
         return _write(partial, episodes, missing)
 
 
-def _write(folder: Path, episodes: list[dict[str, Any]], not_run: list[dict[str, Any]]) -> dict[str, Any]:
-    results = {
+def _write(folder: Path, episodes: list[EpisodeRow], not_run: list[NotRunRow]) -> Results:
+    results: Results = {
         "format_version": FORMAT_VERSION,
         "summary": summarise(episodes, not_run),
         "comparisons": compare(episodes),
@@ -97,10 +99,10 @@ def _write(folder: Path, episodes: list[dict[str, Any]], not_run: list[dict[str,
     return results
 
 
-def _row(episode: Path, folder: Path) -> dict[str, Any]:
+def _row(episode: Path, folder: Path) -> EpisodeRow:
     record = read_stored(episode / EPISODE_FILE, "policy", "status", "collision", "recipe", "pairing", *MEANS)
     kept = {key: value for key, value in record.items() if key not in _LEFT_IN_THE_EPISODE}
-    return {"folder": _link(episode, folder), "variant": _variant(record["recipe"]), **kept}
+    return cast(EpisodeRow, {"folder": _link(episode, folder), "variant": _variant(record["recipe"]), **kept})
 
 
 def _link(episode: Path, folder: Path) -> str:

@@ -1,20 +1,16 @@
 """The way that the ego is asked to go."""
 
-import math
-
 import numpy as np
 
+from reindrive.bounds import WALL_TOLERANCE, body_points, in_wall
 from reindrive_scenarios.road.boxes import overlaps
-from reindrive_scenarios.road.curve import SPACING, Curve, composed, relative, stacked
+from reindrive_scenarios.road.curve import SPACING, Curve, composed, relative
 from reindrive_scenarios.road.track import poses2d_of
 from reindrive_scenarios.staging import FitError, Staging
-from reindrive_scene.geometry import Array, Size
-from reindrive_scene.ground import CELL
+from reindrive_scene.geometry import Array
 
 ROUTE_POINTS = 121
 """A policy is shown this many, a metre apart."""
-WALL_TOLERANCE = 0.3
-"""Metres by which the ego may seem to enter a wall, whose outline is known only to a cell of the ground's grid."""
 _SHORT_OF_A_DEAD_END = 2.0
 
 
@@ -46,30 +42,21 @@ class EgoRoute:
         """(ROUTE_POINTS, 2) in the axes of an ego at `place`, from `station` on."""
         return relative(place, self.curve.at(station + np.arange(ROUTE_POINTS)))[:, :2]
 
-    def in_wall(self, points: Array) -> Array:
-        street = self._staging.street
-        return (street.free_distance(points) <= 0) & street.ground.blocked(points)
-
     def _usable(self, length: float, planned: float) -> float:
         """No policy should be led into a wall or a parked car by the part that only carries the scenario's path on."""
         staging, size = self._staging, self._staging.ego_size
         stations = np.arange(0, length + _SHORT_OF_A_DEAD_END, SPACING)
         poses2d = self.curve.at(stations)[:, None]
-        walled = self.in_wall(composed(poses2d[stations <= planned], body_points(size, WALL_TOLERANCE))).any(axis=1)
+        walled = in_wall(staging.street, composed(poses2d[stations <= planned], body_points(size, WALL_TOLERANCE))).any(
+            axis=1
+        )
         if walled.any():
             reason = f"the ego's route runs into a static obstacle after {stations[np.argmax(walled)]:.0f} m"
             raise FitError(staging.name, staging.scene.name, reason)
         stations, poses2d = stations[stations > planned], poses2d[stations > planned]
-        blocked = self.in_wall(composed(poses2d, body_points(size, 0.0))).any(axis=1)
+        blocked = in_wall(staging.street, composed(poses2d, body_points(size, 0.0))).any(axis=1)
         for actor in (staging.scene.actors[name] for name in staging.traffic_ids):
             if actor.parked:
                 blocked |= overlaps(poses2d[:, 0], np.add(size, 0.2), poses2d_of(actor.pose_at(0)), actor.size)
         free = stations[blocked].min(initial=np.inf) - _SHORT_OF_A_DEAD_END
         return float(min(length, max(free, planned + SPACING)))
-
-
-def body_points(size: Size, inset: float) -> Array:
-    """Places that cover a box's footprint, less a rim, as finely as the ground's grid."""
-    halves = (side / 2 - min(inset, side / 4) for side in size[:2])
-    along, across = np.meshgrid(*(np.linspace(-half, half, math.ceil(2 * half / CELL) + 1) for half in halves))
-    return stacked(along.ravel(), across.ravel(), 0)

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from reindrive.driving.contact import Collision
+from reindrive.driving.records import Scores
 from reindrive.driving.simulation import End, Moment
+from reindrive.status import Status
 from reindrive_scene.geometry import Array
 
 COMFORT_BOUNDS = {
@@ -42,7 +43,7 @@ class Outcome:
     held_up: bool = False
 
 
-def score(outcome: Outcome) -> dict[str, Any]:
+def score(outcome: Outcome) -> Scores:
     moments, hit = outcome.moments, outcome.collision
     times = np.array([moment.time for moment in moments])
     cut_short = outcome.end in _UNFINISHED
@@ -65,10 +66,10 @@ def score(outcome: Outcome) -> dict[str, Any]:
         "reason": reason,
         "duration": float(times[-1]),
         "collision": hit is not None,
-        "at_fault": hit and hit.at_fault,
-        "collision_with": hit and {"actor": hit.actor, "kind": hit.kind, "ego_side": hit.ego_side},
-        "impact_speed": hit and hit.impact_speed,
-        "reference_impact_speed": outcome.reference and outcome.reference.impact_speed,
+        "at_fault": hit.at_fault if hit else None,
+        "collision_with": {"actor": hit.actor, "kind": hit.kind, "ego_side": hit.ego_side} if hit else None,
+        "impact_speed": hit.impact_speed if hit else None,
+        "reference_impact_speed": outcome.reference.impact_speed if outcome.reference else None,
         "min_time_to_collision": _finite(min(moment.time_to_collision for moment in moments)),
         "min_gap": _finite(min(apart)),
         "final_gap": _finite(apart[-1]),
@@ -149,25 +150,28 @@ def _hd_terms(moments: Sequence[Moment], times: Array, comfortable: Array, hit: 
     return no_collision * holds_ahead(_road_flags(moments)) * (5 * safe + 2 * holds_ahead(comfortable)) / 7
 
 
-def _verdict(outcome: Outcome, off_road: bool | None, progress: float | None) -> tuple[str, str]:
+def _verdict(outcome: Outcome, off_road: bool | None, progress: float | None) -> tuple[Status, str]:
     """What the policy did wrong stands, even if the episode then could not go on."""
     hit = outcome.collision
     if outcome.end is End.POLICY_ERROR:
-        return "failed", f"the policy failed: {outcome.reason}"
+        return Status.FAILED, f"the policy failed: {outcome.reason}"
     if outcome.end is End.COLLISION and hit:
         other = "a static obstacle" if hit.actor is None else repr(hit.actor)
         fault = "at fault" if hit.at_fault else "not at fault"
-        return "failed", f"collision with {other} at {hit.impact_speed:.1f} m/s after {hit.time:.1f} s, {fault}"
+        return Status.FAILED, f"collision with {other} at {hit.impact_speed:.1f} m/s after {hit.time:.1f} s, {fault}"
     if off_road:
         left = next(moment.time for moment in outcome.moments if moment.on_road is False)
-        return "failed", f"the ego left the road after {left:.1f} s"
+        return Status.FAILED, f"the ego left the road after {left:.1f} s"
     if outcome.end in _UNFINISHED:
-        return "invalid", outcome.reason
+        return Status.INVALID, outcome.reason
     if off_road is None:
-        return "invalid", "the ego drove where no recorded vehicle did, and the scene has no map to say if that is road"
+        return (
+            Status.INVALID,
+            "the ego drove where no recorded vehicle did, and the scene has no map to say if that is road",
+        )
     if progress is not None and progress < MIN_PROGRESS and not outcome.held_up:
-        return "failed", f"the ego covered {progress:.0%} of its route, with nobody in its way"
-    return "passed", ""
+        return Status.FAILED, f"the ego covered {progress:.0%} of its route, with nobody in its way"
+    return Status.PASSED, ""
 
 
 def _finite(value: float) -> float | None:

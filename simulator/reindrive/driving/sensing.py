@@ -7,17 +7,16 @@ import numpy as np
 from gymnasium import spaces
 
 from reindrive.driving import vehicle
+from reindrive.driving.records import CameraSetup, Observation, SensorSetup
 from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.simulation import Simulation
 from reindrive.rig import Sensors
-from reindrive_generator.frames import LiveCamera
-from reindrive_generator.generator import Generator
+from reindrive.simulator import Simulator
 from reindrive_scenarios.road.curve import relative, wrapped
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.lidar import Lidar
-from reindrive_scene.render.renderer import Renderer
 
 MAX_DEPTH = 1000.0
 """Metres; the sky has this depth."""
@@ -31,45 +30,40 @@ _MOTION_BOUNDS = {
     "route_left": (0.0, _FAR),
 }
 
-Observation = dict[str, Any]
-
 
 class Senses:
     """One episode's sensors."""
 
-    def __init__(self, renderer: Renderer, generator: Generator, sensors: Sensors, *, depth: bool, seed: int) -> None:
-        self._renderer, self._lidar, self._depth = renderer, sensors.lidar, depth
+    def __init__(self, simulator: Simulator, sensors: Sensors, *, depth: bool, seed: int) -> None:
+        self._simulator = simulator
+        self._lidar = sensors.lidar
+        self._depth = depth
         channels = [Channel.DEPTH] if depth else []
-        self._cameras = [
-            LiveCamera(renderer, generator, camera, channels=channels, seed=seed) for camera in sensors.cameras
-        ]
+        self._cameras = [simulator.live_camera(camera, channels=channels, seed=seed) for camera in sensors.cameras]
 
-    def observe(self, run: Simulation) -> tuple[Observation, dict[str, float]]:
+    def observe(self, run: Simulation) -> tuple[Observation, dict[Camera, float]]:
         """The observation, and for each camera the share of its picture that a recorded camera really saw."""
-        frames = {live.camera.name: live.step(run.state) for live in self._cameras}
+        frames = {live.camera: live.step(run.state) for live in self._cameras}
         ego, now = run.vehicle, run.moments[-1]
-        motion = {
-            "time": now.time,
-            "speed": ego.speed,
-            "acceleration": ego.acceleration,
-            "steering": ego.steering,
-            "yaw_rate": ego.yaw_rate,
-            "route_left": max(run.route.length - now.station, 0.0),
-        }
         x, y, yaw = relative(run.moments[0].vehicle.pose2d, ego.pose2d)
         observation: Observation = {
-            "rgb": {name: frame.rgb for name, frame in frames.items()},
-            **{name: np.array(value) for name, value in motion.items()},
+            "rgb": {camera.name: frame.rgb for camera, frame in frames.items()},
+            "time": np.array(now.time),
+            "speed": np.array(ego.speed),
+            "acceleration": np.array(ego.acceleration),
+            "steering": np.array(ego.steering),
+            "yaw_rate": np.array(ego.yaw_rate),
+            "route_left": np.array(max(run.route.length - now.station, 0.0)),
             "pose": np.array([x, y, wrapped(yaw)]),
             "route": run.route.ahead(ego.pose2d, now.station),
         }
         if self._depth:
-            depths = {name: frame.conditions.depth for name, frame in frames.items()}
+            depths = {camera.name: frame.conditions.depth for camera, frame in frames.items()}
             observation["depth"] = {name: np.fmin(each, MAX_DEPTH) for name, each in depths.items() if each is not None}
         if self._lidar:
-            scan = self._renderer.lidar(self._lidar, run.state)
+            scan = self._simulator.renderer.lidar(self._lidar, run.state)
             observation["lidar"] = _organised(self._lidar, scan.points, scan.beams)
-        return observation, {name: frame.observed for name, frame in frames.items()}
+        return observation, {camera: frame.observed for camera, frame in frames.items()}
 
     def close(self) -> None:
         for live in self._cameras:
@@ -92,36 +86,54 @@ def observation_space(sensors: Sensors, *, depth: bool) -> spaces.Dict:
     return spaces.Dict(parts)
 
 
-def describe_sensors(sensors: Sensors) -> dict[str, Any]:
+def describe_sensors(sensors: Sensors) -> SensorSetup:
     """In plain numbers, for policies and for the episode's record."""
-    cameras = {
-        camera.name: {
+    described: SensorSetup = {"cameras": {}, "lidar": None}
+    for camera in sensors.cameras:
+        described["cameras"][camera.name] = {
             "width": camera.width,
             "height": camera.height,
             "matrix": camera.matrix.tolist(),
             "distortion": list(camera.distortion),
             "ego_from_camera": camera.ego_from_camera.tolist(),
         }
-        for camera in sensors.cameras
-    }
-    lidar = sensors.lidar and {
-        "ego_from_lidar": sensors.lidar.ego_from_lidar.tolist(),
-        "elevations": list(sensors.lidar.elevations),
-        "columns": sensors.lidar.columns,
-        "max_range": sensors.lidar.max_range,
-    }
-    return {"cameras": cameras, "lidar": lidar}
+    if lidar := sensors.lidar:
+        described["lidar"] = {
+            "ego_from_lidar": lidar.ego_from_lidar.tolist(),
+            "elevations": list(lidar.elevations),
+            "columns": lidar.columns,
+            "max_range": lidar.max_range,
+        }
+    return described
 
 
-def read_sensors(described: dict[str, Any]) -> Sensors:
+def read_sensors(described: SensorSetup) -> Sensors:
     """The inverse of `describe_sensors`. It reads a policy's setup too."""
-    cameras = []
-    for name, camera in described["cameras"].items():
-        (fx, _, cx), (_, fy, cy), _ = camera["matrix"]
-        rest = {key: camera[key] for key in ("width", "height", "distortion", "ego_from_camera")}
-        cameras.append(Camera(name=name, fx=fx, fy=fy, cx=cx, cy=cy, **rest))
-    lidar = described["lidar"]
-    return Sensors(tuple(cameras), lidar and Lidar(**lidar | {"elevations": tuple(lidar["elevations"])}))
+    cameras = tuple(_read_camera(name, camera) for name, camera in described["cameras"].items())
+    if (lidar := described["lidar"]) is None:
+        return Sensors(cameras)
+    scanner = Lidar(
+        ego_from_lidar=np.array(lidar["ego_from_lidar"]),
+        elevations=tuple(lidar["elevations"]),
+        columns=lidar["columns"],
+        max_range=lidar["max_range"],
+    )
+    return Sensors(cameras, scanner)
+
+
+def _read_camera(name: str, camera: CameraSetup) -> Camera:
+    (fx, _, cx), (_, fy, cy), _ = camera["matrix"]
+    return Camera(
+        name=name,
+        width=camera["width"],
+        height=camera["height"],
+        fx=fx,
+        fy=fy,
+        cx=cx,
+        cy=cy,
+        distortion=tuple(camera["distortion"]),
+        ego_from_camera=np.array(camera["ego_from_camera"]),
+    )
 
 
 def _organised(lidar: Lidar, points: Array, beams: Array) -> Array:

@@ -8,13 +8,15 @@ from functools import cached_property
 import numpy as np
 import shapely
 
-from reindrive.driving.actions import Action, controller_for, steering_along
+from reindrive.bounds import Bounds
+from reindrive.driving.actions import controller_for, steering_along
 from reindrive.driving.contact import Collision, Others, first_touch, is_at_fault, shortest_time_to_collision
-from reindrive.driving.route import WALL_TOLERANCE, EgoRoute, body_points
+from reindrive.driving.records import Action
+from reindrive.driving.route import EgoRoute
 from reindrive.driving.vehicle import MAX_STEERING, WHEELBASE_SHARE, Vehicle
+from reindrive.spec import RunSpec
 from reindrive_scenarios.retarget.encounter import time_to_stop
 from reindrive_scenarios.road.boxes import gaps, overlaps, side_touched
-from reindrive_scenarios.road.curve import composed
 from reindrive_scenarios.road.street import LANE_WIDTH
 from reindrive_scenarios.road.track import poses2d_of
 from reindrive_scenarios.staging import MAX_SCENARIO_STEP, FitError, Staging
@@ -60,12 +62,11 @@ class Moment:
 class Simulation:
     """A policy acts `fps` times a second. The world moves in steps no longer than a tenth of a second."""
 
-    def __init__(self, staging: Staging, *, fps: float) -> None:
-        check_fps(fps)
+    def __init__(self, staging: Staging, bounds: Bounds, *, fps: float) -> None:
         self.staging, self.fps, self.route = staging, fps, EgoRoute(staging)
         self._stepper, self._street, self._size = staging.start(), staging.street, staging.ego_size
         self._substeps = math.ceil(1 / fps / MAX_SCENARIO_STEP - 1e-9)
-        self._body = body_points(self._size, WALL_TOLERANCE)
+        self._bounds = bounds
 
         self.state = self._stepper.state
         place, wheelbase = poses2d_of(self.state.world_from_ego), WHEELBASE_SHARE * self._size[0]
@@ -174,18 +175,18 @@ class Simulation:
             self.stop(End.SIMULATOR_FAULT, f"the recorded {name!r} did not give way, and ran into the ego")
 
     def _check_surroundings(self) -> None:
-        ego, now = self.vehicle, self.moments[-1]
-        body, beyond = composed(ego.pose2d, self._body), now.station - self.route.length
-        walls = self.route.in_wall(body)
+        now = self.moments[-1]
+        beyond = now.station - self.route.length
+        departure = self._bounds.departure(self.state.world_from_ego)
         # An ego that reaches the end about to hit someone has not passed: it drives on until that is settled.
         if beyond > -1e-6 and abs(now.offset) < _ARRIVAL_WIDTH and not self._is_threatened():
             self.stop(End.ARRIVED)
-        elif beyond > _EXTRA_METRES or (beyond > 0 and walls.any()):
+        elif beyond > _EXTRA_METRES or (beyond > 0 and departure):
             self.stop(End.LEFT_SCENE, "the ego drove past the end of what the scene observed")
-        elif walls.any() and ego.speed > 0:
-            self._hit_wall(_side_of(self._body[walls].mean(axis=0) / self._size))
-        elif np.mean(self._street.free_distance(body) <= 0) > 0.5:
-            self.stop(End.LEFT_SCENE, "the ego drove onto ground that the recording never saw")
+        elif departure and departure.wall is not None:
+            self._hit_wall(_side_of(departure.wall / self._size[:2]))
+        elif departure:
+            self.stop(End.LEFT_SCENE, departure.reason)
         elif self.state.time >= self.staging.plan.horizon - 1e-6 and not self._may_go_on():
             self.stop(End.TIME_UP)
 
@@ -211,14 +212,16 @@ class Simulation:
         self.stop(End.COLLISION)
 
 
-def check_fps(fps: float) -> None:
+def fps_of(spec: RunSpec) -> float:
+    fps = DEFAULT_FPS if spec.fps is None else spec.fps
     if not MIN_FPS <= fps <= MAX_FPS:
         raise InputError(f"fps must be {MIN_FPS:g} to {MAX_FPS:g} steps a second, not {fps}")
+    return fps
 
 
-def constant_speed_baseline(staging: Staging, *, fps: float) -> Collision | None:
+def constant_speed_baseline(staging: Staging, bounds: Bounds, *, fps: float) -> Collision | None:
     """What an ego that only holds its speed along the route runs into. Raises `FitError` if that comes too soon."""
-    run = Simulation(staging, fps=fps)
+    run = Simulation(staging, bounds, fps=fps)
     if run.state.ego_speed < -0.5:
         raise FitError(staging.name, staging.scene.name, "its ego starts in reverse, and a policy drives forwards only")
     while run.end is None:

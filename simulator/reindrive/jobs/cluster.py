@@ -12,7 +12,7 @@ from typing import Any
 from reindrive.jobs.local import THREAD_VARIABLES, WORKER_MEMORY
 from reindrive.jobs.plan import JobRun, WorkerSettings
 from reindrive.jobs.pool import Pool
-from reindrive.jobs.worker import Reply, Worker
+from reindrive.jobs.worker import Reply, Worker, WorkerEvent
 from reindrive_scene.support.errors import InputError, require_extra
 
 CORES_PER_GPU = 4
@@ -63,7 +63,7 @@ class RayPool(Pool):
         self._ray, self._arguments = ray, (settings, scratch)
         resources = ray.cluster_resources()
         cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-        uses_gpu = settings.runs_a_model and settings.generator_options.get("device") != "cpu"
+        uses_gpu = settings.device not in (None, "cpu")
         if uses_gpu:
             # A worker's cores must be on its GPU's own node.
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -97,7 +97,10 @@ class RayPool(Pool):
                 replies.append((places[call], self._ray.get(call)))
             except self._ray.exceptions.RayError as error:
                 replies.append(
-                    (places[call], Reply("lost", f"its worker was lost: {str(error).strip().splitlines()[-1]}"))
+                    (
+                        places[call],
+                        Reply(WorkerEvent.LOST, f"its worker was lost: {str(error).strip().splitlines()[-1]}"),
+                    )
                 )
         return replies
 

@@ -8,7 +8,7 @@ from reindrive.datasets.export import export
 from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RESULTS, SUMMARY, JobFolder
 from reindrive.jobs.plan import JobPlan
-from reindrive.jobs.worker import recipe_of
+from reindrive.status import Status
 
 
 def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
@@ -17,7 +17,9 @@ def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
     folder.tidy(plan)
     entries = []
     for run in plan.runs:
-        record = folder.record(run.id) if run.id in finished else {"status": "failed", "reason": folder.failure(run.id)}
+        record = (
+            folder.record(run.id) if run.id in finished else {"status": Status.ERROR, "reason": folder.failure(run.id)}
+        )
         entries.append({"id": run.id, "run": run.title, "status": record["status"], "reason": record["reason"]})
     formats = sorted(set(job.formats))
     digest = digests.of_value([entries, formats, list(job.splits), plan.splits, job.min_observed])
@@ -28,7 +30,7 @@ def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
     (folder.path / SUMMARY).unlink(missing_ok=True)
     counts = Counter(entry["status"] for entry in entries)
     summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "digest": digest}
-    summary |= {status: counts[status] for status in ("done", "skipped", "failed")}
+    summary |= {status.value: counts[status] for status in (Status.DONE, Status.REFUSED, Status.ERROR)}
     summary["dataset"] = _export(plan, folder, entries, formats) if formats else None
     summary["policies"] = _write_results(plan, folder, entries) if job.policies else None
     folder.write_summary(summary := summary | {"runs": entries})
@@ -45,7 +47,7 @@ def _export(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]], for
             min_observed=plan.settings.job.min_observed,
         )
         for run, entry in zip(plan.runs, entries, strict=True)
-        if entry["status"] == "done" and not run.policy
+        if entry["status"] == Status.DONE and not run.policy
     )
     return export(folder.path, clips, formats, list(plan.settings.job.splits))
 
@@ -56,13 +58,11 @@ def _write_results(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any
 
     episodes, not_run = [], []
     for run, entry in zip(plan.runs, entries, strict=True):
-        if run.policy and entry["status"] == "done":
+        if run.policy and entry["status"] == Status.DONE:
             episodes.append(folder.runs / run.id)
         elif run.policy:
-            why = {"scenario": run.scenario.name, "reason": entry["reason"], "refused": entry["status"] == "skipped"}
-            not_run.append(
-                NotRun(scene=run.scene.log, recipe=recipe_of(run, plan.settings), policy=run.policy.name, **why)
-            )
+            why = {"scenario": run.scenario.name, "reason": entry["reason"], "status": Status(entry["status"])}
+            not_run.append(NotRun(scene=run.scene.log, spec=run.spec(plan.settings), policy=run.policy.name, **why))
     outcomes: dict[str, Counter[str]] = {}
     for episode in write_results(folder.path, episodes, not_run=not_run)["episodes"]:
         outcomes.setdefault(episode["policy"], Counter())[episode["status"]] += 1

@@ -6,14 +6,18 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from reindrive.jobs.blame import seconds_inside_policy
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.plan import JobRun
 from reindrive.jobs.pool import Pool
-from reindrive.jobs.worker import Reply
+from reindrive.jobs.worker import Reply, WorkerEvent
+from reindrive.status import Status
 from reindrive_scene.support.errors import InputError
 
 ATTEMPTS = 3
 """For a run whose worker dies. One that raises an error is tried once, and again when the job is next run."""
+_HANG_SHARE = 0.1
+"""A policy has hung if one call has taken this share of the timeout when that runs out."""
 
 
 class Dispatcher:
@@ -54,14 +58,14 @@ class Dispatcher:
                 self._pool.stop(place, idle=place in self._idle)
 
     def _take(self, place: int, reply: Reply) -> None:
-        if reply.kind == "unusable":
+        if reply.kind is WorkerEvent.UNUSABLE:
             raise InputError(reply.text)
-        if reply.kind == "full":
+        if reply.kind is WorkerEvent.DISK_FULL:
             raise OSError(errno.ENOSPC, reply.text)
-        if reply.kind == "lost":
+        if reply.kind is WorkerEvent.LOST:
             self._replace(place, reply)
             return
-        if reply.kind == "ready":
+        if reply.kind is WorkerEvent.READY:
             self._check_generator(reply.text)
             self._deaths[place] = 0
         else:
@@ -88,10 +92,12 @@ class Dispatcher:
         self._deaths[run.id if run else place] += 1
         if run is None and self._deaths[place] >= ATTEMPTS:
             raise InputError(f"the job cannot start: {reply.text}")
-        if run and self._deaths[run.id] >= ATTEMPTS:
-            self._finish(run, Reply("failed", f"{reply.text}, in each of {ATTEMPTS} tries"))
-        elif run:
-            self._waiting.appendleft(run)
+        if run:
+            was_in_policy = seconds_inside_policy(self._scratch, run.id) is not None
+            if self._deaths[run.id] < ATTEMPTS:
+                self._waiting.appendleft(run)
+            else:
+                self._give_up(run, f"{reply.text}, in each of {ATTEMPTS} tries", blame_policy=was_in_policy)
         self._pool.start(place)
 
     def _stop_overdue(self) -> None:
@@ -99,8 +105,17 @@ class Dispatcher:
             if self._timeout and time.monotonic() - since > self._timeout:
                 self._pool.stop(place)
                 del self._busy[place]
-                self._finish(run, Reply("failed", f"it was stopped after the job's timeout of {self._timeout:g} s"))
+                waited = seconds_inside_policy(self._scratch, run.id) or 0.0
+                reason = f"it was stopped after the job's timeout of {self._timeout:g} s"
+                self._give_up(run, reason, blame_policy=waited > _HANG_SHARE * self._timeout)
                 self._pool.start(place)
+
+    def _give_up(self, run: JobRun, reason: str, *, blame_policy: bool) -> None:
+        """A policy's fault is a result: the run is sent once more, to be recorded as a failed episode."""
+        if blame_policy and not run.policy_fault:
+            self._waiting.appendleft(run._replace(policy_fault=f"it never answered: {reason}"))
+        else:
+            self._finish(run, Reply(Status.ERROR, reason))
 
     def _check_generator(self, name: str) -> None:
         """A server at the same address may have been given other weights."""

@@ -18,10 +18,12 @@ from reindrive.datasets.export import CARD, export
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.inputs import working_in
 from reindrive.jobs.job import Job
-from reindrive.jobs.local import core_count, usual_workers
+from reindrive.jobs.local import usual_workers
 from reindrive.jobs.plan import JobPlan, JobRun, plan_job
 from reindrive.jobs.worker import Worker
-from reindrive.not_applicable import NOT_APPLICABLE, reason_of
+from reindrive.machine import core_count
+from reindrive.status import NOT_APPLICABLE, reason_of
+from reindrive_generator.registry import kind_of
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.support.errors import InputError
 
@@ -40,7 +42,7 @@ class Pair:
     closed_loop: bool
     runs: int
     checked: int = 0
-    not_applicable: int = 0
+    refused: int = 0
     errors: int = 0
     reason: str | None = None
     """For the first run that does not fit or that fails."""
@@ -60,18 +62,16 @@ class Estimate:
 
     @property
     def text(self) -> str:
-        lines = [
-            f"{self.runs} run{'s' * (self.runs != 1)}"
-            + (f", of which {self.finished} are finished." if self.finished else ".")
-        ]
+        finished = f", of which {self.finished} are finished" if self.finished else ""
+        lines = [f"{counted(self.runs, 'run')}{finished}."]
         checked, total = sum(pair.checked for pair in self.pairs), self.runs - self.finished
         if checked < total:
             pairs = f"{sum(pair.checked > 0 for pair in self.pairs)} of {len(self.pairs)} pairs of scene and scenario"
             lines.append(f"Staged {checked} of them, from {pairs}. --thorough stages them all.")
         for pair in (pair for pair in self.pairs if pair.reason):
-            verdict = "fails" if pair.errors else "does not fit"
-            where = f"{'on ' * bool(pair.errors)}{pair.scene}{' in closed loop' * pair.closed_loop}"
-            share = f"{pair.errors or pair.not_applicable} of {pair.checked} staged"
+            verdict = "gives an error on" if pair.errors else "does not fit"
+            where = f"{pair.scene} in closed loop" if pair.closed_loop else pair.scene
+            share = f"{pair.errors or pair.refused} of {pair.checked} staged"
             lines.append(f"{pair.scenario} {verdict} {where} ({share}): {pair.reason}")
         if checked and not any(pair.reason for pair in self.pairs):
             lines.append("Every run that was staged fits.")
@@ -153,6 +153,8 @@ class _Trial:
     def __init__(self, plan: JobPlan, worker: Worker, scratch: Path, workers: int) -> None:
         self._settings, self._worker, self._scratch, self._workers = plan.settings, worker, scratch, workers
         self._samples: dict[bool, tuple[JobRun, Staging]] = {}
+        self._is_plain_generator = not (plan.settings.device or kind_of(plan.settings.spec.generator).is_remote)
+        self._has_remote_policy = any(run.policy.is_remote for run in plan.runs if run.policy)
         self.surveyed = 0
 
     def stage_a_spread(self, tallies: Sequence[_Tally]) -> None:
@@ -180,10 +182,10 @@ class _Trial:
         if not staged:
             return 0.0, 0
         work: Counter[str] = Counter()
-        drivers = {}
+        policies = {}
         for tally in staged:
-            for name, runs in itertools.groupby(sorted(tally.runs, key=_driver), _driver):
-                drivers[name] = (own := list(runs))[0].policy
+            for name, runs in itertools.groupby(sorted(tally.runs, key=_policy_name), _policy_name):
+                policies[name] = (own := list(runs))[0].policy
                 work[name] += round(fmean(tally.work) * len(own))
         # The first staging on a scene also surveys its street.
         seconds = sum(fmean(each.seconds[1:] or each.seconds) * each.pair.runs for each in staged) / self._cores
@@ -191,7 +193,7 @@ class _Trial:
         for name, pixels in (+work).items():
             run, staging = self._samples[bool(name)]
             measured = (
-                self._time_episode(run._replace(policy=drivers[name]), staging)
+                self._time_episode(run._replace(policy=policies[name]), staging)
                 if name
                 else self._time_clip(run, staging)
             )
@@ -210,9 +212,11 @@ class _Trial:
             work = self._pixels(run, staging) * len(self._worker.states(staging))
             self._samples.setdefault(pair.closed_loop, (run, staging))
         except NOT_APPLICABLE as error:
-            pair.not_applicable, pair.reason = pair.not_applicable + 1, pair.reason or reason_of(error)
+            pair.reason = pair.reason or reason_of(error)
+            pair.refused += 1
         except InputError as error:
-            pair.errors, pair.reason = pair.errors + 1, pair.reason if pair.errors else reason_of(error)
+            pair.reason = pair.reason if pair.errors else reason_of(error)
+            pair.errors += 1
         pair.checked += 1
         tally.seconds.append(time.thread_time() - start)
         tally.work.append(work)
@@ -226,7 +230,7 @@ class _Trial:
         settings, states = self._settings, self._worker.states(staging)
         if settings.for_clips["ignore"]:
             self.surveyed = len(views_to_survey(staging.scene, settings.clip_rig.on(staging.scene).cameras))
-        if settings.job.generator == "reproject":  # A video model takes as long for a few frames as for a whole clip.
+        if self._is_plain_generator:  # A video model takes as long for a few frames as for a whole clip.
             middle = max(len(states) // 2 - _TIMED_FRAMES, 1)
             self._worker.write_clip(run, staging, states[middle - 1 : middle], self._new_folder())
             states = states[min(middle, len(states) - 1) :][:_TIMED_FRAMES]
@@ -234,8 +238,13 @@ class _Trial:
         folder, start = self._new_folder(), self._clock()
         self._worker.write_clip(run, staging, states, folder)
         seconds, pixels = self._clock() - start, self._pixels(run, staging) * len(states)
+        record = dict(self._worker.record(run))
         clip = StoredClip(
-            folder=folder, run=self._worker.record(run), scene_folder=run.scene.folder, split="all", min_observed=0
+            folder=folder,
+            run=record,
+            scene_folder=run.scene.folder,
+            split="all",
+            min_observed=0,
         )
         export(folder, [clip], set(settings.job.formats), ["all"])
         return seconds / pixels, _size(folder) / pixels
@@ -249,8 +258,7 @@ class _Trial:
 
     def _clock(self) -> float:
         """Runs on the CPU share the cores, and those that wait for a GPU or a server overlap."""
-        job = self._settings.job
-        if job.generator == "reproject" and not any(each.policy.startswith("tcp://") for each in job.policies):
+        if self._is_plain_generator and not self._has_remote_policy:
             return time.process_time() / core_count()
         return time.monotonic() / self._workers
 
@@ -258,7 +266,7 @@ class _Trial:
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
 
-def _driver(run: JobRun) -> str:
+def _policy_name(run: JobRun) -> str:
     return run.policy.name if run.policy else ""
 
 
@@ -266,6 +274,10 @@ def _size(folder: Path) -> int:
     """Of what grows with the frames: a card or a map is written once, and a linked file takes its space once."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != CARD and path.parent.name != "maps")
     return sum({path.stat().st_ino: path.stat().st_size for path in files}.values())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def spoken_duration(seconds: float) -> str:

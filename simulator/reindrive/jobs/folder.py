@@ -12,6 +12,7 @@ from typing import Any
 
 from reindrive.jobs.job import FORMATS
 from reindrive.jobs.plan import JobPlan
+from reindrive.status import Status
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import check_holds_only_ours, new_file
 
@@ -78,9 +79,12 @@ class JobFolder:
     def record(self, run: str) -> dict[str, Any]:
         path = self.runs / run / RUN_FILE
         try:
-            return dict(json.loads(path.read_bytes()))
+            record = dict(json.loads(path.read_bytes()))
         except (FileNotFoundError, NotADirectoryError, ValueError):
             raise InputError(f"{path}: missing or damaged. Delete {path.parent}, and run the job again") from None
+        if record.get("status") == "skipped":  # Release 0.1.0's word for it.
+            record["status"] = Status.REFUSED
+        return record
 
     def failure(self, run: str) -> str:
         return str(json.loads((self.failures / f"{run}.json").read_bytes())["reason"])

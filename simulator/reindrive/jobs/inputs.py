@@ -5,6 +5,7 @@ import glob
 import importlib.util
 import json
 import os
+import pickle
 import random
 import sys
 from collections import Counter
@@ -16,11 +17,15 @@ from typing import Any
 
 from reindrive.jobs import digests
 from reindrive.jobs.job import Job, ScenarioEntry
+from reindrive.redaction import shareable
 from reindrive.rig import Rig
-from reindrive_generator.registry import check_generator
+from reindrive.spec import RunSpec
+from reindrive_generator.generator import Generator
+from reindrive_generator.registry import check_generator, kind_of
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.playback import load_permutations, load_scenario
-from reindrive_scenarios.staging import REPLAY
+from reindrive_scenarios.spec import ScenarioKeywords, ScenarioSpec
+from reindrive_scenarios.staging import REPLAY, spec_of
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
 from reindrive_scene.support.errors import InputError, require_extra, suggestion
@@ -40,11 +45,9 @@ class SceneInput:
 @dataclass(frozen=True)
 class ScenarioInput:
     name: str
-    source: str | None
-    """A corner case, a file's absolute path, or None to replay the drive."""
+    spec: ScenarioSpec
+    """What is the same in all its runs."""
     digest: str
-    options: Mapping[str, Any]
-    """`stage`'s keywords that are the same in all its runs."""
     stamps: tuple[tuple[Path, int], ...] = ()
     """Its files, and when each was last written."""
 
@@ -61,6 +64,18 @@ class PolicyInput:
     spec: str
     options: Mapping[str, Any]
     digest: str
+    is_remote: bool
+
+
+@dataclass(frozen=True)
+class GeneratorInput:
+    source: Generator | str
+    options: dict[str, Any]
+    """With absolute paths."""
+    label: str
+    identity: dict[str, Any]
+    """The options with digests in place of files. With `label`, it goes into the runs' ids and records."""
+    weights: str | None
 
 
 def find_scenes(patterns: Sequence[str], base: Path, rig: Rig | None = None) -> list[SceneInput]:
@@ -82,10 +97,18 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     road = _only(entry.road, base) if entry.road else None
     catalogs = [path for pattern in entry.catalogs for path in _matches(pattern, base)]
     fixed = {"window": entry.window, "placement": entry.placement, "ego": entry.ego}
-    options = fixed | {"road": road and str(road), "catalogs": tuple(map(str, catalogs))}
+    options: ScenarioKeywords = {
+        "window": entry.window,
+        "placement": entry.placement,
+        "ego": entry.ego,
+        "road": road,
+        "catalogs": catalogs,
+    }
     if entry.scenario in (REPLAY, *CORNER_CASES):
         source = None if entry.scenario == REPLAY else entry.scenario
-        scenario = ScenarioInput(entry.name or entry.scenario, source, digests.of_value([source, fixed]), options)
+        scenario = ScenarioInput(
+            entry.name or entry.scenario, spec_of(source, **options), digests.of_value([source, fixed])
+        )
         return [(scenario, _permutations(entry, entry.scenario, 1))]
     if not Path(entry.scenario).suffix and not glob.has_magic(entry.scenario) and not (base / entry.scenario).is_file():
         known = suggestion(entry.scenario, [REPLAY, *CORNER_CASES])
@@ -107,7 +130,8 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
         own = path.stem if stems[path.stem] == 1 else f"{path.parent.name} {path.stem}"
         name = own if not entry.name else entry.name if len(paths) == 1 else f"{entry.name} {own}"
         stamps = tuple((file, file.stat().st_mtime_ns) for file in files)
-        scenario = ScenarioInput(name, str(path), digests.of_value([digests.of_files(files), fixed]), options, stamps)
+        digest = digests.of_value([digests.of_files(files), fixed])
+        scenario = ScenarioInput(name, spec_of(path, **options), digest, stamps)
         found.append((scenario, _permutations(entry, str(path), count) if count else [None]))
     return found
 
@@ -129,11 +153,10 @@ def _permutations(entry: ScenarioEntry, source: str, count: int) -> Sequence[int
 
 
 def find_policies(job: Job, base: Path) -> list[PolicyInput]:
-    from reindrive.driving import check_policy
-    from reindrive.driving.simulation import check_fps
+    from reindrive.driving.protocols import check_policy, protocol_of
+    from reindrive.driving.simulation import fps_of
 
-    if job.fps:
-        check_fps(job.fps)
+    fps_of(RunSpec(fps=job.fps))
     found: dict[str, PolicyInput] = {}
     for entry in job.policies:
         spec, (module, _, member) = entry.policy, entry.policy.rpartition(":")
@@ -141,7 +164,7 @@ def find_policies(job: Job, base: Path) -> list[PolicyInput]:
         if module.endswith(".py"):
             code = [_only(module, base)]
             spec = f"{code[0]}:{member}"
-        elif module and not spec.startswith("tcp://"):
+        elif protocol_of(spec).is_users_code:
             code = _package_files(module.partition(".")[0], base)
         with working_in(base):
             check_policy(spec)
@@ -152,17 +175,17 @@ def find_policies(job: Job, base: Path) -> list[PolicyInput]:
         if name in found:
             raise InputError(f"two policies are called {name!r}. Give each a `name`")
         identity = [member if module.endswith(".py") else spec, name, options, digests.of_files([*code, *files])]
-        found[name] = PolicyInput(name, spec, options, digests.of_value(identity))
+        found[name] = PolicyInput(name, spec, options, digests.of_value(identity), protocol_of(spec).is_remote)
     return list(found.values())
 
 
 def _package_files(name: str, base: Path) -> list[Path]:
     """The source of a top-level module or package, found without running it."""
     if name == "__main__":
-        raise InputError("a worker never runs your script, so put its policy in a file of its own: FILE.py:CLASS")
+        raise InputError("a worker never runs your script, so put its class in a file of its own: FILE.py:CLASS")
     spec = PathFinder.find_spec(name, [str(base)]) or (importlib.util.find_spec(name) if name.isidentifier() else None)
     if spec is None:
-        raise InputError(f"the policy's module {name!r} is neither beside the job nor installed")
+        raise InputError(f"the module {name!r} is neither beside the job nor installed")
     if not spec.submodule_search_locations:
         return [Path(spec.origin)] if spec.origin else []
     return sorted(file for folder in spec.submodule_search_locations for file in Path(folder).rglob("*.py"))
@@ -192,9 +215,34 @@ def working_in(folder: Path) -> Iterator[None]:
         sys.path.remove(str(folder))
 
 
-def find_weights(job: Job, base: Path) -> tuple[dict[str, Any], dict[str, Any], str | None]:
+def find_generator(job: Job, base: Path) -> GeneratorInput:
+    with working_in(base):
+        check_generator(job.generator)
+    if isinstance(job.generator, str) and not kind_of(job.generator).is_users_code:
+        options, identity, weights = _find_weights(job, base)
+        return GeneratorInput(job.generator, options, job.generator, identity, weights)
+    source = job.generator
+    if isinstance(source, str):
+        module, _, label = source.rpartition(":")
+    else:
+        module, label = type(source).__module__, source.name
+    if module.endswith(".py"):
+        code = [_only(module, base)]
+        source = f"{code[0]}:{label}"
+    else:
+        code = _package_files(module.partition(".")[0], base)
+    try:
+        pickle.dumps(source)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InputError(f"the generator cannot be copied to the workers ({error}). Name it as MODULE:CLASS") from None
+    options = dict(job.generator_options)
+    files = [base / value for value in options.values() if isinstance(value, str) and os.path.exists(base / value)]
+    digest = digests.of_value([options, digests.of_files([*code, *files])])
+    return GeneratorInput(source, options, f"{label} {digest}", shareable(options), digest)
+
+
+def _find_weights(job: Job, base: Path) -> tuple[dict[str, Any], dict[str, Any], str | None]:
     """The generator's options with absolute paths, the same with digests in their place, and the digest of them all."""
-    check_generator(job.generator)
     options, identity, found = dict(job.generator_options), dict(job.generator_options), []
     for key in (key for key in _WEIGHT_OPTIONS if key in options):
         given = options[key]

@@ -6,16 +6,19 @@ import os
 import re
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
+from reindrive.datasets.export import EXPORTERS
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig
+from reindrive_generator.generator import Generator
+from reindrive_generator.registry import DEFAULT_GENERATOR
 from reindrive_scenarios.staging import REPLAY
 from reindrive_scene.conditions import Channel
 from reindrive_scene.support.errors import suggestion
 from reindrive_scene.support.yaml_files import OneOrMore, Version1, YamlModel, load_yaml
 
-FORMATS = ("coco", "kitti", "nuscenes")
+FORMATS = tuple(EXPORTERS)
 
 
 def _one_of(*known: str) -> BeforeValidator:
@@ -112,12 +115,12 @@ class Job(YamlModel):
     """For each scenario that gives none."""
     rig: Rig | str = Rig()
     """A rig, or the name of its file."""
-    generator: _Text = "reproject"
+    generator: _Text | InstanceOf[Generator] = DEFAULT_GENERATOR
     generator_options: dict[str, Scalar | list[Scalar]] = Field(default={})
     donors: OneOrMore[_Text] = Field(default=[])
     fps: Annotated[float, Field(ge=0.1, le=1000)] | None = None
     timeout: Annotated[float, Field(gt=0)] | None = None
-    """Seconds after which a run is stopped, and has failed."""
+    """Seconds after which a run is stopped."""
 
     formats: OneOrMore[Annotated[str, _one_of(*FORMATS)]] = Field(default=[])
     images: Annotated[str, _one_of("jpg", "png")] | None = None
@@ -167,9 +170,16 @@ class Job(YamlModel):
     def _has_a_purpose(self) -> Self:
         if not self.formats and not self.policies:
             raise ValueError("give `formats` to make a dataset, or `policies` to drive, such as `formats: [coco]`")
-        if self.images == "jpg" and "kitti" in self.formats:
-            raise ValueError("KITTI's images are PNG, so leave `images: jpg` out")
+        for name in self.formats:
+            if EXPORTERS[name].image_format not in (None, self.image_format):
+                needed = str(EXPORTERS[name].image_format).upper()
+                raise ValueError(f"the images of {name} are {needed}, so leave `images: {self.image_format}` out")
         return self
+
+    @property
+    def image_format(self) -> str:
+        needed = (EXPORTERS[name].image_format for name in self.formats)
+        return self.images or next(filter(None, needed), "jpg")
 
 
 def load_job(path: str | os.PathLike[str]) -> Job:

@@ -12,7 +12,8 @@ from pathlib import Path
 from reindrive.jobs.inputs import working_in
 from reindrive.jobs.plan import JobRun, WorkerSettings
 from reindrive.jobs.pool import Pool
-from reindrive.jobs.worker import Reply, Worker
+from reindrive.jobs.worker import Reply, Worker, WorkerEvent
+from reindrive.machine import core_count, memory_bytes
 from reindrive_scene.support.errors import InputError
 
 WORKER_MEMORY, _LEAST_WORKER_MEMORY = 2 * 2**30, 2**28
@@ -22,18 +23,9 @@ THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREAD
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from reindrive.jobs.local import work; work(int(sys.argv[1]))"
 
 
-def core_count() -> int:
-    """The cores that this process may use, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, -(-int(quota) // int(period)))
-    return cores
-
-
 def gpus_for(settings: WorkerSettings) -> list[str]:
     """The GPUs that the generator would use, as CUDA_VISIBLE_DEVICES names them."""
-    if not settings.runs_a_model or settings.generator_options.get("device", "cuda") != "cuda":
+    if settings.device != "cuda":
         return []
     import torch
 
@@ -41,16 +33,8 @@ def gpus_for(settings: WorkerSettings) -> list[str]:
     return (visible.split(",") if visible else list(map(str, range(count))))[:count]
 
 
-def memory_bytes() -> int:
-    """The machine's memory, within a container's limit."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
-
-
 def usual_workers(settings: WorkerSettings) -> int:
-    if settings.runs_a_model:
+    if settings.device:
         return max(len(gpus_for(settings)), 1)
     return max(min(core_count(), memory_bytes() // WORKER_MEMORY), 1)
 
@@ -89,9 +73,9 @@ class LocalPool(Pool):
                 try:
                     replies.append((place, connection.recv()))
                 except (EOFError, OSError):
-                    replies.append((place, Reply("lost", _death(_end(process, _SECONDS_TO_EXIT)))))
+                    replies.append((place, Reply(WorkerEvent.LOST, _death(_end(process, _SECONDS_TO_EXIT)))))
             elif process.poll() is not None:  # Whatever its policy forked holds the connection open.
-                replies.append((place, Reply("lost", _death(process.returncode))))
+                replies.append((place, Reply(WorkerEvent.LOST, _death(process.returncode))))
         return replies
 
     def stop(self, place: int, *, idle: bool = False) -> None:

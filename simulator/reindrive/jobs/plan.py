@@ -12,12 +12,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reindrive.datasets.export import EXPORTERS
 from reindrive.datasets.splits import assign_splits
 from reindrive.jobs import digests, inputs
 from reindrive.jobs.inputs import PolicyInput, ScenarioInput, SceneInput
 from reindrive.jobs.job import Job, ScenarioEntry, load_job
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig, load_rig
+from reindrive.spec import RunSpec
+from reindrive_generator.registry import device_of
 from reindrive_scene.support.errors import InputError
 
 
@@ -32,6 +35,18 @@ class JobRun(NamedTuple):
     seed: int
     policy: PolicyInput | None
     """None for a dataset's clip."""
+    policy_fault: str | None = None
+    """Set once the policy has hung or crashed its worker in this run."""
+
+    def spec(self, settings: "WorkerSettings") -> RunSpec:
+        varied = {
+            "parameters": dict(self.parameters),
+            "index": self.permutation,
+            "shift": self.shift,
+            "ego_speed": self.ego_speed,
+            "seed": self.seed,
+        }
+        return settings.spec.model_copy(update=dict(self.scenario.spec) | varied)
 
     @property
     def title(self) -> str:
@@ -49,9 +64,10 @@ class WorkerSettings:
 
     job: Job
     base: Path
+    spec: RunSpec
+    """What all runs share."""
     rig: Rig
     clip_rig: Rig
-    generator_options: Mapping[str, Any]
     weights: str | None
     donors: Sequence[SceneInput]
     detector: str
@@ -60,8 +76,9 @@ class WorkerSettings:
     """The settings that each kind of run depends on, with no paths. They go into its id and its run.json."""
 
     @property
-    def runs_a_model(self) -> bool:
-        return self.job.generator == "vace"
+    def device(self) -> str | None:
+        """Where the generator's model runs, if a worker runs one."""
+        return device_of(self.spec.generator, self.spec.generator_options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +155,8 @@ def _cases(
 
 def _settings(job: Job, base: Path) -> WorkerSettings:
     rig = job.rig if isinstance(job.rig, Rig) else load_rig(base / os.path.expanduser(job.rig))
-    clip_rig = rig.with_lidar() if {"kitti", "nuscenes"} & set(job.formats) else rig
-    options, identity, weights = inputs.find_weights(job, base)
+    clip_rig = rig.with_lidar() if any(EXPORTERS[name].needs_lidar for name in job.formats) else rig
+    generator = inputs.find_generator(job, base)
     donors = inputs.find_scenes(job.donors, base)
     detector, surveys = inputs.find_detector(job, base) if job.formats else ("", False)
     detector_name = (
@@ -147,14 +164,14 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
     )
     shared = {
         "reindrive": version("reindrivegen"),
-        "generator": job.generator,
-        "generator_options": identity,
+        "generator": generator.label,
+        "generator_options": generator.identity,
         "donors": [donor.digest for donor in donors],
         "fps": job.fps,
     }
     for_clips = {
         "rig": _described(clip_rig),
-        "images": job.images or ("png" if "kitti" in job.formats else "jpg"),
+        "images": job.image_format,
         "channels": sorted(set(map(str, job.channels))),
         "ignore": detector_name if surveys else None,
         "check": detector_name if job.check else None,
@@ -162,10 +179,16 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
     return WorkerSettings(
         job=job,
         base=base,
+        spec=RunSpec(
+            rig=rig,
+            fps=job.fps,
+            generator=generator.source,
+            generator_options=generator.options,
+            donors=tuple(str(donor.folder) for donor in donors),
+        ),
         rig=rig,
         clip_rig=clip_rig,
-        generator_options=options,
-        weights=weights,
+        weights=generator.weights,
         donors=donors,
         detector=detector,
         for_clips=shared | for_clips,

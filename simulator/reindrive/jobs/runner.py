@@ -11,12 +11,14 @@ from typing import Any
 from reindrive.jobs import cluster
 from reindrive.jobs.collect import collect
 from reindrive.jobs.dispatch import Dispatcher
-from reindrive.jobs.estimate import spoken_duration
+from reindrive.jobs.estimate import counted, spoken_duration
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.job import Job
 from reindrive.jobs.local import LocalPool
 from reindrive.jobs.plan import JobPlan, JobRun, plan_job
 from reindrive.jobs.worker import NO_ROOM, Reply
+from reindrive.status import Status
+from reindrive_generator.registry import kind_of
 from reindrive_scene.support.errors import InputError
 
 Report = Callable[[str], object]
@@ -28,10 +30,10 @@ class Summary:
 
     runs: int
     new: int
-    """Those that this call finished. The others were there already, or failed."""
-    skipped: list[tuple[str, str]]
+    """Those that this call finished. The others were there already, or ended in an error."""
+    refused: list[tuple[str, str]]
     """The title of each run that does not fit, and the reason."""
-    failed: list[tuple[str, str]]
+    errors: list[tuple[str, str]]
     collected: Mapping[str, Any] | None
     """What summary.json holds, or None while other shards have runs to do."""
 
@@ -52,7 +54,7 @@ def run_job(
 
     `shard` is an index, from 0, and a count; the last shard to end writes the datasets and results. `ray` is the
     address of a running cluster. Output of another job is refused, unless `prune` deletes what differs or `overwrite`
-    deletes it all. `warn` is told of each failed run as it fails.
+    deletes it all. `warn` is told of each error as it happens.
     """
     if workers is not None and workers < 1:
         raise InputError(f"there must be at least one worker, not {workers}")
@@ -88,8 +90,8 @@ def run_job(
     return Summary(
         runs=len(runs),
         new=new,
-        skipped=[(run.title, record["reason"]) for run, record in records if record["status"] == "skipped"],
-        failed=[(run.title, folder.failure(run.id)) for run in runs if run.id not in finished],
+        refused=[(run.title, record["reason"]) for run, record in records if record["status"] == Status.REFUSED],
+        errors=[(run.title, folder.failure(run.id)) for run in runs if run.id not in finished],
         collected=collected,
     )
 
@@ -108,28 +110,29 @@ def _do(
     if not missing:
         return 0
     folder.check_exports()  # They will be replaced, which is better refused now than after the last run.
-    counts: Counter[str] = Counter()
+    counts: Counter[object] = Counter()
     start = time.monotonic()
 
     def on_result(run: JobRun, reply: Reply) -> None:
         counts[reply.kind] += 1
-        if reply.kind == "failed":
-            warn(f"{run.title} failed: {reply.text}")
+        if reply.kind is Status.ERROR:
+            warn(f"{run.title}: error: {reply.text}")
         left = len(missing) - counts.total()
         remaining = spoken_duration((time.monotonic() - start) / counts.total() * left)
-        progress(f"{len(runs) - left} of {len(runs)} runs, {counts['failed']} failed, about {remaining} left")
+        errors = counted(counts[Status.ERROR], "error")
+        progress(f"{len(runs) - left} of {len(runs)} runs, {errors}, about {remaining} left")
 
     # A local generator's name may hold paths, and its weights are in the runs' ids already.
     earlier = next((run.id for run in plan.runs if run.id in finished), None)
-    is_remote = plan.settings.job.generator.startswith("tcp://")
+    is_remote = kind_of(plan.settings.spec.generator).is_remote
     generator = folder.record(earlier)["generator"] if earlier and is_remote else None
     with folder.scratch() as scratch:
         kind = cluster.RayPool if on_ray else LocalPool
         pool = kind(plan.settings, scratch, workers=workers, runs=len(missing))
-        progress(f"{len(missing)} of {len(runs)} runs to do, on {pool.size} worker{'s' * (pool.size > 1)}")
+        progress(f"{len(missing)} of {len(runs)} runs to do, on {counted(pool.size, 'worker')}")
         timeout = plan.settings.job.timeout
         Dispatcher(pool, folder, scratch, generator=generator, timeout=timeout, on_result=on_result).do(missing)
-    return counts.total() - counts["failed"]
+    return counts.total() - counts[Status.ERROR]
 
 
 def _collect_if_last(plan: JobPlan, folder: JobFolder) -> dict[str, Any] | None:

@@ -7,14 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from reindrive_generator.frames import render_frames
-from reindrive_generator.generator import Generator
-from reindrive_generator.registry import open_generator
+from reindrive.simulator import Simulator
+from reindrive.spec import RunSpec
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
-from reindrive_scenarios.staging import FitError, Staging, stage
+from reindrive_scenarios.staging import FitError, Staging
 from reindrive_scenarios.top_view import check_picture_path, write_picture
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError, suggestion
 
@@ -27,32 +25,35 @@ def write_contact_sheet(
     scene: Scene,
     path: str | os.PathLike[str],
     *,
-    generator: Generator | None = None,
+    spec: RunSpec | None = None,
     cases: Sequence[str] | None = None,
     camera: str | None = None,
     width: int = 640,
-    seed: int = 0,
     overwrite: bool = False,
 ) -> dict[str, str]:
-    """Write a row of four moments for each case. Returns the reason for each case that does not fit, and has no row."""
+    """Write a row of four moments for each case. Returns the reason for each case that does not fit, and has no row.
+
+    `spec` gives the generator, the donors and the seed.
+    """
     check_picture_path(Path(path), overwrite=overwrite)
     for name in cases or ():
         if name not in CORNER_CASES:
             raise InputError(f"there is no corner case {name!r}. {suggestion(name, CORNER_CASES)}")
     recorded = scene.cameras[0] if camera is None else scene.camera(camera)
     view = recorded.resized(width, max(round(width * min(recorded.height / recorded.width, 9 / 16)), 1))
-    renderer, generator = Renderer(scene), generator or open_generator()
+    simulator = Simulator(scene, spec)
+    seed = simulator.spec.seed
     rows, refusals = [], {}
     for name in cases or CORNER_CASES:
         try:
-            staging = stage(scene, name, seed=seed)
+            staging = simulator.stage(RunSpec(scenario=name, seed=seed))
         except FitError as error:
             refusals[name] = error.reason
             rows.append(_caption(f"{name} does not fit: {error.reason}", width))
             continue
         times = _moments(staging)
         # Each is a clip of its own, as a video model would blur moments that are a second apart.
-        frames = [next(render_frames(renderer, generator, view, [staging.state_at(t)], seed=seed)) for t in times]
+        frames = [next(simulator.frames(view, [staging.state_at(t)], seed=seed)) for t in times]
         shown = ", ".join(f"{time - staging.start_time:.1f}" for time in times)
         rows.append(_caption(f"{name}   {CORNER_CASES[name].description}   At {shown} s.", width))
         margins = ((0, 0), (_GUTTER, 0), (0, 0))

@@ -7,11 +7,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf, V
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.geometry import Array, Pose, checked_pose
+from reindrive_scene.geometry import Pose, checked_pose
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.state import ActorState, Kind, WorldState
 from reindrive_scene.support.errors import InputError, suggestion
-from reindrive_scene.support.threads import kernel
 
 MAX_ACTORS = 5000
 MAX_COORDINATE = 1e7
@@ -123,7 +122,7 @@ class ConditionsMessage(Message):
 
 
 class StateMessage(Message):
-    """Actors are columns, so that a crowded street is checked at once."""
+    """Actors are columns, which keeps a crowded street's message small."""
 
     time: Number
     world_from_ego: Matrix
@@ -146,12 +145,11 @@ class StateMessage(Message):
             raise InputError(f"kinds, speeds and travelled must each have one entry for each of the {count} ids")
         poses = np.concatenate([self.world_from_actors, [self.world_from_ego]], dtype=np.float64)
         sizes = self.sizes.astype(np.float64)
-        if not _plainly_valid(poses, sizes):
-            _pose(poses[-1], "world_from_ego", MAX_COORDINATE)
-            for id, pose, size in zip(self.ids, poses[:-1], sizes.tolist(), strict=True):
-                _pose(pose, f"the pose of actor {id!r}", MAX_COORDINATE)
-                if not all(0 < side <= MAX_SIZE for side in size):
-                    raise InputError(f"actor {id!r}: each side must be 0 to {MAX_SIZE:g} m, got {size}")
+        _pose(poses[-1], "world_from_ego", MAX_COORDINATE)
+        for id, pose, size in zip(self.ids, poses[:-1], sizes.tolist(), strict=True):
+            _pose(pose, f"the pose of actor {id!r}", MAX_COORDINATE)
+            if not all(0 < side <= MAX_SIZE for side in size):
+                raise InputError(f"actor {id!r}: each side must be 0 to {MAX_SIZE:g} m, got {size}")
         rows = zip(self.ids, self.kinds, poses[:-1], sizes.tolist(), self.speeds, self.travelled, strict=True)
         return WorldState(
             time=self.time,
@@ -173,21 +171,3 @@ def explain(error: ValidationError) -> str:
     messages = (CalibratedSensor, PinholeSensor, LidarSensor, ConditionsMessage, StateMessage)
     fields = dict.fromkeys(name for message in messages for name in message.model_fields if name != path[-1])
     return f"{'.'.join(path)}: there is no such field here. {suggestion(path[-1], fields)}"
-
-
-@kernel
-def _plainly_valid(poses: Array, sizes: Array) -> bool:
-    """Only if not do they go through the slower checks that explain themselves. NaN fails every comparison."""
-    valid = True
-    for side in sizes.flat:
-        valid &= 0 < side <= MAX_SIZE
-    for pose in poses:
-        valid &= pose[3, 3] == 1
-        for i in range(3):
-            j, k = (i + 1) % 3, (i + 2) % 3
-            valid &= pose[3, i] == 0 and abs(pose[i, 3]) <= MAX_COORDINATE
-            valid &= abs(pose[0, i] ** 2 + pose[1, i] ** 2 + pose[2, i] ** 2 - 1) < 1e-4
-            # A unit z axis that is the cross product of unit x and y axes makes a right-handed rotation.
-            valid &= abs(pose[j, 0] * pose[k, 1] - pose[k, 0] * pose[j, 1] - pose[i, 2]) < 1e-5
-        valid &= abs(pose[0, 0] * pose[0, 1] + pose[1, 0] * pose[1, 1] + pose[2, 0] * pose[2, 1]) < 1e-4
-    return valid

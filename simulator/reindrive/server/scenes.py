@@ -6,15 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from reindrive.server.bounds import Bounds
+from reindrive.simulator import Simulator
 from reindrive_bridge.wire import Fields
 from reindrive_generator.remote import camera_fields
 from reindrive_scenarios.carla.town import fit_route
 from reindrive_scenarios.export.opendrive import opendrive_text
 from reindrive_scenarios.road.street import EGO_OVERRUN, street_of
-from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError
 
@@ -22,8 +20,10 @@ MAX_ROUTE_POINTS = 100_000
 
 
 class ServedScene:
-    def __init__(self, name: str, scene: Scene) -> None:
-        self.name, self.scene, self.renderer = name, scene, Renderer(scene)
+    def __init__(self, name: str, simulator: Simulator) -> None:
+        self.name = name
+        self.simulator = simulator
+        self.scene = simulator.scene
 
     def description(self) -> Fields:
         scene = self.scene
@@ -62,25 +62,14 @@ class ServedScene:
         fit = fit_route(self.scene, route.astype(np.float64), lane_width=lane_width)
         return {"scene": self.name, "scene_from_world": fit.scene_from_town, "length": fit.length, "error": fit.error}
 
-    def usually_observed(self, camera: Camera) -> float:
-        """The median share of a camera's view that was recorded, at a few places along the drive."""
-        states = (self.scene.state_at(share * self.scene.duration) for share in (0.1, 0.5, 0.9))
-        return float(np.median([self.renderer.observed_share(camera, state) for state in states]))
 
-    @cached_property
-    def bounds(self) -> Bounds:
-        return Bounds(self.name, self.scene)
-
-
-def served_scenes(scenes: Sequence[Scene | str | os.PathLike[str]]) -> dict[str, ServedScene]:
+def named_scenes(scenes: Sequence[Scene | str | os.PathLike[str]]) -> dict[str, Scene]:
     """By the names of their folders, since several scenes may come from one log."""
-    served: dict[str, ServedScene] = {}
+    served: dict[str, Scene] = {}
     for given in scenes:
         scene = given if isinstance(given, Scene) else Scene.open(given)
         name = os.path.basename(os.path.abspath(scene.folder))
         if name in served:
-            raise InputError(
-                f"{scene.folder} and {served[name].scene.folder} would both be served as {name!r}. Rename one"
-            )
-        served[name] = ServedScene(name, scene)
+            raise InputError(f"{scene.folder} and {served[name].folder} would both be served as {name!r}. Rename one")
+        served[name] = scene
     return served

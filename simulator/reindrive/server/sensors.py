@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import cv2
 import numpy as np
 
+from reindrive.bounds import viewpoint_of
 from reindrive.server.messages import LidarSensor, Output, SensorMessage
 from reindrive.server.scenes import ServedScene
 from reindrive_bridge import wire
 from reindrive_bridge.wire import Fields
 from reindrive_generator.frames import LiveCamera
-from reindrive_generator.generator import Generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array, Size
@@ -20,9 +20,6 @@ from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError, suggestion
 
 MAX_SENSORS = 32
-MIN_OBSERVED = 0.25
-"""A camera is refused if, at most places along the recorded drive, less of its view than this was recorded."""
-MIN_OBSERVED_LIVE = 0.1
 BURIED = 2.0
 """Scenarios keep waiting actors underground. One whose top is this far down is not drawn."""
 _BYTES_PER_PIXEL = {"rgb": 3, "bgra": 4, "depth": 4, "classes": 1, "instances": 2}
@@ -37,7 +34,6 @@ class _Viewpoint:
     camera: Camera
     outputs: dict[str, frozenset[Output]] = field(default_factory=dict)
     live: LiveCamera | None = None
-    has_seen: bool = False
 
     @property
     def channels(self) -> set[Channel]:
@@ -45,10 +41,10 @@ class _Viewpoint:
 
 
 class ServerSensors:
-    def __init__(
-        self, served: ServedScene, generator: Generator, sensors: Sequence[SensorMessage], ego_size: Size, seed: int
-    ) -> None:
-        self._served, self._generator, self._ego_size, self._seed = served, generator, ego_size, seed
+    def __init__(self, served: ServedScene, sensors: Sequence[SensorMessage], ego_size: Size, seed: int) -> None:
+        self._served = served
+        self._simulator = served.simulator
+        self._seed = seed
         self._names = [sensor.name for sensor in sensors]
         if len(set(self._names)) < len(self._names):
             raise InputError(f"two sensors have the same name, among {', '.join(self._names)}")
@@ -61,39 +57,42 @@ class ServerSensors:
                 size += len(sensor.elevations) * sensor.columns * _BYTES_PER_RAY
             else:
                 camera = sensor.camera()
-                key = camera.lens, camera.ego_from_camera.tobytes()
-                self._viewpoints.setdefault(key, _Viewpoint(camera)).outputs[sensor.name] = sensor.outputs
+                viewpoint = self._viewpoints.setdefault(viewpoint_of(camera), _Viewpoint(camera))
+                viewpoint.outputs[sensor.name] = sensor.outputs
                 size += camera.width * camera.height * sum(_BYTES_PER_PIXEL[output] for output in sensor.outputs)
         if size > wire.MAX_MESSAGE - wire.MAX_BODY:
             raise InputError(
                 f"these sensors make {size >> 20} MiB a tick, and a message holds {wire.MAX_MESSAGE >> 20}"
             )
-        for viewpoint in self._viewpoints.values():
-            self._check_facing(viewpoint)
+        self._bounds = self._simulator.bounds(ego_size)
+        self._watch = self._simulator.watch(viewpoint.camera for viewpoint in self._viewpoints.values())
+        if refusal := self._watch.refusal:
+            raise InputError(self._with_recorded_cameras(refusal))
+        self._has_looked = False
 
     def take_streams_from(self, earlier: "ServerSensors") -> None:
         if (earlier._served, earlier._seed) == (self._served, self._seed):
+            self._has_looked = earlier._has_looked and self._viewpoints.keys() <= earlier._viewpoints.keys()
             for key, viewpoint in self._viewpoints.items():
                 if (same := earlier._viewpoints.get(key)) and same.channels >= viewpoint.channels:
-                    viewpoint.live, viewpoint.has_seen, same.live = same.live, same.has_seen, None
+                    viewpoint.live, same.live = same.live, None
 
     def render(self, state: WorldState, names: Sequence[str] | None) -> Fields:
         wanted = set(self._names if names is None else names)
         for name in wanted.difference(self._names):
             raise InputError(f"no sensor is named {name!r}. {suggestion(name, self._names)}")
-        outside = self._served.bounds.outside(state.world_from_ego, self._ego_size)
         state, numbers = self._without_buried(state)
         seen: dict[str, Fields] = {}
+        shares: dict[Camera, float] = {}
         for viewpoint in self._viewpoints.values():
             if due := {name: outputs for name, outputs in viewpoint.outputs.items() if name in wanted}:
-                images, observed = self._look(viewpoint, state, frozenset().union(*due.values()))
-                seen |= {name: {"observed": observed, **{key: images[key] for key in due[name]}} for name in due}
-                if observed < MIN_OBSERVED_LIVE and not outside:
-                    outside = self._check_empty_street(viewpoint, state)
-                viewpoint.has_seen = True
+                images, shares[viewpoint.camera] = self._look(viewpoint, state, frozenset().union(*due.values()))
+                for name, outputs in due.items():
+                    seen[name] = {"observed": shares[viewpoint.camera], **{key: images[key] for key in outputs}}
+        outside = self._outside(state, shares)
         for lidar in self._lidars:
             if lidar.name in wanted:
-                seen[lidar.name] = dict(vars(self._served.renderer.lidar(lidar, state)))
+                seen[lidar.name] = dict(vars(self._simulator.renderer.lidar(lidar, state)))
         for fields in seen.values():
             if numbers is not None and "instances" in fields:
                 fields["instances"] = numbers[fields["instances"]]
@@ -104,15 +103,28 @@ class ServerSensors:
             if viewpoint.live:
                 viewpoint.live.close()
 
+    def _outside(self, state: WorldState, shares: dict[Camera, float]) -> str | None:
+        """Why the ego has left the scene, if it has. Cameras that see too little from the start are refused."""
+        is_first_look = not self._has_looked
+        departure = self._bounds.departure(state.world_from_ego)
+        if departure is None and shares:
+            departure = self._watch.departure(state, shares)
+            if departure and is_first_look:
+                raise InputError(self._with_recorded_cameras(departure.reason))
+        self._has_looked |= bool(shares)
+        return departure.reason if departure else None
+
+    def _with_recorded_cameras(self, reason: str) -> str:
+        recorded = ", ".join(camera.name for camera in self._served.scene.cameras)
+        return f"{reason}. The cameras of {self._served.name} are {recorded}"
+
     def _look(self, viewpoint: _Viewpoint, state: WorldState, outputs: frozenset[Output]) -> tuple[Fields, float]:
-        renderer, camera = self._served.renderer, viewpoint.camera
+        camera = viewpoint.camera
         images: Fields = {}
         channels = {Channel(output) for output in outputs - _COLOUR}
         if outputs & _COLOUR:
             if viewpoint.live is None:
-                viewpoint.live = LiveCamera(
-                    renderer, self._generator, camera, channels=viewpoint.channels, seed=self._seed
-                )
+                viewpoint.live = self._simulator.live_camera(camera, channels=viewpoint.channels, seed=self._seed)
             frame = viewpoint.live.step(state)
             conditions = frame.conditions
             for output in outputs & _COLOUR:
@@ -120,7 +132,9 @@ class ServerSensors:
                 images[output] = frame.rgb.copy() if output == "rgb" else _bgra(frame.rgb)
                 images[output].flags.writeable = False
         else:
-            conditions = renderer.conditions(camera, state, {*channels, Channel.UNKNOWN, Channel.EDITED})
+            conditions = self._simulator.renderer.conditions(
+                camera, state, {*channels, Channel.UNKNOWN, Channel.EDITED}
+            )
         return images | {channel.value: getattr(conditions, channel) for channel in channels}, conditions.observed
 
     def _without_buried(self, state: WorldState) -> tuple[WorldState, Array | None]:
@@ -132,27 +146,6 @@ class ServerSensors:
         tops = origins[:, 2] + [max(actor.size) for actor in state.actors]
         shown = np.flatnonzero(tops > self._served.scene.ground.height(origins[:, :2]) - BURIED)
         return replace(state, actors=tuple(state.actors[i] for i in shown)), np.append(0, shown + 1).astype(np.uint16)
-
-    def _check_facing(self, viewpoint: _Viewpoint) -> None:
-        observed = self._served.usually_observed(viewpoint.camera)
-        if observed < MIN_OBSERVED:
-            raise InputError(self._unseen(viewpoint, observed))
-
-    def _check_empty_street(self, viewpoint: _Viewpoint, state: WorldState) -> str | None:
-        """Beside an actor that fills the view, the sliver of street that is left says little."""
-        observed = self._served.renderer.observed_share(viewpoint.camera, replace(state, actors=()))
-        if observed >= MIN_OBSERVED_LIVE:
-            return None
-        if not viewpoint.has_seen:
-            raise InputError(self._unseen(viewpoint, observed))
-        return self._unseen(viewpoint, observed)
-
-    def _unseen(self, viewpoint: _Viewpoint, observed: float) -> str:
-        recorded = ", ".join(camera.name for camera in self._served.scene.cameras)
-        return (
-            f"the camera {' and '.join(map(repr, viewpoint.outputs))} faces what {self._served.name} never saw: "
-            f"{observed:.0%} of its view was recorded, by the cameras {recorded}"
-        )
 
 
 def _bgra(rgb: Array) -> Array:

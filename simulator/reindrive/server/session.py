@@ -66,7 +66,7 @@ class SimulatorSession(Session):
         seed: Seed = 0,
     ) -> Fields:
         served = self._scene(scene)
-        opened = ServerSensors(served, self._generator, sensors, ego_size or served.scene.ego_size, seed)
+        opened = ServerSensors(served, sensors, ego_size or served.scene.ego_size, seed)
         if isinstance(self._open, ServerSensors):
             opened.take_streams_from(self._open)
         self.close()

@@ -1,10 +1,9 @@
 """Emergency braking from depth."""
 
-from typing import Any
-
 import numpy as np
 
 from reindrive.driving.policies.emergency import EmergencyBraking
+from reindrive.driving.records import Observation
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, transform_points
 
@@ -32,7 +31,7 @@ class Brake(EmergencyBraking):
 
     needs = ("depth",)
 
-    def gap(self, observation: dict[str, Any]) -> float | None:
+    def gap(self, observation: Observation) -> float | None:
         length, width, height = self.size
         reach = self.reach(observation)
         points, areas = _surface(self.camera, observation["depth"][self.camera.name], reach + length)

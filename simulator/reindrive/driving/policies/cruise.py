@@ -1,8 +1,7 @@
 """The policy that looks at nothing."""
 
-from typing import Any
-
 from reindrive.driving.actions import steering_along
+from reindrive.driving.records import Observation, Setup
 from reindrive.driving.vehicle import MAX_SPEED
 from reindrive_scene.support.errors import InputError
 
@@ -17,10 +16,10 @@ class Cruise:
             raise InputError(f"speed must be 0 to {MAX_SPEED:g} m/s, not {speed!r}")
         self._chosen_speed = speed
 
-    def reset(self, setup: dict[str, Any]) -> None:
+    def reset(self, setup: Setup) -> None:
         self._wheelbase, self._speed = setup["ego"]["wheelbase"], self._chosen_speed
 
-    def act(self, observation: dict[str, Any]) -> dict[str, float]:
+    def act(self, observation: Observation) -> dict[str, float]:
         speed = float(observation["speed"])
         if self._speed is None:
             self._speed = speed

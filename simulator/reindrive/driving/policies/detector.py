@@ -1,11 +1,10 @@
 """An example of a policy that sees RGB alone: emergency braking with a pretrained object detector."""
 
-from typing import Any
-
 import cv2
 import numpy as np
 
 from reindrive.driving.policies.emergency import EmergencyBraking
+from reindrive.driving.records import Observation
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import transform_points
 from reindrive_scene.support.errors import InputError
@@ -38,7 +37,7 @@ class DetectorBrake(EmergencyBraking):
             raise InputError(f"width must be 32 pixels or more and threshold 0 to 1, not {width!r} and {threshold!r}")
         self._detector, self._width = Detector(model, threshold=threshold, resize=False), width
 
-    def gap(self, observation: dict[str, Any]) -> float | None:
+    def gap(self, observation: Observation) -> float | None:
         camera, image = self.camera, observation["rgb"][self.camera.name]
         if camera.width > self._width:
             camera = camera.stretched(self._width, max(camera.height * self._width // camera.width, 1))

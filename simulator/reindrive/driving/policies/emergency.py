@@ -5,9 +5,9 @@ import math
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 from reindrive.driving.policies.cruise import Cruise
+from reindrive.driving.records import Observation, Setup
 from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.sensing import read_sensors
 from reindrive_scene.support.errors import InputError
@@ -32,10 +32,10 @@ class EmergencyBraking(Cruise, ABC):
         self._margin = margin
 
     @abstractmethod
-    def gap(self, observation: dict[str, Any]) -> float | None:
+    def gap(self, observation: Observation) -> float | None:
         """Metres along the route from the ego's front to whatever is in its way."""
 
-    def reset(self, setup: dict[str, Any]) -> None:
+    def reset(self, setup: Setup) -> None:
         super().reset(setup)
         self.size, self._dt = setup["ego"]["size"], setup["dt"]
         self.camera = max(read_sensors(setup).cameras, key=lambda camera: camera.ego_from_camera[0, 2])
@@ -44,12 +44,12 @@ class EmergencyBraking(Cruise, ABC):
         """Times, and the odometer's reading at which the ego would have touched the obstacle then."""
         self._engaged, self._streak = False, 0
 
-    def reach(self, observation: dict[str, Any]) -> float:
+    def reach(self, observation: Observation) -> float:
         """How far along the route to look: to where the ego's front will end, or at whatever it is following."""
         followed = self._sightings[-1][1] - self._odometer + 5 if self._engaged and self._sightings else 0.0
         return min(max(float(observation["route_left"]) + 1, followed) + self.size[0] / 2, ROUTE_POINTS - 1)
 
-    def act(self, observation: dict[str, Any]) -> dict[str, float]:
+    def act(self, observation: Observation) -> dict[str, float]:
         action = super().act(observation)
         time, speed = float(observation["time"]), float(observation["speed"])
         self._odometer += 0.0 if math.isnan(self._last_speed) else (speed + self._last_speed) / 2 * self._dt

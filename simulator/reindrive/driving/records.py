@@ -1,0 +1,195 @@
+"""What closed loop stores, and what a policy is told. All are plain dicts; docs/driving.md defines each key."""
+
+from typing import Any, NotRequired, TypedDict
+
+from reindrive.status import Status
+from reindrive_scenarios.report import FitReport
+from reindrive_scene.geometry import Array
+
+FORMAT_VERSION = 1
+EPISODE_FILE, ACTIONS_FILE, RESULTS_FILE = "episode.json", "actions.json", "results.json"
+
+Action = dict[str, Any]
+"""`{acceleration, steering}` or `{trajectory, dt}`, in plain numbers."""
+
+
+class CameraSetup(TypedDict):
+    width: int
+    height: int
+    matrix: list[list[float]]
+    distortion: list[float]
+    ego_from_camera: list[list[float]]
+
+
+class LidarSetup(TypedDict):
+    ego_from_lidar: list[list[float]]
+    elevations: list[float]
+    columns: int
+    max_range: float
+
+
+class SensorSetup(TypedDict):
+    cameras: dict[str, CameraSetup]
+    lidar: LidarSetup | None
+
+
+class EgoSetup(TypedDict):
+    size: list[float]
+    wheelbase: float
+    max_acceleration: float
+    max_braking: float
+    max_steering: float
+
+
+class Setup(SensorSetup):
+    """What a policy is told before it drives. It holds nothing about the scenario."""
+
+    seed: int
+    dt: float
+    ego: EgoSetup
+
+
+class Observation(TypedDict):
+    """Scalars are arrays of no dimension, as Gymnasium's spaces need."""
+
+    rgb: dict[str, Array]
+    time: Array
+    speed: Array
+    acceleration: Array
+    steering: Array
+    yaw_rate: Array
+    route_left: Array
+    pose: Array
+    route: Array
+    depth: NotRequired[dict[str, Array]]
+    lidar: NotRequired[Array]
+
+
+class CollisionPartner(TypedDict):
+    actor: str | None
+    kind: str
+    ego_side: str
+
+
+class Scores(TypedDict):
+    """A score that cannot be measured is None."""
+
+    status: Status
+    end: str
+    reason: str
+    duration: float
+    collision: bool
+    at_fault: bool | None
+    collision_with: CollisionPartner | None
+    impact_speed: float | None
+    reference_impact_speed: float | None
+    min_time_to_collision: float | None
+    min_gap: float | None
+    final_gap: float | None
+    final_speed: float
+    off_road: bool | None
+    distance: float
+    progress: float | None
+    comfort: float | None
+    motion: dict[str, list[float]] | None
+    neuroncap: float | None
+    hd_score: float | None
+
+
+class Task(TypedDict):
+    """Who drove what."""
+
+    policy: str
+    scene: str
+    scenario: str
+    seed: int
+    recipe: dict[str, Any]
+    """`RunSpec.stored()`."""
+
+
+class _Driven(Task, Scores):
+    steps: int
+    min_observed: float
+    road_source: str
+    pairing: str
+    checksum: str
+    videos: dict[str, str]
+    generator: str
+    terms: str
+    notes: list[str]
+    policy_options: dict[str, Any]
+    scene_folder: str
+
+
+class RecordedSensors(SensorSetup):
+    depth: bool
+    fps: float
+
+
+class EpisodeRecord(_Driven):
+    """episode.json"""
+
+    format_version: int
+    fit: FitReport
+    sensors: RecordedSensors
+
+
+class ActionLog(TypedDict):
+    """actions.json"""
+
+    format_version: int
+    actions: list[Action]
+    checksums: list[str]
+    failure: str | None
+
+
+class EpisodeRow(_Driven):
+    folder: str
+    variant: str
+
+
+class NotRunRow(Task):
+    variant: str
+    status: Status
+    reason: str
+
+
+class Mean(TypedDict):
+    mean: float | None
+    episodes: int
+
+
+class PolicySummary(TypedDict):
+    passed: int
+    failed: int
+    invalid: int
+    refused: int
+    error: int
+    scores: dict[str, Mean]
+
+
+class Difference(TypedDict):
+    pairs: int
+    first: float | None
+    second: float | None
+    difference: float | None
+    interval: list[float] | None
+
+
+class Comparison(TypedDict):
+    first: str
+    second: str
+    pairs: int
+    repeats: int
+    unpaired: int
+    scores: dict[str, Difference]
+
+
+class Results(TypedDict):
+    """results.json"""
+
+    format_version: int
+    summary: dict[str, PolicySummary]
+    comparisons: list[Comparison]
+    episodes: list[EpisodeRow]
+    not_run: list[NotRunRow]
