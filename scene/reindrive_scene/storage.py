@@ -1,20 +1,28 @@
 """The scene folder. docs/scenes.md describes the format."""
 
+import itertools
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.cloud import CLOUD_POINT, Cloud
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, Size
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind
+from reindrive_scene.support.checksums import checksum
 from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import new_folder
+from reindrive_scene.support.inventory import checksums_in
+from reindrive_scene.support.stored import read_stored, write_stored
 from reindrive_scene.tracks import ACTOR_POINT, RecordedActor
 from reindrive_scene.views import VIEW_RECORD, View
 
@@ -22,19 +30,49 @@ FORMAT_VERSION = 1
 MANIFEST = "scene.json"
 IMAGES = "images.bin"
 _TRACK_POSE = np.dtype([("frame", "<i4"), ("time", "<f8"), ("pose", "<f8", (4, 4))])
+_REMEDY = "Copy or build the scene again"
+
+
+class _Manifest(TypedDict):
+    format_version: int
+    name: str
+    terms: str
+    ego_size: Size
+    world_from_log: list[list[float]]
+    grid_from_world: list[list[float]]
+    cameras: list[dict[str, Any]]
+    actors: list[dict[str, Any]]
+    map: list[dict[str, Any]]
+    checksums: NotRequired[dict[str, str]]
+    """By path within the folder. Release 0.1.0 wrote none."""
 
 
 def is_scene(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
+@contextmanager
+def new_scene_folder(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """`new_folder` for a scene. When the block ends, the manifest gets the checksum of every other file."""
+    with new_folder(path, marker=MANIFEST, overwrite=overwrite) as folder:
+        yield folder
+        checksums = {name: found for name, found in checksums_in(folder).items() if name != MANIFEST}
+        write_stored(folder / MANIFEST, _read_manifest(folder) | {"checksums": checksums})
+
+
 def new_maps(folder: Path, camera_number: int, shape: tuple[int, int, int]) -> tuple[Array, Array]:
     """Create the inverse depth and owner maps of one camera's views, to be filled in place."""
-    depth, owners = (
-        np.asarray(np.lib.format.open_memmap(folder / f"{name}-{camera_number}.npy", "w+", dtype, shape))
-        for name, dtype in (("inverse-depth", "<f2"), ("owners", "<u2"))
-    )
+    depth = _new_mapped_array(folder / f"inverse-depth-{camera_number}.npy", "<f2", shape)
+    owners = _new_mapped_array(folder / f"owners-{camera_number}.npy", "<u2", shape)
     return depth, owners
+
+
+def _new_mapped_array(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
+    """Its zeros are really written, as filling a hole in a mapped file on a full disk would kill the process."""
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
+        file.writelines(itertools.repeat(np.zeros(shape[1:], dtype).tobytes(), shape[0]))
+    return np.asarray(np.load(path, mmap_mode="r+"))
 
 
 def write_scene(scene: Scene) -> None:
@@ -83,19 +121,22 @@ def read_scene(folder: Path) -> Scene:
             raise InputError(f"{folder}: not a scene. Did you mean {inner[0].parent}?")
         cause = f"it has no {MANIFEST}" if folder.exists() else "no such folder"
         raise InputError(f"{folder}: not a scene ({cause}). Make one with `reindrive scene build`")
+    manifest = _read_manifest(folder)
+    for name, written in manifest.get("checksums", {}).items():
+        path = folder / name
+        if not path.is_file() or checksum(path) != written:
+            raise InputError(f"{path}: missing, damaged, or from another scene. {_REMEDY}")
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{folder}: the scene has format {manifest['format_version']}, and this release reads format "
-                f"{FORMAT_VERSION}. Upgrade ReinDriveGen"
-            )
         return _read(folder, manifest)
     except (ValueError, KeyError, TypeError, IndexError) as error:
-        raise InputError(f"{folder / MANIFEST}: damaged ({error!r}). Build the scene again") from error
+        raise InputError(f"{folder / MANIFEST}: damaged ({error!r}). {_REMEDY}") from error
 
 
-def _read(folder: Path, manifest: dict[str, Any]) -> Scene:
+def _read_manifest(folder: Path) -> _Manifest:
+    return read_stored(folder / MANIFEST, _Manifest, newest=FORMAT_VERSION, remedy=_REMEDY)
+
+
+def _read(folder: Path, manifest: _Manifest) -> Scene:
     def rows_of(name: str, entries: list[dict[str, Any]], count: str) -> list[Array]:
         return np.split(_load(folder, name), np.cumsum([entry[count] for entry in entries], dtype=int))[:-1]
 
@@ -110,7 +151,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> Scene:
         name=manifest["name"],
         terms=manifest["terms"],
         cameras=cameras,
-        ego_size=tuple(manifest["ego_size"]),
+        ego_size=manifest["ego_size"],
         world_from_log=np.array(manifest["world_from_log"]),
         frame_numbers=np.array(ego["frame"]),
         times=np.array(ego["time"]),
@@ -154,7 +195,7 @@ def _read_cloud(folder: Path) -> Cloud:
 def _read_views(folder: Path, cameras: tuple[Camera, ...]) -> list[View]:
     records = np.array(_load(folder, "views"))
     if not (folder / IMAGES).is_file() or (folder / IMAGES).stat().st_size != records["stop"][-1]:
-        raise InputError(f"{folder / IMAGES}: missing or damaged. Copy or build the scene again")
+        raise InputError(f"{folder / IMAGES}: missing or damaged. {_REMEDY}")
     images = np.asarray(np.memmap(folder / IMAGES, np.uint8, "r"))
     maps, map_cameras = [], []
     for number, camera in enumerate(cameras):
@@ -187,4 +228,4 @@ def _load(folder: Path, name: str) -> Array:
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
     except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path}: missing or damaged ({error}). Copy or build the scene again") from error
+        raise InputError(f"{path}: missing or damaged ({error}). {_REMEDY}") from error

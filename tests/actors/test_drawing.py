@@ -207,8 +207,10 @@ def test_built_ins_are_coloured_points(actor_renderer, kind):
 def test_frames_are_the_same_in_another_process_and_order(actor_renderer, scene):
     states = [actor(kind, pose(8 + 4 * n, n - 3), id=f"new {n}") for n, kind in enumerate(Kind)]
     script = (
-        "import sys, pickle; from reindrive_scene.render.actors import Cast; from reindrive_scene.scene import Scene;"
-        "canvas, actors = pickle.load(sys.stdin.buffer); Cast(Scene.open(sys.argv[1])).draw(canvas, actors[::-1]);"
+        "import sys, pickle; from reindrive_scene.render.actors import ActorRenderer;"
+        "from reindrive_scene.scene import Scene;"
+        "canvas, actors = pickle.load(sys.stdin.buffer);"
+        "ActorRenderer(Scene.open(sys.argv[1])).draw(canvas, actors[::-1]);"
         "sys.stdout.buffer.write(canvas.rgb.tobytes())"
     )
     canvas, actors = road(CAMERA), list(enumerate(states, 1))

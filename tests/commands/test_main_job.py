@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -166,7 +167,7 @@ def test_an_interrupted_build_leaves_no_half_scene(stop, log, tmp_path):
         arguments, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)
     ) as build:
         try:
-            while not list(tmp_path.glob("*/owners-0.npy")) and build.poll() is None:
+            while not list(tmp_path.glob("*/*/owners-0.npy")) and build.poll() is None:
                 time.sleep(0.01)
             build.send_signal(stop)
             assert "Traceback" not in build.communicate(timeout=200)[1]
@@ -180,3 +181,20 @@ def test_the_demo_plays_its_scenario_on_the_log_that_it_wrote(tmp_path, monkeypa
     video = demo.run_demo(tmp_path / "demo")
     run = json.loads(video.with_name("run.json").read_text())
     assert video.exists() and run["scenario"]["actors"] == ["Target"] and len(run["frames"]) > 40
+
+
+def test_the_viewer_reports_no_usage(scene, tmp_path, monkeypatch):
+    rerun, said = pytest.importorskip("rerun"), []
+    from reindrive.outputs.viewer import view_scene
+
+    def start_the_program(recording, **options):
+        """In a new home, where Rerun sends nothing in any case."""
+        environment = os.environ | {"HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path), "RUST_LOG": "debug"}
+        command = [sys.executable, "-m", "rerun_cli", "rrd", "verify", "none.rrd"]
+        said.append(subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120).stderr)
+
+    monkeypatch.setattr(rerun.RecordingStream, "spawn", start_the_program)
+    monkeypatch.setenv("DISPLAY", ":0")
+    monkeypatch.delenv("CI", raising=False)
+    view_scene(scene)
+    assert re.search("analytics.*disabled.*on CI", said[0], re.IGNORECASE) and "CI" not in os.environ

@@ -83,7 +83,7 @@ def test_ids_follow_contents_and_not_places(scene, tmp_path):
     assert ids(write_job(tmp_path, scene, scenes=["cop?", str(scene.folder)], min_observed=0, timeout=9)) == before
     for keys in ({"fps": 5}, {"rig": {"size": "64x48"}}, {"channels": []}, {"images": "png"}, {"donors": ["copy"]}):
         assert ids(write_job(tmp_path, scene, **keys)) != before
-    (tmp_path / "copy" / "ego.npy").write_bytes((scene.folder / "ego.npy").read_bytes()[:-1] + b"\0")
+    (tmp_path / "copy" / "scene.json").write_text((scene.folder / "scene.json").read_text().replace("Apache", "MIT"))
     assert ids(write_job(tmp_path, scene, scenes=["copy"])) != before
 
 

@@ -57,6 +57,7 @@ def layout(folder):
     arrays = {path.name: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
     manifest, models = (json.loads((folder / name).read_bytes()) for name in ("scene.json", "models/models.json"))
     model, *_ = models["models"].values()
+    manifest.pop("checksums", None)  # Optional, and release 0.1.0 passes over it.
     sections = manifest, model, *(manifest[key][0] for key in ("cameras", "actors", "map"))
     return {name: (array.dtype, array.ndim) for name, array in arrays.items()}, list(map(set, sections))
 

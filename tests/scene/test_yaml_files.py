@@ -28,3 +28,16 @@ def test_merged_keys_give_way_to_a_sections_own(tmp_path):
     assert found[2:] == [("c", 5), ("a", 7)]
     with pytest.raises(InputError, match=r"line 1.*takes sections"):
         lenses(tmp_path, "{<<: a}")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_tab_separates_like_a_space_and_stays_in_text(tmp_path, encoding):
+    lines = ["\t# Rig", "lenses:\t# two", "\t", "  - name:\t'a\t# b'\t", "    fps: 5\t\t# slow", "  - {\n\tfps:\t7}"]
+    (tmp_path / "rig.yaml").write_bytes("\r\n".join(lines).encode(encoding))
+    assert load_yaml(tmp_path / "rig.yaml", Rig).lenses == [Lens(name="a\t# b", fps=5), Lens(fps=7)]
+
+
+def test_a_tab_that_indents_is_refused(tmp_path):
+    (tmp_path / "rig.yaml").write_text("lenses:\n  - name: a\n\tfps: 5")
+    with pytest.raises(InputError, match=r"line 3.*spaces, not tabs"):
+        load_yaml(tmp_path / "rig.yaml", Rig)

@@ -6,6 +6,8 @@ import torch
 from safetensors.torch import load_file
 
 from reindrive import train_sft
+from reindrive.jobs import Job, plan_job
+from reindrive.jobs.provenance import Provenance
 from reindrive_generator.vace import open_vace
 from reindrive_training.completion.completer import LearnedCompleter
 from reindrive_training.preference.model import Heads
@@ -41,3 +43,14 @@ def test_a_reward_prefers_what_it_preferred():
 def test_a_completer_gives_the_points_that_it_gave():
     points = LearnedCompleter("training/completer")(np.random.default_rng(0).uniform(0, 1, (64, 3)), (4, 2, 1.5))
     assert points.mean(axis=0) == pytest.approx([-0.8911, 1.3198, -0.6073], abs=1e-2)
+
+
+@pytest.mark.parametrize("name", ["lora/pytorch_lora_weights", "base/transformer/diffusion_pytorch_model"])
+def test_a_job_notices_one_changed_byte_in_its_weights_or_their_base(stored, name):
+    weights = stored / "training" / f"{name}.safetensors"
+    job = Job(scenes=["scene"], formats=["coco"], generator="vace", generator_options={"model": "training/lora"})
+    plan = plan_job(job)
+    Provenance(plan.settings).write(plan.runs[0], stored)
+    assert Provenance(plan.settings).change(plan.runs[0], stored) is None
+    weights.write_bytes(weights.read_bytes()[:-1] + b"!")
+    assert Provenance(plan.settings).change(plan.runs[0], stored) == "a file of weights has changed"

@@ -83,3 +83,11 @@ def test_a_job_of_policies_keeps_its_episodes_and_tries_its_failed_runs_again():
 def test_keys_let_their_client_in():
     with serving(keys=Path("keys/server.key")) as address, Connection(address, keys="keys/client.key") as connection:
         assert connection.call("info")["generator"]["name"] == "reproject"
+
+
+def test_what_the_user_added_to_an_old_job_outlives_an_overwrite():
+    (run, _) = finished_runs(Path("dataset"))
+    for name in ("kitti/ImageSets/mine.txt", f"runs/{run}/mine.txt"):
+        Path("dataset", name).write_text("mine")
+    assert command("batch dataset.yaml -o dataset --workers 1 --overwrite").exit_code == 0
+    assert len(list(Path("dataset").rglob("mine.txt"))) == 2

@@ -85,9 +85,12 @@ def test_starting_again_deletes_the_run_and_nothing_else(tmp_path):
     train_toy(tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "samples").mkdir()
+    for name in ("samples/clip-000009.png", "curves/my plot.png"):
+        (tmp_path / name).touch()
     train_toy(tmp_path, overwrite=True, steps=1)
     names = {path.name for path in tmp_path.iterdir()}
     assert "notes.txt" in names and not names & {"samples", ".replaced"}
+    assert (tmp_path / "curves/my plot.png").exists() and len(list(tmp_path.glob("curves/events*"))) == 1
 
 
 def contents(folder):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
+from threadpoolctl import threadpool_limits
 
 from reindrive_scene.build.alignment import align_views
 from reindrive_scene.build.boxes import gather_tracks
@@ -20,9 +21,8 @@ from reindrive_scene.build.vehicles.models import Completer, build_models
 from reindrive_scene.geometry import Array, invert, pose_at, transform_points
 from reindrive_scene.logs import Log, MapFeature, checked_map, open_log
 from reindrive_scene.scene import Scene
-from reindrive_scene.storage import MANIFEST, is_scene, write_scene
+from reindrive_scene.storage import is_scene, new_scene_folder, write_scene
 from reindrive_scene.support.errors import InputError
-from reindrive_scene.support.files import new_folder
 
 
 def build_scene(
@@ -40,7 +40,8 @@ def build_scene(
         if is_scene(Path(log)):
             raise InputError(f"{log}: is already a scene, and a build takes a log")
         log = open_log(log)
-    with new_folder(Path(folder), marker=MANIFEST, overwrite=overwrite) as partial:
+    # How BLAS shares a sum between its threads shows in the last bits, and the kernels' threads use the cores anyway.
+    with new_scene_folder(Path(folder), overwrite=overwrite) as partial, threadpool_limits(1, user_api="blas"):
         progress("Reading the log")
         recording = spool_log(log, partial, frames, cameras)
         map_features = checked_map(log)

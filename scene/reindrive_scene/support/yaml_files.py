@@ -1,6 +1,7 @@
 """Reading the YAML files that users write into checked models."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -41,7 +42,18 @@ _Model = TypeVar("_Model", bound=YamlModel)
 class _Loader(yaml.BaseLoader):
     """Reads values as text or null, so that ids such as 007 or `no` stay as written, and refuses repeated keys."""
 
-    _merged = 0
+    def __init__(self, text: bytes) -> None:
+        super().__init__(text)
+        self._merged = 0
+        indents = re.finditer(r"(?:^\ufeff?|(?<=\r))[ \t]++(?=[^\s#])", self.buffer, re.MULTILINE)
+        self._indentation = {place for indent in indents if "\t" in indent[0] for place in range(*indent.span())}
+
+    def peek(self, index: int = 0) -> str:
+        """YAML allows a tab wherever a space separates, and PyYAML does not. Only a tab that indents is ambiguous."""
+        character: str = super().peek(index)
+        if character == "\t" and (self.flow_level or self.pointer + index not in self._indentation):
+            return " "
+        return character
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
@@ -77,7 +89,8 @@ def load_yaml(path: str | os.PathLike[str], model: type[_Model]) -> _Model:
         raise InputError(f"{path}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from error
+        problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        raise InputError(f"{path}{line}: not valid YAML: {problem}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not YAML text in UTF-8 or UTF-16: {str(error).splitlines()[0]}") from error
     if count > MAX_VALUES:

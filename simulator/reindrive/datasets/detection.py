@@ -3,10 +3,8 @@
 import contextlib
 import json
 import math
-import os
 import random
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +15,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind, WorldState
+from reindrive_scene.support.checksums import cache_folder
 from reindrive_scene.support.files import new_file
 from reindrive_training.detector import Detection, box_iou
 
@@ -39,7 +38,7 @@ def views_to_survey(scene: Scene, cameras: Sequence[Camera]) -> list[int]:
 
 def survey(scene: Scene, views: Sequence[int], detect: Detect, key: str) -> dict[int, list[Detection]]:
     """The road users in recorded images. They are cached under `key`, which stands for the scene and the detector."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reindrive" / "surveys-1" / key
+    folder = cache_folder("surveys-1") / key
     found = {}
     for index in random.sample(views, len(views)):  # Each worker has its own order, so they share the images out.
         path = folder / f"{index:06d}.json"

@@ -1,6 +1,7 @@
 """Once every run has been tried: the datasets, the policies' results and summary.json."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from reindrive.datasets.clips import StoredClip
@@ -9,6 +10,8 @@ from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RESULTS, SUMMARY, JobFolder
 from reindrive.jobs.plan import JobPlan
 from reindrive.status import Status
+from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.inventory import differences
 
 
 def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
@@ -23,8 +26,9 @@ def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
         entries.append({"id": run.id, "run": run.title, "status": record["status"], "reason": record["reason"]})
     formats = sorted(set(job.formats))
     digest = digests.of_value([entries, formats, list(job.splits), plan.splits, job.min_observed])
-    outputs = [*formats, *(RESULTS if job.policies else ())]
-    if (earlier := folder.summary()).get("digest") == digest and all((folder.path / name).exists() for name in outputs):
+    has_results = not job.policies or all((folder.path / name).exists() for name in RESULTS)
+    earlier = folder.summary()
+    if earlier.get("digest") == digest and has_results and all(_is_whole(folder.path / name) for name in formats):
         return earlier
 
     (folder.path / SUMMARY).unlink(missing_ok=True)
@@ -32,15 +36,36 @@ def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
     summary: dict[str, Any] = {"format_version": FORMAT_VERSION, "digest": digest}
     summary |= {status.value: counts[status] for status in (Status.DONE, Status.REFUSED, Status.ERROR)}
     summary["dataset"] = _export(plan, folder, entries, formats) if formats else None
-    summary["policies"] = _write_results(plan, folder, entries) if job.policies else None
+    with folder.writing_results():
+        summary["policies"] = _write_results(plan, folder, entries) if job.policies else None
     folder.write_summary(summary := summary | {"runs": entries})
     return summary
+
+
+def _is_whole(dataset: Path) -> bool:
+    """One that has lost files can be written again. A changed file may be damage, or may be the user's correction."""
+    found = differences(dataset)
+    if found.changed:
+        raise InputError(
+            f"{dataset / found.changed[0]}: is damaged or edited. Delete it, or move it away if the edit is yours, and "
+            "run the job again to restore it"
+        )
+    return dataset.exists() and not found.missing
+
+
+def _undamaged(run: Path) -> Path:
+    """Its images are linked into the datasets unread, and share whatever has happened to their links there."""
+    found = differences(run)
+    for name in (*found.changed, *found.missing):
+        if not name.endswith(".json"):
+            raise InputError(f"{run / name}: missing or damaged. Delete {run}, and run the job again")
+    return run
 
 
 def _export(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]], formats: list[str]) -> dict[str, Any]:
     clips = (
         StoredClip(
-            folder=folder.runs / run.id,
+            folder=_undamaged(folder.runs / run.id),
             run=folder.record(run.id),
             scene_folder=run.scene.folder,
             split=plan.splits[run.scene.log],

@@ -20,10 +20,10 @@ def of_value(value: Any) -> str:
 
 
 def of_files(paths: Iterable[Path]) -> str:
-    """Of files, and of those in folders. Large arrays and weights are read at evenly spread places."""
+    """Of files, and of those in folders. Large ones are sampled, and `provenance` reads them in full."""
     digest = hashlib.blake2b(digest_size=8)
     for path in paths:
-        for file in _files_in(path):
+        for file in files_in(path):
             size = file.stat().st_size
             digest.update(size.to_bytes(8))
             with file.open("rb") as content:
@@ -35,7 +35,7 @@ def of_files(paths: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def _files_in(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.is_file() else []
     files = []

@@ -16,10 +16,11 @@ from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.job import Job
 from reindrive.jobs.local import LocalPool
 from reindrive.jobs.plan import JobPlan, JobRun, plan_job
-from reindrive.jobs.worker import NO_ROOM, Reply
+from reindrive.jobs.worker import Reply
 from reindrive.status import Status
 from reindrive_generator.registry import kind_of
 from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import NO_ROOM
 
 Report = Callable[[str], object]
 
@@ -72,7 +73,7 @@ def run_job(
             if not (prune or overwrite):
                 folder.refuse_foreign(plan)
             if not shard:
-                folder.remove([folder.runs, folder.failures] if overwrite else folder.foreign(plan))
+                folder.remove(folder.everything() if overwrite else folder.foreign(plan))
             new = _do(plan, runs, folder, workers, ray is not None, progress, warn)
             progress("Collecting the runs")
             collected = None if shard else collect(plan, folder)
@@ -109,7 +110,7 @@ def _do(
     missing = [run for run in runs if run.id not in finished]
     if not missing:
         return 0
-    folder.check_exports()  # They will be replaced, which is better refused now than after the last run.
+    folder.check_outputs()  # They will be replaced, which is better refused now than after the last run.
     counts: Counter[object] = Counter()
     start = time.monotonic()
 

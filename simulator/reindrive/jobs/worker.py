@@ -1,6 +1,5 @@
 """Doing runs, one after another, with the generator, the policies and the current scene kept open."""
 
-import errno
 import json
 import secrets
 import shutil
@@ -16,9 +15,10 @@ from reindrive.datasets.detection import survey, views_to_survey
 from reindrive.datasets.writer import ClipWriter
 from reindrive.jobs import digests
 from reindrive.jobs.blame import inside_policy
-from reindrive.jobs.folder import FORMAT_VERSION, RUN_FILE, flush
+from reindrive.jobs.folder import FORMAT_VERSION, RUN_FILE
 from reindrive.jobs.inputs import PolicyInput, SceneInput
 from reindrive.jobs.plan import JobRun, WorkerSettings
+from reindrive.jobs.provenance import Provenance
 from reindrive.simulator import Simulator, sensors_on
 from reindrive.spec import RunSpec
 from reindrive.status import NOT_APPLICABLE, Status, reason_of
@@ -30,12 +30,12 @@ from reindrive_scenarios.staging import Staging
 from reindrive_scene.conditions import Channel
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.files import NO_ROOM, flush
+from reindrive_scene.support.inventory import write_inventory
 from reindrive_training.detector import Detector
 
 if TYPE_CHECKING:  # A job that only makes a dataset never imports the closed loop.
     from reindrive.driving import OpenPolicy
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class WorkerEvent(Enum):
@@ -91,6 +91,7 @@ class Worker:
         self._surveys = surveys
         self._open: _OpenScene | None = None
         self._policies: dict[str, OpenPolicy] = {}
+        self._provenance = Provenance(settings)
 
     @property
     def generator(self) -> Generator:
@@ -103,7 +104,8 @@ class Worker:
 
     @cached_property
     def _loaded_spec(self) -> RunSpec:
-        return Simulator.preloaded(self._settings.spec)
+        with self._provenance.generator.loading():
+            return Simulator.preloaded(self._settings.spec)
 
     def start(self) -> Reply:
         try:
@@ -121,8 +123,11 @@ class Worker:
         folder = self._scratch / secrets.token_hex(8)
         try:
             folder.mkdir()
-            record = self._write(run, folder)
+            with self._provenance.policy(run.policy).running():
+                record = self._write(run, folder)
             (folder / RUN_FILE).write_text(json.dumps(record, indent=1))
+            self._provenance.write(run, folder)
+            write_inventory(folder)
             flush(folder)
         except Exception as error:
             shutil.rmtree(folder, ignore_errors=True)
@@ -185,6 +190,7 @@ class Worker:
 
         assert run.policy is not None
         if run.policy_fault:
+            self._provenance.policy(run.policy).assume_neighbours()
             policy = OpenPolicy(run.policy.name, FailedPolicy(run.policy_fault), run.policy.options, is_users_code=True)
         else:
             policy = replace(self._policy(run.policy), while_busy=partial(inside_policy, self._scratch, run.id))
@@ -225,7 +231,8 @@ class Worker:
         from reindrive.driving import open_policy
 
         if wanted.name not in self._policies:
-            self._policies[wanted.name] = open_policy(wanted.spec, dict(wanted.options), name=wanted.name)
+            with self._provenance.policy(wanted).loading():
+                self._policies[wanted.name] = open_policy(wanted.spec, dict(wanted.options), name=wanted.name)
         return self._policies[wanted.name]
 
     def _scene(self, wanted: SceneInput) -> "_OpenScene":

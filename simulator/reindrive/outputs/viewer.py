@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,19 @@ OVERLAY_POINTS = 6_000
 OVERLAY_REACH = 40.0
 
 
+@contextmanager
+def _without_usage_reports() -> Iterator[None]:
+    """Rerun and the viewer that it starts report nothing under `CI`. Its other switch is in the user's settings."""
+    before = {name: os.environ.pop(name) for name in ("CI", "FORCE_RERUN_ANALYTICS") if name in os.environ}
+    os.environ["CI"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["CI"]
+        os.environ.update(before)
+
+
+@_without_usage_reports()
 def view_scene(scene: Scene, output: Path | None = None, *, overwrite: bool = False) -> None:
     """Open the viewer, or write a recording (.rrd) that `rerun FILE` opens on any machine."""
     require_extra("view", "rerun")
@@ -31,7 +46,7 @@ def view_scene(scene: Scene, output: Path | None = None, *, overwrite: bool = Fa
     if output is None:
         if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
             raise InputError("there is no display to show it on. Write a recording with -o FILE.rrd, and open that")
-        recording.spawn()
+        recording.spawn(hide_welcome_screen=True)  # Its examples would be fetched from the web.
         _log_scene(recording, scene)
         recording.disconnect()
         return

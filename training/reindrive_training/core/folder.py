@@ -1,47 +1,61 @@
 """A run's folder: what was asked for, the one checkpoint, and the exported model."""
 
-import fcntl
 import hashlib
 import json
-import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from typing_extensions import TypedDict
 
 from reindrive_scene.support.errors import InputError
-from reindrive_scene.support.files import WRITTEN, check_folder_is_free, new_file
+from reindrive_scene.support.files import check_folder_is_free, clear_scratch, flush, new_file, scratch_path
+from reindrive_scene.support.inventory import INVENTORY
+from reindrive_scene.support.locks import locked
+from reindrive_scene.support.stored import read_stored
 from reindrive_training.core.settings import FREE_ON_RESUME
 
 RUN_FILE = "training.json"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 RESULTS_FILE = "results.json"
 RUN_FORMAT = 1
-_WORKING_ENTRIES = {CHECKPOINT_FILE, RESULTS_FILE, WRITTEN, "curves", "samples", "pairs", "scans"}
+_OWN_FILES = (
+    CHECKPOINT_FILE,
+    RESULTS_FILE,
+    INVENTORY,
+    "curves/events.out.tfevents.*",
+    "samples/*-[0-9][0-9][0-9][0-9][0-9][0-9]*.png",
+    "pairs/*.safetensors",
+    "scans/*.safetensors",
+    "transformer/config.json",
+    "transformer/diffusion_pytorch_model*",
+    "vae/config.json",
+    "scheduler/scheduler_config.json",
+)
+"""With the files that the inventory names. Whatever else is in these folders is the user's."""
 _REPLACED = ".replaced"
 
 
+class RunRecord(TypedDict):
+    format_version: int
+    stage: str
+    inputs: dict[str, Any]
+    settings: dict[str, Any]
+
+
 def write_json(path: Path, content: Any) -> None:
+    """Runs that start from a model are tied to the bytes of its results.json, so their layout must stay."""
     with new_file(path, overwrite=True) as partial:
         partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def read_run(folder: Path) -> dict[str, Any]:
-    path = folder / RUN_FILE
-    try:
-        record = json.loads(path.read_bytes())
-        version, *_ = (record[key] for key in ("format_version", "stage", "inputs", "settings"))
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path}: cannot be read as the record of a training run ({error})") from error
-    if version != RUN_FORMAT:
-        raise InputError(f"{path}: has format {version!r}, and this version reads {RUN_FORMAT}. Upgrade")
-    return record
+def read_run(folder: Path) -> RunRecord:
+    return read_stored(folder / RUN_FILE, RunRecord, newest=RUN_FORMAT)
 
 
 def fingerprint(folder: Path) -> str | None:
@@ -59,15 +73,11 @@ def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Itera
     record = json.loads(json.dumps({"format_version": RUN_FORMAT, **asked}))
     check_folder_is_free(folder, marker=RUN_FILE, overwrite=True)
     folder.mkdir(parents=True, exist_ok=True)
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another run is training into it") from None
+    with locked(folder) as is_free:
+        if not is_free:
+            raise InputError(f"{folder}: another run is training into it")
         _settle_replaced(folder)  # of a run that was killed
-        for leftover in folder.glob(".partial-*"):
-            _remove(leftover)
+        clear_scratch(folder)
         if overwrite and (folder / RUN_FILE).exists():
             _set_aside(folder)
         elif (folder / CHECKPOINT_FILE).exists() or (folder / RESULTS_FILE).exists():
@@ -77,53 +87,56 @@ def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Itera
             yield
         finally:
             _settle_replaced(folder)
-    finally:
-        os.close(lock)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
 
 
 def _exported(folder: Path) -> set[str]:
     try:
-        return set(json.loads((folder / WRITTEN).read_bytes()))
+        return set(json.loads((folder / INVENTORY).read_bytes()))
     except (OSError, ValueError):
         return set()
 
 
-def _own_entries(folder: Path) -> list[Path]:
-    """What a run wrote, besides its record. Whatever the user keeps there is not among them."""
-    ours = _WORKING_ENTRIES | _exported(folder)
-    return [path for path in folder.iterdir() if path.name in ours]
+def _own_files(folder: Path) -> set[Path]:
+    """What a run wrote, besides its record."""
+    exported = {folder / name for name in _exported(folder)}
+    return {path for path in exported.union(*map(folder.glob, _OWN_FILES)) if path.is_file()}
+
+
+def _move(files: Iterable[Path], source: Path, target: Path) -> None:
+    """Keep their places within the folder, and delete the subfolders that this empties."""
+    for path in sorted(files):
+        moved = target / path.relative_to(source)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(moved)
+        if path.parent != source:
+            with suppress(OSError):
+                path.parent.rmdir()
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def _set_aside(folder: Path) -> None:
     """Keep the old run until the new one has saved. Its record goes last, and marks the move as complete."""
     (folder / _REPLACED).mkdir()
-    for path in _own_entries(folder):
-        path.rename(folder / _REPLACED / path.name)
+    _move(_own_files(folder), folder, folder / _REPLACED)
     shutil.copy(folder / RUN_FILE, folder / _REPLACED)
 
 
 def _settle_replaced(folder: Path) -> None:
     """Delete the run that was set aside if its successor has saved, and otherwise bring it back."""
-    replaced = folder / _REPLACED
+    replaced, discarded = folder / _REPLACED, scratch_path(folder)
     if (replaced / RUN_FILE).exists():
         if (folder / CHECKPOINT_FILE).exists():
-            replaced.rename(discarded := folder / ".partial-replaced")
-            shutil.rmtree(discarded)
-            return
-        for path in _own_entries(folder):
-            _remove(path)
-        (replaced / RUN_FILE).replace(folder / RUN_FILE)
+            replaced.rename(discarded)
+        else:
+            _move(_own_files(folder), folder, discarded)
+            (replaced / RUN_FILE).replace(folder / RUN_FILE)
+        shutil.rmtree(discarded, ignore_errors=True)
     if replaced.exists():
-        for path in replaced.iterdir():
-            path.rename(folder / path.name)
-        replaced.rmdir()
+        _move(_files_in(replaced), replaced, folder)
+        shutil.rmtree(replaced)
 
 
 def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
@@ -139,8 +152,7 @@ def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any])
 def save_checkpoint(folder: Path, tensors: Mapping[str, Tensor]) -> None:
     with new_file(folder / CHECKPOINT_FILE, overwrite=True) as partial:
         save_file({key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}, partial)
-        with partial.open("rb") as file:  # it replaces the only other copy, so it must be on the disk first
-            os.fsync(file.fileno())
+        flush(partial)  # The run that was set aside is deleted next.
     _settle_replaced(folder)
 
 
@@ -159,10 +171,12 @@ def load_checkpoint(folder: Path) -> dict[str, Tensor] | None:
 @contextmanager
 def exporting(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder. When the block ends, each of its files replaces the one in `folder` whole."""
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        yield Path(name)
-        write_json(folder / WRITTEN, sorted(_exported(folder) | {path.name for path in Path(name).iterdir()}))
-        for path in [path for path in Path(name).rglob("*") if path.is_file()]:
-            target = folder / path.relative_to(name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
+    scratch = scratch_path(folder)
+    scratch.mkdir()
+    try:
+        yield scratch
+        files = _files_in(scratch)
+        write_json(folder / INVENTORY, sorted(_exported(folder) | {str(path.relative_to(scratch)) for path in files}))
+        _move(files, scratch, folder)
+    finally:
+        shutil.rmtree(scratch)
