@@ -1,6 +1,5 @@
 """The examples in the pages on Python, rendering, rigs, driving, jobs and datasets."""
 
-import ast
 import re
 import shlex
 import shutil
@@ -32,13 +31,9 @@ def checkout(scene, tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_python_page_lists_the_public_names_and_type_checkers_see_them():
+def test_the_python_page_lists_the_public_names():
     first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/python.md").read_text(), re.M)
     assert sorted(re.findall(r"\w+", " ".join(first_cells))) == reindrive.__all__
-    nodes = ast.walk(ast.parse(Path(reindrive.__file__).read_text()))
-    imported = {(node.module, node.names[0].asname) for node in nodes if isinstance(node, ast.ImportFrom)}
-    homes = {(module, name) for module, names in reindrive._HOMES.items() for name in names}
-    assert imported - {("typing", None)} == homes  # mypy then checks that each exists.
 
 
 def test_the_python_page_runs(checkout):

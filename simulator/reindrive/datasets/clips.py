@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,6 +99,10 @@ class Exporter(ABC):
     def open(self, name: str) -> IO[str]:
         return self._files.enter_context(self.path(name).open("w+", encoding="utf-8", newline="\n"))
 
+    def spool(self) -> "JsonList":
+        """A list that is kept on the disk, in no file of the export, until `write_object` copies it into one."""
+        return JsonList(self._files.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8", dir=self.folder)))
+
     def link(self, source: Path, name: str) -> None:
         """Share a clip's file where the file system can, so that it takes its space once."""
         try:
@@ -109,18 +114,31 @@ class Exporter(ABC):
 class JsonList:
     """The items of a JSON array, written as they come."""
 
-    def __init__(self, file: IO[str], opening: str = "[") -> None:
-        self.file, self._separator = file, "\n"
-        file.write(opening)
+    def __init__(self, file: IO[str]) -> None:
+        self.file = file
+        self._separator = "\n"
+        file.write("[")
 
-    def add(self, item: Record | str) -> None:
-        """Text is taken to be JSON already."""
-        self.file.write(self._separator + (item if isinstance(item, str) else compact(item)))
+    def add(self, item: Record) -> None:
+        self.file.write(self._separator + compact(item))
         self._separator = ",\n"
 
     def close(self) -> None:
         self.file.write("\n]")
 
 
-def compact(record: Record) -> str:
+def write_object(file: IO[str], members: Mapping[str, object]) -> None:
+    """A JSON object, whose members may be `JsonList`s too large for memory."""
+    for number, (key, value) in enumerate(members.items()):
+        file.write(f"{',' if number else '{'}{compact(key)}:")
+        if isinstance(value, JsonList):
+            value.close()
+            value.file.seek(0)
+            shutil.copyfileobj(value.file, file)
+        else:
+            file.write(compact(value))
+    file.write("}")
+
+
+def compact(record: object) -> str:
     return json.dumps(record, separators=(",", ":"))

@@ -1,17 +1,18 @@
 """COCO's instance format: one file for everything, and one for each split."""
 
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, compact
+from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, write_object
 from reindrive.datasets.unlabelled_objects import VEHICLES
 from reindrive_scene.geometry import invert
 from reindrive_scene.state import Kind
 
 CATEGORY_IDS = {kind.value: number for number, kind in enumerate(Kind, 1)}
+_ALL = ""
+"""Stands for every split together."""
 _HEAD = {
     "info": {"description": "Made with ReinDriveGen. README.md gives the sources and their terms.", "version": "1"},
     "categories": [
@@ -24,12 +25,8 @@ _HEAD = {
 class Coco(Exporter):
     def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
         super().__init__(folder, splits, files)
-        names = {"": "annotations.json"} | {split: f"annotations_{split}.json" for split in splits}
-        opening = compact(_HEAD)[:-1] + ',"images":['
-        self._images = {split: JsonList(self.open(name), opening) for split, name in names.items()}
-        self._annotations = {
-            split: JsonList(self.open(f".{name}"), ',"annotations":[') for split, name in names.items()
-        }
+        self._images = {split: self.spool() for split in (_ALL, *splits)}
+        self._annotations = {split: self.spool() for split in (_ALL, *splits)}
         self._licences: dict[str, int] = {}
         self._image_count = self._annotation_count = 0
         self._tracks: dict[str, int] = {}
@@ -49,7 +46,7 @@ class Coco(Exporter):
             entry = {"id": self._image_count, **names, "width": camera.width, "height": camera.height}
             entry |= {"license": licence, "camera": camera.name, "frame": index, "time": frame["time"]}
             entry |= {"intrinsics": camera.matrix.tolist(), "world_from_camera": world_from_camera.round(6).tolist()}
-            self._write(self._images, clip.split, compact(entry | {"observed": image["observed"]} | clip.origin))
+            _add(self._images, clip.split, entry | {"observed": image["observed"]} | clip.origin)
 
             actors, camera_from_world = {each["instance"]: each for each in frame["actors"]}, invert(world_from_camera)
             for sighting in image["objects"]:
@@ -78,28 +75,24 @@ class Coco(Exporter):
                 self._annotate(clip, region["kinds"], region["box"], details)
 
     def finish(self) -> None:
-        licences = {"licenses": [{"id": number, "name": terms, "url": ""} for terms, number in self._licences.items()]}
-        for images, annotations in zip(self._images.values(), self._annotations.values(), strict=True):
-            images.close()
-            annotations.close()
-            annotations.file.seek(0)
-            shutil.copyfileobj(annotations.file, images.file)
-            annotations.file.close()
-            Path(annotations.file.name).unlink()
-            images.file.write("," + compact(licences)[1:])
+        licences = [{"id": number, "name": terms, "url": ""} for terms, number in self._licences.items()]
+        for split, images in self._images.items():
+            file = self.open("annotations.json" if split == _ALL else f"annotations_{split}.json")
+            write_object(
+                file, {**_HEAD, "images": images, "annotations": self._annotations[split], "licenses": licences}
+            )
 
     def _annotate(self, clip: StoredClip, kinds: list[str], box: list[int], details: Record) -> None:
         """One annotation for each kind."""
-        shared = compact({"image_id": self._image_count, "bbox": _corner_and_size(box)} | details)
         for kind in kinds:
             self._annotation_count += 1
-            own = f'{{"id":{self._annotation_count},"category_id":{CATEGORY_IDS[kind]},'
-            self._write(self._annotations, clip.split, own + shared[1:])
+            ids = {"id": self._annotation_count, "category_id": CATEGORY_IDS[kind], "image_id": self._image_count}
+            _add(self._annotations, clip.split, {**ids, "bbox": _corner_and_size(box), **details})
 
-    @staticmethod
-    def _write(lists: dict[str, JsonList], split: str, text: str) -> None:
-        lists[""].add(text)
-        lists[split].add(text)
+
+def _add(lists: dict[str, JsonList], split: str, record: Record) -> None:
+    lists[_ALL].add(record)
+    lists[split].add(record)
 
 
 def _corner_and_size(box: list[int]) -> list[int]:

@@ -17,9 +17,7 @@ from reindrive.rig import Sensors
 from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
 from reindrive_scene.conditions import Channel
-from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.renderer import Renderer
-from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_training.detector import Detection
 
@@ -35,7 +33,6 @@ class ClipWriter:
         renderer: Renderer,
         sensors: Sensors,
         *,
-        donors: Sequence[Scene] = (),
         images: str = "png",
         channels: Collection[Channel] = (),
         detections: Mapping[int, Sequence[Detection]] | None = None,
@@ -46,8 +43,7 @@ class ClipWriter:
         self._cameras = [replace(camera, distortion=(0.0,) * 5) for camera in sensors.cameras]
         self._renderer, self._lidar = renderer, sensors.lidar
         self._images, self._channels, self._check = images, list(channels), check
-        actor_renderer = ActorRenderer(renderer.scene, donors)
-        self._labellers = {camera.name: Labeller(actor_renderer, camera) for camera in self._cameras}
+        self._labellers = {camera.name: Labeller(renderer.actor_renderer, camera) for camera in self._cameras}
         self._unlabelled = Unlabelled(renderer.scene, detections or {})
 
     def write(

@@ -220,7 +220,6 @@ class Worker:
         return ClipWriter(
             simulator.renderer,
             sensors,
-            donors=simulator.donors,
             images=settings.for_clips["images"],
             channels=[Channel(name) for name in settings.for_clips["channels"]],
             detections=detections,

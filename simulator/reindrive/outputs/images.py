@@ -1,4 +1,7 @@
-"""PNG files, written with ISA-L's deflate, which is several times as quick as the zlib inside OpenCV."""
+"""PNG files, written with ISA-L's deflate.
+
+OpenCV's quickest setting takes four times the CPU, and a render writes one for each frame and channel.
+"""
 
 import struct
 from pathlib import Path
