@@ -5,14 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from reindrive_scenarios.opendrive import RoadNetwork
 from reindrive_scene.geometry import Size
 from reindrive_scene.state import Kind
 from reindrive_scene.support.errors import InputError, suggestion
-
-if TYPE_CHECKING:
-    from reindrive_scenarios.opendrive import RoadNetwork
 
 TIME_LIMIT = 600.0
 """Seconds after which a scenario that has not ended is stopped, unless the caller gives another limit."""
@@ -78,6 +76,13 @@ class StoryboardEvent(NamedTuple):
     """Whether it changes how an entity moves, or adds or deletes one."""
 
 
+class Environment(NamedTuple):
+    """From `time` on, what the file asks for that a camera would notice, such as "night" or "rain"."""
+
+    time: float
+    adverse: tuple[str, ...]
+
+
 def check_step(dt: float, ego: EntityState | None) -> None:
     if not 0 <= dt <= MAX_STEP:
         raise InputError(f"a step must be from 0 to {MAX_STEP:g} seconds, not {dt}")
@@ -92,6 +97,11 @@ class Playback(ABC):
     done: bool = False
     """The scenario's own end has come. Stepping on starts nothing new, and lets running actions finish."""
     log: list[StoryboardEvent]
+    environments: Sequence[Environment] = ()
+
+    def never_started(self) -> list[str]:
+        """The events that would move someone, and have not started so far."""
+        return []
 
     @abstractmethod
     def step(self, dt: float, ego: EntityState | None = None) -> None:
@@ -125,22 +135,29 @@ class Scenario(ABC):
     entities: Mapping[str, Entity]
     ego: str
     """The entity that was named, or else the one that the file marks or calls the ego, or else its first vehicle."""
-    road: "RoadNetwork | None"
+    road: RoadNetwork | None
     """None if the file names no road, or names one that is not found and that it can do without."""
     missing_road: str = ""
     """The name of such a road."""
     parameters: Mapping[str, ParameterValue]
     """The global parameters, as this scenario was loaded."""
+    variation: Mapping[str, ParameterValue]
+    """Those of them that a distribution or the caller has set."""
     features: Sequence[str]
     """The actions, conditions, positions and shapes that it uses, by their OpenSCENARIO names, sorted."""
     notes: Sequence[str]
     """What is ignored because it only changes looks, and what was assumed. One sentence each."""
     ego_needs_driver: bool
-    """The file leaves the ego to a controller or an outside driver, and gives it no motion of its own."""
+    """The file leaves the ego to a controller or an outside driver, and gives it no speed of its own."""
+    takes_ego_speed: bool
+    """It needs a driver, or at least nothing says that it must stand, so a speed that is asked for is used."""
 
     @abstractmethod
-    def start(self, *, ego_speed: float | None = None) -> Playback:
-        """Begin a fresh run. With `ego_speed`, an ego that needs a driver follows its lane or route at that speed."""
+    def start(self, *, ego_speed: float | None = None, continuous: bool = False) -> Playback:
+        """Begin a fresh run. An ego that takes `ego_speed` follows its lane or route at that speed.
+
+        If `continuous`, nobody stops dead, slides or jumps only because a road, a lane, a trajectory or the file ends.
+        """
 
 
 def choose_ego(path: Path, entities: Mapping[str, Entity], asked: str | None, marked: Sequence[str] = ()) -> str:

@@ -33,6 +33,8 @@ class ScenarioKeywords(TypedDict, total=False):
     catalogs: Sequence[FilePath]
     ego: str | None
     ego_speed: float | None
+    lead_time: float | None
+    ignore_environment: bool
 
 
 class ScenarioSpec(YamlModel):
@@ -53,6 +55,10 @@ class ScenarioSpec(YamlModel):
     ego: str | None = None
     ego_speed: float | None = Field(default=None, allow_inf_nan=True)
     """For an ego that its file leaves to a controller."""
+    lead_time: float | None = Field(default=None, gt=0, le=60)
+    """Seconds from the start to a file's critical moment."""
+    ignore_environment: bool = False
+    """Run a test that asks for night, fog or rain in the light and weather that the scene had."""
 
     @field_validator("scenario", "road", "catalogs", mode="before")
     @classmethod
@@ -83,6 +89,8 @@ class ScenarioSpec(YamlModel):
             )
         if self.ego_speed is not None and not 0 <= self.ego_speed <= 100:
             raise InputError(f"the ego's speed must be between 0 and 100 m/s, not {self.ego_speed}")
+        if self.window and self.lead_time is not None:
+            raise InputError("a window has its own start, so give either a window or a lead time")
         return self
 
     @property

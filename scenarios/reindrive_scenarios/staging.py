@@ -1,7 +1,7 @@
 """Putting a scenario of any kind onto a scene, to be replayed or driven through."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +15,16 @@ from reindrive_scenarios.edits import Edits, load_edits
 from reindrive_scenarios.playback import load_scenario
 from reindrive_scenarios.report import FitReport
 from reindrive_scenarios.retarget.candidates import EgoStart
+from reindrive_scenarios.retarget.encounter import time_to_stop
 from reindrive_scenarios.retarget.fit import fit_scenario
+from reindrive_scenarios.road.boxes import time_to_collision
 from reindrive_scenarios.road.curve import composed, resampled, stacked
+from reindrive_scenarios.road.following import FollowingTraffic
 from reindrive_scenarios.road.plan import Plan, colliding_actors, sample_times
 from reindrive_scenarios.road.street import FitError, RecordedStreet, street_of
 from reindrive_scenarios.road.track import poses2d_of
-from reindrive_scenarios.road.traffic import YieldingTraffic, traffic_of
-from reindrive_scenarios.scenario import Scenario
+from reindrive_scenarios.road.traffic import traffic_of
+from reindrive_scenarios.scenario import ParameterValue, Scenario
 from reindrive_scenarios.spec import REPLAY, FilePath, ScenarioKeywords, ScenarioSpec
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.scene import Scene
@@ -32,7 +35,7 @@ from reindrive_scene.support.yaml_files import validated
 __all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "spec_of", "stage"]
 
 MAX_SCENARIO_STEP = 0.1
-_FOR_FILES_ONLY = ("index", "placement", "road", "catalogs", "ego", "ego_speed")
+_FOR_FILES_ONLY = ("index", "placement", "road", "catalogs", "ego", "ego_speed", "lead_time")
 
 
 def stage(
@@ -49,7 +52,7 @@ def stage(
     loaded: Scenario | Edits | str | None
     if isinstance(scenario, Scenario):
         spec, loaded = spec_of(scenario.path, **options), scenario
-        if unused := spec.given("parameters", "index", "ego"):
+        if unused := spec.given("parameters", "index", "road", "catalogs", "ego"):
             raise InputError(f"{spec.source}: is already loaded, so give {unused[0]} to load_scenario")
     else:
         spec = spec_of(scenario, **options)
@@ -58,7 +61,14 @@ def stage(
     if isinstance(loaded, Scenario):
         placement = None if spec.placement is None else EgoStart(*spec.placement)
         plan = fit_scenario(
-            street, loaded, window=spec.window, placement=placement, ego_speed=spec.ego_speed, closed_loop=closed_loop
+            street,
+            loaded,
+            window=spec.window,
+            placement=placement,
+            ego_speed=spec.ego_speed,
+            lead_time=spec.lead_time,
+            ignore_environment=spec.ignore_environment,
+            closed_loop=closed_loop,
         )
     elif isinstance(loaded, str):
         plan = plan_corner_case(street, loaded, spec.parameters, seed=spec.seed, window=spec.window)
@@ -68,7 +78,8 @@ def stage(
             edits = edits.model_copy(update={"start": spec.window[0], "end": spec.window[1]})
         plan = plan_edits(street, edits, spec.source, closed_loop=closed_loop)
     plan = _shifted(street, plan, spec.shift, spec.source)
-    return Staging(scene, plan, spec.name, shift=spec.shift, replay=loaded is None)
+    parameters = loaded.variation if isinstance(loaded, Scenario) else plan.report.get("parameters", {})
+    return Staging(scene, plan, spec.name, shift=spec.shift, replay=loaded is None, parameters=parameters)
 
 
 def spec_of(scenario: ScenarioSpec | FilePath | Edits | None, **options: Unpack[ScenarioKeywords]) -> ScenarioSpec:
@@ -113,8 +124,19 @@ def load(
 class Staging:
     """A scenario with its place in a scene. Times are on the scene's clock, as `WorldState.time` is."""
 
-    def __init__(self, scene: Scene, plan: Plan, name: str, *, shift: float, replay: bool) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        plan: Plan,
+        name: str,
+        *,
+        shift: float,
+        replay: bool,
+        parameters: Mapping[str, ParameterValue] | None = None,
+    ) -> None:
         self.scene, self.plan, self.name = scene, plan, name
+        self.parameters = dict(parameters or {})
+        """The values that a distribution, the caller or a corner case's search gave, each in its declared type."""
         self.street = street_of(scene)
         self.start_time, self.critical_time = plan.start, plan.critical
         self.end_time = plan.end
@@ -127,7 +149,7 @@ class Staging:
         interval = scene.duration / (len(scene.times) - 1) if len(scene.times) > 1 else MAX_SCENARIO_STEP
         self.step = interval if replay or interval < 1.05 * MAX_SCENARIO_STEP else MAX_SCENARIO_STEP
         """The default seconds between states."""
-        self._shift = shift
+        self._shift, self._replay = shift, replay
         self._on_frames = plan.ego_as_recorded and self.step == interval and not plan.ends_at_contact
 
     @property
@@ -179,6 +201,12 @@ class Staging:
         actors = (*self.planned_actors(time), *traffic)
         return WorldState(time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=actors)
 
+    def without_actors(self) -> "Staging":
+        """The twin of this staging: the same ego, route, time and traffic, and none of the scenario's own actors."""
+        removed = self.plan.removed | (self.scene.actors.keys() & self.actor_ids)
+        plan = replace(self.plan, actors=(), partner=None, live_actors=None, cues=dict, removed=removed)
+        return Staging(self.scene, plan, self.name, shift=self._shift, replay=self._replay, parameters=self.parameters)
+
     def start(self) -> "Stepper":
         """Begin a closed-loop run."""
         return Stepper(self)
@@ -204,10 +232,12 @@ class Stepper:
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
         self._live_actors = staging.plan.live_actors() if staging.plan.live_actors else None
-        self._traffic = YieldingTraffic(traffic_of(staging.street), staging.traffic_ids, staging.start_time)
+        self._traffic = FollowingTraffic(staging.street, staging.traffic_ids, staging.start_time)
         self._progress = 0
         self.arrived = False
         """The ego has reached the route's end."""
+        self.fault: str | None = None
+        """Why the run can no longer be judged, from the first step at which that is so."""
         time = staging.start_time
         world_from_ego, speed = staging.planned_ego(time)
         actors = self._live_actors.step(0.0, None, speed) if self._live_actors else staging.planned_actors(time)
@@ -232,7 +262,8 @@ class Stepper:
         else:
             actors = staging.planned_actors(time)
         body = ActorState(id="", kind=Kind.CAR, world_from_actor=world_from_ego, size=staging.ego_size, speed=speed)
-        self._traffic.step(dt, [body, *actors])
+        self._traffic.step(dt, body, actors)
+        self.fault = self.fault or _hidden_threat(staging.street, body, actors, time - staging.start_time)
         ahead = staging.route[self._progress : self._progress + 40 + int(4 * abs(speed) * dt)]
         self._progress += int(np.argmin(np.hypot(*(ahead - pose2d[:2]).T)))
         self.arrived = self._progress == len(staging.route) - 1
@@ -259,6 +290,27 @@ class _States(Sequence[WorldState]):
         if isinstance(index, slice):
             return _States(self._state_at, self._times[index])
         return self._state_at(float(self._times[index]))
+
+
+def _hidden_threat(street: RecordedStreet, ego: ActorState, actors: Sequence[ActorState], time: float) -> str | None:
+    """An actor that is about to meet the ego from inside a wall is one that no policy could have seen."""
+    own = poses2d_of(ego.world_from_actor)
+    for actor in actors:
+        pose2d = poses2d_of(actor.world_from_actor)
+        if street.free_distance(pose2d) > 0 or not street.is_walled_in(pose2d):
+            continue
+        left = time_to_collision(own, _velocity(own, ego), ego.size, pose2d, _velocity(pose2d, actor), actor.size)
+        if left < time_to_stop(ego.speed):
+            along = street.centre.locate(pose2d)[0]
+            return (
+                f"{actor.id!r} is inside a wall {along:.0f} m along the drive, at {time:.1f} s, with {left:.1f} s to "
+                "contact. Use a longer or wider scene, or another --placement"
+            )
+    return None
+
+
+def _velocity(pose2d: Array, actor: ActorState) -> Array:
+    return actor.speed * np.array([math.cos(pose2d[2]), math.sin(pose2d[2])])
 
 
 def _shifted(street: RecordedStreet, plan: Plan, shift: float, name: str) -> Plan:

@@ -134,7 +134,7 @@ def test_a_cars_box_gives_its_place(x, y):
 
 def test_ncap_rear_end_on_kitti(kitti_scene, real_data, tmp_path):
     file = next(real_data.glob("openscenario/scenarios/**/NCAP_AEB_C2C_CCRs_50kph_2023.xosc"))
-    spec = RunSpec(scenario=file, size="312x96", fps=5)
+    spec = RunSpec(scenario=file, size="312x96", fps=5, lead_time=2.65)  # All that 29 m of street allow.
     simulator = Simulator(kitti_scene, spec)
     staging = simulator.stage(closed_loop=True)
     plan = replace(staging.plan, actors=(), live_actors=None, partner=None)

@@ -25,7 +25,7 @@ def mapped():
 
 @pytest.fixture(scope="module")
 def unmapped():
-    return bare_scene(seconds=6, actors={"overtaking": recorded(-20, 3.5, 30)})
+    return bare_scene(seconds=6, actors={"overtaking": recorded(0, 3.5, 30)})
 
 
 @pytest.mark.parametrize("fps", [1, 4, 10, 25])

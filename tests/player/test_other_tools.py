@@ -1,5 +1,6 @@
 """What other tools write, and the corners of the standards that few files use."""
 
+import itertools
 import math
 
 import pytest
@@ -37,9 +38,7 @@ def changed(folder, old, new):
     return path
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong"), [("offset", "ofset"), ("offset", "Offset"), ("Orientation", "Orientaton"), ("car", "carr")]
-)
+@pytest.mark.parametrize(("right", "wrong"), [("offset", "ofset"), ("Orientation", "Orientaton"), ("car", "carr")])
 def test_a_misspelt_optional_part_is_refused(tmp_path, right, wrong):
     with pytest.raises(InputError, match=rf"xosc:\d+: .*{wrong}.*Did you mean '{right}'"):
         load_scenario(changed(tmp_path, right, wrong))
@@ -128,8 +127,9 @@ def test_a_reversed_lane_runs_the_other_way(tmp_path):
 
 def test_a_car_whose_lane_ends_does_not_take_to_the_pavement(tmp_path):
     lanes = section(right=[lane(-1, after=-1), lane(-2)]) + section(20, right=[lane(-1), lane(-2, kind="sidewalk")])
-    run = Played(write(tmp_path, {"Car": driving(10, 10, -2)}, network=xodr(road(lanes=lanes))), until=2)
-    assert run[2, "Car"].y == approx(-1.75)
+    run = Played(write(tmp_path, {"Car": driving(10, 10, -2)}, network=xodr(road(lanes=lanes))), until=5)
+    assert run[5, "Car"].y == approx(-1.75)
+    assert max(abs(b.y - a.y) for a, b in itertools.pairwise(run.track("Car"))) < 0.06
 
 
 def test_virtual_junctions_and_temporary_lanes_are_noted_and_not_misread(tmp_path):

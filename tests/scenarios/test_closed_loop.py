@@ -9,21 +9,9 @@ from reindrive_scenarios.staging import FitError, stage
 from reindrive_scene.state import Kind
 from reindrive_scene.support.errors import InputError
 from support import encounters
-from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, outline, recorded
+from support.bare_scenes import Lane, bare_scene, by_id, drive, gap_to_ego, outline, recorded
 
 BEND = Lane(curvature=1 / 120)
-
-
-def drive(staging, lane, speed_at, dt=0.1):
-    """States of a run in which the ego keeps to its line at the given speeds."""
-    stepper = staging.start()
-    along, left = lane.where(stepper.state.world_from_ego)
-    states = [stepper.state]
-    while not stepper.done:
-        speed = max(speed_at(stepper.state.time - staging.start_time), 0.0)
-        along += speed * dt
-        states.append(stepper.step(dt, ego=(lane.pose(along, left), speed)))
-    return states
 
 
 def test_left_alone_a_run_repeats_the_plan(tmp_path):
@@ -46,7 +34,7 @@ def test_triggers_wait_for_a_slower_ego(tmp_path):
         return state.time, gap_to_ego(state, staging.ego_size, "Other")
 
     (early, gap), (late, late_gap) = onset(12), onset(9)
-    assert late > early + 1.5
+    assert late == pytest.approx(early + 0.75, abs=0.15)  # The last 2.5 m close at 2 m/s, and not at 5.
     assert (gap, late_gap) == pytest.approx((17.4, 17.4), abs=1)
 
 

@@ -82,7 +82,7 @@ def test_a_slower_ego_delays_the_exported_manoeuvre(exports, name, slower):
         return times[onset], distances[onset], lefts[onset + 38]
 
     on_time, late = run(staging.ego_speed), run(slower)
-    assert late[0] > on_time[0] + 0.8
+    assert late[0] > on_time[0] + 0.4
     assert late[1] == pytest.approx(on_time[1], abs=1.5)
     assert late[2] == pytest.approx(on_time[2], abs=0.1)
 

@@ -12,7 +12,7 @@ CUT_IN = f"{SCENARIOS}/alks/logical_scenarios/concrete_scenarios/alks_scenario_4
 @pytest.mark.parametrize("closed_loop", [False, True])
 def test_ncap_s_rear_end_case_fits_kitti_whole(kitti_scene, real_data, closed_loop):
     staging = stage(kitti_scene, real_data / REAR_END, closed_loop=closed_loop)
-    assert staging.report["window"] == pytest.approx([0, 4.24], abs=0.1)
+    assert staging.report["window"] == pytest.approx([0.2 if closed_loop else 0, 4.24], abs=0.1)
     assert staging.report["path_error"] < 0.7
     assert gap_to_ego(staging.states()[-1], staging.ego_size, "GVT") < 0.02
 

@@ -105,3 +105,15 @@ def outline(actor):
 
 def gap_to_ego(state, ego_size, name):
     return Polygon(footprint(state.world_from_ego, ego_size)).distance(outline(by_id(state)[name]))
+
+
+def drive(staging, lane, speed_at, dt=0.1):
+    """States of a run in which the ego keeps to its line at the given speeds."""
+    stepper = staging.start()
+    along, left = lane.where(stepper.state.world_from_ego)
+    states = [stepper.state]
+    while not stepper.done:
+        speed = max(speed_at(stepper.state.time - staging.start_time), 0.0)
+        along += speed * dt
+        states.append(stepper.step(dt, ego=(lane.pose(along, left), speed)))
+    return states

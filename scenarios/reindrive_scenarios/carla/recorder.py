@@ -182,7 +182,9 @@ class _Track:
 class CarlaRecording(Scenario):
     def __init__(self, path: Path, log: _Log, *, road: Path | None, ego: str | None) -> None:
         self.path, self.duration, self.description = path, log.end, f"CARLA recording on {log.map_name}"
-        self.parameters, self.features, self.ego_needs_driver = {}, ["CarlaRecording"], False
+        self.parameters = self.variation = {}
+        self.features = ["CarlaRecording"]
+        self.ego_needs_driver = self.takes_ego_speed = False
         self.notes = ["The recording is cut short, and plays up to the cut."] if log.cut_short else []
         if road is None or road.is_dir():
             road = find_road(path.parent / log.map_name.rpartition("/")[2], beside=path.parent, folder=road)
@@ -214,12 +216,13 @@ class CarlaRecording(Scenario):
             for track in self.tracks.values():
                 track.hidden_below = min(float(np.percentile(heights, 10)), 0.0) + HIDDEN_DEPTH
 
-    def start(self, *, ego_speed: float | None = None) -> Playback:
-        return _Replay(self)
+    def start(self, *, ego_speed: float | None = None, continuous: bool = False) -> Playback:
+        return _Replay(self, continuous)
 
 
 class _Replay(Playback):
-    def __init__(self, recording: CarlaRecording) -> None:
+    def __init__(self, recording: CarlaRecording, continuous: bool) -> None:
+        self._continuous = continuous
         self._recording, self.log = recording, []
         self._ego: EntityState | None = None
         self._end = min(recording.duration, recording.tracks[recording.ego].end - 1e-6) - recording.begin
@@ -235,11 +238,18 @@ class _Replay(Playback):
         time = self._recording.begin + max(min(self.time, self._end), 0.0)
         found = {name: track.at(time) for name, track in self._recording.tracks.items()}
         states = {name: state for name, state in found.items() if state is not None}
-        if self.time > self._end + _SPEED_WINDOW:
+        if self._continuous and self.time > self._end:
+            states = {name: _carried_on(state, self.time - self._end) for name, state in states.items()}
+        elif self.time > self._end + _SPEED_WINDOW:
             states = {name: state._replace(speed=0.0) for name, state in states.items()}
         if self._ego is not None:
             states[self._recording.ego] = self._ego
         return states
+
+
+def _carried_on(state: EntityState, seconds: float) -> EntityState:
+    metres = state.speed * seconds
+    return state._replace(x=state.x + metres * math.cos(state.heading), y=state.y + metres * math.sin(state.heading))
 
 
 def load_recording(path: Path, *, road: Path | None = None, ego: str | None = None) -> CarlaRecording:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -11,7 +12,7 @@ from reindrive_scenarios.report import CriticalKind
 from reindrive_scenarios.retarget.encounter import first_contact, time_to_settle, time_to_stop
 from reindrive_scenarios.retarget.rollout import AFTERMATH
 from reindrive_scenarios.road.curve import composed, stacked
-from reindrive_scenarios.road.plan import Plan, colliding_actors, sample_times
+from reindrive_scenarios.road.plan import Plan, ScriptedActors, colliding_actors, sample_times
 from reindrive_scenarios.road.street import FitError, RecordedStreet, in_wall
 from reindrive_scenarios.road.track import STEP, Track, driven, interpolated
 from reindrive_scenarios.road.traffic import traffic_of
@@ -51,7 +52,10 @@ def plan_edits(street: RecordedStreet, edits: Edits, name: str, *, closed_loop: 
         left = f"it leaves the ego {contact.time - start:.1f} s before contact"
         raise FitError(name, street.name, f"{left}, and reacting and stopping take {needed:.1f} s")
     end = contact.time if contact and ends_at_contact else end
-    actors = [_on_ground(street, ego, actor, edits.actors[actor.id], start, end, name) for actor in actors]
+    grounded = [_on_ground(street, ego, actor, edits.actors[actor.id], start, end, name) for actor in actors]
+    # An ego that drives otherwise could see an actor leave the open ground, so in a run nobody does.
+    staying = [replace(track, present=whole.present) for track, whole in zip(grounded, actors, strict=True)]
+    actors = grounded
     partner = None if contact is None or contact.partner is None else actors[contact.partner]
 
     removed = set()
@@ -73,6 +77,7 @@ def plan_edits(street: RecordedStreet, edits: Edits, name: str, *, closed_loop: 
         ends_at_contact=ends_at_contact,
         ego_as_recorded=as_recorded,
         removed=frozenset(removed),
+        live_actors=partial(ScriptedActors, street, staying, start),
         report={
             "window": [round(start, 3), round(end, 3)],
             "critical": {

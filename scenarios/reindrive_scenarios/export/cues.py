@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reindrive_scenarios.retarget.live import WALL_TOLERANCE
 from reindrive_scenarios.road.curve import stacked
 from reindrive_scenarios.road.plan import Plan
-from reindrive_scenarios.road.street import RecordedStreet
+from reindrive_scenarios.road.street import WALL_TOLERANCE, RecordedStreet
 from reindrive_scenarios.road.track import STEP, Track
 
 SLOT = 0.25
@@ -42,7 +41,9 @@ def cue_for(street: RecordedStreet, plan: Plan, track: Track, time: float) -> Cu
         return None
     standing = abs(track.speeds[max(row - 1, 0)]) < _STILL
     earliest = int(np.searchsorted(track.times, plan.start + (STEP if standing else DECISION[0] + STEP) - 1e-6))
-    row = max(row + standing * int(np.argmax(moves)), earliest)
+    if standing:
+        row += int(np.argmax(moves))
+    row = max(row, earliest)
     time = float(track.times[row])
     if time >= plan.end:
         return None

@@ -6,6 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from reindrive_scenarios.opendrive.curves import Coefficients, Cubics, ParametricCubic, PlaneCurve, clothoid
+from reindrive_scenarios.opendrive.links import repair_links
 from reindrive_scenarios.opendrive.network import JunctionConnection, RoadNetwork
 from reindrive_scenarios.opendrive.road import Lane, Link, Road, Section
 from reindrive_scenarios.xmlfile import Element, read_xml, to_number
@@ -96,6 +97,7 @@ class _Reader:
             canonical_id(self._text(junction, "id")): [self._connection(way) for way in junction.iterfind("connection")]
             for junction in root.iterfind("junction")
         }
+        self._notes |= dict.fromkeys(repair_links(roads, junctions))
         offset = root.find("header/offset")
         x, y, z, turn = (0.0 if offset is None else self._number(offset, name, 0.0) for name in ("x", "y", "z", "hdg"))
         return RoadNetwork(

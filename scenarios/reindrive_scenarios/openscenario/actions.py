@@ -7,11 +7,14 @@ from collections.abc import Callable
 from reindrive_scenarios.openscenario.conditions import read_moment, read_phase
 from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.entities import controller_name
+from reindrive_scenarios.openscenario.environment import adverse_conditions
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.paths import ResolvedPosition
 from reindrive_scenarios.openscenario.positions import read_position, read_route, route_through, waypoint
 from reindrive_scenarios.openscenario.signals import spelling
 from reindrive_scenarios.openscenario.world import Control, RunningAction, World
+from reindrive_scenarios.scenario import Environment
+from reindrive_scene.support.errors import InputError
 
 _ARRIVED = 4.0
 """Metres from a destination, which may be in the next lane."""
@@ -24,6 +27,8 @@ class Action(RunningAction):
     """It changes how an entity moves, or whether it exists."""
     propels = False
     """It can set a standing entity in motion."""
+    guides = False
+    """It says where an entity is to go, which means that the entity is meant to move."""
 
     def __init__(self, context: ParseContext, node: Node) -> None:
         """Read and check the element."""
@@ -49,12 +54,16 @@ class CustomCommand(Action):
 
 
 class SetEnvironment(Action):
-    """Only the time of day matters, to conditions. The environment's catalog is not needed otherwise."""
+    """Nothing is drawn otherwise for it. Conditions see its time of day, and a test must know what it asked for."""
 
     def __init__(self, context: ParseContext, node: Node) -> None:
         context.ignored[node.tag] = None
         self._context, self._node = context, node
         self._clock: tuple[float, float] | None = None
+        try:
+            self._adverse = adverse_conditions(context.catalogs.inline_or_entry(node, "Environment"))
+        except InputError as error:  # The motion can be played without it.
+            self._adverse = {"light": f"an environment that cannot be read ({error})"}
 
     def read_clock(self) -> None:
         """Called once the whole file is read, if a condition needs it."""
@@ -62,6 +71,8 @@ class SetEnvironment(Action):
             self._clock = read_moment(time), float(time.flag("animation", False))
 
     def start(self, world: World) -> None:
+        world.adverse |= self._adverse
+        world.environments.append(Environment(world.time, tuple(filter(None, world.adverse.values()))))
         if self._clock:
             moment, rate = self._clock
             world.clock = (moment - rate * world.time, rate)
@@ -81,6 +92,8 @@ class Teleport(Action):
 
 
 class Add(Teleport):
+    controls = Control.NONE  # An action that began earlier in the same step goes on.
+
     def start(self, world: World) -> None:
         if not self.body.present:
             super().start(world)
@@ -122,12 +135,13 @@ class OverrideController(Action):
 class _Routing(Action):
     """Ends at once, except that ScenarioRunner waits for the entity to arrive."""
 
-    moves = True
+    moves = guides = True
 
     def __init__(self, context: ParseContext, node: Node) -> None:
         self._waits = context.for_runner
 
     def _head_for(self, places: list[ResolvedPosition]) -> None:
+        self.body.holds_lane = False
         self._goals = self.body.goals = [place[:2] for place in places]
         self._destination, self.body.route_progress = self._goals[-1], 0
 
@@ -163,7 +177,7 @@ class AcquirePosition(_Routing):
 
 
 class RandomRoute(Action):
-    moves = True
+    moves = guides = True
 
     def start(self, world: World) -> None:
         self.body.route, self.body.dice = None, random.Random(world.dice.random())

@@ -1,5 +1,6 @@
 """An entity in motion: where it is in the world and on the road, and how it moves when no action steers it."""
 
+import cmath
 import math
 import random
 
@@ -10,6 +11,11 @@ from reindrive_scenarios.opendrive.travel import advance, straightest, to_refere
 from reindrive_scenarios.openscenario.paths import Path, ResolvedPosition
 from reindrive_scenarios.scenario import Entity
 from reindrive_scene.state import Kind
+
+_JUMP = 0.5
+"""Metres sideways between a lane and the one that it leads to, beyond which they do not really meet."""
+_MERGE_SLOPE = 0.1
+_ACROSS = math.sin(math.radians(45))
 
 MARKER = Entity(name="", kind=Kind.OBSTACLE, size=(0.0, 0.0, 0.0), centre=(0.0, 0.0, 0.0))
 """The entity of a body that stands for a bare position, so that distances to both are measured alike."""
@@ -25,6 +31,8 @@ class Body:
         self.at_end_since: float | None = None
         self.off_road_since: float | None = None
         self.at_dead_end = False
+        self.continuous = False
+        """It never stops dead or jumps of itself: at a dead end it goes straight on."""
         self.way_ended = False
         """Its trajectory or its tow has ended in a scenario without roads, which leaves it nothing to follow."""
         self.moved = False
@@ -32,6 +40,8 @@ class Body:
         self.jumped = True
         """It was put here in this step, so the change of position is no velocity."""
         self.ignores_lanes = False
+        self.holds_lane = False
+        """It follows its lane even if it faces across it, as esmini has an entity do after a trajectory."""
         self.goals: list[tuple[float, float]] = []
         """Points to head for in turn, which is what a route means to something that ignores lanes."""
         self.route: Route | None = None
@@ -42,6 +52,8 @@ class Body:
         self._point: RoadPoint | None = None
         self._turn = 0.0
         self._located = self._adrift = False
+        self._overrun = self._merging = 0j
+        """How far it is from `point` in x and y: past a dead end, and short of a lane that it merges into."""
 
     @property
     def point(self) -> RoadPoint | None:
@@ -73,6 +85,8 @@ class Body:
         road, s, t, lane, _ = point
         self._point, self._turn, self._located, self._adrift = point, turn, True, False
         self.x, self.y, self.z, heading = road.world(s, t)
+        if apart := self._overrun + self._merging:
+            self.x, self.y = self.x + apart.real, self.y + apart.imag
         turn += road.lane_turn(lane, s)
         self.heading = heading + turn
         self.pitch, self.roll = road.tilt(s, turn)
@@ -81,6 +95,7 @@ class Body:
         """Move to a world position, and onto the ground there unless `z` is given."""
         self.x, self.y, self.heading, self._located = x, y, heading, False
         self.pitch = self.roll = 0.0
+        self._overrun = self._merging = 0j
         if self.network is not None and self.network.level is None:
             self._locate(self.network, self.z if z is None and self._point else z)
             if point := self._point:
@@ -92,6 +107,7 @@ class Body:
             self.z = z
 
     def put(self, place: ResolvedPosition) -> None:
+        self._overrun = self._merging = 0j
         if point := place.point:
             lane_heading = point.road.reference(point.s)[2] + point.road.lane_turn(point.lane, point.s)
             self.set_on_road(point, place.heading - lane_heading)
@@ -104,7 +120,7 @@ class Body:
         self.along, self.moved, self.at_dead_end, self.way_ended = place.along, True, False, False
 
     def teleport(self, place: ResolvedPosition) -> None:
-        self._point, self.route_progress = None, 0
+        self._point, self.route_progress, self.holds_lane = None, 0, False
         self.put(place)
         self.jumped = self.present = True
 
@@ -121,26 +137,54 @@ class Body:
         ds = to_reference_length(point, distance if math.cos(turn) > -1e-9 else -distance)
         reached, flipped, blocked = advance(self.network, point, ds, self.choose_exit)
         # It keeps its speed for the step in which it arrives, as a file may move it elsewhere at once.
-        if blocked and self.at_dead_end:
+        if blocked and self.at_dead_end and not self.continuous:
             self.speed = 0.0
+        if self._merging:
+            self._merging *= max(1 - _MERGE_SLOPE * abs(distance) / abs(self._merging), 0.0)
+        if blocked or reached.road is not point.road or abs(reached.t - point.t) > _JUMP:
+            self._stay_continuous(point, reached, distance, blocked)
         self.at_dead_end = blocked
         self.set_on_road(reached, turn + math.pi if flipped else turn)
         return reached, flipped
 
+    def _stay_continuous(self, start: RoadPoint, reached: RoadPoint, distance: float, blocked: bool) -> None:
+        """Make up for a move that came short at a dead end, or that would jump sideways where a lane ends."""
+        x, y, _, heading = reached.road.world(reached.s, reached.t)
+        along = cmath.rect(1, heading)
+        moved = (complex(x, y) - complex(*start.road.world(start.s, start.t)[:2])) / along
+        if blocked and self.continuous:
+            self._overrun += along * math.copysign(abs(distance) - abs(moved.real), reached.s or -1)
+        # esmini moves a vehicle over at once when its lane has tapered to nothing, and a plain run does as it does.
+        snaps = (
+            self.entity.kind.is_vehicle and not self.continuous and start.road.lane_width(start.lane, start.s) < _JUMP
+        )
+        if abs(moved.imag) > _JUMP + abs(distance) / 2 and not snaps:
+            self._merging -= 1j * along * moved.imag
+
     def cruise(self, distance: float) -> None:
-        """Keep the lane and the offset in it. With no lane to keep, go straight."""
+        """Keep the lane and the offset in it. With no lane to keep, or facing across it, go straight."""
         self.along = None
         if self.way_ended:
             self.speed, self.way_ended = 0.0, False
             return
         point = None if self.ignores_lanes else self.point
-        if point is not None and not self._adrift:
+        if point is not None and not self._adrift and (self.holds_lane or abs(math.sin(self._turn)) < _ACROSS):
             self.slide(point, distance, self._turn)
+            if self._merging and self.entity.kind is Kind.PEDESTRIAN:  # Where the pavement ends, it keeps its line.
+                self._keep_offset()
             return
         while self.goals and math.dist(self.goals[0], (self.x, self.y)) <= abs(distance):
             self.goals.pop(0)
         heading = math.atan2(self.goals[0][1] - self.y, self.goals[0][0] - self.x) if self.goals else self.heading
         self.set_in_world(self.x + distance * math.cos(heading), self.y + distance * math.sin(heading), heading)
+
+    def _keep_offset(self) -> None:
+        """Stay as far beside the new lane as it is now, in place of merging into it."""
+        assert self._point is not None
+        road, s, t, lane, offset = self._point
+        left = (self._merging / cmath.rect(1, road.reference(s)[2])).imag
+        self._merging = 0j
+        self.set_on_road(RoadPoint(road, s, t + left, lane, offset + left), self._turn)
 
     def align_with_lane(self) -> None:
         if (point := self.point) is not None and not self._adrift:

@@ -27,6 +27,7 @@ class Catalogs:
                 raise InputError(f"{folder}: no such catalog folder")
         named = [directory.file("path") for directory in root.all("CatalogLocations/*/Directory")]
         self._folders = list(dict.fromkeys([*more_folders, *named]))
+        self._searched_deeply = set(more_folders)
         self._problems: list[str] = []
         self._references = 0
         self.notes: dict[str, None] = {}
@@ -40,8 +41,7 @@ class Catalogs:
             if not folder.exists():
                 self._problems.append(f"{folder}: no such folder")
                 continue
-            files = folder.iterdir() if folder.is_dir() else [folder]  # openPASS names the file itself.
-            for path in sorted(file for file in files if file.suffix.lower() == ".xosc" and file.is_file()):
+            for path in self._files(folder):
                 try:
                     catalog = _read_catalog(path.absolute(), path.stat().st_mtime_ns)
                 except InputError as error:
@@ -54,6 +54,14 @@ class Catalogs:
                     for entry in catalog.iterfind("*"):
                         catalogs.setdefault(name, {}).setdefault(entry.get("name", ""), (path, entry))
         return {name: by_file.get(name, {}) | declared.get(name, {}) for name in declared | by_file}
+
+    def _files(self, folder: Path) -> list[Path]:
+        """Nearest first, as the first entry of a name holds."""
+        if not folder.is_dir():  # openPASS names the file itself.
+            return [folder] if folder.suffix.lower() == ".xosc" else []
+        found = folder.rglob("*") if folder in self._searched_deeply else folder.iterdir()
+        files = (file for file in found if file.suffix.lower() == ".xosc" and file.is_file())
+        return sorted(files, key=lambda file: (len(file.parts), file))
 
     def entry(self, reference: Node, kinds: Collection[str]) -> Node:
         """The entry that a CatalogReference names, with its parameters assigned."""

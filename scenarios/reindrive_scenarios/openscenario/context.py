@@ -30,10 +30,12 @@ class ParseContext:
     ) -> None:
         header = root.need("FileHeader")
         self.version = (header.integer("revMajor", 1), header.integer("revMinor", 0))
-        # Some tools leave the version at 0.0. A real 0.9 file calls its entities <Object>.
-        if self.version[0] > 1 or (self.version[0] < 1 and not root.find("Entities/ScenarioObject")):
-            raise header.fault("gives version {}.{}. Versions 1.0 to 1.3 are supported".format(*self.version))
-        self.version = max(self.version, (1, 0))
+        # Some tools write 0.0, or a version of their own. A real 0.9 file calls its entities <Object>.
+        odd_version = "{}.{}".format(*self.version) if self.version[0] != 1 else ""
+        if odd_version and not root.find("Entities/ScenarioObject"):
+            raise header.fault(f"gives version {odd_version}. Versions 1.0 to 1.3 are supported")
+        if odd_version:
+            self.version = (1, 0)
         self.description = header.element.get("description", "")
         self.left_handed = self.description.startswith("CARLA:")
         self.for_runner = self.left_handed or any(
@@ -45,6 +47,8 @@ class ParseContext:
         self.ignored: dict[str, None] = {}
         """What only changes looks, in the order met."""
         self.notes = dict.fromkeys(check_vocabulary(root))
+        if odd_version:
+            self.notes[f"OpenSCENARIO XML has no version {odd_version}, so the file is read as 1.x."] = None
         self.criteria: list[str] = []
         self.catalogs = Catalogs(root, catalogs)
         self.user_values = user_values

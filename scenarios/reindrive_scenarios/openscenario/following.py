@@ -33,7 +33,7 @@ def _ramps(path: Path, speed: float) -> list[tuple[float, float]] | None:
 
 
 class FollowTrajectory(Action):
-    moves = True
+    moves = guides = True
 
     def __init__(self, context: ParseContext, node: Node) -> None:
         trajectory = find_trajectory(context, node)
@@ -126,6 +126,7 @@ class FollowTrajectory(Action):
             place = place._replace(x=x, y=y, along=None)
         body.put(place)
         body.way_ended = over and self._roadless
+        body.holds_lane = over and not body.continuous
         return over
 
     def interrupt(self) -> None:

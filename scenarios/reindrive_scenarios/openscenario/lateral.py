@@ -99,7 +99,7 @@ class ChangeLane(_Lateral):
             point = road.point(s, t, drivable=True)
             body.set_on_road(point, body.turn + road.lane_turn(lane, s) - road.lane_turn(point.lane, s))
         body.moved = True
-        return over or body.at_dead_end
+        return over or (body.at_dead_end and not body.continuous)
 
 
 class ChangeLaneOffset(_Lateral):

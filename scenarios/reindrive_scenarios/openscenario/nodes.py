@@ -59,6 +59,7 @@ class Scope:
         self._parent, self._assigned = parent, assigned or {}
         self._values: dict[str, Value] = {}
         self._pending: list[str] = []
+        self.notes: dict[str, None] = parent.notes if parent else {}
         self._number = next(self._numbers)
 
     def names(self) -> list[str]:
@@ -89,7 +90,13 @@ class Scope:
             self._pending.append(name)
             given = self._assigned.get(name)
             value = declaration.value("value") if given is None else declaration.resolve(name, given)
-            self._values[name] = declaration.typed(name, value, declaration.choice("parameterType", TYPES, "string"))
+            kind, number = declaration.choice("parameterType", TYPES, "string"), as_number(value)
+            if kind in _INTEGER_TYPES and number is not None and abs(number - round(number)) >= EPSILON:
+                self.notes[
+                    f"The parameter {name} is declared as {kind}, and its value {number:g} is used as it is."
+                ] = None
+                kind = "double"
+            self._values[name] = declaration.typed(name, value, kind)
             self._pending.pop()
         return self._values[name]
 

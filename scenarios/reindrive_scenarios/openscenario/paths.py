@@ -16,6 +16,10 @@ _CORNER = 2.0
 """Metres either side of a corner over which the heading turns."""
 
 
+_NOISE = 0.15
+"""Metres by which a recorded position may wander while its entity stands."""
+
+
 class ResolvedPosition(NamedTuple):
     """A position in the world. A height, pitch or roll of None is that of the ground."""
 
@@ -37,6 +41,21 @@ def _blend(a: float, b: float, share: float) -> float:
     return a + share * math.remainder(b - a, math.tau)
 
 
+def _directions(places: Sequence[ResolvedPosition], least: float) -> list[float | None]:
+    """Of each segment. Short ones are taken together until they have led `least` metres away, and have none before."""
+    directions: list[float | None] = []
+    anchor = places[0]
+    for start, end in itertools.pairwise(places):
+        if math.dist(start[:2], end[:2]) > 2 * least:
+            anchor = start
+        if math.dist(anchor[:2], end[:2]) > least:
+            directions.append(math.atan2(end.y - anchor.y, end.x - anchor.x))
+            anchor = end
+        else:
+            directions.append(None)
+    return directions
+
+
 class Path:
     def __init__(
         self,
@@ -51,7 +70,7 @@ class Path:
         steps = [(b.x - a.x, b.y - a.y) for a, b in itertools.pairwise(places)]
         self.distances = list(itertools.accumulate((math.hypot(*step) for step in steps), initial=0.0))
         self.length = self.distances[-1]
-        directions = [math.atan2(dy, dx) if math.hypot(dx, dy) > 1e-6 else None for dx, dy in steps]
+        directions = _directions(places, 1e-6 if curved else _NOISE)
         direction = next((known for known in directions if known is not None), places[0].heading)
         self.tangents = [direction := direction if known is None else known for known in [*directions, None]]
         self.headings = [

@@ -37,7 +37,7 @@ class ParsedScenario:
 
 
 class OpenScenarioPlayback(Playback):
-    def __init__(self, scenario: ParsedScenario, ego_speed: float | None) -> None:
+    def __init__(self, scenario: ParsedScenario, ego_speed: float | None, *, continuous: bool = False) -> None:
         context = scenario.context
         self._ego, self._ego_speed = scenario.ego, ego_speed
         self._for_runner = context.for_runner
@@ -46,10 +46,11 @@ class OpenScenarioPlayback(Playback):
         self._world = world = World(scenario.entities, context.couplings, context.network, scenario.seed)
         world.values, world.signals = dict(context.values), Signals(context.signal_controllers)
         world.signals.update(0.0)
-        self.log = world.log
+        self.log, self.environments = world.log, world.environments
         self._bodies = list(world.bodies.values())
         for body in self._bodies:
             body.ignores_lanes = context.for_runner and body.entity.kind is Kind.PEDESTRIAN
+            body.continuous = continuous
         for action_spec, actor in scenario.init:
             action = world.begin(action_spec.action, actor)
             if action.step(world, 0.0):
@@ -93,6 +94,8 @@ class OpenScenarioPlayback(Playback):
             self._drive(world.bodies[self._ego], world.actors[self._ego], ego)
         towed = world.trailers.values()
         for body in self._bodies if dt else ():
+            if self.done and body.continuous and body.entity.kind.is_vehicle:
+                body.way_ended = False
             if body.speed and body.present and not body.moved and body.entity.name not in towed:
                 if self._for_runner and not body.travelled and not body.ignores_lanes:
                     body.align_with_lane()  # As ScenarioRunner's controllers steer.
@@ -124,6 +127,14 @@ class OpenScenarioPlayback(Playback):
         # ScenarioRunner's stop trigger holds only criteria, and it ends with its stories.
         stories = storyboard.children
         return self._for_runner and bool(stories) and all(story.state == COMPLETE for story in stories)
+
+    def never_started(self) -> list[str]:
+        return [
+            event.names[-1]
+            for event in self._storyboard.plan.walk()
+            if event.kind == "event" and (event.index, "startTransition") not in self._world.changes
+            if any(action_spec.action.moves for action in event.children for action_spec in action.action_specs)
+        ]
 
     def states(self) -> dict[str, EntityState]:
         floor = self._floor

@@ -1,5 +1,6 @@
 """Loading an OpenSCENARIO file into something that can be played any number of times."""
 
+import cmath
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from reindrive_scenarios.openscenario.following import FollowTrajectory
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.run import OpenScenarioPlayback, ParsedScenario
 from reindrive_scenarios.openscenario.specs import ActionSpec, read_init, read_stories
-from reindrive_scenarios.scenario import ParameterValue, Playback, Scenario, choose_ego
+from reindrive_scenarios.scenario import EntityState, ParameterValue, Playback, Scenario, choose_ego
 from reindrive_scene.support.errors import InputError
 
 _SECTIONS = (
@@ -26,10 +27,12 @@ class OpenScenario(Scenario):
     def __init__(self, path: Path, root: Node, context: ParseContext, *, seed: int, ego: str | None) -> None:
         self.path, self.context = path, context
         self.description, self.road = context.description, context.network
+        self._scope_notes = root.scope.notes
         marked = read_entities(context, root.need("Entities"))
         self.init = read_init(context, root.need("Storyboard"))
         self.storyboard = read_stories(context, root.need("Storyboard"))
         self.parameters = {name: root.scope.lookup(name) for name in root.scope.declarations}
+        self.variation = {name: self.parameters.get(name, value) for name, value in context.user_values.items()}
         if "TimeOfDayCondition" in context.features:
             in_stories = (action_spec for plan in self.storyboard.walk() for action_spec in plan.action_specs)
             for action_spec in [*(action_spec for action_spec, _ in self.init), *in_stories]:
@@ -54,9 +57,16 @@ class OpenScenario(Scenario):
         if unplaced := [name for name in self.entities if name not in placed]:
             context.notes[f"Nothing gives these a position, so they never appear: {', '.join(unplaced)}."] = None
         self.features, self.notes, self.missing_road = sorted(context.features), self._notes(), context.missing_road
-        self.ego_needs_driver = not any(
-            action_spec.action.propels for action_spec, name in action_specs if name == self.ego
-        ) and (self.ego in context.controllers or context.for_runner or self._stands_still())
+        on_ego = [action_spec.action for action_spec, name in action_specs if name == self.ego]
+        if any(action.propels for action in on_ego):
+            self.ego_needs_driver = self.takes_ego_speed = False
+        elif self.ego in context.controllers or context.for_runner or any(action.guides for action in on_ego):
+            self.ego_needs_driver = self.takes_ego_speed = True
+        else:
+            minute = [states for _, states in OpenScenarioPlayback(self._parsed, None).run(step=0.25, until=60.0)]
+            # If nothing moves, the scenario waits for its ego to. If the ego is run into, it is meant to stand.
+            self.ego_needs_driver = not any(state.speed for states in minute for state in states.values())
+            self.takes_ego_speed = not any(map(self._is_ego_run_into, minute))
 
     def _actions_by_actor(self) -> list[tuple[ActionSpec, str]]:
         found = [(action_spec, name) for action_spec, name in self.init if name is not None]
@@ -73,7 +83,7 @@ class OpenScenario(Scenario):
 
     def _notes(self) -> list[str]:
         context = self.context
-        notes = [*(context.notes | context.catalogs.notes), *(self.road.notes if self.road else ())]
+        notes = [*(context.notes | context.catalogs.notes | self._scope_notes), *(self.road.notes if self.road else ())]
         if context.ignored:
             notes.append(f"Ignored, as they only change looks: {', '.join(context.ignored)}.")
         if context.controllers:
@@ -86,15 +96,21 @@ class OpenScenario(Scenario):
                 notes.append(f"{node.where}: nothing in the file sets the signal {name!r}, so it shows no state.")
         return notes
 
-    def _stands_still(self) -> bool:
-        """Whether nothing moves in the first minute, which shows that the scenario waits for its ego to."""
-        playback = OpenScenarioPlayback(self._parsed, None).run(step=0.25, until=60.0)
-        return not any(state.speed for _, states in playback for state in states.values())
+    def _is_ego_run_into(self, states: Mapping[str, EntityState]) -> bool:
+        if (ego := states.get(self.ego)) is None:
+            return False
+        length, width, _ = self.entities[self.ego].size
+        offsets = (
+            complex(other.x - ego.x, other.y - ego.y) / cmath.rect(1, ego.heading)
+            for other in states.values()
+            if other.speed
+        )
+        return any(abs(offset.real) < length and abs(offset.imag) < width for offset in offsets)
 
-    def start(self, *, ego_speed: float | None = None) -> Playback:
+    def start(self, *, ego_speed: float | None = None, continuous: bool = False) -> Playback:
         if ego_speed is not None and not math.isfinite(ego_speed):
             raise InputError(f"the ego's speed must be a number of metres per second, not {ego_speed}")
-        return OpenScenarioPlayback(self._parsed, ego_speed if self.ego_needs_driver else None)
+        return OpenScenarioPlayback(self._parsed, ego_speed if self.takes_ego_speed else None, continuous=continuous)
 
 
 def load_openscenario(

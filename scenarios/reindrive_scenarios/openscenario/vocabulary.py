@@ -87,11 +87,20 @@ _PARTS = {
 
 
 def check_vocabulary(node: Node) -> Iterator[str]:
-    """Refuse a misspelt attribute or child in and below an element. Yields a note for each of a tool's own."""
+    """Refuse a misspelt attribute or child in and below an element. An attribute may be in another case.
+
+    Yields a note for each of those, and for each of a tool's own.
+    """
     for element in node.element.iter(*_PARTS):
         given = [*map(str, element.keys()), *(child.tag for child in element)]
         known = _PARTS[element.tag]
         for name in (name for name in given if name not in known):
+            meant = next((part for part in known if part.lower() == name.lower()), None)
+            value = element.get(name)
+            if meant and value is not None and element.get(meant, value) == value:
+                element.set(meant, value)
+                yield f"{name!r} in <{element.tag}> is read as {meant!r}."
+                continue
             missing = {part.lower(): part for part in known.difference(given)}
             if close := difflib.get_close_matches(name.lower(), missing, n=1, cutoff=0.85):
                 raise node.at(element).fault(f"has {name!r}, which is unknown. Did you mean {missing[close[0]]!r}?")

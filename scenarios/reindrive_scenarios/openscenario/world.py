@@ -12,7 +12,7 @@ from typing import Protocol
 from reindrive_scenarios.opendrive import RoadNetwork
 from reindrive_scenarios.openscenario.bodies import Body
 from reindrive_scenarios.openscenario.signals import Signals
-from reindrive_scenarios.scenario import Entity, ParameterValue, StoryboardEvent
+from reindrive_scenarios.scenario import Entity, Environment, ParameterValue, StoryboardEvent
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ class World:
         self.dice = random.Random(seed)
         self.clock: tuple[float, float] | None = None
         """The time of day at time 0 as a timestamp, and how fast it runs."""
+        self.adverse: dict[str, str] = {}
+        self.environments: list[Environment] = []
         self.running: list[RunningAction] = []
         self._in_control: dict[Body, list[RunningAction]] = {}
         """The actions that last took charge of each body, which may since have ended."""

@@ -17,9 +17,17 @@ from reindrive_scene.geometry import Array
 
 _THREAT = 4.0
 """A time to collision under this is a near miss."""
-_APPROACH, _SHORTEST_APPROACH, _LONGEST_MANOEUVRE, _LEAD_IN = 5.0, 2.0, 10.0, 1.0
+LEAD_TIME = 4.0
+"""Seconds before the critical moment at which a test starts: Euro NCAP's T0."""
+_APPROACH, _SHORTEST_APPROACH = 5.0, 2.0
+_LONGEST_MANOEUVRE = 10.0
+_LEAD_IN, _SHORTEST_LEAD_IN = 1.0, 0.5
+"""Seconds that are shown before a manoeuvre begins."""
 _AFTER, _SHORTEST_AFTER = 1.5, 0.5
-_REACTION, _HARD_BRAKING, _GENTLE_BRAKING = 1.0, 6.0, 2.5
+_REACTION = 1.0
+_HARD_BRAKING, _GENTLE_BRAKING = 6.0, 2.5
+_START_UP = 4
+"""Files often set an entity's speed in the first steps that it exists, and not as it is placed."""
 _SIDEWAYS = ("LaneChangeAction", "LaneOffsetAction", "LateralDistanceAction")
 
 
@@ -77,7 +85,8 @@ def find_encounter(ego: Track, actors: Sequence[Track], start: float, end: float
     threats = np.full(apart.shape, np.inf)
     for number, actor in enumerate(actors):
         left = time_to_collision(ego.poses2d, ego.velocities, ego.size, actor.poses2d, actor.velocities, actor.size)
-        threats[number] = np.where(np.isfinite(apart[number]), left[rows], np.inf)
+        settled = (_has_started(ego) & _has_started(actor))[rows]
+        threats[number] = np.where(np.isfinite(apart[number]) & settled, left[rows], np.inf)
     if threats.min(initial=np.inf) < _THREAT:
         partner, row = np.unravel_index(np.argmin(threats), threats.shape)
         return Encounter("near miss", float(times[row]), int(partner))
@@ -102,7 +111,9 @@ def carried_on(track: Track, time: float) -> Track:
     return replace(track, poses2d=straight, present=np.ones(len(elapsed), bool))
 
 
-def choose_window(rollout: SourceRollout, encounter: Encounter, *, closed_loop: bool) -> Window:
+def choose_window(
+    rollout: SourceRollout, encounter: Encounter, *, closed_loop: bool, lead_time: float | None
+) -> Window:
     critical = encounter.time
     main = [rollout.ego] if encounter.partner is None else [rollout.ego, rollout.actors[encounter.partner]]
     before = rollout.ego.times < critical
@@ -128,8 +139,14 @@ def choose_window(rollout: SourceRollout, encounter: Encounter, *, closed_loop: 
         start = min(start, onset - _LEAD_IN)
     if sideways:
         latest = min(latest, sideways[-1] - 2 * STEP)
-    if closed_loop:
-        latest = min(latest, critical - time_to_stop(rollout.ego.speed_at(max(latest, 0.0))) - 0.5)
+    if lead_time is not None:
+        start = latest = critical - lead_time
+    elif closed_loop:
+        to_stop = time_to_stop(rollout.ego.speed_at(max(latest, 0.0))) + _SHORTEST_LEAD_IN
+        start = latest = min(latest, critical - LEAD_TIME, critical - to_stop)
+        # Someone who set off long before is simply on their way, but a lane change is always seen to begin.
+        if onset is not None and (sideways or onset > critical - _APPROACH):
+            start, latest = min(start, onset - _SHORTEST_LEAD_IN), min(latest, onset - 2 * STEP)
     end = earliest_end = critical
     if encounter.kind != "contact":
         ends = [each.time for each in rollout.log if each.change == "end" and each.action in _SIDEWAYS and sideways]
@@ -158,13 +175,17 @@ def _is_ahead(rollout: SourceRollout, names: Sequence[str], time: float) -> bool
     return any(0 < ahead < SIGHT and abs(left) < 6 for ahead, left, _ in seen)
 
 
+def _has_started(track: Track) -> Array:
+    return np.concatenate([np.zeros(_START_UP, bool), track.present[:-_START_UP]])
+
+
 def _touching(ego: Track, other: Track, times: Array) -> Array:
     touching = overlaps(ego.pose2d_at(times), ego.size, other.pose2d_at(times), other.size)
     return touching & ego.present_at(times) & other.present_at(times)
 
 
 def _accelerations(track: Track) -> Array:
-    steady = np.minimum(np.minimum(np.roll(track.present, 2), np.roll(track.present, -2)), track.present)
+    steady = np.all([np.roll(track.present, steps) for steps in range(-2, 3)], axis=0)
     changes = np.gradient(track.velocities, STEP, axis=0) * steady[:, None]
-    changes[:4] = 0  # Files often set their starting speeds in the first steps.
+    changes[:_START_UP] = 0
     return np.hypot(*cv2.blur(changes, (1, round(1 / STEP)), borderType=cv2.BORDER_REFLECT).T)

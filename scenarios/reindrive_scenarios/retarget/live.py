@@ -2,24 +2,28 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from reindrive_scenarios.retarget.rollout import SourceRollout, box_poses, is_shown, tilts_of
 from reindrive_scenarios.retarget.warp import Warp
 from reindrive_scenarios.road.curve import composed, stacked
-from reindrive_scenarios.road.street import RecordedStreet
-from reindrive_scenarios.road.track import STEP, Track, standing
+from reindrive_scenarios.road.street import WALL_TOLERANCE, RecordedStreet
+from reindrive_scenarios.road.track import STEP, Track, poses2d_of, standing
 from reindrive_scenarios.scenario import EntityState
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import ActorState, Kind
 
-WALL_TOLERANCE = 0.1
-"""Metres by which a box may seem to enter an obstacle, whose outline is only known to a cell of the ground's grid."""
+_CLEAR_OF_THE_LANE = 2.0
+"""Metres from the drive's line."""
 
 
 class LiveActors:
-    """The file plays in its own world, where it sees the ego carried back from the scene."""
+    """The file plays in its own world, where it sees the ego carried back from the scene.
+
+    An actor is there for as long as the file has it, whatever the ground under it.
+    """
 
     def __init__(
         self,
@@ -31,9 +35,10 @@ class LiveActors:
         delay: float,
     ) -> None:
         self._street, self._scenario, self._warp, self._planned = street, rollout.scenario, warp, planned
-        self._playback, self._delay = rollout.playback_at(start), delay
+        self._playback = rollout.playback_at(start)
+        self._delay = delay
         self._last: dict[str, ActorState] = {}
-        self._gone: set[str] = set()
+        self._halted: set[str] = set()
 
     def step(self, dt: float, ego: Array | None, speed: float) -> list[ActorState]:
         # Steps as short as the plan's keep triggers firing when they did there.
@@ -41,49 +46,54 @@ class LiveActors:
         before = self._playback.states().get(self._scenario.ego)
         way: list[EntityState | None] = [None] * count
         if ego is not None and before is not None:
-            rows = np.linspace(before, self._reference_point(ego, speed, before), count + 1)[1:, :7]
-            way = [EntityState(*row) for row in rows.tolist()]
+            rows = np.linspace(before[:-1], self._reference_point(ego, speed, before)[:-1], count + 1)
+            way = [EntityState(*row) for row in rows[1:].tolist()]
         for reached in way:
             self._playback.step(dt / count, reached)
         states = self._playback.states()
-        seen_from = np.array(states.get(self._scenario.ego, before or EntityState(0, 0)), dtype=np.float64)
-        shown = {}
-        for name, track in self._planned.items():
-            if name in states and name not in self._gone:
-                own = np.array(states[name], dtype=np.float64)
-                if is_shown(own, seen_from) and (state := self._in_scene(name, track, own, dt)):
-                    shown[name] = state
-        self._last = shown
-        return list(shown.values())
+        seen_from = np.array(states.get(self._scenario.ego, before or EntityState(0, 0)))
+        self._last = {
+            name: self._in_scene(name, track, states[name], dt)
+            for name, track in self._planned.items()
+            if name in states and is_shown(np.array(states[name]), seen_from)
+        }
+        return list(self._last.values())
 
-    def _reference_point(self, ego: Array, speed: float, before: EntityState) -> Array:
+    def _reference_point(self, ego: Array, speed: float, before: EntityState) -> EntityState:
         ahead, left, _ = self._scenario.entities[self._scenario.ego].centre
         x, y, heading = composed(self._warp.to_scenario(ego), stacked(-ahead, -left, 0))
         heading += 2 * np.pi * round((before.heading - heading) / (2 * np.pi))
-        return np.array(before._replace(x=x, y=y, heading=heading, speed=speed), dtype=np.float64)
+        return before._replace(x=x, y=y, heading=heading, speed=speed)
 
-    def _in_scene(self, name: str, track: Track, own: Array, dt: float) -> ActorState | None:
+    def _in_scene(self, name: str, track: Track, state: EntityState, dt: float) -> ActorState:
+        own, last = np.array(state), self._last.get(name)
         pose2d = self._warp.to_scene(box_poses(self._scenario.entities[name], own))
-        last, time = self._last.get(name), self._playback.time + self._delay
-        speed = float(own[6])
-        if self._street.clearance(pose2d, track.size) >= -WALL_TOLERANCE:
-            world_from_actor = standing(self._street.ground, pose2d, track.size, tilts_of(own))
-        elif last is None:
-            return None
-        elif track.kind is Kind.PEDESTRIAN:
-            world_from_actor, speed = last.world_from_actor, 0.0
+        if last is not None and (name in self._halted or self._walks_off_into_a_wall(last, pose2d)):
+            self._halted.add(name)
+            return replace(last, speed=0.0)
+        if last is None:
+            travelled = float(np.interp(self._playback.time + self._delay, track.times, track.travelled))
         else:
-            self._gone.add(name)
-            return None
-        travelled = last.travelled + abs(speed) * dt if last else float(np.interp(time, track.times, track.travelled))
+            travelled = last.travelled + abs(state.speed) * dt
         return ActorState(
             id=track.id,
             kind=track.kind,
-            world_from_actor=world_from_actor,
+            world_from_actor=standing(self._street.ground, pose2d, track.size, tilts_of(own)),
             size=track.size,
-            speed=speed,
+            speed=state.speed,
             travelled=travelled,
         )
+
+    def _walks_off_into_a_wall(self, last: ActorState, pose2d: Array) -> bool:
+        """Someone who has crossed the street may stop at its far side, which changes nothing for the ego."""
+        if last.kind is not Kind.PEDESTRIAN:
+            return False
+        both = np.array([poses2d_of(last.world_from_actor), pose2d])
+        was_clear, is_clear = self._street.clearance(both, last.size) >= -WALL_TOLERANCE
+        if is_clear or not was_clear:
+            return False
+        before, after = np.abs(self._street.centre.locate(both)[:, 1])
+        return bool(after > before > _CLEAR_OF_THE_LANE)
 
 
 def find_cues(rollout: SourceRollout, start: float, end: float) -> dict[str, float]:

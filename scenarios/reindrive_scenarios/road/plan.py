@@ -25,6 +25,17 @@ class ScenarioActors(Protocol):
         """Advance by `dt`, which may be 0. `ego` is the place that an outside driver has reached."""
 
 
+class ScriptedActors:
+    """Actors that keep to their tracks whatever the ego does."""
+
+    def __init__(self, street: RecordedStreet, tracks: Sequence[Track], start: float) -> None:
+        self._ground, self._tracks, self._time = street.ground, tracks, start
+
+    def step(self, dt: float, ego: Array | None, speed: float) -> list[ActorState]:
+        self._time += dt
+        return [track.state_at(self._time, self._ground) for track in self._tracks if track.present_at(self._time)]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
     """Times are on the scene's clock."""
@@ -43,7 +54,7 @@ class Plan:
     """Recorded actors that are taken out."""
     report: PlanReport
     live_actors: Callable[[], ScenarioActors] | None = None
-    """Starts actors that react to the ego. Without it, they keep to their tracks."""
+    """Starts the actors for a closed-loop run. Without it, they keep to the tracks of `actors`."""
     cues: Callable[[], Mapping[str, float]] = dict
     """For each actor that waits for the ego before it acts, when it does."""
 

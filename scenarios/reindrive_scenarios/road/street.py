@@ -23,6 +23,8 @@ SIGHT = 45.0
 EGO_OVERRUN = (3.0, 8.0)
 """Metres that the ego may be before the drive's start and past its end. Further out, the cameras saw too little."""
 EGO_OFFSET = 4.5
+WALL_TOLERANCE = 0.1
+"""Metres by which a box may seem to enter an obstacle, whose outline is only known to a cell of the ground's grid."""
 _BEHIND, _AHEAD = 60.0, 120.0
 _WIDEST = 14.0
 _KERB = 0.06
@@ -87,6 +89,12 @@ class RecordedStreet:
     def free_distance(self, xy: Array) -> Array:
         """Metres to the nearest static obstacle or ground that was never seen."""
         return self._read(self._room, xy)
+
+    def is_walled_in(self, xy: Array) -> bool:
+        """Whether a point off the open ground is in or behind an obstacle, and not merely past what the LiDAR saw."""
+        abreast = self.centre.at(self.centre.locate(stacked(xy[0], xy[1], 0))[0])
+        way = np.linspace(abreast[:2], xy[:2], int(math.dist(abreast[:2], xy[:2]) / CELL * 2) + 2)
+        return bool((self.ground.blocked(way) & (self.free_distance(way) <= 0)).any())
 
     def on_road(self, xy: Array) -> Array:
         return self._read(self.road, xy) > 0

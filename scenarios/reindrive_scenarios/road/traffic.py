@@ -1,8 +1,7 @@
-"""The recorded road users, carried on beyond their tracks, and made to give way to an ego that was not recorded."""
+"""The recorded road users, carried on beyond their tracks."""
 
 import math
 import weakref
-from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +19,6 @@ _STEP = 0.1
 _AFTERMATH = 60.0
 """Seconds past the scene's end for which traffic is planned. Whoever still moves then has left."""
 _STILL, _WALKING = 0.4, 1.5
-_BRAKING, _PULLING_AWAY, _STOPPING_GAP = 3.0, 1.5, 1.5
 
 _TRAFFIC: "weakref.WeakKeyDictionary[RecordedStreet, Traffic]" = weakref.WeakKeyDictionary()
 
@@ -131,59 +129,3 @@ def _continued(street: RecordedStreet, actor: RecordedActor, end: float, elapsed
     if actor.kind is Kind.PEDESTRIAN:
         return last + stacked(east * elapsed, north * elapsed, 0), speed
     return street.onward(last, (east * math.cos(last[2]) + north * math.sin(last[2])) * elapsed), speed
-
-
-class YieldingTraffic:
-    """One run of the traffic. Each actor keeps to its track, and waits on it for the ego and for those who wait."""
-
-    def __init__(self, traffic: Traffic, names: Collection[str], time: float) -> None:
-        self._traffic = traffic
-        self._clocks = dict.fromkeys(names, time)
-        self._rates = dict.fromkeys(names, 1.0)
-        self._time = time
-        self.states = self._states()
-
-    def step(self, dt: float, obstacles: Sequence[ActorState]) -> None:
-        """`obstacles` are the ego and the scenario's actors, at the end of the step."""
-        late = {name for name, clock in self._clocks.items() if clock < self._time - 1e-6}
-        standing = [*obstacles, *(state for state in self.states if state.id in late)]
-        for name, clock in self._clocks.items():
-            track = self._traffic.tracks[name]
-            if track.recorded is not None and not track.recorded.parked and track.present_at(clock):
-                # One who is late no longer keeps the recorded distances, so it looks out for everyone who moves.
-                others = [*standing, *(each for each in self.states if each.speed)] if name in late else standing
-                self._rates[name] = _rate(track, clock, self._rates[name], dt, others)
-            self._clocks[name] = clock + dt * self._rates[name]
-        self._time += dt
-        self.states = self._states()
-
-    def _states(self) -> list[ActorState]:
-        states = (self._traffic.state_at(name, clock) for name, clock in self._clocks.items())
-        return [
-            state if self._rates[state.id] == 1 else replace(state, speed=state.speed * self._rates[state.id])
-            for state in states
-            if state is not None
-        ]
-
-
-def _rate(track: Track, clock: float, rate: float, dt: float, others: Sequence[ActorState]) -> float:
-    """The share of its recorded speed at which an actor can still stop for whoever stands on its track."""
-    speed = max(abs(track.speed_at(clock)), 0.1)
-    reach = speed**2 / (2 * _BRAKING) + speed * dt + _STOPPING_GAP + 1
-    allowed = min(speed, rate * speed + _PULLING_AWAY * dt)
-    x, y, yaw = track.pose2d_at(clock)
-    for other in others:
-        east, north = other.world_from_actor[0, 3] - x, other.world_from_actor[1, 3] - y
-        far = math.hypot(east, north) > reach + track.size[0] + other.size[0]
-        if other.id == track.id or far or (east * math.cos(yaw) + north * math.sin(yaw)) * track.speed_at(clock) < 0:
-            continue
-        distances = np.arange(0, reach, 0.25)
-        path = interpolated(np.interp(clock, track.times, track.travelled) + distances, track.travelled, track.poses2d)
-        pose2d = poses2d_of(other.world_from_actor)
-        hits = np.flatnonzero(overlaps(path, track.size, pose2d, other.size))
-        if len(hits):
-            leaving = max(other.speed * math.cos(pose2d[2] - path[hits[0], 2]), 0.0)
-            free = distances[hits[0]] - _STOPPING_GAP
-            safe = math.sqrt(max(leaving**2 + 2 * _BRAKING * free, 0.0))
-            allowed = min(allowed, safe, max(distances[hits[0]] - 0.3, 0.0) / dt)
-    return allowed / speed

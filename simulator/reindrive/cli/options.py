@@ -158,9 +158,18 @@ def _staging(
             help="Start the ego this many metres along the drive, and left of it.  [default: searched]",
         ),
     ] = None,
+    lead_time: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="Start this long before a file's critical moment.  [default: 4 in closed loop]"),
+    ] = None,
+    ignore_environment: Annotated[
+        bool, typer.Option("--ignore-environment", help="Run a test for night, fog or rain as the scene was recorded.")
+    ] = False,
 ) -> "ScenarioKeywords":
     return {
         **loading,
+        "lead_time": lead_time,
+        "ignore_environment": ignore_environment,
         "shift": shift,
         "ego_speed": ego_speed,
         "window": None if window is None else _parse_window(window),

@@ -37,12 +37,14 @@ def play(
     notes = list(scenario.notes)
     if scenario.ego_needs_driver and ego_speed is None:
         notes.append(f"{scenario.ego} waits for a driver. Give --ego-speed to drive it along its lane.")
-    elif ego_speed is not None and not scenario.ego_needs_driver:
+    elif ego_speed is not None and not scenario.takes_ego_speed:
         notes.append(f"--ego-speed is not used, as the file itself says how {scenario.ego} moves.")
     for note in notes:
         typer.echo(f"note: {note}", err=True)
     playback, limit = scenario.start(ego_speed=ego_speed), TIME_LIMIT if until is None else until
     write_trace(playback, output, step=step, until=limit, overwrite=overwrite)
+    if playback.done and (unstarted := playback.never_started()):
+        typer.echo(f"note: These events never start: {', '.join(unstarted)}.", err=True)
     if playback.done:
         typer.echo(f"{output}: the scenario ended at {playback.time:g} s")
     else:

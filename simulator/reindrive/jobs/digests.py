@@ -50,7 +50,8 @@ def files_in(path: Path) -> list[Path]:
 def openscenario_files(path: Path, catalogs: Iterable[Path] = ()) -> list[Path]:
     """A scenario's file, and the scenarios, catalogs and roads that it names or that its parameters may name."""
     found: dict[Path, None] = {}
-    waiting, names = [*catalogs, path], set()
+    subfolders = [each for folder in catalogs for each in (folder, *sorted(folder.rglob("*/")))]
+    waiting, names = [*subfolders, path], set()
     while waiting:
         file = waiting.pop().resolve()
         if file in found or not file.exists():

@@ -97,12 +97,15 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     road = _only(entry.road, base) if entry.road else None
     catalogs = [path for pattern in entry.catalogs for path in _matches(pattern, base)]
     fixed = {"window": entry.window, "placement": entry.placement, "ego": entry.ego}
+    fixed |= entry.model_dump(include={"lead_time", "ignore_environment"}, exclude_defaults=True)
     options: ScenarioKeywords = {
         "window": entry.window,
         "placement": entry.placement,
         "ego": entry.ego,
         "road": road,
         "catalogs": catalogs,
+        "lead_time": entry.lead_time,
+        "ignore_environment": entry.ignore_environment,
     }
     if entry.scenario in (REPLAY, *CORNER_CASES):
         source = None if entry.scenario == REPLAY else entry.scenario

@@ -76,6 +76,8 @@ class ScenarioEntry(_Entry):
     road: _Text | None = None
     catalogs: OneOrMore[_Text] = Field(default=[])
     ego: _Text | None = None
+    lead_time: float | None = None
+    ignore_environment: bool = False
 
     @field_validator("window", "placement", mode="before")
     @classmethod
