@@ -106,7 +106,7 @@ def write_scene(scene: Scene) -> None:
         "grid_from_world": scene.ground.grid_from_world,
         "cameras": [asdict(camera) for camera in scene.cameras],
         "actors": [
-            {name: getattr(actor, name) for name in ("id", "kind", "size", "parked", "present")}
+            {name: getattr(actor, name) for name in ("id", "kind", "size", "parked", "found", "present")}
             | {"poses": len(actor.frames), "points": len(actor.points)}
             for actor in actors
         ],
@@ -163,6 +163,7 @@ def _read(folder: Path, manifest: _Manifest) -> Scene:
                 kind=Kind(entry["kind"]),
                 size=tuple(entry["size"]),
                 parked=entry["parked"],
+                found=entry.get("found", False),
                 present=tuple(entry["present"]),
                 frames=np.array(poses["frame"]),
                 times=np.array(poses["time"]),

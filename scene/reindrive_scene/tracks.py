@@ -24,6 +24,8 @@ class RecordedActor:
     size: Size
     parked: bool
     """It never moved, so it has one pose, and stands there before and after its labels too, if that place is free."""
+    found: bool = False
+    """Nobody labelled it: the build found it in the scans, so its kind, size and poses are estimates."""
     present: tuple[float, float]
     """The first and last time at which the recording holds it."""
     frames: Array

@@ -93,9 +93,11 @@ UNLABELLED = {
 
 @pytest.fixture(scope="module")
 def careless(tmp_path_factory):
-    """A street in which nobody was labelled, and the true boxes in any view of it."""
+    """A street in which nobody was labelled or found, and the true boxes in any view of it."""
     street = small_street(frames=8, traffic=False, actors=UNLABELLED.values())
-    scene = build_scene(street, tmp_path_factory.mktemp("careless") / "scene")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reindrive_scene.build.builder.find_road_users", lambda recording: None)
+        scene = build_scene(street, tmp_path_factory.mktemp("careless") / "scene")
 
     def true_boxes(state):
         true_state = replace(

@@ -58,6 +58,7 @@ def layout(folder):
     manifest, models = (json.loads((folder / name).read_bytes()) for name in ("scene.json", "models/models.json"))
     model, *_ = models["models"].values()
     manifest.pop("checksums", None)  # Optional, and release 0.1.0 passes over it.
+    manifest["actors"][0].pop("found", None)  # Likewise.
     sections = manifest, model, *(manifest[key][0] for key in ("cameras", "actors", "map"))
     return {name: (array.dtype, array.ndim) for name, array in arrays.items()}, list(map(set, sections))
 

@@ -87,7 +87,7 @@ def test_what_stands_stays_only_while_its_place_is_free(tmp_path):
         each.id: each for each in gather_tracks(recorded(tmp_path, labelled, frames=10, speed=0.0, lidar=(16, 90)))
     }
     assert tracks["parked"].present == pytest.approx((-0.2, 2))
-    assert tracks["old id"].present[1] == pytest.approx(0.8) == tracks["new id"].present[0]
+    assert "new id" not in tracks and tracks["old id"].present == pytest.approx((-0.2, 2))
     assert tracks["waiting"].present == pytest.approx((-0.2, 0.7))
     assert not tracks["pulling away"].parked
 

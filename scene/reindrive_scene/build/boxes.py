@@ -34,8 +34,30 @@ def gather_tracks(recording: Recording) -> list[RecordedActor]:
         )
     times = np.array([sweep.time for sweep in recording.sweeps])
     frame_gap = float(np.median(np.diff(times))) if len(times) > 1 else 0.1
-    tracks = [_track(recording, number, seen, frame_gap) for number, seen in enumerate(sightings.values(), 1)]
-    return _with_longer_stays(recording, tracks, frame_gap)
+
+    def tracks() -> list[RecordedActor]:
+        made = [_track(recording, number, seen, frame_gap) for number, seen in enumerate(sightings.values(), 1)]
+        return _with_longer_stays(recording, made, frame_gap)
+
+    first = tracks()
+    renamed = _renamed(first)
+    for old, new in renamed:
+        sightings[old] += sightings.pop(new)
+    return tracks() if renamed else first
+
+
+def _renamed(tracks: list[RecordedActor]) -> list[tuple[str, str]]:
+    """Pairs of ids, the latest first, under which one parked vehicle was labelled one after the other."""
+    parked = sorted((each for each in tracks if each.parked and each.kind.is_vehicle), key=lambda each: -each.times[0])
+    places = np.reshape([each.world_from_actor[0, :3, 3] for each in parked], (-1, 3))
+    pairs = []
+    for new, near in zip(parked, KDTree(places).query_ball_point(places, 1.0, return_sorted=True), strict=True):
+        # Their stays meet unless something drove through that place in between.
+        earlier = (parked[index] for index in near if parked[index].times[-1] < new.times[0])
+        old = next((each for each in earlier if each.present[1] > new.present[0] - 1e-6), None)
+        if old and np.abs(np.subtract(old.size, new.size)).max() < 1.0:
+            pairs.append((old.id, new.id))
+    return pairs
 
 
 def _with_longer_stays(recording: Recording, tracks: list[RecordedActor], frame_gap: float) -> list[RecordedActor]:
@@ -102,6 +124,7 @@ def _track(recording: Recording, number: int, sightings: list[tuple[int, Box]], 
         kind=kind,
         size=(length, width, height),
         parked=parked,
+        found=all(box.found for _, box in sightings),
         present=(float(present[0]), float(present[1])),
         frames=frames,
         times=times,

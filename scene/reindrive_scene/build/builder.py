@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from reindrive_scene.build.alignment import align_views
 from reindrive_scene.build.boxes import gather_tracks
 from reindrive_scene.build.colours import colour_points
+from reindrive_scene.build.detection import find_road_users
 from reindrive_scene.build.ego_body import ego_mask
 from reindrive_scene.build.maps import map_views
 from reindrive_scene.build.odometry import fill_gaps, register_sweeps
@@ -48,6 +49,8 @@ def build_scene(
         progress("Registering the scans")
         recorded_poses = np.array([sweep.world_from_ego for sweep in recording.sweeps])
         register_sweeps(recording)
+        progress("Finding road users")
+        find_road_users(recording)
         progress("Gathering the points")
         street = sort_points(recording, gather_tracks(recording))
         (partial / SCANS).unlink()

@@ -52,15 +52,21 @@ def reference_scans_of(times: Array, index: int) -> list[int]:
     return sorted(set(np.minimum(np.searchsorted(times, wanted - 0.02), len(times) - 1).tolist()) - {index})
 
 
+def free_space_votes(points: Array, reference_scans: list[FreeSpace]) -> tuple[Array, Array]:
+    """For each point in the world, how many scans saw through its place, and how many struck something there."""
+    points = np.ascontiguousarray(points, np.float32)
+    passed, struck = np.zeros((2, len(points)), np.int32)
+    for reference_scan in reference_scans:
+        _count_free_space_votes(points, reference_scan.sensor_from_world, reference_scan.ranges, passed, struck)
+    return passed, struck
+
+
 def passing(
     points: Array, above_ground: Array, position: Array, reference_scans: list[FreeSpace]
 ) -> tuple[Array, Array]:
     """Which of one scan's points, all clear of the ground, were seen to move; and which are rain, spray or dust."""
     tested = (above_ground > LOW) & (above_ground < TALL)
-    candidates = np.ascontiguousarray(points[tested])
-    passed, struck = np.zeros(len(candidates), np.int32), np.zeros(len(candidates), np.int32)
-    for reference_scan in reference_scans:
-        _count_free_space_votes(candidates, reference_scan.sensor_from_world, reference_scan.ranges, passed, struck)
+    passed, struck = free_space_votes(points[tested], reference_scans)
     gone = np.zeros(len(points), bool)
     gone[tested] = (passed >= 2) & (2 * passed > struck)
 

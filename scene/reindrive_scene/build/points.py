@@ -4,10 +4,9 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 
-from reindrive_scene.build.box_assignment import assign_points, owners_of
+from reindrive_scene.build.box_assignment import owners_of
 from reindrive_scene.build.boxes import settle
 from reindrive_scene.build.movers import FreeSpace, free_space, passing, reference_scans_of
 from reindrive_scene.build.recording import Recording, Sweep
@@ -22,7 +21,6 @@ from reindrive_scene.tracks import ACTOR_POINT, RecordedActor
 
 GROUND_BAND = 0.12
 MAX_RANGE = 150.0
-EGO_MARGIN = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +40,9 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> StreetPoin
     ego_path = np.array([sweep.world_from_ego[:3, 3] for sweep in recording.sweeps])
     if np.abs(ego_path).max() > MAX_REACH - 2 * MAX_RANGE:
         raise InputError(f"the drive goes over {MAX_REACH // 1000:.0f} km from its start. Use --frames A:B")
-    length, width, height = recording.ego_size
-
-    def outside_ego(sweep: Sweep) -> Array:
-        points = sweep.points()
-        own = assign_points(points, [np.eye(4)], [(length, width, height + 0.5)], EGO_MARGIN)
-        keep = (own == 0) & (np.einsum("ij,ij->i", points, points) < MAX_RANGE**2)
-        return cv2.transform(points[:, None], sweep.world_from_ego[:3])[:, 0].compress(keep, axis=0)
 
     def unlabelled(sweep: Sweep) -> tuple[Array, Array]:
-        points = outside_ego(sweep)
+        points = recording.world_points(sweep, MAX_RANGE)
         owners = owners_of(points, tracks, sweep.time + recording.delay, sweep.time)
         return points[owners == 0], sweep.world_from_ego[:3, 3]
 
@@ -68,7 +59,7 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> StreetPoin
 
     def share_out(index: int) -> tuple[Array, Array, Array, dict[int, Array]]:
         sweep = sweeps[index]
-        points = outside_ego(sweep)
+        points = recording.world_points(sweep, MAX_RANGE)
         above = points[:, 2] - ground.height(points[:, :2])
         on_ground = np.abs(above) <= GROUND_BAND
         # Under seen ground there are only reflections; elsewhere the land may really fall away.
@@ -85,7 +76,7 @@ def sort_points(recording: Recording, tracks: list[RecordedActor]) -> StreetPoin
         reference_scans = [reference_scan(other) for other in reference_scans_of(times, index)]
         stray, specks = passing(points, above, sweep.world_from_ego[:3, 3], reference_scans)
         # What the ego drove through was dust, spray or something that has since moved on.
-        static = ~stray & ~specks & ~(in_corridor(points) & (above < height + 0.5))
+        static = ~stray & ~specks & ~(in_corridor(points) & (above < recording.ego_size[2] + 0.5))
         return voxel_codes(points[static]), voxel_codes(road), voxel_codes(points[stray]), owned
 
     structure, road, strays = _Pile(), _Pile(), {}

@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 
-from reindrive_scene.build.box_assignment import outside_boxes
+from reindrive_scene.build.box_assignment import assign_points, outside_boxes
 from reindrive_scene.camera import GLOBAL_SHUTTER, Camera
 from reindrive_scene.geometry import Array, Pose, Size, invert, pose, rotation_matrix
 from reindrive_scene.logs import Box, Image, Log, LogFrame, checked_frames, chosen_cameras
@@ -16,6 +17,7 @@ from reindrive_scene.views import View
 
 MAP_PIXELS = 160_000
 """A view's depth map is its image divided by the smallest whole number that brings it under this size."""
+EGO_MARGIN = 0.35
 MAX_FRAMES = 20_000
 SCANS = "scans.spool"
 
@@ -54,6 +56,14 @@ class Recording:
 
     def views_of(self, camera: Camera) -> list[View]:
         return [view for view in self.views if view.camera is camera]
+
+    def world_points(self, sweep: Sweep, reach: float) -> Array:
+        """A sweep's points within `reach`, without those on the ego's own body."""
+        points = sweep.points()
+        length, width, height = self.ego_size
+        own = assign_points(points, [np.eye(4)], [(length, width, height + 0.5)], EGO_MARGIN)
+        keep = (own == 0) & (np.einsum("ij,ij->i", points, points) < reach**2)
+        return cv2.transform(points[:, None], sweep.world_from_ego[:3])[:, 0].compress(keep, axis=0)
 
 
 def spool_log(log: Log, folder: Path, numbers: range | None, camera_names: Collection[str] | None) -> Recording:

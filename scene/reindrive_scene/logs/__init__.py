@@ -1,5 +1,6 @@
 """Readers of driving logs, and the types with which to bring in your own."""
 
+from reindrive_scene.logs.box_csv import with_boxes
 from reindrive_scene.logs.checks import checked_frames, checked_map, chosen_cameras
 from reindrive_scene.logs.formats import list_logs, open_log
 from reindrive_scene.logs.log import Box, Image, Log, LogFrame, MapFeature, RollingShutter, Scan
@@ -17,4 +18,5 @@ __all__ = [
     "chosen_cameras",
     "list_logs",
     "open_log",
+    "with_boxes",
 ]

@@ -25,6 +25,8 @@ class Box:
     center: tuple[float, float, float]
     size: Size
     heading: float
+    found: bool = False
+    """The build found it in the scans, and nobody labelled it."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -20,13 +20,16 @@ from reindrive_scene.support.errors import require_extra
 
 
 def build(
-    log: Annotated[Path, typer.Argument(help="A log, or a dataset of many: Waymo, KITTI or nuScenes.")],
+    log: Annotated[Path, typer.Argument(help="A log, or a dataset of many: Waymo, KITTI, nuScenes, py123d.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="SCENE", help="The folder to write.")],
     name: Annotated[
         str | None, typer.Option("--log", metavar="NAME", help="One of a dataset's logs. Leave it out to list them.")
     ] = None,
     frames: FramesOption = None,
     cameras: CamerasOption = None,
+    boxes: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Add the boxes of your own tracker to the log's.")
+    ] = None,
     completer: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Complete vehicles with what `train completion` wrote.")
     ] = None,
@@ -35,7 +38,7 @@ def build(
     """Rebuild a recorded drive as a scene."""
     from reindrive.outputs.scene_info import scene_summary
     from reindrive_scene.build import build_scene
-    from reindrive_scene.logs import open_log
+    from reindrive_scene.logs import Log, open_log, with_boxes
 
     chosen: dict[str, Any] = {"frames": parse_frames(frames), "cameras": parse_names(cameras)}
     learned = None
@@ -45,7 +48,9 @@ def build(
 
         learned = LearnedCompleter(completer)
     with status_line() as show:
-        source = log if name is None else open_log(log, name)
+        source: Log | Path = log
+        if name or boxes:
+            source = with_boxes(open_log(log, name), boxes) if boxes else open_log(log, name)
         scene = build_scene(source, output, **chosen, completer=learned, overwrite=overwrite, progress=show)
     typer.echo(f"{scene_summary(scene, with_actors=False)}\nWrote {output}")
 

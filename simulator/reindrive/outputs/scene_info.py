@@ -10,7 +10,7 @@ from reindrive_scene.tracks import distances_and_speeds
 
 
 def describe_scene(scene: Scene) -> dict[str, Any]:
-    """Ready for JSON. An actor's `ahead` and `left` are from the ego, at the first `time` at which it is labelled."""
+    """Ready for JSON. An actor's `ahead` and `left` are from the ego, at the first `time` at which it has a box."""
     actors = []
     for actor in scene.actors.values():
         ahead, left = (invert(scene.world_from_ego[actor.frames[0]]) @ actor.world_from_actor[0])[:2, 3]
@@ -20,6 +20,7 @@ def describe_scene(scene: Scene) -> dict[str, Any]:
                 "kind": actor.kind.value,
                 "size": [round(side, 2) for side in actor.size],
                 "parked": actor.parked,
+                "found": actor.found,
                 "time": [round(float(scene.times[frame]), 2) for frame in actor.frames[[0, -1]]],
                 "ahead": round(float(ahead), 1),
                 "left": round(float(left), 1),
@@ -61,7 +62,7 @@ def scene_summary(scene: Scene, *, with_actors: bool = True) -> str:
     ]
     if with_actors and info["actors"]:
         width = max(len(actor["id"]) for actor in info["actors"]) + 2
-        lines += ["", f"{'id':{width}}kind        size (m)           labelled (s)    ahead   left  top speed"]
+        lines += ["", f"{'id':{width}}kind        size (m)           seen (s)        ahead   left  top speed"]
         for actor in info["actors"]:
             size, span = " x ".join(f"{side:.1f}" for side in actor["size"]), "{:.1f} to {:.1f}".format(*actor["time"])
             motion = "parked" if actor["parked"] else f"{actor['top_speed']} m/s"
