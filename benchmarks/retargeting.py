@@ -45,7 +45,7 @@ def corpus(data: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
 
 def in_own_world(scenario: Scenario, report: dict[str, Any], end: float) -> Iterator[tuple[float, dict[str, float]]]:
     """The time, and each actor's gap to the ego."""
-    for now, states in scenario.start(ego_speed=report["driven_at"]).run(step=STEP, until=end):
+    for now, states in scenario.start(ego_speed=report["driven_at"], continuous=True).run(step=STEP, until=end):
         if now > report["window"][0] - 1e-6:
             boxes = {
                 name: Polygon(footprint(pose(*state.box_centre(entity), yaw=state.heading), entity.size))

@@ -35,6 +35,7 @@ class ScenarioKeywords(TypedDict, total=False):
     ego_speed: float | None
     lead_time: float | None
     ignore_environment: bool
+    drivable_area: FilePath | None
 
 
 class ScenarioSpec(YamlModel):
@@ -59,8 +60,10 @@ class ScenarioSpec(YamlModel):
     """Seconds from the start to a file's critical moment."""
     ignore_environment: bool = False
     """Run a test that asks for night, fog or rain in the light and weather that the scene had."""
+    drivable_area: str | None = None
+    """An OpenDRIVE or GeoJSON file that says where the ego may drive, in place of the scene's own area."""
 
-    @field_validator("scenario", "road", "catalogs", mode="before")
+    @field_validator("scenario", "road", "catalogs", "drivable_area", mode="before")
     @classmethod
     def _paths_as_text(cls, given: Any) -> Any:
         if isinstance(given, list | tuple):
@@ -107,6 +110,7 @@ class ScenarioSpec(YamlModel):
     def absolute(self) -> Self:
         """With paths that hold in any working directory."""
         paths: dict[str, Any] = {"road": self.road and _absolute(self.road)}
+        paths["drivable_area"] = self.drivable_area and _absolute(self.drivable_area)
         paths["catalogs"] = tuple(map(_absolute, self.catalogs))
         if isinstance(self.scenario, str) and self.scenario not in CORNER_CASES:
             paths["scenario"] = _absolute(self.scenario)

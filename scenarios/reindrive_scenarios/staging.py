@@ -19,6 +19,7 @@ from reindrive_scenarios.retarget.encounter import time_to_stop
 from reindrive_scenarios.retarget.fit import fit_scenario
 from reindrive_scenarios.road.boxes import time_to_collision
 from reindrive_scenarios.road.curve import composed, resampled, stacked
+from reindrive_scenarios.road.drivable import DrivableArea, own_drivable_area, read_drivable_area
 from reindrive_scenarios.road.following import FollowingTraffic
 from reindrive_scenarios.road.plan import Plan, colliding_actors, sample_times
 from reindrive_scenarios.road.street import FitError, RecordedStreet, street_of
@@ -58,6 +59,7 @@ def stage(
         spec = spec_of(scenario, **options)
         loaded = load(spec)
     street = street_of(scene)
+    area = None if spec.drivable_area is None else read_drivable_area(Path(spec.drivable_area), scene)
     if isinstance(loaded, Scenario):
         placement = None if spec.placement is None else EgoStart(*spec.placement)
         plan = fit_scenario(
@@ -79,7 +81,7 @@ def stage(
         plan = plan_edits(street, edits, spec.source, closed_loop=closed_loop)
     plan = _shifted(street, plan, spec.shift, spec.source)
     parameters = loaded.variation if isinstance(loaded, Scenario) else plan.report.get("parameters", {})
-    return Staging(scene, plan, spec.name, shift=spec.shift, replay=loaded is None, parameters=parameters)
+    return Staging(scene, plan, spec.name, shift=spec.shift, replay=loaded is None, parameters=parameters, area=area)
 
 
 def spec_of(scenario: ScenarioSpec | FilePath | Edits | None, **options: Unpack[ScenarioKeywords]) -> ScenarioSpec:
@@ -133,11 +135,13 @@ class Staging:
         shift: float,
         replay: bool,
         parameters: Mapping[str, ParameterValue] | None = None,
+        area: DrivableArea | None = None,
     ) -> None:
         self.scene, self.plan, self.name = scene, plan, name
         self.parameters = dict(parameters or {})
         """The values that a distribution, the caller or a corner case's search gave, each in its declared type."""
         self.street = street_of(scene)
+        self.drivable_area = area or own_drivable_area(self.street)
         self.start_time, self.critical_time = plan.start, plan.critical
         self.end_time = plan.end
         """Of the open-loop states. A closed-loop run goes on until the ego has had time to stop."""
@@ -205,7 +209,15 @@ class Staging:
         """The twin of this staging: the same ego, route, time and traffic, and none of the scenario's own actors."""
         removed = self.plan.removed | (self.scene.actors.keys() & self.actor_ids)
         plan = replace(self.plan, actors=(), partner=None, live_actors=None, cues=dict, removed=removed)
-        return Staging(self.scene, plan, self.name, shift=self._shift, replay=self._replay, parameters=self.parameters)
+        return Staging(
+            self.scene,
+            plan,
+            self.name,
+            shift=self._shift,
+            replay=self._replay,
+            parameters=self.parameters,
+            area=self.drivable_area,
+        )
 
     def start(self) -> "Stepper":
         """Begin a closed-loop run."""

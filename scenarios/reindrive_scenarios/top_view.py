@@ -16,7 +16,7 @@ from reindrive_scene.support.files import new_file
 _UNSEEN, _OPEN, _ROAD, _WALL = (245, 245, 245), (214, 222, 208), (178, 182, 188), (70, 70, 76)
 _EGO, _OWN, _TRAFFIC, _REMOVED, _DRIVE = (30, 100, 220), (220, 50, 40), (90, 130, 100), (235, 160, 30), (255, 255, 255)
 _LEGEND = {"ego": _EGO, "scenario": _OWN, "recorded": _TRAFFIC, "removed": _REMOVED, "walls": _WALL}
-_KEY = "Outlined: at the start. Filled: at the critical moment. White: the drive. Grey: road. Green: other ground."
+_KEY = "Outlined: at the start. Filled: at the critical moment. White: the drive. Grey: drivable. Green: other ground."
 _MARGIN = 12.0
 _SUBPIXEL_BITS = 4
 
@@ -94,7 +94,7 @@ def _ground(staging: Staging, image_from_world: Array, size: tuple[int, int]) ->
     world_from_image = cv2.invertAffineTransform(image_from_world)
     xy = stacked(*np.meshgrid(np.arange(size[0]), np.arange(size[1])), 1) @ world_from_image.T
     room = street.free_distance(xy) > 0
-    kinds = np.where(room, 1 + street.on_road(xy), 3 * ground.blocked(xy))
+    kinds = np.where(room, 1 + staging.drivable_area.contains(xy), 3 * ground.blocked(xy))
     return np.array([_UNSEEN, _OPEN, _ROAD, _WALL], np.uint8)[kinds]
 
 

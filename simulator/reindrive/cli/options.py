@@ -165,9 +165,14 @@ def _staging(
     ignore_environment: Annotated[
         bool, typer.Option("--ignore-environment", help="Run a test for night, fog or rain as the scene was recorded.")
     ] = False,
+    drivable_area: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="OpenDRIVE or GeoJSON: where the ego may drive.  [default: from the scene]"),
+    ] = None,
 ) -> "ScenarioKeywords":
     return {
         **loading,
+        "drivable_area": drivable_area,
         "lead_time": lead_time,
         "ignore_environment": ignore_environment,
         "shift": shift,

@@ -98,12 +98,16 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     catalogs = [path for pattern in entry.catalogs for path in _matches(pattern, base)]
     fixed = {"window": entry.window, "placement": entry.placement, "ego": entry.ego}
     fixed |= entry.model_dump(include={"lead_time", "ignore_environment"}, exclude_defaults=True)
+    area = _only(entry.drivable_area, base) if entry.drivable_area else None
+    if area:
+        fixed["drivable_area"] = digests.of_files([area])
     options: ScenarioKeywords = {
         "window": entry.window,
         "placement": entry.placement,
         "ego": entry.ego,
         "road": road,
         "catalogs": catalogs,
+        "drivable_area": area,
         "lead_time": entry.lead_time,
         "ignore_environment": entry.ignore_environment,
     }

@@ -78,6 +78,7 @@ class ScenarioEntry(_Entry):
     ego: _Text | None = None
     lead_time: float | None = None
     ignore_environment: bool = False
+    drivable_area: _Text | None = None
 
     @field_validator("window", "placement", mode="before")
     @classmethod
