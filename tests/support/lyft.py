@@ -26,7 +26,7 @@ def _seconds(path):
     return int(path.stem.rsplit("_", 1)[1]) / 1e9
 
 
-def _read_pcd(path):
+def read_pcd(path):
     header, body = path.read_bytes().split(b"DATA binary\n", 1)
     count = int(header.split(b"POINTS")[1])
     return np.frombuffer(body, "<f4", count * 4).reshape(-1, 4)[:, :3]
@@ -93,7 +93,7 @@ class LyftLog(Log):
                 for name, (path, info) in self._pictures(number).items()
                 if cameras is None or name in cameras
             }
-            points = transform_points(EGO_FROM_LIDAR, _read_pcd(cloud)).astype(np.float32)
+            points = transform_points(EGO_FROM_LIDAR, read_pcd(cloud)).astype(np.float32)
             yield LogFrame(
                 number=number,
                 time=_seconds(cloud),

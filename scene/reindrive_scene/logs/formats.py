@@ -17,6 +17,7 @@ READERS = {
     "kitti.tracking": "KITTI tracking",
     "nuscenes.reader": "nuScenes",
     "py123d.reader": "logs converted by py123d",
+    "ros.reader": "an MCAP file or a ROS bag",
 }
 """Modules of this package, each with `find_logs(path) -> FoundLogs`, and what they read."""
 

@@ -20,6 +20,12 @@ class Trajectory:
     times: Array
     poses: Array
 
+    @classmethod
+    def through(cls, times: Array, poses: Array) -> "Trajectory":
+        """From poses in any order. Of those with one time, the first counts."""
+        times, first = np.unique(times, return_index=True)
+        return cls(times, poses[first])
+
     def at(self, time: float) -> Pose:
         if len(self.times) == 1:
             return np.array(self.poses[0])

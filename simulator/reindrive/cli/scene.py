@@ -20,7 +20,7 @@ from reindrive_scene.support.errors import require_extra
 
 
 def build(
-    log: Annotated[Path, typer.Argument(help="A log, or a dataset of many: Waymo, KITTI, nuScenes, py123d.")],
+    log: Annotated[Path, typer.Argument(help="nuScenes, Waymo, KITTI, py123d, MCAP or a ROS bag.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="SCENE", help="The folder to write.")],
     name: Annotated[
         str | None, typer.Option("--log", metavar="NAME", help="One of a dataset's logs. Leave it out to list them.")

@@ -1,0 +1,1 @@
+"""MCAP files and ROS 1 and 2 bags, through rosbags."""
