@@ -10,7 +10,10 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from reindrive.jobs import run_job
+from reindrive_scene.synthetic import StreetActor
 from reindrive_training.detector import box_iou
+from support.jobs import SMALL_RIG, write_job
+from support.streets import tiny_street
 
 
 def read_png(path):
@@ -191,3 +194,22 @@ def test_images_that_were_hardly_observed_or_are_disputed_are_left_out(dataset, 
             len(Path(each, name, "samples.jsonl").read_text().splitlines()) for each in (dataset.folder, folder)
         )
         assert before - after == 2
+
+
+def test_an_actor_that_the_build_found_is_marked_in_every_format(built, tmp_path):
+    ahead = StreetActor(id="ahead", station=12.0, speed=9.0, labelled=False)
+    parked = StreetActor(id="parked", station=12.0, offset=-4.4)
+    scene = built("one unlabelled", tiny_street(traffic=False, actors=[ahead, parked], lidar=(48, 720)))
+    keys = {"formats": ["coco", "kitti", "nuscenes"], "rig": SMALL_RIG | {"size": "160x96"}}
+    run_job(
+        write_job(tmp_path, scene, scenarios=[{"scenario": "replay", "window": [0, 0.2]}], **keys), tmp_path / "out"
+    )
+    coco, nuscenes = (
+        json.loads(next((tmp_path / "out").glob(name)).read_bytes())
+        for name in ("coco/annotations.json", "nuscenes/*/sample_annotation.json")
+    )
+    kitti = json.loads((tmp_path / "out/kitti/samples.jsonl").read_text().splitlines()[0])
+    marks = {each["actor"]: each["found"] for each in coco["annotations"] if not each["iscrowd"]}
+    assert marks == dict(zip(kitti["tracks"], kitti["found"], strict=True)) == {"found_car_0": True, "parked": False}
+    assert sorted(each["found"] for each in nuscenes) == [False, False, True, True]
+    assert "2 boxes are of actors that the log never labelled" in (tmp_path / "out/coco/README.md").read_text()

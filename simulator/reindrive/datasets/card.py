@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterable
 from importlib.metadata import version
 
-from reindrive.datasets.clips import Record, StoredClip
+from reindrive.datasets.clips import Record, StoredClip, is_found
 
 _ABOUT = """\
 The images are generated: a recorded street is seen again, with its own traffic and a scenario's actors. Labels are
 computed from the simulator's state at each image's instant. Those of recorded actors come from the source log, and are
-no tighter than it made them. Depth away from the LiDAR's reach is estimated. Simulated LiDAR has no intensity.
+no tighter than it made them. {found} boxes are of actors that the log never labelled, and that were found in its scans:
+these are model-labelled, and marked `found`. Depth away from the LiDAR's reach is estimated. Simulated LiDAR has no
+intensity.
 
-A road user that the log shows but never labelled is an ignore region if it was found. They were looked for by {how}.
+Any other road user that the log never labelled is an ignore region if it was noticed. They were looked for by {how}.
 Some regions hold only a bush or a bin, and some far or half-hidden road users have none.
 
 Each sample names its run, scene, scenario, parameters, seed and weights: in COCO's image entries, and in the other
@@ -30,6 +32,7 @@ class DatasetCard:
         self._terms: dict[str, None] = {}
         self._generators: dict[str, None] = {}
         self._ignored = 0
+        self._found = 0
         self._detector: str | None = None
 
     def add(self, clip: StoredClip) -> None:
@@ -44,6 +47,8 @@ class DatasetCard:
             self._scenarios[run["scenario"]] += 1
             kinds = {actor["instance"]: actor["kind"] for actor in frame["actors"]}
             self._kinds.update(kinds[sighting["instance"]] for sighting in image["objects"])
+            found = {actor["instance"] for actor in frame["actors"] if is_found(actor)}
+            self._found += sum(sighting["instance"] in found for sighting in image["objects"])
             self._ignored += len(image["ignore"])
 
     @property
@@ -78,7 +83,7 @@ class DatasetCard:
             *([_table(("Left out because", "Images"), self._dropped.items())] if self._dropped else []),
             "## How it was made",
             "\n".join(f"- Generator: {_plain(name)}" for name in self._generators),
-            _ABOUT.format(how=how),
+            _ABOUT.format(how=how, found=self._found),
         ]
         return "\n\n".join(sections) + "\n"
 

@@ -140,5 +140,10 @@ def write_object(file: IO[str], members: Mapping[str, object]) -> None:
     file.write("}")
 
 
+def is_found(actor: Record) -> bool:
+    """Whether its box is the scene build's estimate, and no label of the log's. Release 0.1.0 found none."""
+    return bool(actor.get("found"))
+
+
 def compact(record: object) -> str:
     return json.dumps(record, separators=(",", ":"))

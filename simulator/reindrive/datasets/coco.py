@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, write_object
+from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, is_found, write_object
 from reindrive.datasets.unlabelled_objects import VEHICLES
 from reindrive_scene.geometry import invert
 from reindrive_scene.state import Kind
@@ -60,6 +60,7 @@ class Coco(Exporter):
                     "full_bbox": _corner_and_size(sighting["full_box"]),
                     **{key: sighting[key] for key in ("instance", "visibility", "truncation")},
                     **{key: actor[key] for key in ("edited", "size", "speed")},
+                    "found": is_found(actor),
                     "camera_from_actor": (camera_from_world @ actor["world_from_actor"]).round(5).tolist(),
                 }
                 self._annotate(clip, [actor["kind"]], sighting["box"], details)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.clips import Exporter, Record, StoredClip, compact
+from reindrive.datasets.clips import Exporter, Record, StoredClip, compact, is_found
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, box_corners, invert, pose, rotation_matrix
 from reindrive_scene.state import Kind
@@ -61,6 +61,7 @@ class Kitti(Exporter):
             sample = {"sample": name, "camera": camera.name, "frame": index, "time": frame["time"]}
             sample |= {"world_from_ego": frame["world_from_ego"], "tracks": [actor["id"] for actor, _ in objects]}
             sample["instances"] = [actor["instance"] for actor, _ in objects]
+            sample["found"] = [is_found(actor) for actor, _ in objects]
             self._samples.write(compact(sample | clip.origin) + "\n")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, compact
+from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, compact, is_found
 from reindrive.outputs.images import write_png
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, rotation_vector
@@ -189,6 +189,7 @@ class NuScenes(Exporter):
                     "num_lidar_pts": actor["lidar_points"],
                     "num_radar_pts": 0,
                     "instance": actor["instance"],
+                    "found": is_found(actor),
                 }
                 tracks[name].append(annotation)
         for name, track in tracks.items():

@@ -52,6 +52,7 @@ class ClipWriter:
         """`edited` are the ids of the scenario's own actors."""
         states = list(states)
         recorded = self._renderer.scene.actors.keys() - edited
+        found = {actor.id for actor in self._renderer.scene.actors.values() if actor.found}
         channels = {Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES, *self._channels}
         images: list[dict[str, Any]] = [{} for _ in states]
         for camera in self._cameras:
@@ -65,7 +66,7 @@ class ClipWriter:
             "images": self._images,
             "channels": self._channels,
             "frames": [
-                _describe(state, images[index], self._write_scan(folder, index, state), edited)
+                _describe(state, images[index], self._write_scan(folder, index, state), edited, found)
                 for index, state in enumerate(states)
             ],
         }
@@ -94,11 +95,12 @@ class ClipWriter:
 
 
 def _describe(
-    state: WorldState, images: dict[str, Any], hits: list[int] | None, edited: Collection[str]
+    state: WorldState, images: dict[str, Any], hits: list[int] | None, edited: Collection[str], found: Collection[str]
 ) -> dict[str, Any]:
     shown = {sighting["instance"] for image in images.values() for sighting in image["objects"]}
     actors = [
-        describe_actor(instance, actor) | {"edited": actor.id in edited, "lidar_points": hits and hits[instance]}
+        describe_actor(instance, actor)
+        | {"edited": actor.id in edited, "found": actor.id in found, "lidar_points": hits and hits[instance]}
         for instance, actor in enumerate(state.actors, 1)
         if instance in shown or (hits and hits[instance] >= MIN_LIDAR_POINTS)
     ]

@@ -18,7 +18,8 @@ _MARGIN = 30.0
 _MAX_PIXELS = 1_000_000
 _NEAR = 80.0
 _COLOURS = np.array([(245, 245, 245), (208, 222, 214), (188, 182, 178), (76, 70, 70)], np.uint8)
-"""BGR of ground that was never seen, open ground, road and walls."""
+"""BGR. The report tells them apart by their red, and paints them in its own colours."""
+_UNSEEN, _VERGE, _DRIVABLE, _WALL = range(4)
 
 
 def write_view(path: Path, run: Simulation) -> None:
@@ -71,7 +72,9 @@ def _ground(run: Simulation, frame: Array, low: Array, high: Array) -> dict[str,
     cell = max(CELL, math.sqrt(np.prod(high - low) / _MAX_PIXELS))
     columns, rows = (np.arange(start + cell / 2, end, cell) for start, end in zip(low, high, strict=True))
     xy, street = composed(frame, stacked(*np.meshgrid(columns, rows), 0)), run.staging.street
-    kinds = np.where(street.free_distance(xy) > 0, 1 + street.on_road(xy), 3 * street.ground.blocked(xy))
+    kinds = np.where(street.free_distance(xy) > 0, _VERGE, _UNSEEN)
+    kinds[run.staging.drivable_area.contains(xy)] = _DRIVABLE
+    kinds[street.ground.blocked(xy)] = _WALL
     png = cv2.imencode(".png", _COLOURS[kinds], [cv2.IMWRITE_PNG_COMPRESSION, 6])[1]
     box = [*low.tolist(), cell * len(columns), cell * len(rows)]
     return {"png": base64.b64encode(png.tobytes()).decode(), "box": [round(each, 3) for each in box]}

@@ -1,7 +1,11 @@
 // The opened episode: its verdict, its partners under other policies, and how to link to it and replay it.
 
 const ENDINGS = { arrived: "it reached the end of the route", time_up: "the encounter was over" };
-const ROAD_SOURCES = { map: "the scene's map", scene: "the scene itself", traffic: "where recorded vehicles drove" };
+const ROAD_SOURCES = {
+  map: "the scene's map",
+  scene: "the scene's kerbs, grass and traffic",
+  traffic: "where recorded vehicles drove",
+};
 const opened = { episode: null, beside: null, loading: null };
 
 const describe = ({ policy, scenario, variant, scene, seed }) =>
