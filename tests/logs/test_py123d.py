@@ -5,8 +5,9 @@ import pytest
 
 from reindrive_scene.logs import checked_frames, checked_map, list_logs, open_log
 from reindrive_scene.support.errors import InputError
-from support.py123d import write_lidar, write_py123d
+from support.py123d import NORTH, write_lidar, write_py123d, write_table
 
+SOUTH = [*NORTH[:3], -NORTH[3]]
 BOXES = [
     ("car", 18, (-3, 20, 51), (4.5, 1.9, 1.5)),
     ("stop sign", 21, (5, 9, 52), (0.3, 0.8, 3)),
@@ -38,6 +39,18 @@ def test_sensors_and_boxes(tmp_path):
     assert (*car.center, car.heading) == pytest.approx((20, 3, 1, 0))
     assert (*cyclist.center, *cyclist.size) == pytest.approx((10, -2, 0.9, 1.7, 0.7, 1.8))
     assert second.boxes == []
+
+
+@pytest.mark.parametrize(("stored", "step"), [(NORTH, 20), (SOUTH, 20), (SOUTH, 0)])
+def test_pandaset_s_cars_face_forwards_whichever_release_converted_them(tmp_path, stored, step):
+    write_table(
+        write_py123d(tmp_path, "pandaset") / "box_detections_se3.arrow",
+        {"box_detection_label_class": "py123d.parser.registry.PandasetBoxDetectionLabel"},
+        bounding_box_se3=[[[0, 9 + step * row / 5, 51, *stored, 4, 2, 1.5]] for row in range(6)],
+        track_token=[["car"]] * 6,
+        label=[[4]] * 6,
+    )
+    assert next(checked_frames(open_log(tmp_path))).boxes[0].heading == pytest.approx(0)
 
 
 def test_scans_that_are_stored_as_recorded_are_deskewed(tmp_path):

@@ -1,5 +1,6 @@
 """Labels often stop while the LiDAR still sees the actor, as when it leaves the camera's view."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
@@ -36,7 +37,8 @@ def _continued(actor: RecordedActor, end: Returns, onwards: list[Returns]) -> Fo
     members = place.members_in(end)
     velocity = actor.state_at(end.time).speed * labelled[:2, 0]
     stands = np.hypot(*velocity) < STANDING_SPEED
-    seen = [(scan, place.members_in(scan)) for scan in onwards if np.hypot(*(scan.sensor - place.centres[0])) < REACH]
+    near = takewhile(lambda scan: math.dist(scan.sensor, place.centres[0]) < REACH, onwards if stands else ())
+    seen = [(scan, place.members_in(scan)) for scan in near]
     seen = [(scan, inside) for scan, inside in seen if len(inside) >= LEAST_POINTS]
     # Another label's points in its place are another actor's, or its own under a new id.
     seen = list(takewhile(lambda each: each[0].taken[each[1]].mean() < 0.5, seen))

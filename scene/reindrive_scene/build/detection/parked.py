@@ -61,6 +61,7 @@ def parked_vehicles(recording: Recording, scans: list[Returns], ground: Ground) 
     is_free = _free_space_test(recording, scans, ground)
     egos = np.array([sweep.world_from_ego for sweep in recording.sweeps])
     candidates = [each for shape in (CARS, VANS) for each in _candidates(points, shape, is_free, egos)]
+    sensors = np.array([scan.sensor for scan in scans])
     kept: list[Rectangle] = []
     for rectangle, height in sorted(candidates, key=lambda each: -each[0].score):
         if any(rectangle.overlaps(other) for other in kept):
@@ -68,7 +69,7 @@ def parked_vehicles(recording: Recording, scans: list[Returns], ground: Ground) 
         kept.append(rectangle)
         size = (rectangle.length, rectangle.width, height)
         place = Found.at(vehicle_kind(size), size, rectangle.centre, rectangle.yaw)
-        near = (scan for scan in scans if math.dist(scan.sensor, rectangle.centre) < 1.5 * REACH)
+        near = (scans[index] for index in np.flatnonzero(np.hypot(*(sensors - rectangle.centre).T) < 1.5 * REACH))
         if seen := [scan for scan in near if np.count_nonzero(~scan.taken[place.members_in(scan)]) > 2]:
             yield place.standing_in(seen)
 

@@ -31,6 +31,8 @@ class Rectangle(NamedTuple):
 
     def overlaps(self, other: "Rectangle") -> bool:
         """By more than cars that are parked close may seem to."""
+        if math.dist(self.centre, other.centre) > self.length + other.length:
+            return False
         boxes = [(r.centre.tolist(), (r.length - 0.5, r.width - 0.4), math.degrees(r.yaw)) for r in (self, other)]
         return bool(cv2.rotatedRectangleIntersection(*boxes)[0] != cv2.INTERSECT_NONE)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from reindrive_scene.geometry import Pose
+from reindrive_scene.geometry import Pose, pose
 from reindrive_scene.logs.frames import box_at
 from reindrive_scene.logs.kinds import kind_of_size, vehicle_kind
 from reindrive_scene.logs.log import Box
@@ -69,7 +69,21 @@ RIDDEN_HEIGHT = 1.4
 _TWO_WHEELERS = (Kind.CYCLIST, Kind.MOTORCYCLE)
 
 
-def read_boxes(table: Table, row: int, world_from_ego: Pose) -> Iterator[Box]:
+def face_backwards(table: Table, dataset: str) -> bool:
+    """py123d 0.7 turns PandaSet's boxes end for end. The traffic shows whether the release that was used did."""
+    if dataset != "pandaset":
+        return False
+    forwards, last = 0.0, dict[str, Pose]()
+    for row in range(0, len(table.columns["label"]), 5):
+        boxes = np.reshape(table.value("bounding_box_se3", row), (-1, 10))
+        poses = dict(zip(table.value("track_token", row), se3(boxes) if len(boxes) else (), strict=True))
+        forwards += sum((poses[each] - last[each])[:3, 3] @ last[each][:3, 0] for each in poses if each in last)
+        last = poses
+    return forwards < 5.0
+
+
+def read_boxes(table: Table, row: int, world_from_ego: Pose, backwards: bool) -> Iterator[Box]:
+    turn = pose(yaw=np.pi * backwards)
     labels = LABELS.get(table.metadata["box_detection_label_class"].split(".")[-1].removesuffix("BoxDetectionLabel"))
     groups = {number: group for group, numbers in (labels or {}).items() for number in numbers}
     boxes: list[Box] = []
@@ -80,7 +94,9 @@ def read_boxes(table: Table, row: int, world_from_ego: Pose) -> Iterator[Box]:
         group = groups.get(label, "obstacle") if labels else kind_of_size(size)
         if group != "street":
             kind = vehicle_kind(size) if group == "vehicle" else Kind("cyclist" if group == "rider" else group)
-            (riders if group == "rider" else boxes).append(box_at(track, kind, size, se3(values), world_from_ego))
+            (riders if group == "rider" else boxes).append(
+                box_at(track, kind, size, se3(values) @ turn, world_from_ego)
+            )
     for rider in riders:
         gaps = [
             np.hypot(*np.subtract(box.center, rider.center)[:2]) if box.kind in _TWO_WHEELERS else np.inf

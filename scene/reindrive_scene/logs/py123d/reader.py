@@ -16,7 +16,7 @@ from reindrive_scene.geometry import Pose
 from reindrive_scene.logs.fisheye import Rectifier, radial_lens
 from reindrive_scene.logs.log import Box, FoundLogs, Image, Log, LogFrame, MapFeature, Scan
 from reindrive_scene.logs.maps import near_path
-from reindrive_scene.logs.py123d.labels import read_boxes
+from reindrive_scene.logs.py123d.labels import face_backwards, read_boxes
 from reindrive_scene.logs.py123d.map import read_map
 from reindrive_scene.logs.py123d.tables import CONVERT_AGAIN, Table, se3
 from reindrive_scene.logs.trajectory import Trajectory
@@ -65,6 +65,9 @@ class Py123dLog(Log):
             if key == BOXES or key.startswith(("camera.", "lidar."))
         }
         self._boxes = tables.get(BOXES)
+        if self._boxes:
+            with self._boxes.understood():
+                self._backwards = face_backwards(self._boxes, self._dataset)
         self._lidars = [table for key, table in tables.items() if key.startswith("lidar.")]
         self._views = sorted(
             (_CameraFile(table) for key, table in tables.items() if key.startswith("camera.")),
@@ -89,7 +92,7 @@ class Py123dLog(Log):
                         scans += self._scans(table, row, time)
             if self._boxes and (row := row_of(self._boxes)) is not None:
                 with self._boxes.understood():
-                    boxes += read_boxes(self._boxes, row, world_from_ego)
+                    boxes += read_boxes(self._boxes, row, world_from_ego, self._backwards)
             images = {
                 view.camera.name: view.image(row, self._path)
                 for view in self._views
