@@ -1,6 +1,7 @@
 import itertools
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from lxml import etree
 
 from reindrive_scenarios.carla.town import fit_route
+from reindrive_scenarios.edits import ActorEdit, Edits, Place
+from reindrive_scenarios.export.cues import DECISION, cue_for
 from reindrive_scenarios.export.opendrive import opendrive_text, road_layout
 from reindrive_scenarios.export.openscenario import export_scenario
 from reindrive_scenarios.export.spawns import BLUEPRINTS, Spawns
@@ -194,3 +197,11 @@ def test_a_route_of_another_shape_is_cut_short_or_refused(scene):
         fit_route(scene, town_route(Lane(curvature=-1 / 10), 30))
     with pytest.raises(InputError, match="finite"):
         fit_route(scene, [[0, 0], [math.nan, 1]])
+
+
+def test_an_actor_takes_no_cue_before_it_has_entered():
+    scene = bare_scene()
+    staging = stage(scene, Edits(actors={"car": ActorEdit(insert=Kind.CAR, place=Place(along=90, left=3.5), speed=-8)}))
+    track = staging.plan.actors[0]
+    cue = cue_for(staging.street, staging.plan, replace(track, present=track.times > 2), 3.0)
+    assert min(manoeuvre.times[0] for manoeuvre in cue.manoeuvres) > 2 + DECISION[0]

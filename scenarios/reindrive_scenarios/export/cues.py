@@ -40,7 +40,9 @@ def cue_for(street: RecordedStreet, plan: Plan, track: Track, time: float) -> Cu
     if not moves.any() or not track.present[row]:
         return None
     standing = abs(track.speeds[max(row - 1, 0)]) < _STILL
-    earliest = int(np.searchsorted(track.times, plan.start + (STEP if standing else DECISION[0] + STEP) - 1e-6))
+    # Until it enters, an actor waits underground at its entrance, where its distance to the ego says nothing.
+    entered = max(plan.start, track.times[:row][~track.present[:row]].max(initial=-np.inf) + STEP)
+    earliest = int(np.searchsorted(track.times, entered + (STEP if standing else DECISION[0] + STEP) - 1e-6))
     if standing:
         row += int(np.argmax(moves))
     row = max(row, earliest)
