@@ -15,9 +15,8 @@ from reindrive_scenarios.edits import Edits, load_edits
 from reindrive_scenarios.playback import load_scenario
 from reindrive_scenarios.report import FitReport
 from reindrive_scenarios.retarget.candidates import EgoStart
-from reindrive_scenarios.retarget.encounter import time_to_stop
 from reindrive_scenarios.retarget.fit import fit_scenario
-from reindrive_scenarios.road.boxes import time_to_collision
+from reindrive_scenarios.retarget.requirements import hidden_threat
 from reindrive_scenarios.road.curve import composed, resampled, stacked
 from reindrive_scenarios.road.drivable import DrivableArea, own_drivable_area, read_drivable_area
 from reindrive_scenarios.road.following import FollowingTraffic
@@ -275,7 +274,7 @@ class Stepper:
             actors = staging.planned_actors(time)
         body = ActorState(id="", kind=Kind.CAR, world_from_actor=world_from_ego, size=staging.ego_size, speed=speed)
         self._traffic.step(dt, body, actors)
-        self.fault = self.fault or _hidden_threat(staging.street, body, actors, time - staging.start_time)
+        self.fault = self.fault or hidden_threat(staging.street, body, actors, time - staging.start_time)
         ahead = staging.route[self._progress : self._progress + 40 + int(4 * abs(speed) * dt)]
         self._progress += int(np.argmin(np.hypot(*(ahead - pose2d[:2]).T)))
         self.arrived = self._progress == len(staging.route) - 1
@@ -302,27 +301,6 @@ class _States(Sequence[WorldState]):
         if isinstance(index, slice):
             return _States(self._state_at, self._times[index])
         return self._state_at(float(self._times[index]))
-
-
-def _hidden_threat(street: RecordedStreet, ego: ActorState, actors: Sequence[ActorState], time: float) -> str | None:
-    """An actor that is about to meet the ego from inside a wall is one that no policy could have seen."""
-    own = poses2d_of(ego.world_from_actor)
-    for actor in actors:
-        pose2d = poses2d_of(actor.world_from_actor)
-        if street.free_distance(pose2d) > 0 or not street.is_walled_in(pose2d):
-            continue
-        left = time_to_collision(own, _velocity(own, ego), ego.size, pose2d, _velocity(pose2d, actor), actor.size)
-        if left < time_to_stop(ego.speed):
-            along = street.centre.locate(pose2d)[0]
-            return (
-                f"{actor.id!r} is inside a wall {along:.0f} m along the drive, at {time:.1f} s, with {left:.1f} s to "
-                "contact. Use a longer or wider scene, or another --placement"
-            )
-    return None
-
-
-def _velocity(pose2d: Array, actor: ActorState) -> Array:
-    return actor.speed * np.array([math.cos(pose2d[2]), math.sin(pose2d[2])])
 
 
 def _shifted(street: RecordedStreet, plan: Plan, shift: float, name: str) -> Plan:

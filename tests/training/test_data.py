@@ -109,7 +109,7 @@ def test_a_varied_clip_keeps_its_parts_lined_up():
         _, recorded, inverse_depth = np.corrcoef([part.ravel() for part in parts])[0]
         assert (
             recorded > 0.98 and inverse_depth > 0.7
-        )  # zooming out scales the nearness, but not that of the street behind
+        )  # zooming out scales the inverse depth, but not that of the street behind
     assert 0.3 < np.mean(shown) < 1  # the others show something that their reference lacks
 
 

@@ -8,25 +8,20 @@ from functools import partial
 
 import numpy as np
 
-from reindrive_scenarios.report import EncounterErrors, MotionErrors, PlanReport
+from reindrive_scenarios.report import PlanReport
 from reindrive_scenarios.retarget.candidates import (
-    MAX_ADDED_ACCELERATION,
     Candidate,
     EgoStart,
     Ranking,
-    added_acceleration,
 )
 from reindrive_scenarios.retarget.encounter import (
     Encounter,
     Window,
-    carried_on,
     choose_window,
-    contact_time,
     find_encounter,
-    first_contact,
-    gaps_between,
     time_to_settle,
 )
+from reindrive_scenarios.retarget.fidelity import compare_encounter, measure_motion
 from reindrive_scenarios.retarget.live import LiveActors, find_cues
 from reindrive_scenarios.retarget.requirements import (
     DoesNotFit,
@@ -36,8 +31,6 @@ from reindrive_scenarios.retarget.requirements import (
     missing_road,
 )
 from reindrive_scenarios.retarget.rollout import AFTERMATH, EGO_SPEED, SourceRollout, cornering_speed, play
-from reindrive_scenarios.retarget.warp import Warp
-from reindrive_scenarios.road.boxes import side_touched
 from reindrive_scenarios.road.plan import Plan, colliding_actors, hiding, removal_cost, sample_times, unused_id
 from reindrive_scenarios.road.street import EGO_OVERRUN, WALL_TOLERANCE, FitError, RecordedStreet, in_wall
 from reindrive_scenarios.road.track import STEP, Track
@@ -45,9 +38,6 @@ from reindrive_scenarios.road.traffic import traffic_of
 from reindrive_scenarios.scenario import Scenario
 from reindrive_scene.support.errors import InputError
 
-MAX_GAP_ERROR, MAX_TIME_ERROR = 0.25, 0.1
-_MAX_SPEED_ERROR = (0.5, 0.1)
-"""In m/s, or as a share of the speed if that is more. Lanes beside the ego's are longer or shorter in a bend."""
 _TRIES_PER_FAMILY = 8
 
 
@@ -188,11 +178,11 @@ def _plan(job: _Job, candidate: Candidate) -> Plan:
     ego = replace(warp.track_in_scene(rollout.ego), tilts=None)
     whole = [warp.track_in_scene(actor) for actor in rollout.actors]
     actors = [_while_on_ground(street, ego, actor, start, end) for actor in whole]
-    contact, encounter_errors = _compare(job, warp, ego, actors, start, end)
+    contact, encounter_errors = compare_encounter(rollout, encounter, warp, ego, actors, start, end)
     critical = contact.time if contact else encounter.time
     ends_at_contact = contact is not None and not job.window.by_hand
     end = critical if ends_at_contact else end
-    motion_errors = _measure_motion(job, ego, actors, start, end)
+    motion_errors = measure_motion(street, rollout, ego, actors, start, end)
     horizon = end if job.window.by_hand else max(end, critical + time_to_settle(ego.speed_at(start)))
     if job.closed_loop:  # A test's actors are there throughout, even where the ground was never seen.
         actors = whole
@@ -254,87 +244,3 @@ def _while_on_ground(street: RecordedStreet, ego: Track, actor: Track, start: fl
     if noticed.any():
         raise DoesNotFit(in_wall(repr(actor.id), float(actor.times[np.argmax(noticed)])))
     return replace(actor, present=present)
-
-
-def _compare(
-    job: _Job, warp: Warp, ego: Track, actors: list[Track], start: float, end: float
-) -> tuple[Encounter | None, EncounterErrors]:
-    """Measure the encounter in the scene, with the real boxes, against the same in the scenario's own world."""
-    rollout, encounter = job.rollout, job.encounter
-    hits = encounter.kind == "contact"
-    contact = first_contact(ego, actors, start, end + 2 * MAX_TIME_ERROR * hits)
-    if (contact and contact.partner) != (encounter.partner if hits else None):
-        raise DoesNotFit("the street's bend would change who hits whom")
-    figures: EncounterErrors = {"collision": None, "min_gap": None, "time_to_collision": None}
-    times = np.append(np.arange(start, end, STEP), end)
-    gap_error = time_error = 0.0
-    for number, (source, actor) in enumerate(zip(rollout.actors, actors, strict=True)):
-        wanted, got = (
-            float(gaps_between(rollout.ego, source, times).min()),
-            float(gaps_between(ego, actor, times).min()),
-        )
-        if number == encounter.partner:
-            if not actor.present_at(encounter.time):
-                raise DoesNotFit(in_wall(repr(actor.id)))
-            got = 0.0 if contact else got
-            figures["min_gap"] = {"scenario": round(wanted, 3), "scene": round(got, 3)}
-        if number == encounter.partner or (wanted < 10 and math.isfinite(got)):
-            gap_error = max(gap_error, abs(got - wanted))
-    if gap_error > MAX_GAP_ERROR:
-        raise DoesNotFit(f"the street's bend would change a minimum gap by {gap_error:.2f} m")
-
-    if encounter.partner is not None and encounter.kind in ("contact", "near miss"):
-        pair, source_pair = (ego, actors[encounter.partner]), (rollout.ego, rollout.actors[encounter.partner])
-        if contact:
-            left = [encounter.time - start, contact.time - start]
-            sides = _sides(*pair, contact.time)
-            if sides[0] != _sides(*source_pair, encounter.time)[0]:
-                raise DoesNotFit("the street's bend would change where the ego is hit")
-            figures["collision"] = {"with": pair[1].id, "ego_side": sides[0], "other_side": sides[1]}
-        else:
-            left = _times_left(warp, *source_pair, encounter.time)
-        time_error = abs(left[1] - left[0])
-        if time_error > MAX_TIME_ERROR:
-            raise DoesNotFit(f"the street's bend would change the time to collision by over {MAX_TIME_ERROR:g} s")
-        figures["time_to_collision"] = {"scenario": round(left[0], 3), "scene": round(left[1], 3)}
-    return contact, figures | {"gap_error": round(gap_error, 3), "time_to_collision_error": round(time_error, 3)}
-
-
-def _sides(ego: Track, other: Track, time: float) -> tuple[str, str]:
-    own, theirs = ego.pose2d_at(time), other.pose2d_at(time)
-    return side_touched(own, ego.size, theirs, other.size), side_touched(theirs, other.size, own, ego.size)
-
-
-def _times_left(warp: Warp, ego: Track, other: Track, time: float) -> list[float]:
-    """Seconds to contact if both held their velocities from `time`: as in the file, and round the street's bend."""
-    straight = [carried_on(track, time) for track in (ego, other)]
-    bent = [warp.track_in_scene(track) for track in straight]
-    wanted, got = (contact_time(own, theirs, time, time + 5.0) for own, theirs in (straight, bent))
-    if wanted is None and got is None:  # They only graze, between two samples.
-        return [0.0, 0.0]
-    return [math.inf if each is None else each - time for each in (wanted, got)]
-
-
-def _measure_motion(job: _Job, ego: Track, actors: list[Track], start: float, end: float) -> MotionErrors:
-    street, rows = job.street, (ego.times > start - STEP / 2) & (ego.times < end + STEP / 2)
-    if street.clearance(ego.poses2d[rows], ego.size).min() < -WALL_TOLERANCE:
-        raise DoesNotFit(in_wall("the ego"))
-    acceleration = speed_error = off_road = 0.0
-    for source, track in zip([job.rollout.ego, *job.rollout.actors], [ego, *actors], strict=True):
-        seen = rows & track.present & np.roll(track.present, -1) & street.in_sight(ego.poses2d, track.poses2d)
-        added = added_acceleration(track.poses2d[:, 2], source.poses2d[:, 2], source.speeds, track.times)[seen]
-        errors = np.abs(track.speeds - source.speeds)[seen]
-        if (errors > np.maximum(_MAX_SPEED_ERROR[0], _MAX_SPEED_ERROR[1] * np.abs(source.speeds[seen]))).any():
-            raise DoesNotFit(f"the street's bend would change the speed of {track.id!r} by {errors.max():.1f} m/s")
-        acceleration, speed_error = added.max(initial=acceleration), errors.max(initial=speed_error)
-        if track.kind.is_vehicle and seen.any():
-            off_road = max(off_road, street.off_road(track.poses2d[seen], track.size).mean())
-    if acceleration > MAX_ADDED_ACCELERATION:
-        raise DoesNotFit(f"the street's bends would add {acceleration:.1f} m/s² of lateral acceleration")
-    path_error = np.abs(street.centre.locate(ego.poses2d[rows])[:, 1]).max()
-    return {
-        "path_error": round(float(path_error), 3),
-        "speed_error": round(float(speed_error), 3),
-        "added_lateral_acceleration": round(float(acceleration), 3),
-        "share_off_road": round(float(off_road), 3),
-    }

@@ -1,12 +1,18 @@
-"""What a scenario file must offer, whatever the street: a window that can be shown and, in closed loop, a real test."""
+"""What a scenario must offer: a window that can be shown and, in closed loop, a test that can be judged."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from reindrive_scenarios.retarget.encounter import Encounter, Window, time_to_stop
 from reindrive_scenarios.retarget.rollout import SourceRollout
+from reindrive_scenarios.road.boxes import time_to_collision
 from reindrive_scenarios.road.plan import sample_times
-from reindrive_scenarios.road.street import SIGHT
-from reindrive_scenarios.road.track import STEP
+from reindrive_scenarios.road.street import SIGHT, RecordedStreet
+from reindrive_scenarios.road.track import STEP, poses2d_of
+from reindrive_scene.geometry import Array
+from reindrive_scene.state import ActorState
 
 
 class DoesNotFit(Exception):
@@ -73,3 +79,24 @@ def _late_entry(rollout: SourceRollout, encounter: Encounter, window: Window) ->
                 return f": {track.id!r} jumps {metres:.1f} m at {track.times[row - 1]:.2f} s. Give that move a duration"
             return f": {track.id!r} only appears at {track.times[row]:.2f} s. Have it there earlier"
     return ""
+
+
+def hidden_threat(street: RecordedStreet, ego: ActorState, actors: Sequence[ActorState], time: float) -> str | None:
+    """An actor that is about to meet the ego from inside a wall is one that no policy could have seen."""
+    own = poses2d_of(ego.world_from_actor)
+    for actor in actors:
+        pose2d = poses2d_of(actor.world_from_actor)
+        if street.free_distance(pose2d) > 0 or not street.is_walled_in(pose2d):
+            continue
+        left = time_to_collision(own, _velocity(own, ego), ego.size, pose2d, _velocity(pose2d, actor), actor.size)
+        if left < time_to_stop(ego.speed):
+            along = street.centre.locate(pose2d)[0]
+            return (
+                f"{actor.id!r} is inside a wall {along:.0f} m along the drive, at {time:.1f} s, with {left:.1f} s to "
+                "contact. Use a longer or wider scene, or another --placement"
+            )
+    return None
+
+
+def _velocity(pose2d: Array, actor: ActorState) -> Array:
+    return actor.speed * np.array([math.cos(pose2d[2]), math.sin(pose2d[2])])
