@@ -32,6 +32,11 @@ def test_boxes_by_frame_however_they_were_saved(tmp_path):
     assert boxes(tmp_path / "my boxes.csv", saved, encoding="utf-8-sig", newline="\r\n") == expected
 
 
+def test_a_part_of_the_log_may_have_no_boxes(tmp_path):
+    (tmp_path / "a.csv").write_text(HEADER + ROWS)
+    assert [frame.boxes for frame in checked_frames(with_boxes(Northwards(), tmp_path / "a.csv"), range(1))] == [[]]
+
+
 def test_boxes_by_time_in_the_world(tmp_path):
     text = "time,id,kind,world_x,world_y,world_z,length,width,height,heading,score\n"
     text += "100.32,a,van,3,16.4,1,5,2,2,1.570796,0.9\n100.12,a,van,3,12.4,1,5,2,2,1.570796,0.8\n"

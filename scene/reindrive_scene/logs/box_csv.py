@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from reindrive_scene.geometry import Array, pose
-from reindrive_scene.logs.checks import checked_frames
+from reindrive_scene.logs.checks import checked_frames, chosen_cameras
 from reindrive_scene.logs.files import parse_numbers, read_text
 from reindrive_scene.logs.frames import box_at
 from reindrive_scene.logs.log import Box, Log, LogFrame, MapFeature
@@ -39,6 +39,7 @@ class _Track:
 class _WithBoxes(Log):
     def __init__(self, log: Log, path: Path) -> None:
         self._log, self._path = log, path
+        chosen_cameras(log)
         for attribute in ("name", "cameras", "ego_size", "ego_center", "sees_own_body", "terms"):
             setattr(self, attribute, getattr(log, attribute))
         rows = csv.reader(io.StringIO(read_text(path)), skipinitialspace=True)
@@ -66,8 +67,9 @@ class _WithBoxes(Log):
             boxes = [box for track in self._tracks if (box := self._box(track, frame, clock[-1]))]
             matched |= bool(boxes)
             yield replace(frame, boxes=[*frame.boxes, *boxes])
-        if not matched:
-            given = np.concatenate([track.rows[:, 0] for track in self._tracks])
+        given = np.concatenate([track.rows[:, 0] for track in self._tracks])
+        # A part of a log may have no boxes, but then they are not hours away.
+        if not matched and (numbers is None or (not self._by_frame and np.abs(given - clock[0]).min() > 3600)):
             unit = "frames" if self._by_frame else "times"
             raise InputError(
                 f"{self._path}: none of its boxes is in a frame of {self.name}. Its {unit} "

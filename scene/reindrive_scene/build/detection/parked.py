@@ -203,8 +203,10 @@ def _judged(
     beside = (depth < -0.15) & (depth > -0.5) & (local[:, 2] < top) & (tall | ~foreign)
 
     stands_alone = beside.sum() < 0.15 * len(body) and (tall & (depth > 0)).sum() < 0.1 * len(body)
-    # Beams get into a bush, but stop at a vehicle's skin.
-    is_shell = len(lower) > 0.1 * len(body) and (rectangle.depth(lower) > 0.5).mean() < 0.25
+    # Beams get into a bush, but stop at a vehicle's skin. They reach under a high one, and onto a low one's bonnet.
+    doors = body[(body[:, 2] > 0.25 * top) & (body[:, 2] < 0.5 * top)]
+    is_hollow = any((rectangle.depth(band) > 0.5).sum() < 0.25 * len(band) for band in (lower, doors))
+    is_shell = is_hollow and len(lower) > 0.1 * len(body)
     is_deep = _spread(body[:, 1]) > 0.8 and _spread(upper[:, 1]) > 0.6
     has_bonnet = min(rear, front) < 0.9 * top
     has_side = _side_cover(rectangle, body, top - 0.7) > shape.side_cover
