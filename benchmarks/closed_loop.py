@@ -11,7 +11,6 @@ import argparse
 import csv
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +22,6 @@ from reindrive.driving import DrivingEnv, OpenPolicy, open_policy, replay, run_e
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import footprint, pose
 from reindrive_scene.scene import Scene
-
-
-def without_its_actors(staging: Staging) -> Staging:
-    """The same route, speed and traffic."""
-    plan = replace(staging.plan, actors=(), live_actors=None, partner=None)
-    return Staging(staging.scene, plan, staging.name, shift=0.0, replay=False)
 
 
 def describe(folder: Path, record: dict[str, Any], staging: Staging) -> str:
@@ -64,7 +57,7 @@ def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
     episode("(warming up)", "cruise")
     episode("cruise", "cruise")
     first = episode("brake", "brake")
-    episode("brake, car absent", "brake", without_its_actors(staging))
+    episode("brake, car absent", "brake", staging.without_actors())
     if options.speed_only:
         return
     second = episode("brake, again", "brake")
@@ -76,7 +69,7 @@ def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
     if options.detector:
         detector = open_policy("detector")
         episode("detector", detector)
-        episode("detector, car absent", detector, without_its_actors(staging))
+        episode("detector, car absent", detector, staging.without_actors())
 
 
 def main() -> None:

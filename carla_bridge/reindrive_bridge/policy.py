@@ -6,6 +6,7 @@ optional sensors that it reads. docs/driving.md describes what they are given.
 
 import argparse
 import contextlib
+import copy
 import logging
 import math
 import sys
@@ -20,7 +21,7 @@ from reindrive_bridge.user_classes import construct, find_class, is_signal
 from reindrive_bridge.wire import Fields
 
 DEFAULT_POLICY_ADDRESS = "tcp://127.0.0.1:5560"
-OPTIONAL_SENSORS = ("depth", "lidar")
+OPTIONAL_SENSORS = ("depth", "lidar", "truth")
 
 
 class PolicyFailure(Exception):
@@ -38,7 +39,7 @@ class Hosted:
         needs = getattr(policy, "needs", ())
         self.needs = [needs] if isinstance(needs, str) else list(needs)
         if not set(self.needs) <= set(OPTIONAL_SENSORS):
-            raise Refused(f"{label}.needs may list {' and '.join(OPTIONAL_SENSORS)}, not {self.needs}")
+            raise Refused(f"{label}.needs may list {', '.join(OPTIONAL_SENSORS)}, not {self.needs}")
 
     def reset(self, setup: Mapping[str, Any]) -> None:
         if hasattr(self._policy, "reset"):
@@ -52,6 +53,13 @@ class Hosted:
         if isinstance(action, Mapping):
             return {str(key): _numbers(value) for key, value in action.items()}
         return _numbers(action)
+
+    def for_twin(self) -> "Hosted":
+        """One to drive the coming episode again. With no `reset`, what that episode sets would carry over."""
+        if not hasattr(self._policy, "reset"):
+            with contextlib.suppress(Exception):
+                return Hosted(copy.copy(self._policy))
+        return self
 
     def close(self) -> None:
         # A fault here is logged. It must not cost the episodes that were driven.

@@ -4,6 +4,7 @@ from reindrive.driving import DrivingEnv as DrivingEnv
 from reindrive.driving import compare_runs as compare_runs
 from reindrive.driving import drive as drive
 from reindrive.driving import replay as replay
+from reindrive.ego_vehicle import VehicleSpec as VehicleSpec
 from reindrive.jobs import Job as Job
 from reindrive.jobs import dry_run as dry_run
 from reindrive.jobs import run_job as run_job

@@ -1,11 +1,14 @@
 """What a run is: one request, which the command line, a job and Python all make."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, InstanceOf, field_validator
 
+from reindrive.criteria import CriterionText
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive.redaction import shareable
 from reindrive.rig import Rig
 from reindrive_generator.generator import Generator
@@ -14,7 +17,7 @@ from reindrive_scenarios.edits import Edits
 from reindrive_scenarios.spec import FilePath, ScenarioKeywords, ScenarioSpec
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError, suggestion
-from reindrive_scene.support.yaml_files import validated
+from reindrive_scene.support.yaml_files import OneOrMore, load_yaml, validated
 
 ScenarioSource = FilePath | Edits | Mapping[str, Any] | None
 _NOT_STORED_AS_GIVEN = {"rig", "cameras", "size", "lidar", "fps", "depth", "generator", "generator_options", "donors"}
@@ -35,6 +38,8 @@ class RunKeywords(ScenarioKeywords, total=False):
 
 class ClosedLoopKeywords(RunKeywords, total=False):
     depth: bool
+    vehicle: VehicleSpec | Mapping[str, Any] | FilePath | None
+    criteria: str | Sequence[str]
 
 
 class RunSpec(ScenarioSpec):
@@ -57,6 +62,16 @@ class RunSpec(ScenarioSpec):
     generator_options: dict[str, Any] = Field(default_factory=dict)
     donors: tuple[str | InstanceOf[Scene], ...] = ()
     """The scenes whose vehicles inserted actors may look like."""
+
+    vehicle: VehicleSpec = VehicleSpec()
+    """In closed loop. It may be given as a YAML file."""
+    criteria: OneOrMore[CriterionText] = Field(default_factory=list)
+    """What else an episode must meet to pass."""
+
+    @field_validator("vehicle", mode="before")
+    @classmethod
+    def _vehicle_or_its_file(cls, given: Any) -> Any:
+        return load_yaml(given, VehicleSpec) if isinstance(given, str | os.PathLike) else given
 
     @field_validator("rig", "donors", mode="before")
     @classmethod

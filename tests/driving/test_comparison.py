@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from reindrive.driving.comparison import compare, paired_rate_interval
+from reindrive.driving.comparison import compare, paired_rate_interval, summarise
+from reindrive.driving.summaries import results_text
 
 
 def episode(policy, seed, score, **more):
@@ -21,6 +22,15 @@ def test_pairs_by_seed_and_agrees_with_scipy():
     assert {score["pairs"] for score in comparison["scores"].values()} == {11}
     wanted = stats.ttest_rel(second[:11], first[:11]).confidence_interval()
     assert comparison["scores"]["neuroncap"]["interval"] == pytest.approx(wanted, abs=1e-4)
+
+
+def test_an_invalid_episode_enters_no_mean_and_a_clear_gain_is_said():
+    episodes = [episode(policy, seed, seed / 10 + gain) for seed in range(6) for policy, gain in (("a", 0), ("b", 1))]
+    episodes.append(episode("a", 9, 5.0, status="invalid"))
+    summary = summarise(episodes, [])
+    assert summary["a"]["scores"]["neuroncap"] == {"mean": 0.25, "episodes": 6}
+    assert {score["episodes"] for score in summary["a"]["scores"].values()} == {6}
+    assert "b is better in neuroncap, hd_score" in results_text({"summary": summary, "comparisons": compare(episodes)})
 
 
 @pytest.mark.parametrize("pairs, gain, loss", [(10, 0.3, 0.05), (30, 0.02, 0.0), (100, 0.2, 0.1)])

@@ -1,7 +1,9 @@
 """The commands, the files that they write, replay, and policies of the user's own."""
 
+import csv
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -51,6 +53,37 @@ def test_cruise_collides_and_brake_stops(compared):
             assert video.streams.video[0].frames == episode["steps"] + 1
     (comparison,) = results["comparisons"]
     assert (comparison["pairs"], comparison["scores"]["collision"]["difference"]) == (2, -1)
+
+
+def test_every_actor_is_in_the_trace(compared, scene):
+    folder = compared[0] / "episodes/0000"
+    ego, actors = (
+        list(csv.DictReader((folder / name).read_text().splitlines())) for name in ("trace.csv", "actors.csv")
+    )
+    own = [row for row in actors if row["source"] == "scenario"]
+    assert [row["time"] for row in own] == [row["time"] for row in ego] and own[0]["id"] == "</script><b>car"
+    assert float(own[-1]["x"]) - float(ego[-1]["x"]) == pytest.approx(
+        float(own[0]["length"]) / 2 + scene.ego_size[0] / 2, abs=0.05
+    )
+    assert {row["id"] for row in actors if row["source"] == "recorded"} > {"lane1_0"}
+
+
+def test_a_vehicle_and_criteria_reach_the_verdict_and_the_replay(scene, marked_up_scenario, tmp_path):
+    (tmp_path / "van.yaml").write_text("wheelbase: 3.6\nfriction: 0.9\n")
+    vehicle = ["--vehicle", tmp_path / "van.yaml", "--vehicle", "friction=0.15"]
+    options = ["--scenario", marked_up_scenario, "--size", "32x24", "--fps", 2, "--criterion", "impact-speed<6"]
+    ran = command("drive", scene.folder, "--policy", "reference", *vehicle, *options, "-o", tmp_path / "out")
+    (episode,) = json.loads((tmp_path / "out/results.json").read_text())["episodes"]
+    assert (episode["vehicle"]["wheelbase"], episode["vehicle"]["friction"]) == (3.6, 0.15)
+    assert episode["criteria"][0]["rule"] == "impact_speed < 6" and episode["status"] in ran.output
+    assert episode["motion"]["acceleration"][0] == pytest.approx(-0.15 * 9.81, abs=0.05)
+    assert replay(tmp_path / "out/episodes/0000").difference is None
+
+
+def test_compare_prints_its_result(compared, tmp_path):
+    printed = command("compare", compared[0], "-o", tmp_path / "both").output
+    assert "cruise: 0 passed, 2 failed" in printed and "It takes 6 to call one better" in printed
+    assert re.search(r"collision +2 +100\.0% +0\.0% +-100\.0% \(", printed)
 
 
 def test_junit_keeps_names_as_text(compared, marked_up_scenario):

@@ -65,6 +65,15 @@ def test_looking_away_from_the_recording_truncates_and_is_no_failure(scene):
     assert truncated and (info["scores"]["status"], info["scores"]["end"]) == ("invalid", "left_scene")
 
 
+@pytest.mark.parametrize("after, status", [(0, "failed"), (1.0, "passed")])
+def test_without_a_twin_run_stopping_before_one_could_react_is_no_pass(scene, after, status):
+    env = DrivingEnv(scene, car_ahead(24), size="32x24", fps=2)
+    observation, info = env.reset(seed=0)
+    while "scores" not in info:
+        observation, *_, info = env.step([0, -1 if observation["time"] > after - 0.01 else 0])
+    assert (info["scores"]["status"], info["scores"]["collision"]) == (status, False)
+
+
 def test_vector_environments_merge_different_endings(scene):
     ended = []
     for scenario in ({"end": 1}, car_ahead(24)):

@@ -1,18 +1,15 @@
 """The built-in policies, on depth that is made up here and on the real drives."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from reindrive import RunSpec, Simulator
-from reindrive.driving import open_policy, run_episode
+from reindrive.driving import drive, open_policy, run_episode
 from reindrive.driving.policies import Brake
 from reindrive.driving.policies.detector import locate
 from reindrive.driving.policies.emergency import EmergencyBraking
 from reindrive.driving.sensing import describe_sensors
 from reindrive.rig import Sensors
-from reindrive_scenarios.staging import Staging
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import box_corners, invert, pose, transform_points
 from reindrive_training.detector import Detection
@@ -20,7 +17,12 @@ from support.bare_scenes import Lane, bare_scene
 from support.driving import car_ahead, simulate
 
 CAMERA = Camera.pinhole("front", 416, 240, fov=1.1)
-SETUP = {"dt": 0.1, "ego": {"size": [4.8, 1.9, 1.6], "wheelbase": 2.88}, **describe_sensors(Sensors((CAMERA,)))}
+SETUP = {
+    "dt": 0.1,
+    "cruising_speed": 14.0,
+    "ego": {"size": [4.8, 1.9, 1.6], "wheelbase": 2.88},
+    **describe_sensors(Sensors((CAMERA,))),
+}
 STRAIGHT = np.column_stack([np.arange(121.0), np.zeros(121)])
 
 
@@ -91,10 +93,11 @@ class Told(EmergencyBraking):
 def told(measure):
     """A driver that brakes for the gaps that `measure` gives it."""
     policy = Told()
-    policy.reset(SETUP)
 
     def driver(run):
         now = run.moments[-1]
+        if now.time == 0:
+            policy.reset(SETUP)
         seen = {"time": now.time, "speed": run.vehicle.speed, "route": run.route.ahead(run.vehicle.pose2d, now.station)}
         return policy.act(seen | {"gap": measure(now)})
 
@@ -111,7 +114,7 @@ def road():
 )
 def test_stops_behind_a_standing_or_hard_braking_car_through_noise(road, lead):
     random = np.random.default_rng(0)
-    _, scores = simulate(road, lead, told(lambda now: now.gap + random.normal(0, 0.05)))
+    _, scores = simulate(road, lead, told(lambda now: now.gap + random.normal(0, 0.05) if now.gap < 99 else None))
     assert (scores["collision"], scores["final_speed"]) == (False, 0)
     assert 0.5 < scores["final_gap"] < 6
 
@@ -132,17 +135,20 @@ def test_a_cars_box_gives_its_place(x, y):
     assert locate(CAMERA, Detection(box, "car", 0.9)) == pytest.approx((x, y), rel=0.08, abs=0.3)
 
 
+def test_brake_gets_going_on_lyft_whose_drive_starts_at_a_crawl(lyft_scene, tmp_path):
+    (episode,) = drive(lyft_scene, tmp_path, policy="brake", size="208x120", fps=2, video=False)["episodes"]
+    assert (episode["status"], episode["end"]) == ("passed", "arrived") and episode["test_speed"] < 1
+
+
 def test_ncap_rear_end_on_kitti(kitti_scene, real_data, tmp_path):
     file = next(real_data.glob("openscenario/scenarios/**/NCAP_AEB_C2C_CCRs_50kph_2023.xosc"))
     spec = RunSpec(scenario=file, size="312x96", fps=5, lead_time=2.65)  # All that 29 m of street allow.
     simulator = Simulator(kitti_scene, spec)
     staging = simulator.stage(closed_loop=True)
-    plan = replace(staging.plan, actors=(), live_actors=None, partner=None)
-    absent = Staging(kitti_scene, plan, "absent", shift=0.0, replay=False)
-    cruise, brake, alone = (
-        run_episode(tmp_path, simulator, spec, open_policy(policy), staging=staged, video=False)
-        for staged, policy in ((staging, "cruise"), (staging, "brake"), (absent, "brake"))
+    cruise, brake = (
+        run_episode(tmp_path, simulator, spec, open_policy(policy), staging=staging, video=False)
+        for policy in ("cruise", "brake")
     )
     assert cruise["collision"] and cruise["impact_speed"] == pytest.approx(50 / 3.6, abs=0.05)
     assert (brake["status"], brake["final_speed"]) == ("passed", 0) and 0 < brake["final_gap"] < 10
-    assert (alone["status"], alone["motion"]["acceleration"]) == ("passed", [0, 0])
+    assert brake["twin"] == {"least_speed": brake["test_speed"], "met_target": True}

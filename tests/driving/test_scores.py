@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reindrive.driving.contact import Collision, Others, first_touch
-from reindrive.driving.scores import Outcome, score
-from reindrive.driving.simulation import End, Moment
+from reindrive.driving.contact import Collision, Moment, Others, first_touch
+from reindrive.driving.scores import measure
+from reindrive.driving.simulation import End
 from reindrive.driving.vehicle import Vehicle
 from reindrive_scenarios.staging import FitError, Stepper
 from reindrive_scene.geometry import pose
@@ -41,12 +41,12 @@ def test_doing_nothing_hits_at_full_speed_whatever_the_rate(mapped, fps):
 def test_braking_too_late_earns_part_of_the_stars(mapped):
     _, scores = simulate(mapped, car_ahead(30), following(-4, after=2))
     impact = math.sqrt(10**2 - 2 * 4 * (10 - 10 * (4 / 45) / 2))
-    assert scores["impact_speed"] == pytest.approx(impact, abs=0.02)
+    assert (scores["impact_speed"], scores["speed_reduction"]) == pytest.approx((impact, 10 - impact), abs=0.02)
     assert scores["neuroncap"] == pytest.approx(4 * (1 - impact / 10), abs=0.01)
 
 
 def test_stopping_in_time(mapped):
-    run, scores = simulate(mapped, car_ahead(30), following(-2))
+    run, scores = simulate(mapped, car_ahead(30), following(-2, blind=False))
     distance = 10**2 / (2 * 2) + 10 * (2 / 45) / 2
     assert (scores["status"], scores["collision"], scores["neuroncap"], scores["comfort"]) == ("passed", False, 5, 1)
     assert scores["final_gap"] == pytest.approx(30 - distance, abs=0.02)
@@ -105,12 +105,9 @@ def test_leaving_a_mapped_road_fails(mapped):
     assert on_verge["hd_score"] == 0
 
 
-def test_without_a_map_only_driven_lanes_are_known_to_be_road(unmapped):
-    _, in_driven_lane = simulate(unmapped, car_ahead(30), following(left=3.2, acceleration=-0.1))
-    assert (in_driven_lane["status"], in_driven_lane["off_road"]) == ("passed", False)
-    _, elsewhere = simulate(unmapped, car_ahead(30), following(left=-3.5))
-    assert (elsewhere["status"], elsewhere["off_road"], elsewhere["hd_score"]) == ("invalid", None, None)
-    assert elsewhere["neuroncap"] == 5
+def test_without_a_map_the_scene_says_what_is_road(unmapped):
+    _, scores = simulate(unmapped, car_ahead(30), following(left=-3.5))
+    assert (scores["status"], scores["off_road"], scores["neuroncap"]) == ("passed", False, 5)
 
 
 def test_a_wall_is_a_collision_and_unseen_ground_is_not(unmapped):
@@ -135,14 +132,9 @@ def test_reaching_the_end_about_to_crash_is_no_pass():
     assert scores["collision"] and scores["distance"] > 40
 
 
-def test_standing_still_passes_only_behind_someone(mapped):
-    assert simulate(mapped, None, following(-9))[1]["status"] == "failed"
-    assert simulate(mapped, car_ahead(19), following(-9))[1]["status"] == "passed"
-
-
 def test_recorded_traffic_waits_behind_an_ego_that_stops():
     scene = bare_scene(seconds=6, actors={"follower": recorded(-14, 0, 10)})
-    run, scores = simulate(scene, car_ahead(30), following(-2.5))
+    run, scores = simulate(scene, car_ahead(30), following(-2.5, blind=False))
     assert scores["status"] == "passed"
     assert by_id(run.state)["follower"].speed < 0.1
     assert 0.3 < gap_to_ego(run.state, run.staging.ego_size, "follower") < 3
@@ -192,7 +184,7 @@ def moments_of(speeds, yaws=0.0, threats=math.inf):
 def test_comfort_bounds(acceleration, speed, yaw_rate, comfortable):
     times = np.arange(31) / 10
     moments = moments_of(speed + acceleration * times, yaw_rate * times)
-    assert score(Outcome(moments=moments, end=End.TIME_UP, goal=100))["comfort"] == comfortable
+    assert measure(moments, End.TIME_UP, goal=100)["comfort"] == comfortable
 
 
 def test_hd_score_by_hand():
@@ -200,10 +192,10 @@ def test_hd_score_by_hand():
     1 s or less from 5 s on, which costs the 10 moments from 2.0 to 2.9 s five sevenths. The other 20 score 1."""
     moments = moments_of(np.full(61, 10.0), threats=np.arange(60, -1, -1) / 10)
     hit = Collision(time=6, actor="car", kind="car", ego_side="front", at_fault=True, impact_speed=10, ego_speed=10)
-    scores = score(Outcome(moments=moments, end=End.COLLISION, goal=80, collision=hit, reference=hit))
+    scores = measure(moments, End.COLLISION, goal=80, collision=hit, reference=hit)
     assert scores["hd_score"] == pytest.approx(60 / 80 * (20 + 10 * 2 / 7) / 61)
 
 
 def test_what_cannot_be_measured_is_unavailable():
-    scores = score(Outcome(moments=moments_of(np.zeros(5)), end=End.TIME_UP, goal=0.5))
+    scores = measure(moments_of(np.zeros(5)), End.TIME_UP, goal=0.5)
     assert [scores[key] for key in ("comfort", "progress", "hd_score", "neuroncap", "impact_speed")] == [None] * 5

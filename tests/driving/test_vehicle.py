@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+from reindrive import VehicleSpec
 from reindrive.driving.actions import controller_for, read_action
-from reindrive.driving.vehicle import GRIP, MAX_BRAKING, MAX_STEERING, MAX_STEERING_RATE, Vehicle
+from reindrive.driving.vehicle import Vehicle
 from reindrive_scenarios.road.curve import relative, stacked
 from reindrive_scene.support.errors import InputError
+
+GRIP, MAX_BRAKING, MAX_STEERING, MAX_STEERING_RATE = 9, 9, 0.6, 0.8
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -37,6 +40,27 @@ def test_steering_and_grip_are_limited():
     turning = ego.driven(0, 5.0, 2.0)
     assert turning.steering == MAX_STEERING
     assert turning.speed * turning.yaw_rate == pytest.approx(GRIP)
+
+
+@pytest.mark.parametrize(
+    "keys, braking, delay",
+    [
+        ({"max_braking": 5}, 5, 0.1),
+        ({"brake_build_up": 0.6}, 9, 0.3),
+        ({"latency": 0.25}, 9, 0.35),
+        ({"friction": 0.3, "brake_build_up": 0}, 0.3 * 9.81, 0),
+    ],
+)
+def test_the_users_vehicle_stops_in_its_own_distance(keys, braking, delay):
+    ego = Vehicle(wheelbase=2.8, spec=VehicleSpec(**keys), speed=20.0)
+    for _ in range(80):
+        ego = ego.driven(-100.0, 0.0, 0.1)
+    assert ego.x == pytest.approx(20**2 / (2 * braking) + 20 * delay, abs=0.15) and len(ego.commands) < 5
+
+
+def test_braking_and_cornering_share_the_friction():
+    ego = Vehicle(wheelbase=2.8, spec=VehicleSpec(friction=0.5), speed=15.0, steering=0.05).driven(-9, 0.05, 0.3)
+    assert math.hypot(ego.acceleration, ego.speed * ego.yaw_rate) == pytest.approx(0.5 * 9.81, abs=0.02)
 
 
 def follow(path_at, speed, *, seconds, interval, replan_every):

@@ -93,6 +93,18 @@ def test_a_timeout_outside_the_policy_is_an_error(scene, tmp_path):
     assert [each["status"] for each in json.loads((tmp_path / "out/results.json").read_text())["not_run"]] == ["error"]
 
 
+def test_a_job_has_a_vehicle_and_criteria(scene, tmp_path):
+    job = policy_job(tmp_path, scene, "cruise", vehicle={"latency": 0.3}, criteria="impact_speed <= 11", fps=1)
+    run_job(job, tmp_path / "out", workers=1)
+    (episode,) = json.loads((tmp_path / "out/results.json").read_text())["episodes"]
+    assert (episode["vehicle"]["latency"], episode["collision"], episode["status"]) == (0.3, True, "passed")
+    with pytest.raises(InputError, match="`criteria` was"):
+        run_job(
+            policy_job(tmp_path, scene, "cruise", vehicle={"latency": 0.3}, criteria="min_gap > 1", fps=1),
+            tmp_path / "out",
+        )
+
+
 def test_policies_are_checked_before_any_run(scene, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'cruise'"):
         plan_job(policy_job(tmp_path, scene, "cruse"))

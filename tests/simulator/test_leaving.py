@@ -43,12 +43,12 @@ def test_the_same_rigs_are_refused_for_the_same_reason(scene, client):
         try:
             DrivingEnv(scene, SLOWLY, rig=rig_facing(0, yaw)).reset(seed=0)
         except InputError as error:
-            driven = error.reason
+            driven = error.reason.partition(". ")[0]
         try:
             open_served(client, scene, rig_facing(0, yaw))
             assert served_outside(client, scene.state_at(0)) is None
         except Refused as error:
-            served = str(error).partition(". The cameras")[0]
+            served = str(error).partition(". ")[0]
         assert driven == served, yaw
         refused.append(driven is not None)
     assert True in refused and False in refused

@@ -30,7 +30,7 @@ def drive(
         list[str],
         typer.Option(
             metavar="NAME|MODULE:CLASS",
-            help="cruise, brake, detector, MODULE:CLASS, FILE.py:CLASS or tcp://HOST:PORT. Repeat it to compare.",
+            help="cruise, brake, detector, reference, MODULE:CLASS, FILE.py:CLASS or tcp://HOST:PORT. Repeatable.",
         ),
     ],
     spec: RunOptions,
@@ -44,12 +44,21 @@ def drive(
     ] = 0.0,
     fps: Annotated[float, typer.Option(help="How many times a second the policy sees and acts.")] = 10.0,
     depth: Annotated[bool, typer.Option("--depth", help="Give depth even to a policy that does not ask.")] = False,
+    vehicle: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE|FILE", help="Your vehicle, such as friction=0.5 or latency=0.2. Repeatable."),
+    ] = None,
+    criteria: Annotated[
+        list[str] | None,
+        typer.Option("--criterion", metavar="RULE", help="Also needed to pass, such as 'min_gap>=1'. Repeatable."),
+    ] = None,
     video: Annotated[bool, typer.Option(help="Keep each camera's video.")] = True,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 3 unless every episode passed.")] = False,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Let a policy drive through a scenario, and score it."""
     from reindrive import driving
+    from reindrive.driving import summaries
 
     policy_options = {key.replace("-", "_"): value for key, value in parse_pairs("--policy-option", policy_option)}
     with status_line() as show:
@@ -63,6 +72,8 @@ def drive(
             jitter=jitter,
             fps=fps,
             depth=depth,
+            vehicle=_vehicle(vehicle),
+            criteria=criteria or (),
             video=video,
             overwrite=overwrite,
             progress=show,
@@ -71,7 +82,9 @@ def drive(
     for note in dict.fromkeys(note for episode in results["episodes"] for note in episode["notes"]):
         typer.echo(f"note: {note}", err=True)
     for row in every:
-        typer.echo(_line(row))
+        typer.echo(summaries.episode_line(row))
+    if len(every) > 1:
+        typer.echo(f"\n{summaries.results_text(results)}")
     typer.echo(f"Open {output / 'report.html'}")
     if any(episode["status"] == "error" for episode in every):
         raise typer.Exit(1)
@@ -98,6 +111,7 @@ def replay(
 ) -> None:
     """Drive an episode again from its recorded actions. The exit code is 1 if any pose or pixel differs."""
     from reindrive import driving
+    from reindrive.driving import summaries
 
     again = driving.replay(
         episode,
@@ -108,7 +122,7 @@ def replay(
         generator_options=choose_generator(generator_options=generator_options)["generator_options"],
         overwrite=overwrite,
     )
-    typer.echo(_line(again.episode))
+    typer.echo(summaries.episode_line(again.episode))
     if again.difference:
         typer.echo(f"The replay differs: {again.difference}.", err=True)
         raise typer.Exit(1)
@@ -122,14 +136,21 @@ def compare(
 ) -> None:
     """Put earlier closed-loop runs in one report, and compare their policies on the episodes that they share."""
     from reindrive import driving
+    from reindrive.driving import summaries
 
-    for each in driving.compare_runs(runs, output, overwrite=overwrite)["comparisons"]:
-        typer.echo(f"{each['second']} against {each['first']}: {each['pairs']} distinct pairs")
+    typer.echo(summaries.results_text(driving.compare_runs(runs, output, overwrite=overwrite)))
     typer.echo(f"Open {output / 'report.html'}")
 
 
-def _line(episode: Mapping[str, Any]) -> str:
-    reason = episode["reason"] or "no collision"
-    if episode["status"] == "passed" and episode["min_gap"] is not None:
-        reason += f", and at least {episode['min_gap']:.1f} m from the scenario's actors"
-    return f"{episode['policy']}, seed {episode['seed']}: {episode['status']}: {reason}"
+def _vehicle(given: list[str] | None) -> Any:
+    """Files and KEY=VALUE pairs, of which a later one wins."""
+    from reindrive.ego_vehicle import VehicleSpec
+    from reindrive_scene.support.yaml_files import load_yaml
+
+    values: dict[str, Any] = {}
+    for text in given or ():
+        if "=" in text and not Path(text).is_file():
+            values |= {key.replace("-", "_"): value for key, value in parse_pairs("--vehicle", [text])}
+        else:
+            values |= load_yaml(text, VehicleSpec).model_dump(exclude_unset=True)
+    return values

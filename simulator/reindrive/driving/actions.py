@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from reindrive.driving.records import Action
-from reindrive.driving.vehicle import MAX_ACCELERATION, MAX_BRAKING, MAX_STEERING, Vehicle
+from reindrive.driving.vehicle import PASSENGER_CAR, Vehicle
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive_scenarios.road.curve import composed, ground_distances, relative, stacked
 from reindrive_scene.geometry import Array
 from reindrive_scene.support.errors import InputError
@@ -22,7 +23,7 @@ Controller = Callable[[Vehicle, float], tuple[float, float]]
 """The acceleration and the steering angle to ask for, given the vehicle and the seconds since the action."""
 
 
-def read_action(given: Any) -> Action:
+def read_action(given: Any, vehicle: VehicleSpec = PASSENGER_CAR) -> Action:
     """Any accepted form as `{acceleration, steering}` or `{trajectory, dt}`, in plain numbers."""
     if not isinstance(given, Mapping):
         values = _finite(given)
@@ -31,8 +32,8 @@ def read_action(given: Any) -> Action:
         if values.shape != (2,):
             raise InputError(f"an action is {_FORMS}, not an array of shape {values.shape}")
         steer, pedal = np.clip(values, -1, 1).tolist()
-        reach = MAX_ACCELERATION if pedal > 0 else MAX_BRAKING
-        return {"acceleration": pedal * reach, "steering": steer * MAX_STEERING}
+        reach = vehicle.max_acceleration if pedal > 0 else vehicle.max_braking
+        return {"acceleration": pedal * reach, "steering": steer * vehicle.max_steering}
     if given.keys() == {"acceleration", "steering"}:
         return {key: _number(given[key], key) for key in ("acceleration", "steering")}
     if given.keys() - {"dt"} != {"trajectory"}:

@@ -12,7 +12,7 @@ from reindrive.status import Status
 
 Record = Mapping[str, Any]
 
-_CUT_SHORT = ("policy_error", "left_scene", "simulator_fault")
+_CUT_SHORT = ("policy_error", "cut_short", "left_scene", "simulator_fault")
 _Z = statistics.NormalDist().inv_cdf(0.975)
 RATES = ("passed", "collision", "at_fault", "off_road")
 MEANS = ("neuroncap", "hd_score", "progress", "comfort")
@@ -82,8 +82,10 @@ def paired_mean_interval(differences: Sequence[float]) -> tuple[float, float]:
 
 
 def _value(episode: Record, measure: str) -> float | None:
+    if episode["status"] == Status.INVALID:
+        return None
     if measure == "passed":
-        return None if episode["status"] == Status.INVALID else float(episode["status"] == Status.PASSED)
+        return float(episode["status"] == Status.PASSED)
     if episode["end"] in _CUT_SHORT and measure in RATES:
         # It has not shown that it would have kept out of trouble; only having left the road stands.
         return 1.0 if measure == "off_road" and episode["off_road"] else None

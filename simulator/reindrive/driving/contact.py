@@ -29,6 +29,8 @@ class Others:
     earlier: Array
     """Their places one step before; for those who have just appeared, where they are now."""
     earlier_velocities: Array
+    accelerations: Array
+    """How their speeds changed over the last step."""
     appeared: Array
     level: Array
     """Whether they share any height with the ego, and are not on a bridge over it."""
@@ -63,6 +65,7 @@ class Others:
             velocities=velocities,
             earlier=earlier,
             earlier_velocities=earlier_velocities,
+            accelerations=(np.hypot(*velocities.T) - np.hypot(*earlier_velocities.T)) / dt,
             appeared=appeared | jumped,
             level=(rise < ego_size[2] + leeway) & (rise + sizes.max(axis=1) > -leeway),
         )
@@ -74,6 +77,20 @@ class Others:
 
     def velocity_between(self, row: int, share: float) -> Array:
         return self.earlier_velocities[row] + share * (self.velocities[row] - self.earlier_velocities[row])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Moment:
+    time: float
+    """Seconds from the episode's start."""
+    vehicle: Vehicle
+    station: float = 0.0
+    offset: float = 0.0
+    time_to_collision: float = np.inf
+    gap: float = np.inf
+    """Metres to the nearest of the scenario's own actors."""
+    on_road: bool = True
+    others: Others | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,9 +120,9 @@ def first_touch(start: Array, end: Array, size: Size, others: Others) -> tuple[i
     return min(touches)[::-1] if touches else None
 
 
-def shortest_time_to_collision(ego: Vehicle, size: Size, others: Others, among: Array | bool = True) -> float:
+def shortest_time_to_collision(ego: Vehicle, size: Size, others: Others) -> float:
     """If all held their velocities. As in nuPlan, a standing ego has none, and those behind it are left out."""
-    ahead = among & others.level & (relative(ego.pose2d, others.poses2d)[:, 0] > -size[0] / 2)
+    ahead = others.level & (relative(ego.pose2d, others.poses2d)[:, 0] > -size[0] / 2)
     if ego.speed < STANDING or not ahead.any():
         return np.inf
     times = time_to_collision(

@@ -9,7 +9,6 @@ from gymnasium import spaces
 from reindrive.driving.actions import WAYPOINT_INTERVAL, read_action
 from reindrive.driving.episode import Episode
 from reindrive.driving.records import Observation
-from reindrive.driving.scores import score
 from reindrive.driving.sensing import observation_space
 from reindrive.driving.simulation import DEFAULT_FPS, End, fps_of
 from reindrive.driving.vehicle import MAX_SPEED
@@ -63,7 +62,7 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
         self._episode: Episode | None = None
         self._staged: tuple[int, Staging] | None = None
         self.action_space = action_spaces[action]
-        self.observation_space = observation_space(self._sensors, depth=self._spec.depth)
+        self.observation_space = observation_space(self._sensors, self._spec.vehicle, depth=self._spec.depth)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -87,14 +86,14 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
             raise gymnasium.error.ResetNeeded("no episode is running: call reset() first")
         run = episode.simulation
         first = len(run.moments) - 1
-        episode.step(read_action(action))
+        episode.step(read_action(action, self._spec.vehicle))
         before, now = run.moments[first], run.moments[-1]
         reward = (now.station - before.station) / max(run.route.goal, 1.0)
-        reward -= (now.time - before.time) * (now.on_road is False) + (run.end is End.COLLISION)
+        reward -= (now.time - before.time) * (not now.on_road) + (run.end is End.COLLISION)
         info: dict[str, Any] = {"observed": episode.observed[-1]}
         if run.end is not None:
             # Vector environments merge infos by the first one's types, so a None would break or be cast.
-            info["scores"] = {name: value for name, value in score(episode.outcome).items() if value is not None}
+            info["scores"] = {name: value for name, value in episode.judge().items() if value is not None}
         terminated = run.end in (End.COLLISION, End.ARRIVED)
         return episode.observation, reward, terminated, run.end is not None and not terminated, info
 

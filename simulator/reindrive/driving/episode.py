@@ -2,16 +2,18 @@
 
 import statistics
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from reindrive.bounds import Departure
-from reindrive.driving import vehicle
-from reindrive.driving.records import Action, Observation, Setup
-from reindrive.driving.scores import Outcome
+from reindrive.driving.baseline import Baseline, baseline_of
+from reindrive.driving.records import Action, Observation, Scores, Setup
 from reindrive.driving.sensing import Senses, describe_sensors
-from reindrive.driving.simulation import End, Simulation, constant_speed_baseline, fps_of
+from reindrive.driving.simulation import LEFT_SCENE_REMEDY, End, Simulation, fps_of
+from reindrive.driving.twin import Twin
+from reindrive.driving.verdict import judge
 from reindrive.rig import Sensors
 from reindrive.simulator import Simulator
 from reindrive.spec import RunSpec
@@ -19,72 +21,86 @@ from reindrive_scenarios.staging import FitError, Staging
 
 
 class Episode:
-    """Raises `FitError` if the staging leaves no room to react and stop, or a camera faces what was never seen."""
+    """Raises `FitError` if the staging is no fair test, or a camera faces what was never seen.
+
+    With no sensors it renders nothing. `truth` adds the true state to the observations.
+    """
 
     observation: Observation
 
-    def __init__(self, simulator: Simulator, spec: RunSpec, staging: Staging, sensors: Sensors) -> None:
-        self.seed = spec.seed
-        self._sensors = sensors
+    def __init__(
+        self,
+        simulator: Simulator,
+        spec: RunSpec,
+        staging: Staging,
+        sensors: Sensors,
+        *,
+        truth: bool = False,
+        is_twin: bool = False,
+    ) -> None:
+        self.spec = spec
+        self.sensors = sensors
+        self._simulator = simulator
+        self._truth = truth
         bounds = simulator.bounds(staging.ego_size)
-        self._reference = constant_speed_baseline(staging, bounds, fps=fps_of(spec))
+        self.baseline = Baseline() if is_twin else baseline_of(staging, bounds)
         self._watch = simulator.watch(sensors.cameras)
         if refusal := self._watch.refusal:
-            raise FitError(staging.name, staging.scene.name, refusal)
-        self.simulation = Simulation(staging, bounds, fps=fps_of(spec))
+            raise FitError(staging.name, staging.scene.name, f"{refusal}. Turn it, or leave it out")
+        self.simulation = Simulation(staging, bounds, fps=fps_of(spec), vehicle=spec.vehicle)
         self.observed: list[float] = []
         """For each observation, the share of its pixels that a recorded camera really saw."""
-        self._senses = Senses(simulator, sensors, depth=spec.depth, seed=spec.seed)
+        self._senses = Senses(simulator, sensors, depth=spec.depth, truth=truth, seed=spec.seed)
         try:
-            if departure := self._observe():
-                raise FitError(staging.name, staging.scene.name, departure.reason)
+            departure = self._observe()
+            if departure and not is_twin:
+                raise FitError(staging.name, staging.scene.name, f"{departure.reason}. Start further along the drive")
         except BaseException:
             self.close()
             raise
 
     @property
     def setup(self) -> Setup:
-        run = self.simulation
+        run, vehicle = self.simulation, self.spec.vehicle
         return {
-            "seed": self.seed,
+            "seed": self.spec.seed,
             "dt": 1 / run.fps,
+            "cruising_speed": run.route.cruising_speed,
             "ego": {
                 "size": [float(side) for side in run.staging.ego_size],
                 "wheelbase": run.vehicle.wheelbase,
-                "max_acceleration": vehicle.MAX_ACCELERATION,
-                "max_braking": vehicle.MAX_BRAKING,
-                "max_steering": vehicle.MAX_STEERING,
+                "max_acceleration": vehicle.max_acceleration,
+                "max_braking": vehicle.max_braking,
+                "max_steering": vehicle.max_steering,
+                "brake_build_up": vehicle.brake_build_up,
+                "latency": vehicle.latency,
             },
-            **describe_sensors(self._sensors),
+            **describe_sensors(self.sensors),
         }
 
     @property
-    def outcome(self) -> Outcome:
-        run = self.simulation
-        assert run.end is not None
-        return Outcome(
-            moments=run.moments,
-            end=run.end,
-            goal=run.route.goal,
-            reason=run.reason,
-            collision=run.collision,
-            reference=self._reference,
-            held_up=run.held_up,
-        )
-
-    @property
     def checksums(self) -> str:
-        """Of the world and of the observation, as they are now."""
+        """Of the world and of what the sensors show, as they are now."""
         state = self.simulation.state
         world = [state.world_from_ego, *(actor.world_from_actor for actor in state.actors)]
-        return f"{_checksum(np.array(world)):08x}:{_checksum(self.observation):08x}"
+        sensed = {key: value for key, value in self.observation.items() if key != "truth"}
+        return f"{_checksum(np.array(world)):08x}:{_checksum(sensed):08x}"
 
     def step(self, action: Action) -> None:
         run = self.simulation
         run.step(action)
         departure = self._observe()
         if departure and run.end is None:
-            run.stop(End.LEFT_SCENE, departure.reason)
+            run.stop(End.LEFT_SCENE, departure.reason, LEFT_SCENE_REMEDY)
+
+    def twin(self) -> "Episode":
+        """A fresh start of the same episode, without the scenario's actors."""
+        staging = self.simulation.staging.without_actors()
+        return Episode(self._simulator, self.spec, staging, self.sensors, truth=self._truth, is_twin=True)
+
+    def judge(self, drive_twin: Callable[[], Twin] | None = None) -> Scores:
+        """Without `drive_twin`, the policy's own pace is estimated from how it began."""
+        return judge(self.simulation, self.baseline, self.spec.criteria, drive_twin)
 
     def close(self) -> None:
         self._senses.close()

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
+from reindrive.driving.summaries import explanation
 from reindrive.status import Status
 
 _ELEMENTS = {Status.FAILED: "failure", Status.INVALID: "error", Status.ERROR: "error", Status.REFUSED: "skipped"}
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 _SCORES = (
-    *("collision", "at_fault", "impact_speed", "min_time_to_collision", "off_road"),
-    *("progress", "comfort", "neuroncap", "hd_score", "notes", "folder"),
+    *("collision", "at_fault", "impact_speed", "speed_reduction", "min_time_to_collision", "off_road"),
+    *("progress", "comfort", "neuroncap", "hd_score", "criteria", "parameters", "notes", "folder"),
 )
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -32,10 +33,10 @@ def junit_xml(results: Mapping[str, Any]) -> bytes:
         )
         if tag := _ELEMENTS.get(each["status"]):
             kind = {} if tag == "skipped" else {"type": each.get("end", "simulator_fault")}
-            ElementTree.SubElement(case, tag, kind, message=_text(each["reason"])).text = _text(each["reason"])
+            ElementTree.SubElement(case, tag, kind, message=_text(each["reason"])).text = _text(explanation(each))
         if "end" in each:
             ElementTree.SubElement(case, "system-out").text = "\n".join(
-                f"{key}: {json.dumps(each[key])}" for key in _SCORES
+                f"{key}: {json.dumps(each[key])}" for key in _SCORES if key in each
             )
     for element in [root, *suites.values()]:
         element.set("tests", str(len(element.findall(".//testcase"))))

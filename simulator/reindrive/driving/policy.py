@@ -4,11 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from reindrive.driving.actions import read_action
 from reindrive.driving.records import Action, Observation, Setup
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive.redaction import scrubbed, shareable
 from reindrive_bridge.policy import PolicyFailure
 from reindrive_bridge.user_classes import is_signal
@@ -26,6 +27,8 @@ class Policy(Protocol):
     def reset(self, setup: Setup) -> None: ...
     def act(self, observation: Observation) -> Any: ...
     def close(self) -> None: ...
+    def for_twin(self) -> "Policy | None":
+        """One to drive the coming episode a second time, usually itself. None if that cannot be done."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class FailedPolicy:
 
     def act(self, observation: Observation) -> Any:
         raise PolicyFailure(self.reason)
+
+    def for_twin(self) -> None:
+        return None
 
     def close(self) -> None:
         pass
@@ -68,13 +74,17 @@ class OpenPolicy:
         with self._calling():
             self.policy.reset(setup)
 
-    def act(self, observation: Observation) -> Action:
+    def act(self, observation: Observation, vehicle: VehicleSpec) -> Action:
         with self._calling():
             returned = self.policy.act(observation)
         try:
-            return read_action(returned)
+            return read_action(returned, vehicle)
         except InputError as error:
             raise PolicyFailure(str(error)) from None
+
+    def for_twin(self) -> "OpenPolicy | None":
+        twin = self.policy.for_twin()
+        return None if twin is None else replace(self, policy=twin)
 
     def close(self) -> None:
         self.policy.close()

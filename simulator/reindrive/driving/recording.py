@@ -1,33 +1,29 @@
 """Running one episode into a folder."""
 
 import contextlib
-import csv
 import hashlib
 import json
-import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from reindrive.driving.episode import Episode
+from reindrive.driving.parameters import parameters_of
 from reindrive.driving.policy import OpenPolicy
-from reindrive.driving.records import ACTIONS_FILE, EPISODE_FILE, FORMAT_VERSION, Action, ActionLog, EpisodeRecord
-from reindrive.driving.scores import score
+from reindrive.driving.records import ACTIONS_FILE, EPISODE_FILE, FORMAT_VERSION, ActionLog, EpisodeRecord
 from reindrive.driving.sensing import describe_sensors
-from reindrive.driving.simulation import End, Simulation
+from reindrive.driving.simulation import End
+from reindrive.driving.traces import write_traces
+from reindrive.driving.trial import Trial, open_episode
 from reindrive.driving.view import write_view
 from reindrive.outputs.video import VideoWriter
 from reindrive.rig import Sensors
 from reindrive.simulator import Simulator, sensors_on
 from reindrive.spec import RunSpec
-from reindrive_bridge.policy import PolicyFailure
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.lidar import Lidar
-from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.threads import start
 
 _TASK_KEYS = ("scenario", "parameters", "index", "seed", "shift", "window", "placement", "ego", "ego_speed")
@@ -62,27 +58,29 @@ def run_episode(
     """
     staging = staging or simulator.stage(spec, closed_loop=True)
     sensors = sensors or sensors_on(simulator.scene, spec, main_only=True)
-    if "lidar" in policy.policy.needs and sensors.lidar is None:
-        sensors = replace(sensors, lidar=Lidar())
-    if "depth" in policy.policy.needs:
-        spec = spec.model_copy(update={"depth": True})
     videos = {camera.name: f"{camera.name}.mp4" for camera in sensors.cameras if video}
+    checksums: list[str] = []
     with contextlib.ExitStack() as stack:
-        episode = stack.enter_context(contextlib.closing(Episode(simulator, spec, staging, sensors)))
+        episode = stack.enter_context(contextlib.closing(open_episode(simulator, spec, staging, sensors, policy)))
         run = episode.simulation
         writers = {name: stack.enter_context(VideoWriter(folder / file, run.fps)) for name, file in videos.items()}
-        actions, checksums = _drive(episode, policy, writers, progress)
+        trial = Trial(episode, policy, progress)
+        scores = trial.run(partial(_recording, writers, checksums))
 
+    parameters, variant = parameters_of(spec, staging.report.get("parameters") if spec.source in CORNER_CASES else None)
     record: EpisodeRecord = {
         "format_version": FORMAT_VERSION,
         "policy": policy.name,
         "scene": staging.scene.name,
         "scenario": staging.name,
         "seed": spec.seed,
-        **_rounded(score(episode.outcome)),
-        "steps": len(actions),
+        "variant": variant,
+        "parameters": parameters,
+        **_rounded(scores),
+        "vehicle": _rounded(spec.vehicle.model_dump() | {"wheelbase": run.vehicle.wheelbase}),
+        "steps": len(trial.actions),
         "min_observed": _rounded(min(episode.observed)),
-        "road_source": "map" if staging.street.has_map else "traffic",
+        "road_source": staging.drivable_area.source,
         "pairing": _pairing(staging, spec),
         "checksum": _digest(checksums),
         "videos": videos,
@@ -93,57 +91,34 @@ def run_episode(
         "policy_options": policy.shareable_options,
         "scene_folder": str(staging.scene.folder.absolute()),
         "recipe": spec.stored(),
-        "sensors": {**describe_sensors(sensors), "depth": spec.depth, "fps": float(run.fps)},
+        "sensors": {**describe_sensors(episode.sensors), "depth": episode.spec.depth, "fps": float(run.fps)},
     }
-    failure = run.reason if run.end is End.POLICY_ERROR else None
-    log: ActionLog = {"format_version": FORMAT_VERSION, "actions": actions, "checksums": checksums, "failure": failure}
+    log: ActionLog = {
+        "format_version": FORMAT_VERSION,
+        "actions": trial.actions,
+        "twin_actions": trial.twin_actions,
+        "checksums": checksums,
+        "failure": run.reason if run.end is End.POLICY_ERROR else None,
+    }
     (folder / ACTIONS_FILE).write_text(json.dumps(log) + "\n")
-    _write_trace(folder / "trace.csv", run)
+    write_traces(folder, run)
     write_view(folder / "view.js", run)
     text = json.dumps(record, indent=1, allow_nan=False)
     (folder / EPISODE_FILE).write_text(text + "\n")
     return cast(EpisodeRecord, json.loads(text))
 
 
-def read_stored(path: Path, *keys: str) -> dict[str, Any]:
-    """One of our JSON files, which must have these keys."""
+@contextlib.contextmanager
+def _recording(writers: dict[str, VideoWriter], checksums: list[str], episode: Episode) -> Iterator[None]:
+    # Both are taken before the policy sees the observation, as it may draw on it.
+    checksums.append(episode.checksums)
+    pictures = {writer: episode.observation["rgb"][name].copy() for name, writer in writers.items()}
+    # Encoding fills the other core while the policy and the scenario take their turns.
+    wait = start(partial(_write_pictures, pictures))
     try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: is damaged ({error})") from error
-    if not isinstance(content, dict) or not {"format_version", *keys} <= content.keys():
-        raise InputError(f"{path}: was not written by `reindrive drive` or a batch job")
-    if (found := content["format_version"]) != FORMAT_VERSION:
-        raise InputError(f"{path}: has format version {found}, and this release reads version {FORMAT_VERSION}")
-    return content
-
-
-def _drive(
-    episode: Episode, policy: OpenPolicy, writers: dict[str, VideoWriter], progress: Callable[[str], object]
-) -> tuple[list[Action], list[str]]:
-    actions: list[Action] = []
-    checksums = []
-    while True:
-        # Both are taken before the policy sees the observation, as it may draw on it.
-        checksums.append(episode.checksums)
-        pictures = {writer: episode.observation["rgb"][name].copy() for name, writer in writers.items()}
-        # Encoding fills the other core while the policy and the scenario take their turns.
-        wait = start(partial(_write_pictures, pictures))
-        try:
-            if episode.simulation.end is not None:
-                return actions, checksums
-            if not actions:
-                policy.reset(episode.setup)
-            actions.append(policy.act(episode.observation))
-            episode.step(actions[-1])
-        except PolicyFailure as failure:
-            episode.simulation.stop(End.POLICY_ERROR, str(failure))
-            return actions, checksums
-        finally:
-            wait()
-        progress(f"{policy.name}, seed {episode.seed}: {episode.simulation.moments[-1].time:.1f} s driven")
+        yield
+    finally:
+        wait()
 
 
 def _write_pictures(pictures: dict[VideoWriter, Array]) -> None:
@@ -168,15 +143,3 @@ def _digest(value: Any) -> str:
 def _rounded(value: _Plain) -> _Plain:
     """With every float to four places."""
     return cast(_Plain, json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 4) + 0.0))
-
-
-def _write_trace(path: Path, run: Simulation) -> None:
-    own = ("x", "y", "yaw", "speed", "acceleration", "steering")
-    measured = ("station", "offset", "time_to_collision", "gap", "on_road")
-    with path.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["time", *own, *measured])
-        for moment in run.moments:
-            values = [moment.time, *(getattr(moment.vehicle, name) for name in own)]
-            values += [getattr(moment, name) for name in measured]
-            writer.writerow("" if each is None or math.isinf(each) else round(each, 4) + 0 for each in values)

@@ -1,9 +1,14 @@
-"""What closed loop stores, and what a policy is told. All are plain dicts; docs/driving.md defines each key."""
+"""What closed loop stores, and what a policy is told, as plain dicts. docs/driving.md defines each key.
+
+An episode of release 0.1.0 lacks `parameters`, `test_speed`, `speed_reduction`, `finding`, `criteria`, `twin` and
+`vehicle`.
+"""
 
 from typing import Any, NotRequired, TypedDict
 
 from reindrive.status import Status
 from reindrive_scenarios.report import FitReport
+from reindrive_scenarios.scenario import ParameterValue
 from reindrive_scene.geometry import Array
 
 FORMAT_VERSION = 1
@@ -39,6 +44,8 @@ class EgoSetup(TypedDict):
     max_acceleration: float
     max_braking: float
     max_steering: float
+    brake_build_up: float
+    latency: float
 
 
 class Setup(SensorSetup):
@@ -46,7 +53,24 @@ class Setup(SensorSetup):
 
     seed: int
     dt: float
+    cruising_speed: float
     ego: EgoSetup
+
+
+class Truth(TypedDict):
+    """The true state, on the straightened route: x runs along it from the ego, and y to its left."""
+
+    offset: Array
+    heading: Array
+    """The ego's, from the route's."""
+    room: Array
+    """For each point of `route`, the metres to its left and right in which the ego's centre may be."""
+    poses: Array
+    """One row for each actor, as in the rest."""
+    velocities: Array
+    accelerations: Array
+    half_extents: Array
+    is_scenario: Array
 
 
 class Observation(TypedDict):
@@ -63,6 +87,7 @@ class Observation(TypedDict):
     route: Array
     depth: NotRequired[dict[str, Array]]
     lidar: NotRequired[Array]
+    truth: NotRequired[Truth]
 
 
 class CollisionPartner(TypedDict):
@@ -71,29 +96,56 @@ class CollisionPartner(TypedDict):
     ego_side: str
 
 
-class Scores(TypedDict):
-    """A score that cannot be measured is None."""
+class Measures(TypedDict):
+    """One that cannot be taken is None."""
 
-    status: Status
     end: str
-    reason: str
     duration: float
+    test_speed: float
     collision: bool
     at_fault: bool | None
     collision_with: CollisionPartner | None
     impact_speed: float | None
     reference_impact_speed: float | None
+    speed_reduction: float | None
     min_time_to_collision: float | None
     min_gap: float | None
     final_gap: float | None
     final_speed: float
-    off_road: bool | None
+    off_road: bool
     distance: float
     progress: float | None
     comfort: float | None
     motion: dict[str, list[float]] | None
     neuroncap: float | None
     hd_score: float | None
+
+
+class Finding(TypedDict):
+    """When and where an episode failed or became invalid."""
+
+    time: float
+    station: float
+    remedy: str
+
+
+class CriterionResult(TypedDict):
+    rule: str
+    value: float | None
+    met: bool | None
+
+
+class TwinResult(TypedDict):
+    least_speed: float
+    met_target: bool
+
+
+class Scores(Measures):
+    status: Status
+    reason: str
+    finding: Finding | None
+    criteria: list[CriterionResult]
+    twin: TwinResult | None
 
 
 class Task(TypedDict):
@@ -103,11 +155,14 @@ class Task(TypedDict):
     scene: str
     scenario: str
     seed: int
+    variant: str
+    parameters: dict[str, ParameterValue]
     recipe: dict[str, Any]
     """`RunSpec.stored()`."""
 
 
 class _Driven(Task, Scores):
+    vehicle: dict[str, float | None]
     steps: int
     min_observed: float
     road_source: str
@@ -139,17 +194,16 @@ class ActionLog(TypedDict):
 
     format_version: int
     actions: list[Action]
+    twin_actions: NotRequired[list[Action]]
     checksums: list[str]
     failure: str | None
 
 
 class EpisodeRow(_Driven):
     folder: str
-    variant: str
 
 
 class NotRunRow(Task):
-    variant: str
     status: Status
     reason: str
 

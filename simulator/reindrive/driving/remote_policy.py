@@ -29,6 +29,9 @@ class _RemotePolicy:
     def act(self, observation: Observation) -> Any:
         return self._call("act", observation=observation)
 
+    def for_twin(self) -> "_RemotePolicy":
+        return self
+
     def close(self) -> None:
         self._connection.close()
 

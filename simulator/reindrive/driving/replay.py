@@ -6,21 +6,20 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from reindrive.driving.policy import OpenPolicy
-from reindrive.driving.recording import read_stored, run_episode
+from reindrive.driving.recording import run_episode
 from reindrive.driving.records import (
-    ACTIONS_FILE,
     EPISODE_FILE,
     RESULTS_FILE,
     Action,
-    ActionLog,
     EpisodeRecord,
     Observation,
     Setup,
 )
 from reindrive.driving.sensing import read_sensors
+from reindrive.driving.stored import read_actions, read_episode
 from reindrive.simulator import Simulator
 from reindrive.spec import RunSpec
 from reindrive_bridge.policy import PolicyFailure
@@ -63,9 +62,8 @@ def replay(
         raise InputError(f"{folder}: holds a whole run. Name one episode's folder, as {RESULTS_FILE} lists them")
     if output is not None and folder.resolve().is_relative_to(Path(output).resolve()):
         raise InputError(f"{output}: holds the episode itself. Choose another folder")
-    stored = read_stored(folder / EPISODE_FILE, "policy", "policy_options", "scene_folder", "recipe", "sensors")
-    record = cast(EpisodeRecord, stored)
-    log = _read_log(folder)
+    record = read_episode(folder)
+    log = read_actions(folder)
     spec = _spec_of(record, folder / EPISODE_FILE, scenario, generator, generator_options)
     simulator = Simulator(record["scene_folder"] if scene is None else scene, spec)
     with contextlib.ExitStack() as stack:
@@ -73,15 +71,12 @@ def replay(
             target = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         else:
             target = stack.enter_context(new_folder(Path(output), marker=EPISODE_FILE, overwrite=overwrite))
-        policy = OpenPolicy(record["policy"], _RecordedPolicy(log), record["policy_options"])
+        recorded = _RecordedPolicy(log["actions"], log["failure"], log.get("twin_actions"))
+        policy = OpenPolicy(record["policy"], recorded, record["policy_options"])
         sensors = read_sensors(record["sensors"])
         again = run_episode(target, simulator, spec, policy, sensors=sensors, video=output is not None)
-        checksums = _read_log(target)["checksums"]
+        checksums = read_actions(target)["checksums"]
     return Replay(again, _difference(record, again, log["checksums"], checksums))
-
-
-def _read_log(folder: Path) -> ActionLog:
-    return cast(ActionLog, read_stored(folder / ACTIONS_FILE, "actions", "checksums", "failure"))
 
 
 def _spec_of(
@@ -110,16 +105,21 @@ class _RecordedPolicy:
 
     needs = ()
 
-    def __init__(self, log: ActionLog) -> None:
-        self._log = log
+    def __init__(self, actions: list[Action], failure: str | None, twin_actions: list[Action] | None = None) -> None:
+        self._actions = iter(actions)
+        self._failure = failure
+        self._twin_actions = twin_actions
 
     def reset(self, setup: Setup) -> None:
-        self._actions = iter(self._log["actions"])
+        pass
 
     def act(self, observation: Observation) -> Action:
         for action in self._actions:
             return action
-        raise PolicyFailure(self._log["failure"] or "the recorded actions ran out")
+        raise PolicyFailure(self._failure or "the recorded actions ran out")
+
+    def for_twin(self) -> "_RecordedPolicy | None":
+        return None if self._twin_actions is None else _RecordedPolicy(self._twin_actions, self._failure)
 
     def close(self) -> None:
         pass

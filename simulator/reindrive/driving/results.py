@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from reindrive.driving.comparison import MEANS, compare, summarise
+from reindrive.driving.comparison import compare, summarise
 from reindrive.driving.junit import junit_xml
-from reindrive.driving.recording import read_stored
-from reindrive.driving.records import EPISODE_FILE, FORMAT_VERSION, RESULTS_FILE, EpisodeRow, NotRunRow, Results
+from reindrive.driving.parameters import parameters_of, variant_text
+from reindrive.driving.records import FORMAT_VERSION, RESULTS_FILE, EpisodeRow, NotRunRow, Results, Task
 from reindrive.driving.report import report_html
+from reindrive.driving.stored import read_episode, read_results
 from reindrive.spec import RunSpec
 from reindrive.status import Status
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import new_file, new_folder
 
+_OLD_PASS = "Release 0.1.0 passed this episode without a twin run. Drive it again to be sure."
 _LEFT_IN_THE_EPISODE = ("format_version", "sensors", "fit")
 
 
@@ -34,16 +36,17 @@ class NotRun:
 
     @property
     def row(self) -> NotRunRow:
-        stored = self.spec.stored()
+        parameters, variant = parameters_of(self.spec)
         return {
             "policy": self.policy,
             "scene": self.scene,
             "scenario": self.scenario or self.spec.name,
             "seed": self.spec.seed,
-            "variant": _variant(stored),
+            "variant": variant,
+            "parameters": parameters,
             "status": self.status,
             "reason": self.reason,
-            "recipe": stored,
+            "recipe": self.spec.stored(),
         }
 
 
@@ -64,15 +67,18 @@ def compare_runs(
         raise InputError(f"{output}: holds one of the runs. Choose another folder for the comparison")
     if len(set(folders)) < len(folders):
         raise InputError("one run is given twice")
-    stored = [read_stored(Path(run) / RESULTS_FILE, "summary", "episodes", "not_run") for run in runs]
+    stored = [read_results(Path(run)) for run in runs]
     parent = Path(os.path.commonpath([folder.parent for folder in folders]))
     episodes, missing = [], []
     for folder, results in zip(folders, stored, strict=True):
         shared = {name for other in stored if other is not results for name in other["summary"]}
         names = {name: f"{name} ({folder.relative_to(parent)})" for name in shared}
-        for each in [*results["episodes"], *results["not_run"]]:
-            each["policy"] = names.get(each["policy"], each["policy"])
-        episodes += [each | {"folder": _link(folder / each["folder"], output)} for each in results["episodes"]]
+        tasks: list[Task] = [*results["episodes"], *results["not_run"]]
+        for task in tasks:
+            task["policy"] = names.get(task["policy"], task["policy"])
+        for episode in results["episodes"]:
+            episode["folder"] = _link(folder / episode["folder"], output)
+        episodes += results["episodes"]
         missing += results["not_run"]
     if (output / "episodes").exists() or (output / "runs").exists():
         raise InputError(f"{output}: holds a run's episodes. Choose another folder for the comparison")
@@ -81,6 +87,9 @@ def compare_runs(
 
 
 def _write(folder: Path, episodes: list[EpisodeRow], not_run: list[NotRunRow]) -> Results:
+    for episode in episodes:
+        if episode["status"] == Status.PASSED and "finding" not in episode and _OLD_PASS not in episode["notes"]:
+            episode["notes"].append(_OLD_PASS)
     results: Results = {
         "format_version": FORMAT_VERSION,
         "summary": summarise(episodes, not_run),
@@ -100,18 +109,19 @@ def _write(folder: Path, episodes: list[EpisodeRow], not_run: list[NotRunRow]) -
 
 
 def _row(episode: Path, folder: Path) -> EpisodeRow:
-    record = read_stored(episode / EPISODE_FILE, "policy", "status", "collision", "recipe", "pairing", *MEANS)
+    record = read_episode(episode)
     kept = {key: value for key, value in record.items() if key not in _LEFT_IN_THE_EPISODE}
-    return cast(EpisodeRow, {"folder": _link(episode, folder), "variant": _variant(record["recipe"]), **kept})
+    if "variant" not in kept:
+        kept["variant"] = _variant_of_release_1(record["recipe"])
+    return cast(EpisodeRow, {"folder": _link(episode, folder), **kept})
 
 
 def _link(episode: Path, folder: Path) -> str:
     return Path(os.path.relpath(episode.resolve(), Path(folder).resolve())).as_posix()
 
 
-def _variant(recipe: Mapping[str, Any]) -> str:
-    """What sets an episode apart from others of its scenario and seed, in a few words."""
+def _variant_of_release_1(recipe: Mapping[str, Any]) -> str:
+    """Its episodes kept no values of a distribution."""
     settings = {"index": recipe["index"], **recipe["parameters"], "shift": recipe["shift"] or None}
     settings["ego_speed"] = recipe["ego_speed"]
-    shown = {key: f"{value:.4g}" if isinstance(value, float) else value for key, value in settings.items()}
-    return ", ".join(f"{key}={value}" for key, value in shown.items() if value is not None)
+    return variant_text({key: value for key, value in settings.items() if value is not None})

@@ -1,5 +1,7 @@
 """The way that the ego is asked to go."""
 
+from functools import cached_property
+
 import numpy as np
 
 from reindrive.bounds import WALL_TOLERANCE, body_points, in_wall
@@ -8,10 +10,14 @@ from reindrive_scenarios.road.curve import SPACING, Curve, composed, relative
 from reindrive_scenarios.road.track import poses2d_of
 from reindrive_scenarios.staging import FitError, Staging
 from reindrive_scene.geometry import Array
+from reindrive_scene.ground import CELL
 
 ROUTE_POINTS = 121
 """A policy is shown this many, a metre apart."""
 _SHORT_OF_A_DEAD_END = 2.0
+_WIDEST = 9.0
+KERB_TOLERANCE = CELL
+"""Metres by which the ego's side may seem to be over the road's edge."""
 
 
 class EgoRoute:
@@ -32,6 +38,7 @@ class EgoRoute:
         self.length = self._usable(SPACING * (len(points) - 1), planned)
         self.goal = min(planned + max(ego.speed_at(end), 0) * (staging.plan.horizon - end), self.length)
         """The metres that count as all of it: what the scenario's own ego would cover in the time allowed."""
+        self.cruising_speed = _cruising_speed(staging)
 
     def locate(self, place: Array, near: float) -> tuple[float, float]:
         """The station and the offset to the left."""
@@ -42,14 +49,26 @@ class EgoRoute:
         """(ROUTE_POINTS, 2) in the axes of an ego at `place`, from `station` on."""
         return relative(place, self.curve.at(station + np.arange(ROUTE_POINTS)))[:, :2]
 
+    def room(self, stations: Array) -> Array:
+        """(N, 2): metres to the left and right in which the ego is on the road and clear of walls."""
+        return self._room[np.clip(np.rint(stations).astype(int), 0, len(self._room) - 1)]
+
+    @cached_property
+    def _room(self) -> Array:
+        """At every metre."""
+        street, half_width = self._staging.street, self._staging.ego_size[1] / 2
+        stations = np.arange(0, self.length + 1)[:, None, None]
+        points = self.curve.at(stations, np.multiply.outer([1, -1], np.arange(0, _WIDEST, CELL)))
+        is_free = self._staging.drivable_area.contains(points) & (street.free_distance(points) > 0)
+        return np.asarray(CELL * (np.cumprod(is_free, axis=-1).sum(axis=-1) - 1) - half_width + KERB_TOLERANCE)
+
     def _usable(self, length: float, planned: float) -> float:
         """No policy should be led into a wall or a parked car by the part that only carries the scenario's path on."""
         staging, size = self._staging, self._staging.ego_size
         stations = np.arange(0, length + _SHORT_OF_A_DEAD_END, SPACING)
         poses2d = self.curve.at(stations)[:, None]
-        walled = in_wall(staging.street, composed(poses2d[stations <= planned], body_points(size, WALL_TOLERANCE))).any(
-            axis=1
-        )
+        bodies = composed(poses2d[stations <= planned], body_points(size, WALL_TOLERANCE))
+        walled = in_wall(staging.street, bodies).any(axis=1)
         if walled.any():
             reason = f"the ego's route runs into a static obstacle after {stations[np.argmax(walled)]:.0f} m"
             raise FitError(staging.name, staging.scene.name, reason)
@@ -60,3 +79,11 @@ class EgoRoute:
                 blocked |= overlaps(poses2d[:, 0], np.add(size, 0.2), poses2d_of(actor.pose_at(0)), actor.size)
         free = stations[blocked].min(initial=np.inf) - _SHORT_OF_A_DEAD_END
         return float(min(length, max(free, planned + SPACING)))
+
+
+def _cruising_speed(staging: Staging) -> float:
+    """The ego's starting speed, unless that is a crawl for this drive, as when a recording starts at a junction."""
+    ego, start = staging.plan.ego, max(staging.ego_speed, 0.0)
+    shown = ego.speeds[(ego.times >= staging.start_time) & (ego.times < staging.end_time)]
+    usual = float(np.median(shown)) if len(shown) else start
+    return usual if start < usual / 2 and not staging.report.get("collision") else start

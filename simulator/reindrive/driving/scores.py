@@ -1,15 +1,13 @@
-"""An episode's scores and verdict. A score that cannot be measured is None. docs/driving.md defines each."""
+"""What is measured of an episode. A measure that cannot be taken is None. docs/driving.md defines each."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from reindrive.driving.contact import Collision
-from reindrive.driving.records import Scores
-from reindrive.driving.simulation import End, Moment
-from reindrive.status import Status
+from reindrive.driving.contact import Collision, Moment
+from reindrive.driving.records import Measures
+from reindrive.driving.simulation import End
 from reindrive_scene.geometry import Array
 
 COMFORT_BOUNDS = {
@@ -19,77 +17,57 @@ COMFORT_BOUNDS = {
     "yaw_rate": (-0.95, 0.95),
     "yaw_acceleration": (-1.93, 1.93),
 }
-MIN_PROGRESS = 0.2
-"""nuPlan's threshold for making progress at all."""
 _DIFFERENCE_SPAN = 0.5
 """Seconds over which derivatives are taken, so that comfort does not depend on the rate."""
 _PLAN_LENGTH, _SAFE_TTC = 3.0, 1.0
 _SHORTEST_GOAL = 2.0
-_UNFINISHED = (End.LEFT_SCENE, End.SIMULATOR_FAULT)
+_TOUCHING = 0.05
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """All that the scores are made from."""
-
-    moments: Sequence[Moment]
-    end: End
-    goal: float
-    """Metres of route that count as all of it."""
-    reason: str = ""
-    collision: Collision | None = None
-    reference: Collision | None = None
-    """What an ego that did nothing ran into."""
-    held_up: bool = False
-
-
-def score(outcome: Outcome) -> Scores:
-    moments, hit = outcome.moments, outcome.collision
-    times = np.array([moment.time for moment in moments])
-    cut_short = outcome.end in _UNFINISHED
-    off_road = _off_road(moments)
-    progress = progress_of(outcome)
+def measure(
+    moments: Sequence[Moment],
+    end: End,
+    *,
+    goal: float,
+    collision: Collision | None = None,
+    reference: Collision | None = None,
+) -> Measures:
+    """`goal` is the metres of route that count as all of it, and `reference` what an ego that held its speed hit."""
+    last = moments[-1]
+    progress = _progress(moments, end, goal)
     motion = comfort_measures(moments)
     comfortable = None if motion is None else _within_bounds(motion)
-    status, reason = _verdict(outcome, off_road, progress)
-    own_hit = hit is not None and hit.actor is not None and moments[-1].gap < 0.05
-    apart = [0.0 if own_hit and moment is moments[-1] else moment.gap for moment in moments]
-    hd_score = None
-    if not cut_short and progress is not None and comfortable is not None and None not in _road_flags(moments):
-        hd_score = progress * float(np.mean(_hd_terms(moments, times, comfortable, hit)))
-    extremes = None
-    if motion is not None:
-        extremes = {name: [float(values.min()), float(values.max())] for name, values in motion.items()}
-    return {
-        "status": status,
-        "end": outcome.end.value,
-        "reason": reason,
-        "duration": float(times[-1]),
-        "collision": hit is not None,
-        "at_fault": hit.at_fault if hit else None,
-        "collision_with": {"actor": hit.actor, "kind": hit.kind, "ego_side": hit.ego_side} if hit else None,
-        "impact_speed": hit.impact_speed if hit else None,
-        "reference_impact_speed": outcome.reference.impact_speed if outcome.reference else None,
+    final_gap = 0.0 if collision and collision.actor is not None and last.gap < _TOUCHING else last.gap
+    impact_speed = collision.impact_speed if collision else None
+    measures: Measures = {
+        "end": end.value,
+        "duration": float(last.time),
+        "test_speed": moments[0].vehicle.speed,
+        "collision": collision is not None,
+        "at_fault": collision.at_fault if collision else None,
+        "collision_with": None,
+        "impact_speed": impact_speed,
+        "reference_impact_speed": reference.impact_speed if reference else None,
+        "speed_reduction": reference.impact_speed - (impact_speed or 0.0) if reference else None,
         "min_time_to_collision": _finite(min(moment.time_to_collision for moment in moments)),
-        "min_gap": _finite(min(apart)),
-        "final_gap": _finite(apart[-1]),
-        "final_speed": moments[-1].vehicle.speed,
-        "off_road": off_road,
-        "distance": moments[-1].vehicle.odometer,
-        "progress": None if cut_short else progress,
+        "min_gap": _finite(min(final_gap, *(moment.gap for moment in moments))),
+        "final_gap": _finite(final_gap),
+        "final_speed": last.vehicle.speed,
+        "off_road": not all(moment.on_road for moment in moments),
+        "distance": last.vehicle.odometer,
+        "progress": progress,
         "comfort": None if comfortable is None else float(np.mean(comfortable)),
-        "motion": extremes,
-        "neuroncap": _neuroncap(outcome),
-        "hd_score": 0.0 if outcome.end is End.POLICY_ERROR else hd_score,
+        "motion": None,
+        "neuroncap": _neuroncap(collision, reference),
+        "hd_score": None,
     }
-
-
-def progress_of(outcome: Outcome) -> float | None:
-    if outcome.goal < _SHORTEST_GOAL:
-        return None
-    if outcome.end is End.ARRIVED:
-        return 1.0
-    return min(max(0.0, *(moment.station for moment in outcome.moments)) / outcome.goal, 1.0)
+    if collision:
+        measures["collision_with"] = {"actor": collision.actor, "kind": collision.kind, "ego_side": collision.ego_side}
+    if motion is not None:
+        measures["motion"] = {name: [float(values.min()), float(values.max())] for name, values in motion.items()}
+    if progress is not None and comfortable is not None:
+        measures["hd_score"] = progress * float(np.mean(_hd_terms(moments, comfortable, collision)))
+    return measures
 
 
 def comfort_measures(moments: Sequence[Moment]) -> dict[str, Array] | None:
@@ -102,8 +80,9 @@ def comfort_measures(moments: Sequence[Moment]) -> dict[str, Array] | None:
     def rate_of(values: Array) -> Array:
         return (np.interp(early + _DIFFERENCE_SPAN, times, values) - np.interp(early, times, values)) / _DIFFERENCE_SPAN
 
-    speeds, yaws = np.array([(moment.vehicle.speed, moment.vehicle.yaw) for moment in moments]).T
-    acceleration, yaw_rate = rate_of(speeds), rate_of(yaws)
+    speeds = np.array([moment.vehicle.speed for moment in moments])
+    acceleration = rate_of(speeds)
+    yaw_rate = rate_of(np.array([moment.vehicle.yaw for moment in moments]))
     return {
         "acceleration": acceleration,
         "lateral_acceleration": speeds * yaw_rate,
@@ -113,65 +92,40 @@ def comfort_measures(moments: Sequence[Moment]) -> dict[str, Array] | None:
     }
 
 
+def _progress(moments: Sequence[Moment], end: End, goal: float) -> float | None:
+    if goal < _SHORTEST_GOAL:
+        return None
+    if end is End.ARRIVED:
+        return 1.0
+    return min(max(0.0, *(moment.station for moment in moments)) / goal, 1.0)
+
+
 def _within_bounds(motion: dict[str, Array]) -> Array:
     return np.all([(low <= motion[name]) & (motion[name] <= high) for name, (low, high) in COMFORT_BOUNDS.items()], 0)
 
 
-def _road_flags(moments: Sequence[Moment]) -> list[bool | None]:
-    return [moment.on_road for moment in moments]
-
-
-def _off_road(moments: Sequence[Moment]) -> bool | None:
-    flags = _road_flags(moments)
-    return True if False in flags else None if None in flags else False
-
-
-def _neuroncap(outcome: Outcome) -> float | None:
+def _neuroncap(collision: Collision | None, reference: Collision | None) -> float | None:
     """Where doing nothing hits nobody there is nothing to avoid, and five stars would be a gift."""
-    if outcome.reference is None or outcome.end in _UNFINISHED:
+    if reference is None:
         return None
-    if outcome.end is End.POLICY_ERROR:
-        return 0.0
-    if outcome.collision is None:
+    if collision is None:
         return 5.0
-    return 4 * max(0.0, 1 - outcome.collision.impact_speed / max(outcome.reference.impact_speed, 1e-9))
+    return 4 * max(0.0, 1 - collision.impact_speed / max(reference.impact_speed, 1e-9))
 
 
-def _hd_terms(moments: Sequence[Moment], times: Array, comfortable: Array, hit: Collision | None) -> Array:
+def _hd_terms(moments: Sequence[Moment], comfortable: Array, hit: Collision | None) -> Array:
     """HUGSIM judges at each moment the plan for the next seconds. Here that plan is what was then driven."""
+    times = np.array([moment.time for moment in moments])
     ends = np.searchsorted(times, times + _PLAN_LENGTH + 1e-6)
 
-    def holds_ahead(good: Sequence[bool | None] | Array) -> Array:
+    def holds_ahead(good: Sequence[bool] | Array) -> Array:
         lapses = np.concatenate([[0], np.cumsum(~np.array(good, bool))])
         return lapses[ends] == lapses[:-1]
 
     no_collision = holds_ahead(times < (hit.time - 1e-9 if hit else math.inf))
+    on_road = holds_ahead([moment.on_road for moment in moments])
     safe = holds_ahead([moment.time_to_collision > _SAFE_TTC for moment in moments])
-    return no_collision * holds_ahead(_road_flags(moments)) * (5 * safe + 2 * holds_ahead(comfortable)) / 7
-
-
-def _verdict(outcome: Outcome, off_road: bool | None, progress: float | None) -> tuple[Status, str]:
-    """What the policy did wrong stands, even if the episode then could not go on."""
-    hit = outcome.collision
-    if outcome.end is End.POLICY_ERROR:
-        return Status.FAILED, f"the policy failed: {outcome.reason}"
-    if outcome.end is End.COLLISION and hit:
-        other = "a static obstacle" if hit.actor is None else repr(hit.actor)
-        fault = "at fault" if hit.at_fault else "not at fault"
-        return Status.FAILED, f"collision with {other} at {hit.impact_speed:.1f} m/s after {hit.time:.1f} s, {fault}"
-    if off_road:
-        left = next(moment.time for moment in outcome.moments if moment.on_road is False)
-        return Status.FAILED, f"the ego left the road after {left:.1f} s"
-    if outcome.end in _UNFINISHED:
-        return Status.INVALID, outcome.reason
-    if off_road is None:
-        return (
-            Status.INVALID,
-            "the ego drove where no recorded vehicle did, and the scene has no map to say if that is road",
-        )
-    if progress is not None and progress < MIN_PROGRESS and not outcome.held_up:
-        return Status.FAILED, f"the ego covered {progress:.0%} of its route, with nobody in its way"
-    return Status.PASSED, ""
+    return no_collision * on_road * (5 * safe + 2 * holds_ahead(comfortable)) / 7
 
 
 def _finite(value: float) -> float | None:

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from reindrive.driving import vehicle
-from reindrive.driving.records import CameraSetup, Observation, SensorSetup
+from reindrive.driving.records import CameraSetup, Observation, SensorSetup, Truth
 from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.simulation import Simulation
+from reindrive.driving.threats import RouteView
+from reindrive.driving.vehicle import MAX_SPEED
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive.rig import Sensors
 from reindrive.simulator import Simulator
 from reindrive_scenarios.road.curve import relative, wrapped
@@ -21,23 +23,16 @@ from reindrive_scene.render.lidar import Lidar
 MAX_DEPTH = 1000.0
 """Metres; the sky has this depth."""
 _FAR = 1e6
-_MOTION_BOUNDS = {
-    "time": (0.0, _FAR),
-    "speed": (0.0, vehicle.MAX_SPEED),
-    "acceleration": (-vehicle.MAX_BRAKING, vehicle.MAX_ACCELERATION),
-    "steering": (-vehicle.MAX_STEERING, vehicle.MAX_STEERING),
-    "yaw_rate": (-100.0, 100.0),
-    "route_left": (0.0, _FAR),
-}
 
 
 class Senses:
     """One episode's sensors."""
 
-    def __init__(self, simulator: Simulator, sensors: Sensors, *, depth: bool, seed: int) -> None:
+    def __init__(self, simulator: Simulator, sensors: Sensors, *, depth: bool, truth: bool, seed: int) -> None:
         self._simulator = simulator
         self._lidar = sensors.lidar
         self._depth = depth
+        self._truth = truth
         channels = [Channel.DEPTH] if depth else []
         self._cameras = [simulator.live_camera(camera, channels=channels, seed=seed) for camera in sensors.cameras]
 
@@ -63,6 +58,8 @@ class Senses:
         if self._lidar:
             scan = self._simulator.renderer.lidar(self._lidar, run.state)
             observation["lidar"] = _organised(self._lidar, scan.points, scan.beams)
+        if self._truth:
+            observation["truth"] = _truth_of(run)
         return observation, {camera: frame.observed for camera, frame in frames.items()}
 
     def close(self) -> None:
@@ -70,11 +67,19 @@ class Senses:
             live.close()
 
 
-def observation_space(sensors: Sensors, *, depth: bool) -> spaces.Dict:
+def observation_space(sensors: Sensors, vehicle: VehicleSpec, *, depth: bool) -> spaces.Dict:
+    scalars = {
+        "time": (0.0, _FAR),
+        "speed": (0.0, MAX_SPEED),
+        "acceleration": (-vehicle.max_braking, vehicle.max_acceleration),
+        "steering": (-vehicle.max_steering, vehicle.max_steering),
+        "yaw_rate": (-100.0, 100.0),
+        "route_left": (0.0, _FAR),
+    }
     sizes = {camera.name: (camera.height, camera.width) for camera in sensors.cameras}
     parts: dict[str, spaces.Space[Any]] = {
         "rgb": spaces.Dict({name: spaces.Box(0, 255, (*size, 3), np.uint8) for name, size in sizes.items()}),
-        **{name: spaces.Box(low, high, (), np.float64) for name, (low, high) in _MOTION_BOUNDS.items()},
+        **{name: spaces.Box(low, high, (), np.float64) for name, (low, high) in scalars.items()},
         "pose": spaces.Box(-_FAR, _FAR, (3,), np.float64),
         "route": spaces.Box(-_FAR, _FAR, (ROUTE_POINTS, 2), np.float64),
     }
@@ -134,6 +139,24 @@ def _read_camera(name: str, camera: CameraSetup) -> Camera:
         distortion=tuple(camera["distortion"]),
         ego_from_camera=np.array(camera["ego_from_camera"]),
     )
+
+
+def _truth_of(run: Simulation) -> Truth:
+    now = run.moments[-1]
+    others = now.others
+    assert others is not None
+    view = RouteView.of(run.route, now)
+    shown = others.level & (np.hypot(*(others.poses2d - now.vehicle.pose2d)[:, :2].T) < 2 * ROUTE_POINTS)
+    return {
+        "offset": np.array(now.offset),
+        "heading": wrapped(now.vehicle.yaw - run.route.curve.at(now.station)[2]),
+        "room": run.route.room(now.station + np.arange(ROUTE_POINTS)),
+        "poses": view.poses2d[shown],
+        "velocities": view.velocities[shown],
+        "accelerations": others.accelerations[shown],
+        "half_extents": view.half_extents[shown],
+        "is_scenario": run.own(others)[shown],
+    }
 
 
 def _organised(lidar: Lidar, points: Array, beams: Array) -> Array:

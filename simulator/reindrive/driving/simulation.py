@@ -1,25 +1,30 @@
 """One closed-loop run without its sensors: the ego moves, the scenario reacts, and what happens is noted."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
-from functools import cached_property
 
 import numpy as np
-import shapely
 
-from reindrive.bounds import Bounds
+from reindrive.bounds import RUN_OUT, Bounds
 from reindrive.driving.actions import controller_for, steering_along
-from reindrive.driving.contact import Collision, Others, first_touch, is_at_fault, shortest_time_to_collision
+from reindrive.driving.contact import (
+    Collision,
+    Moment,
+    Others,
+    first_touch,
+    is_at_fault,
+    shortest_time_to_collision,
+)
 from reindrive.driving.records import Action
-from reindrive.driving.route import EgoRoute
-from reindrive.driving.vehicle import MAX_STEERING, WHEELBASE_SHARE, Vehicle
+from reindrive.driving.route import KERB_TOLERANCE, EgoRoute
+from reindrive.driving.threats import threats
+from reindrive.driving.vehicle import PASSENGER_CAR, WHEELBASE_SHARE, Vehicle
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive.spec import RunSpec
-from reindrive_scenarios.retarget.encounter import time_to_stop
-from reindrive_scenarios.road.boxes import gaps, overlaps, side_touched
-from reindrive_scenarios.road.street import LANE_WIDTH
+from reindrive_scenarios.road.boxes import corners, gaps, side_touched
 from reindrive_scenarios.road.track import poses2d_of
-from reindrive_scenarios.staging import MAX_SCENARIO_STEP, FitError, Staging
+from reindrive_scenarios.staging import MAX_SCENARIO_STEP, Staging
 from reindrive_scene.geometry import Array, blend_poses
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
@@ -29,10 +34,17 @@ _IN_LANE = 0.9
 """Metres beside the route within which a car is still in the route's lane."""
 _CHANGING_LANE = 0.5
 """m/s across the street."""
-_HELD_UP_WITHIN = 15.0
+_ONCOMING = 1.0
+"""m/s against the ego's heading."""
+_RIM = 1.0
+"""Metres from unseen ground within which a kerb cannot be told from the end of the recording."""
 _ARRIVAL_WIDTH = 5.0
-_EXTRA_SECONDS, _EXTRA_METRES = 3.0, 10.0
-"""How far an episode may run on while a collision threatens."""
+_EXTRA_SECONDS = 15.0
+"""How long past its time an episode may run on to finish an encounter."""
+
+_NEEDS_MORE_STREET = "Use a longer drive, a lower speed, or an earlier --placement."
+_NEEDS_ANOTHER_PLACE = "Try another seed, --placement or scene."
+LEFT_SCENE_REMEDY = "Use a scene that was recorded where the policy drives, or by more cameras."
 
 
 class End(StrEnum):
@@ -40,41 +52,29 @@ class End(StrEnum):
     TIME_UP = "time_up"
     COLLISION = "collision"
     POLICY_ERROR = "policy_error"
+    CUT_SHORT = "cut_short"
+    """The street or the time ran out before the encounter was over."""
     LEFT_SCENE = "left_scene"
     SIMULATOR_FAULT = "simulator_fault"
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Moment:
-    time: float
-    """Seconds from the episode's start."""
-    vehicle: Vehicle
-    station: float = 0.0
-    offset: float = 0.0
-    time_to_collision: float = math.inf
-    gap: float = math.inf
-    """Metres to the nearest of the scenario's own actors."""
-    on_road: bool | None = True
-    """None where a scene without a map cannot tell."""
-    others: Others | None = None
 
 
 class Simulation:
     """A policy acts `fps` times a second. The world moves in steps no longer than a tenth of a second."""
 
-    def __init__(self, staging: Staging, bounds: Bounds, *, fps: float) -> None:
-        self.staging, self.fps, self.route = staging, fps, EgoRoute(staging)
-        self._stepper, self._street, self._size = staging.start(), staging.street, staging.ego_size
+    def __init__(
+        self, staging: Staging, bounds: Bounds, *, fps: float = DEFAULT_FPS, vehicle: VehicleSpec = PASSENGER_CAR
+    ) -> None:
+        self.staging = staging
+        self.bounds = bounds
+        self.fps = fps
+        self.route = EgoRoute(staging)
+        self._stepper = staging.start()
+        self._street = staging.street
+        self._size = staging.ego_size
         self._substeps = math.ceil(1 / fps / MAX_SCENARIO_STEP - 1e-9)
-        self._bounds = bounds
 
         self.state = self._stepper.state
-        place, wheelbase = poses2d_of(self.state.world_from_ego), WHEELBASE_SHARE * self._size[0]
-        speed = max(self.state.ego_speed, 0.0)
-        steering = steering_along(self.route.ahead(place, 0.0), speed, wheelbase)
-        x, y, yaw = place.tolist()
-        steering = min(max(steering, -MAX_STEERING), MAX_STEERING)
-        self.vehicle = Vehicle(wheelbase=wheelbase, x=x, y=y, yaw=yaw, speed=speed, steering=steering)
+        self.vehicle = self._starting_vehicle(vehicle)
         self._others = Others.of(self.state, self._size)
         self.moments: list[Moment] = []
         self.kinds = {actor.id: actor.kind.value for actor in self.state.actors}
@@ -82,50 +82,73 @@ class Simulation:
         self.end: End | None = None
         self.reason = ""
         """Why it ended, where `end` and `collision` do not say it all."""
+        self.remedy = ""
         self._note(0.0)
 
+    @property
+    def time(self) -> float:
+        return self.moments[-1].time
+
     def step(self, action: Action) -> None:
-        controller, dt = controller_for(action, self.vehicle), 1 / self.fps / self._substeps
+        controller = controller_for(action, self.vehicle)
+        dt = 1 / self.fps / self._substeps
         for number in range(self._substeps):
             if self.end is None:
                 self._advance(*controller(self.vehicle, number * dt), dt)
 
-    def stop(self, end: End, reason: str = "") -> None:
-        self.end, self.reason = end, reason
+    def follow_route(self, speed: float) -> None:
+        """One step along the route, trying to be at `speed` by its end."""
+        ego = self.vehicle
+        path = self.route.ahead(ego.pose2d, self.moments[-1].station)
+        steering = steering_along(path, ego.speed, ego.wheelbase)
+        self.step({"acceleration": (speed - ego.speed) * self.fps, "steering": steering})
 
-    @property
-    def held_up(self) -> bool:
-        """Whether someone is on the route just ahead."""
-        stations = self.moments[-1].station + np.arange(0, _HELD_UP_WITHIN)
-        path = self.route.curve.at(stations)[:, None]
-        return bool(overlaps(path, self._size, self._others.poses2d, self._others.sizes).any())
+    def stop(self, end: End, reason: str = "", remedy: str = "") -> None:
+        self.end, self.reason, self.remedy = end, reason, remedy
+
+    def own(self, others: Others) -> Array:
+        """Which of them are the scenario's own actors."""
+        return np.array([name in self.staging.actor_ids for name in others.ids], bool)
+
+    def _starting_vehicle(self, spec: VehicleSpec) -> Vehicle:
+        pose2d = poses2d_of(self.state.world_from_ego)
+        wheelbase = spec.wheelbase or WHEELBASE_SHARE * self._size[0]
+        speed = max(self.state.ego_speed, 0.0)
+        steering = steering_along(self.route.ahead(pose2d, 0.0), speed, wheelbase)
+        steering = min(max(steering, -spec.max_steering), spec.max_steering)
+        x, y, yaw = pose2d.tolist()
+        return Vehicle(wheelbase=wheelbase, spec=spec, x=x, y=y, yaw=yaw, speed=speed, steering=steering)
 
     def _advance(self, acceleration: float, steering: float, dt: float) -> None:
-        before, earlier, time = self.vehicle, self.state, self.moments[-1].time
-        self.vehicle = after = before.driven(acceleration, steering, dt)
-        self.state = self._stepper.step(dt, (self._street.ego_pose(after.x, after.y, after.yaw), after.speed))
+        before = self.moments[-1]
+        earlier_state = self.state
+        self.vehicle = ego = before.vehicle.driven(acceleration, steering, dt)
+        self.state = self._stepper.step(dt, (self._street.ego_pose(ego.x, ego.y, ego.yaw), ego.speed))
         self._others = others = Others.of(self.state, self._size, self._others, dt)
         self.kinds |= {actor.id: actor.kind.value for actor in self.state.actors if actor.id not in self.kinds}
-        touch = first_touch(before.pose2d, after.pose2d, self._size, others)
+        touch = first_touch(before.vehicle.pose2d, ego.pose2d, self._size, others)
         if touch is None:
-            self._note(time + dt)
-            self._check_surroundings()
+            self._note(before.time + dt)
+            self._check_actors(before)
+            if self.end is None:
+                self._check_ending()
             return
         row, share = touch
         if others.appeared[row]:
-            self._note(time + dt)
-            self.stop(End.SIMULATOR_FAULT, f"{others.ids[row]!r} appeared inside the ego")
+            self._note(before.time + dt)
+            self.stop(End.SIMULATOR_FAULT, f"{others.ids[row]!r} appeared inside the ego", _NEEDS_ANOTHER_PLACE)
             return
         # Back to the instant of contact, so that neither the scores nor the last picture show one box in another.
         share = max(share, 0.005)
-        self.vehicle = before.driven(acceleration, steering, share * dt)
-        self.state = _blended(earlier, self.state, share)
+        self.vehicle = before.vehicle.driven(acceleration, steering, share * dt)
+        self.state = _blended(earlier_state, self.state, share)
         self._others = Others.of(self.state, self._size)
-        self._note(time + share * dt, touching=True)
+        self._note(before.time + share * dt, touching=True)
         self._collide(others, row, share)
 
     def _note(self, time: float, *, touching: bool = False) -> None:
-        ego, others, own = self.vehicle, self._others, self._own
+        ego, others = self.vehicle, self._others
+        own = self.own(others)
         last = self.moments[-1] if self.moments else Moment(time=0.0, vehicle=ego)
         station, offset = self.route.locate(ego.pose2d, last.station + ego.odometer - last.vehicle.odometer)
         self.moments.append(
@@ -136,26 +159,25 @@ class Simulation:
                 offset=offset,
                 time_to_collision=0.0 if touching else shortest_time_to_collision(ego, self._size, others),
                 gap=float(gaps(ego.pose2d, self._size, others.poses2d[own], others.sizes[own]).min(initial=np.inf)),
-                on_road=self._on_road(offset),
+                on_road=self._is_on_road(offset),
                 others=others,
             )
         )
 
-    def _on_road(self, offset: float) -> bool | None:
-        street, place = self._street, self.vehicle.pose2d
-        if abs(offset) <= _IN_LANE:  # The policy is not blamed for following its route, wherever that was put.
+    def _is_on_road(self, offset: float) -> bool:
+        """With all four wheels. The policy is not blamed for following its route, wherever that was put."""
+        if abs(offset) <= _IN_LANE:
             return True
-        if street.has_map:
-            return bool(street.on_road(place))
-        return True if self._driven_lanes.distance(shapely.Point(place[:2])) <= LANE_WIDTH / 2 else None
-
-    @cached_property
-    def _driven_lanes(self) -> shapely.MultiLineString:
-        """A flat lawn looks like road to a LiDAR, so only the lanes that someone was seen to drive in are known."""
-        return shapely.MultiLineString([np.vstack([path[:1], path]) for path in self._street.driven])
+        area = self.staging.drivable_area
+        footprint = (self.vehicle.wheelbase, self._size[1] - 2 * KERB_TOLERANCE)
+        wheels = corners(self.vehicle.pose2d, footprint)
+        # An estimated area also ends where the recording does. There the ego leaves the scene, not the road.
+        is_unknown = (area.source == "scene") & (self._street.free_distance(wheels) < _RIM)
+        return bool((area.contains(wheels) | is_unknown).all())
 
     def _collide(self, others: Others, row: int, share: float) -> None:
-        ego, now, name = self.vehicle, self.moments[-1], others.ids[row]
+        ego, now = self.vehicle, self.moments[-1]
+        name = others.ids[row]
         velocity = others.velocity_between(row, share)
         side = side_touched(ego.pose2d, self._size, others.between(row, share), others.sizes[row])
         drift = ego.speed * math.sin(self._street.centre.locate(ego.pose2d)[2]) * (1 if side == "left" else -1)
@@ -169,47 +191,68 @@ class Simulation:
             impact_speed=math.hypot(*(ego.velocity - velocity)),
             ego_speed=ego.speed,
         )
-        if self.collision.at_fault or name in self.staging.actor_ids:
+        is_oncoming = velocity @ (math.cos(ego.yaw), math.sin(ego.yaw)) < -max(math.hypot(*velocity) / 2, _ONCOMING)
+        if name in self.staging.actor_ids:
             self.stop(End.COLLISION)
+        elif not self.collision.at_fault:
+            reason = f"the recorded {name!r} did not give way, and ran into the ego"
+            self.stop(End.SIMULATOR_FAULT, reason, _NEEDS_ANOTHER_PLACE)
+        elif is_oncoming and not left_its_lane:
+            self.stop(End.SIMULATOR_FAULT, f"the recorded {name!r} came down the ego's lane", _NEEDS_ANOTHER_PLACE)
+        elif now.station > self.route.length and not left_its_lane:
+            self.stop(End.CUT_SHORT, f"the route ended in front of the recorded {name!r}", _NEEDS_MORE_STREET)
         else:
-            self.stop(End.SIMULATOR_FAULT, f"the recorded {name!r} did not give way, and ran into the ego")
+            self.stop(End.COLLISION)
 
-    def _check_surroundings(self) -> None:
-        now = self.moments[-1]
-        beyond = now.station - self.route.length
-        departure = self._bounds.departure(self.state.world_from_ego)
-        # An ego that reaches the end about to hit someone has not passed: it drives on until that is settled.
-        if beyond > -1e-6 and abs(now.offset) < _ARRIVAL_WIDTH and not self._is_threatened():
-            self.stop(End.ARRIVED)
-        elif beyond > _EXTRA_METRES or (beyond > 0 and departure):
-            self.stop(End.LEFT_SCENE, "the ego drove past the end of what the scene observed")
-        elif departure and departure.wall is not None:
-            self._hit_wall(_side_of(departure.wall / self._size[:2]))
-        elif departure:
-            self.stop(End.LEFT_SCENE, departure.reason)
-        elif self.state.time >= self.staging.plan.horizon - 1e-6 and not self._may_go_on():
-            self.stop(End.TIME_UP)
-
-    def _is_threatened(self) -> bool:
-        """Whether one of the scenario's actors is too near to react and stop for."""
-        ego = self.vehicle
-        return shortest_time_to_collision(ego, self._size, self._others, self._own) < time_to_stop(ego.speed)
-
-    def _may_go_on(self) -> bool:
-        return self.state.time < self.staging.plan.horizon + _EXTRA_SECONDS and self._is_threatened()
-
-    @property
-    def _own(self) -> Array:
-        """Which of the others are the scenario's own actors."""
-        return np.array([name in self.staging.actor_ids for name in self._others.ids], bool)
-
-    def _hit_wall(self, side: str) -> None:
+    def _hit_wall(self, where: Array) -> None:
         now, speed = self.moments[-1], self.vehicle.speed
+        side = _side_of(where / self._size[:2])
         self.collision = Collision(
             time=now.time, actor=None, kind="static", ego_side=side, at_fault=True, impact_speed=speed, ego_speed=speed
         )
         self.moments[-1] = replace(now, time_to_collision=0.0)
         self.stop(End.COLLISION)
+
+    def _check_actors(self, before: Moment) -> None:
+        """A file may delete or teleport an actor that has played its part, but not one that the ego has yet to meet."""
+        if fault := self._stepper.fault:
+            self.stop(End.SIMULATOR_FAULT, fault)
+            return
+        assert before.others is not None
+        stayed = {name for name, appeared in zip(self._others.ids, self._others.appeared, strict=True) if not appeared}
+        gone = self.own(before.others) & np.array([name not in stayed for name in before.others.ids], bool)
+        for name, seconds in threats(self.route, before, self._size, gone).items():
+            reason = f"{name!r} vanished {seconds:.1f} s before the ego would have reached it"
+            self.stop(End.SIMULATOR_FAULT, reason, "Let the scenario keep it for longer, or use a longer drive.")
+            return
+
+    def _check_ending(self) -> None:
+        now = self.moments[-1]
+        beyond = now.station - self.route.length
+        overtime = self.state.time - self.staging.plan.horizon
+        has_arrived = beyond > -1e-6 and abs(now.offset) < _ARRIVAL_WIDTH
+        # An ego that is still closing on someone has not passed yet: it drives on until that is settled.
+        unsettled = self._unsettled() if has_arrived or overtime > -1e-6 else None
+        departure = self.bounds.departure(self.state.world_from_ego)
+        if has_arrived and not unsettled:
+            self.stop(End.ARRIVED)
+        elif has_arrived and (departure or beyond > RUN_OUT):
+            self.stop(End.CUT_SHORT, f"the street ended while {unsettled}", _NEEDS_MORE_STREET)
+        elif departure and departure.wall is not None:
+            self._hit_wall(departure.wall)
+        elif departure:
+            self.stop(End.LEFT_SCENE, departure.reason, LEFT_SCENE_REMEDY)
+        elif overtime > -1e-6 and not unsettled:
+            self.stop(End.TIME_UP)
+        elif overtime > _EXTRA_SECONDS:
+            self.stop(End.CUT_SHORT, f"the time ran out while {unsettled}", "Give a longer --window.")
+
+    def _unsettled(self) -> str | None:
+        """In words, the encounter that is still going on, if one is."""
+        now = self.moments[-1]
+        for name, seconds in threats(self.route, now, self._size, self.own(self._others)).items():
+            return f"the ego was still closing on {name!r}, {seconds:.1f} s from contact"
+        return None
 
 
 def fps_of(spec: RunSpec) -> float:
@@ -217,22 +260,6 @@ def fps_of(spec: RunSpec) -> float:
     if not MIN_FPS <= fps <= MAX_FPS:
         raise InputError(f"fps must be {MIN_FPS:g} to {MAX_FPS:g} steps a second, not {fps}")
     return fps
-
-
-def constant_speed_baseline(staging: Staging, bounds: Bounds, *, fps: float) -> Collision | None:
-    """What an ego that only holds its speed along the route runs into. Raises `FitError` if that comes too soon."""
-    run = Simulation(staging, bounds, fps=fps)
-    if run.state.ego_speed < -0.5:
-        raise FitError(staging.name, staging.scene.name, "its ego starts in reverse, and a policy drives forwards only")
-    while run.end is None:
-        ego = run.vehicle
-        path = run.route.ahead(ego.pose2d, run.moments[-1].station)
-        run.step({"acceleration": 0.0, "steering": steering_along(path, ego.speed, ego.wheelbase)})
-    hit = run.collision if run.end is End.COLLISION else None
-    if hit and hit.time < (needed := time_to_stop(hit.ego_speed)) - 0.05:
-        left = f"it leaves the ego {hit.time:.1f} s before it hits {repr(hit.actor) if hit.actor else 'a wall'}"
-        raise FitError(staging.name, staging.scene.name, f"{left}, and reacting and stopping take {needed:.1f} s")
-    return hit if hit and hit.actor is not None else None
 
 
 def _side_of(point: Array) -> str:

@@ -1,21 +1,29 @@
-"""The ego's motion: a kinematic bicycle with the limits of a passenger car on a dry road."""
+"""The ego's motion: a kinematic bicycle within the limits of a `VehicleSpec`."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive_scene.geometry import Array
 
-MAX_ACCELERATION, MAX_BRAKING = 4.0, 9.0
-MAX_JERK = 45.0
-"""Full braking builds up in 0.2 s."""
-MAX_STEERING, MAX_STEERING_RATE = 0.6, 0.8
+PASSENGER_CAR = VehicleSpec()
 MAX_SPEED = 100.0
-GRIP = 9.0
-"""The most lateral acceleration that the tyres give. Asked for more, the car runs wide."""
+GENTLE_ACCELERATION = 1.5
+DRY_GRIP = 9.0
+"""The most lateral acceleration that the tyres give if no friction is set. Asked for more, the car runs wide."""
 WHEELBASE_SHARE = 0.6
+_GRAVITY = 9.81
 _SUBSTEP = 0.01
+
+
+class _Command(NamedTuple):
+    due: float
+    """Seconds until it takes effect."""
+    acceleration: float
+    steering: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +31,7 @@ class Vehicle:
     """Its position is its box's centre, midway between the axles. It does not reverse."""
 
     wheelbase: float
+    spec: VehicleSpec = PASSENGER_CAR
     x: float = 0.0
     y: float = 0.0
     yaw: float = 0.0
@@ -31,6 +40,8 @@ class Vehicle:
     steering: float = 0.0
     """The front wheels' angle; positive is left."""
     odometer: float = 0.0
+    commands: tuple[_Command, ...] = ()
+    """The one in force, and those that the latency still holds back."""
 
     @property
     def pose2d(self) -> Array:
@@ -38,41 +49,67 @@ class Vehicle:
 
     @property
     def yaw_rate(self) -> float:
-        return self.speed * _bend(self.steering, self.speed, self.wheelbase)[0]
+        return self.speed * self._curvature(self.steering, self.speed)
 
     @property
     def velocity(self) -> Array:
-        course = self.yaw + _bend(self.steering, self.speed, self.wheelbase)[1]
+        course = self.yaw + self._slip(self._curvature(self.steering, self.speed))
         return self.speed * np.array([math.cos(course), math.sin(course)])
 
     def driven(self, acceleration: float, steering: float, dt: float) -> "Vehicle":
         """After `dt` seconds of asking for an acceleration and a steering angle."""
-        wanted = _clipped(acceleration, -MAX_BRAKING, MAX_ACCELERATION)
-        aim = _clipped(steering, -MAX_STEERING, MAX_STEERING)
+        spec = self.spec
+        asked = _Command(
+            spec.latency,
+            _clipped(acceleration, -spec.max_braking, spec.max_acceleration),
+            _clipped(steering, -spec.max_steering, spec.max_steering),
+        )
+        commands = [*(self.commands or [_Command(0.0, self.acceleration, self.steering)]), asked]
         count = math.ceil(dt / _SUBSTEP - 1e-9)
         step = dt / count
-        x, y, yaw, speed, odometer = self.x, self.y, self.yaw, self.speed, self.odometer
-        push, wheel = self.acceleration, self.steering
-        for _ in range(count):
-            next_push = _clipped(wanted, push - MAX_JERK * step, push + MAX_JERK * step)
-            next_wheel = _clipped(aim, wheel - MAX_STEERING_RATE * step, wheel + MAX_STEERING_RATE * step)
+        most_push = spec.max_braking / max(spec.brake_build_up, 1e-9) * step
+        most_turn = spec.max_steering_rate * step
+        x, y, yaw, odometer = self.x, self.y, self.yaw, self.odometer
+        speed, push, wheel = self.speed, self.acceleration, self.steering
+        for number in range(count):
+            while len(commands) > 1 and commands[1].due < (number + 0.5) * step:
+                del commands[0]
+            next_wheel = _clipped(commands[0].steering, wheel - most_turn, wheel + most_turn)
+            curvature = self._curvature((wheel + next_wheel) / 2, speed)
+            traction = self._traction(curvature * speed * speed)
+            next_push = _clipped(commands[0].acceleration, push - most_push, push + most_push)
+            next_push = _clipped(next_push, -traction, traction)
             next_speed = _clipped(speed + (push + next_push) / 2 * step, 0.0, MAX_SPEED)
+
             distance = (speed + next_speed) / 2 * step
-            curvature, slip = _bend((wheel + next_wheel) / 2, speed, self.wheelbase)
-            course = yaw + slip + curvature * distance / 2
-            x, y = x + distance * math.cos(course), y + distance * math.sin(course)
-            yaw, odometer = yaw + curvature * distance, odometer + distance
+            course = yaw + self._slip(curvature) + curvature * distance / 2
+            x += distance * math.cos(course)
+            y += distance * math.sin(course)
+            yaw += curvature * distance
+            odometer += distance
             speed, wheel = next_speed, next_wheel
             push = next_push if speed > 0 else max(next_push, 0.0)
-        return replace(self, x=x, y=y, yaw=yaw, speed=speed, acceleration=push, steering=wheel, odometer=odometer)
+        waiting = tuple(command._replace(due=command.due - dt) for command in commands)
+        return replace(
+            self, x=x, y=y, yaw=yaw, speed=speed, acceleration=push, steering=wheel, odometer=odometer, commands=waiting
+        )
 
+    def _curvature(self, steering: float, speed: float) -> float:
+        """Of the centre's path."""
+        curvature = math.sin(math.atan(math.tan(steering) / 2)) * 2 / self.wheelbase
+        grip = DRY_GRIP if self.spec.friction is None else self.spec.friction * _GRAVITY
+        limit = grip / max(speed * speed, 1e-9)
+        return _clipped(curvature, -limit, limit)
 
-def _bend(steering: float, speed: float, wheelbase: float) -> tuple[float, float]:
-    """The curvature of the centre's path, and the angle between that path and the heading."""
-    curvature = math.sin(math.atan(math.tan(steering) / 2)) * 2 / wheelbase
-    limit = GRIP / max(speed * speed, 1e-9)
-    curvature = _clipped(curvature, -limit, limit)
-    return curvature, math.asin(curvature * wheelbase / 2)
+    def _slip(self, curvature: float) -> float:
+        """The angle between that path and the heading."""
+        return math.asin(curvature * self.wheelbase / 2)
+
+    def _traction(self, lateral_acceleration: float) -> float:
+        """What cornering leaves of the friction circle for braking. As with ABS, steering comes first."""
+        if self.spec.friction is None:
+            return math.inf
+        return math.sqrt(max((self.spec.friction * _GRAVITY) ** 2 - lateral_acceleration**2, 0.0))
 
 
 def _clipped(value: float, low: float, high: float) -> float:

@@ -8,7 +8,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
+from reindrive.criteria import CriterionText
 from reindrive.datasets.export import EXPORTERS
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig
 from reindrive_generator.generator import Generator
@@ -139,6 +141,9 @@ class Job(YamlModel):
     detector: _Text | None = None
 
     policies: OneOrMore[PolicyEntry] = Field(default=[])
+    vehicle: VehicleSpec | str = VehicleSpec()
+    """A vehicle, or the name of its file."""
+    criteria: OneOrMore[CriterionText] = Field(default=[])
     video: bool = True
 
     @model_validator(mode="before")
@@ -153,6 +158,11 @@ class Job(YamlModel):
     @classmethod
     def _rig_or_its_file(cls, given: Any) -> Rig | str:
         return os.fspath(given) if given and isinstance(given, str | os.PathLike) else Rig.model_validate(given)
+
+    @field_validator("vehicle", mode="plain")
+    @classmethod
+    def _vehicle_or_its_file(cls, given: Any) -> VehicleSpec | str:
+        return os.fspath(given) if given and isinstance(given, str | os.PathLike) else VehicleSpec.model_validate(given)
 
     @field_validator("seeds", mode="before")
     @classmethod

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from reindrive.datasets.export import EXPORTERS
 from reindrive.datasets.splits import assign_splits
+from reindrive.ego_vehicle import VehicleSpec
 from reindrive.jobs import digests, inputs
 from reindrive.jobs.inputs import PolicyInput, ScenarioInput, SceneInput
 from reindrive.jobs.job import Job, ScenarioEntry, load_job
@@ -22,6 +23,7 @@ from reindrive.rig import Rig, load_rig
 from reindrive.spec import RunSpec
 from reindrive_generator.registry import device_of
 from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.yaml_files import load_yaml
 
 
 class JobRun(NamedTuple):
@@ -156,6 +158,12 @@ def _cases(
 def _settings(job: Job, base: Path) -> WorkerSettings:
     rig = job.rig if isinstance(job.rig, Rig) else load_rig(base / os.path.expanduser(job.rig))
     clip_rig = rig.with_lidar() if any(EXPORTERS[name].needs_lidar for name in job.formats) else rig
+    vehicle = job.vehicle
+    if isinstance(vehicle, str):
+        vehicle = load_yaml(base / os.path.expanduser(vehicle), VehicleSpec)
+    # Left out while they have their defaults, which keeps the ids of stored runs.
+    judging = {"vehicle": vehicle.model_dump(exclude_defaults=True), "criteria": job.criteria}
+    judging = {key: value for key, value in judging.items() if value}
     generator = inputs.find_generator(job, base)
     donors = inputs.find_scenes(job.donors, base)
     detector, surveys = inputs.find_detector(job, base) if job.formats else ("", False)
@@ -182,6 +190,8 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
         spec=RunSpec(
             rig=rig,
             fps=job.fps,
+            vehicle=vehicle,
+            criteria=job.criteria,
             generator=generator.source,
             generator_options=generator.options,
             donors=tuple(str(donor.folder) for donor in donors),
@@ -192,7 +202,7 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
         donors=donors,
         detector=detector,
         for_clips=shared | for_clips,
-        for_episodes=shared | {"rig": _described(rig), "video": job.video},
+        for_episodes=shared | {"rig": _described(rig), "video": job.video} | judging,
     )
 
 

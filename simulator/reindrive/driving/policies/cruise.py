@@ -2,14 +2,12 @@
 
 from reindrive.driving.actions import steering_along
 from reindrive.driving.records import Observation, Setup
-from reindrive.driving.vehicle import MAX_SPEED
+from reindrive.driving.vehicle import GENTLE_ACCELERATION, MAX_SPEED
 from reindrive_scene.support.errors import InputError
-
-_GENTLE = 1.5
 
 
 class Cruise:
-    """Follows the route at `speed`, in m/s; by default the speed that it starts with."""
+    """Follows the route at `speed`, in m/s; by default the setup's cruising speed."""
 
     def __init__(self, speed: float | None = None) -> None:
         if speed is not None and not (isinstance(speed, int | float) and 0 <= speed <= MAX_SPEED):
@@ -17,13 +15,12 @@ class Cruise:
         self._chosen_speed = speed
 
     def reset(self, setup: Setup) -> None:
-        self._wheelbase, self._speed = setup["ego"]["wheelbase"], self._chosen_speed
+        self._wheelbase = setup["ego"]["wheelbase"]
+        self._speed = setup["cruising_speed"] if self._chosen_speed is None else self._chosen_speed
 
     def act(self, observation: Observation) -> dict[str, float]:
         speed = float(observation["speed"])
-        if self._speed is None:
-            self._speed = speed
         return {
-            "acceleration": min(max(self._speed - speed, -_GENTLE), _GENTLE),
+            "acceleration": min(max(self._speed - speed, -GENTLE_ACCELERATION), GENTLE_ACCELERATION),
             "steering": steering_along(observation["route"], speed, self._wheelbase),
         }
