@@ -47,9 +47,11 @@ def transform_of(pose: Array) -> Any:
 
     level = math.hypot(pose[0, 0], pose[1, 0])
     if level > 1e-9:
-        yaw, roll = math.atan2(pose[1, 0], pose[0, 0]), math.atan2(pose[2, 1], pose[2, 2])
+        yaw = math.atan2(pose[1, 0], pose[0, 0])
+        roll = math.atan2(pose[2, 1], pose[2, 2])
     else:  # Pointing straight up or down, where yaw and roll are one rotation.
-        yaw, roll = math.atan2(-pose[0, 1], pose[1, 1]), 0.0
+        yaw = math.atan2(-pose[0, 1], pose[1, 1])
+        roll = 0.0
     pitch = math.atan2(pose[2, 0], level)
     rotation = carla.Rotation(pitch=math.degrees(pitch), yaw=-math.degrees(yaw), roll=math.degrees(roll))
     return carla.Transform(carla.Location(*(pose[:3, 3] * MIRROR).tolist()), rotation)

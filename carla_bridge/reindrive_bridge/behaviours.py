@@ -25,12 +25,15 @@ class _Stunt(AtomicBehavior):
         if not duration > 0:
             raise ValueError(f"{type(self).__name__} needs a positive duration, got {duration}")
         super().__init__(type(self).__name__, actor)
-        self._duration, self._degrees, self._given_speed = duration, degrees, speed
+        self._duration = duration
+        self._degrees = degrees
+        self._given_speed = speed
         self._in_control = False
 
     def initialise(self) -> None:
         super().initialise()
-        self._began, self._share = GameTime.get_time(), 0.0
+        self._began = GameTime.get_time()
+        self._share = 0.0
         self._start = pose_of(self._actor.get_transform())
         self._speed = self._actor.get_velocity().length() if self._given_speed is None else self._given_speed
         self._actor.set_simulate_physics(False)

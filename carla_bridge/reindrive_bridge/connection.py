@@ -24,7 +24,7 @@ _FORGET_US_AFTER_MS = 60_000
 Self = TypeVar("Self")
 
 
-class _Link:
+class _TcpLink:
     """One TCP connection. It is never used again after a break, so no reply outlives its request."""
 
     def __init__(self, endpoint: str, keys: Keys | None, timeout: float) -> None:
@@ -76,13 +76,15 @@ class Connection:
     ) -> None:
         if not (0 < timeout <= 86400 and patience > 0):
             raise Refused(f"timeout must be 0 to 86400 seconds and patience positive, got {timeout} and {patience}")
-        self.address, self._timeout, self._patience = address, timeout, patience
+        self.address = address
+        self._timeout = timeout
+        self._patience = patience
         key_file = keys or os.environ.get(KEYS_VARIABLE)
         self._keys = read_keys(key_file, "client") if key_file else None
         self._endpoint = checked_endpoint(address, self._keys)
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
-        self._link: _Link | None = None
+        self._link: _TcpLink | None = None
 
     def call(self, method: str, /, **arguments: Any) -> Any:
         """The method's result. Arguments and results are what msgpack holds, and NumPy arrays."""
@@ -117,13 +119,13 @@ class Connection:
             self._link.close()
         self._link = None
 
-    def _connected(self) -> _Link:
+    def _connected(self) -> _TcpLink:
         if self._link:
             self._link.refresh()
             if not self._link.broken:
                 return self._link
             self._drop()
-        self._link = link = _Link(self._endpoint, self._keys, self._timeout)
+        self._link = link = _TcpLink(self._endpoint, self._keys, self._timeout)
         deadline = time.monotonic() + self._timeout
         while not link.greeted and (left := deadline - time.monotonic()) > 0:
             link.monitor.poll(round(left * 1000) + 1)
@@ -135,7 +137,7 @@ class Connection:
             raise Unreachable(f"{self.address} hung up on us. It is not a ReinDriveGen server, or it {cause}")
         raise Unreachable(f"nothing answered at {self.address} within {self._timeout:g} s. Is the server running?")
 
-    def _reply(self, link: _Link, number: int, method: str) -> list[Any]:
+    def _reply(self, link: _TcpLink, number: int, method: str) -> list[Any]:
         started = time.monotonic()
         remind_after = max(self._timeout, 30.0)
         while (waited := time.monotonic() - started) < self._patience:

@@ -44,7 +44,8 @@ class Peers:
         """Those that have closed since the last call."""
         with self._lock:
             self._read_events()
-            closed, self._closed = self._closed, set()
+            closed = self._closed
+            self._closed = set()
         return closed
 
     def note_message(self, descriptor: int) -> None:

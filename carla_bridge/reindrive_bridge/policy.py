@@ -116,7 +116,9 @@ class PolicySession(Session):
     methods = ("describe", "reset", "act")
 
     def __init__(self, make: Callable[[], Hosted], name: str) -> None:
-        self._policy, self._name, self._is_reset = make(), name, False
+        self._policy = make()
+        self._name = name
+        self._is_reset = False
 
     def describe(self) -> Fields:
         return {"name": self._name, "needs": self._policy.needs}
@@ -153,7 +155,8 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     try:
         with Service(arguments.bind, keys=arguments.keys, idle_timeout=math.inf) as service:
-            factory, options = find_policy(arguments.policy), parse_options(arguments.option)
+            factory = find_policy(arguments.policy)
+            options = parse_options(arguments.option)
             ready = [build_policy(factory, options)]  # The first is made now, so that mistakes show at once.
             name = arguments.name or arguments.policy.rpartition(":")[2]
             print(f"Serving {name} at {service.address}", flush=True)

@@ -51,7 +51,7 @@ class Session:
 
 
 @dataclass
-class _Client:
+class _Admitted:
     number: int
     descriptor: int
     session: Session
@@ -86,7 +86,7 @@ class Service:
         own_keys = read_keys(keys, "server") if keys else None
         endpoint = checked_endpoint(address, own_keys)
         self._idle_timeout, self._max_clients = idle_timeout, max_clients
-        self._clients: dict[bytes, _Client] = {}
+        self._clients: dict[bytes, _Admitted] = {}
         self._count = 0
         # Seconds spent waiting. Time spent on one client's request makes no other client idle.
         self._idle_clock = 0.0
@@ -107,7 +107,8 @@ class Service:
             self._guard = ThreadAuthenticator(self._context)
             self._guard.start()
             self._guard.configure_curve_callback(credentials_provider=_OnlyKey(own_keys.peer))
-            socket.curve_secretkey, socket.curve_server = own_keys.secret, True
+            socket.curve_secretkey = own_keys.secret
+            socket.curve_server = True
         try:
             socket.bind(endpoint)
         except zmq.ZMQError as error:
@@ -155,7 +156,8 @@ class Service:
         self._peers.note_message(descriptor)
         try:
             request = wire.decode(parts)
-            method, arguments = request.get("method"), request.get("arguments", {})
+            method = request.get("method")
+            arguments = request.get("arguments", {})
             if not isinstance(method, str) or not isinstance(arguments, dict):
                 raise Refused("malformed request: it needs a `method` name and a map of `arguments`")
             client = self._clients.get(identity) or self._admit(identity, descriptor, new_session)
@@ -172,11 +174,11 @@ class Service:
         except zmq.ZMQError:
             self._forget(identity, "died, or does not read its replies")
 
-    def _admit(self, identity: bytes, descriptor: int, new_session: Callable[[], Session]) -> _Client:
+    def _admit(self, identity: bytes, descriptor: int, new_session: Callable[[], Session]) -> _Admitted:
         if len(self._clients) >= self._max_clients:
             raise Refused(f"the server at {self.address} already has its limit of {self._max_clients} clients")
         self._count += 1
-        self._clients[identity] = client = _Client(self._count, descriptor, new_session())
+        self._clients[identity] = client = _Admitted(self._count, descriptor, new_session())
         log.info("Client %d connected.", client.number)
         return client
 

@@ -41,7 +41,9 @@ class TrajectoryControl(BasicControl):
             for at, turn in ((waypoint.location, waypoint.rotation) for waypoint in waypoints)
         ]
         self._trajectory = Trajectory(rows, times) if rows else None
-        self._began, self._travelled, self._reached_goal = GameTime.get_time(), 0.0, not rows
+        self._began = GameTime.get_time()
+        self._travelled = 0.0
+        self._reached_goal = not rows
 
     def run_step(self) -> None:
         if not (self._actor and self._actor.is_alive):
@@ -69,7 +71,9 @@ class TrajectoryControl(BasicControl):
         self._travelled += float(self._target_speed) * step
         progress = GameTime.get_time() + step - self._began if trajectory.timed else self._travelled
         if progress >= trajectory.end - 1e-6:
-            self._trajectory, self._target_speed, self._reached_goal = None, 0.0, True
+            self._trajectory = None
+            self._target_speed = 0.0
+            self._reached_goal = True
         return trajectory.pose(progress) @ self._ground_from_origin
 
     def _settled(self, spawned: Array) -> Array:

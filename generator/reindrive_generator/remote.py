@@ -28,7 +28,8 @@ class RemoteGenerator(Generator):
         self._connect = connect
         with connect() as connection:
             served = connection.call("info")["generator"]
-        self.name, self.channels = served["name"], frozenset(map(Channel, served["channels"]))
+        self.name = served["name"]
+        self.channels = frozenset(map(Channel, served["channels"]))
 
     def stream(self, *, seed: int = 0) -> Stream:
         with bridge_errors_as_input_errors():

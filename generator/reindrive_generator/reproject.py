@@ -94,8 +94,11 @@ def _carry_along(colours: Array, holes: Array, kinds: Array, ahead: Array, reach
                         break
                     if not holes[y, x] and kinds[y, x] == kinds[row, column]:
                         share = 1 / distance - 1 / reach
-                        red, green = red + share * colours[y, x, 0], green + share * colours[y, x, 1]
-                        blue, weight, found = blue + share * colours[y, x, 2], weight + share, found + 1
+                        red += share * colours[y, x, 0]
+                        green += share * colours[y, x, 1]
+                        blue += share * colours[y, x, 2]
+                        weight += share
+                        found += 1
             filled[row, column, 0], filled[row, column, 1], filled[row, column, 2] = (
                 red / weight,
                 green / weight,

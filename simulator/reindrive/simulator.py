@@ -113,7 +113,8 @@ def sensors_on(source: Scene | Log, spec: RunSpec, *, main_only: bool = False) -
 
 
 def check_memory(camera: Camera) -> None:
-    needed, allowed = camera.width * camera.height * BYTES_PER_PIXEL, process_memory_bytes()
+    needed = camera.width * camera.height * BYTES_PER_PIXEL
+    allowed = process_memory_bytes()
     if needed > allowed:
         raise InputError(
             f"the camera {camera.name!r} needs {needed / 1e9:.1f} GB of memory at {camera.width}x{camera.height}, "

@@ -84,7 +84,8 @@ class Detector:
         import torch
 
         size = {} if self._resize else {"imgsz": [-(-side // 32) * 32 for side in image.shape[:2]]}
-        bgr, threads = np.ascontiguousarray(image[..., ::-1]), torch.get_num_threads()
+        bgr = np.ascontiguousarray(image[..., ::-1])
+        threads = torch.get_num_threads()
         (result,) = self._model.predict(bgr, conf=self.threshold, device=self._device, verbose=False, **size)
         torch.set_num_threads(threads)  # on a CPU, ultralytics sets its own
         found = result.boxes

@@ -20,9 +20,12 @@ class Backbone:
     """Turns uint8 RGB images of any size into one vector each: a transformer's class token, or a CNN's pooled map."""
 
     def __init__(self, model: str = DEFAULT_BACKBONE, *, side: int = 224, device: torch.device | str = "cpu") -> None:
-        self.name, self.side, self._device = model, side, device
+        self.name = model
+        self.side = side
+        self._device = device
         try:
-            processor, network = AutoImageProcessor.from_pretrained(model), AutoModel.from_pretrained(model)
+            processor = AutoImageProcessor.from_pretrained(model)
+            network = AutoModel.from_pretrained(model)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"{model}: cannot be loaded as an image backbone ({str(error).strip().splitlines()[0]}). "

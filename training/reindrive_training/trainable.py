@@ -77,7 +77,8 @@ def check_trainable(name: str, output: str | os.PathLike[str], *needed: Path) ->
     if checkpoint and check_architecture(checkpoint) > SMALL_MODEL_PARAMETERS and not torch.cuda.is_available():
         raise InputError(f"{name}: training it needs an NVIDIA GPU, and PyTorch finds none. Try --model small")
     while checkpoint:
-        needed, checkpoint = (*needed, checkpoint.folder), checkpoint.base
+        needed = (*needed, checkpoint.folder)
+        checkpoint = checkpoint.base
     for folder in needed:
         if folder.resolve().is_relative_to(Path(output).resolve()):
             raise InputError(f"{output}: holds {folder}, which this run reads. Choose another folder")
@@ -95,8 +96,11 @@ class TrainableGenerator:
         prompt: Tensor,
         card: Card,
     ) -> None:
-        self._run, self._scheduler, self.card = run, scheduler, card
-        self._autoencoder, self._lora = autoencoder, None
+        self._run = run
+        self._scheduler = scheduler
+        self.card = card
+        self._autoencoder = autoencoder
+        self._lora = None
         self.denoiser = Denoiser(transformer, predicts=card.predicts, tile=in_latents(card.tile))
         self.denoiser.to(run.device).requires_grad_(False)
         settings = cast(GeneratorSettings, run.settings)
@@ -112,7 +116,8 @@ class TrainableGenerator:
     def open(cls, run: TrainingRun, name: str, **recipe: Any) -> "TrainableGenerator":
         """`recipe` changes fields of the model's card."""
         if name == small.SMALL:
-            transformer, scheduler = small.small_transformer(), json.loads(small.small_scheduler().to_json_string())
+            transformer = small.small_transformer()
+            scheduler = json.loads(small.small_scheduler().to_json_string())
             card = small.CARD.model_copy(update=recipe)
             return cls(run, transformer, small.CODEC, scheduler, no_prompt(transformer.config.text_dim), card)
         checkpoint = Checkpoint.open(name)
@@ -176,17 +181,21 @@ class TrainableGenerator:
     @torch.no_grad()
     def sample(self, control: Tensor, seeds: Sequence[int], *, steps: int | None = None) -> Tensor:
         """Latents for each seed, the reference's first, as the generator would make them for one window."""
-        text, sampler, noise = self.denoiser.read(self.prompt), self.sampler(steps), list(map(self.noise, seeds))
+        text = self.denoiser.read(self.prompt)
+        sampler = self.sampler(steps)
+        noise = list(map(self.noise, seeds))
         channels, frames, *grid = latent_shape(control)
         if not self.card.causal:
             return sampler.sample(
                 lambda noisy, time, *_: self.denoiser(noisy, time, control, text), (channels, frames, *grid), noise
             )
-        pattern, done = BlockCausal(self.card.chunk, self.card.history), control[:, :channels, :1]
+        pattern = BlockCausal(self.card.chunk, self.card.history)
+        done = control[:, :channels, :1]
         done = done.expand(len(seeds), -1, -1, -1, -1)
 
         def velocity(noisy: Tensor, time: Tensor, *_: object) -> Tensor:
-            latents, known = torch.cat([done, noisy], dim=2), done.shape[2]
+            latents = torch.cat([done, noisy], dim=2)
+            known = done.shape[2]
             times = time * (torch.arange(latents.shape[2], device=time.device) >= known)[None]
             return self.denoiser(latents, times, control[:, :, : latents.shape[2]], text, attention=pattern)[
                 :, :, known:
@@ -211,7 +220,8 @@ class TrainableGenerator:
         return self.decode(self.sample(self.clip_control(clip), [seed], steps=steps))[0]
 
     def export(self, folder: Path) -> None:
-        transformer, card = self.denoiser.transformer, self.card
+        transformer = self.denoiser.transformer
+        card = self.card
         if self._lora:
             weights = {f"transformer.{key}": each for key, each in get_peft_model_state_dict(transformer).items()}
             config = {"r": self._lora.r, "lora_alpha": self._lora.lora_alpha, "target_modules": LORA_TARGETS}

@@ -70,7 +70,8 @@ class AgentWorld(SensingWorld):
                     check_servable(sensor["type"])
                 except Refused as error:
                     raise Refused(f"the agent's sensor {sensor['id']!r}: {error}") from None
-        client, world = CarlaDataProvider.get_client(), CarlaDataProvider.get_world()
+        client = CarlaDataProvider.get_client()
+        world = CarlaDataProvider.get_world()
         planned = [transform.location for transform, _ in getattr(scenario, "route", None) or ()]
         self.lane = [] if planned else placing.lane_ahead(world.get_map(), scenario.ego_vehicles[0].get_location())
         route = planned or [waypoint.transform.location for waypoint in self.lane]

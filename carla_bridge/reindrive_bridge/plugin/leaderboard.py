@@ -96,7 +96,8 @@ class _Manager(ScenarioManager):
             self._world.feed(self._agent_watchdog)
         except BridgeError as error:
             self._run.report(error)
-            self._running, self.ended_by = False, error
+            self._running = False
+            self.ended_by = error
         return self.ended_by is None
 
     def close_world(self) -> None:
@@ -110,7 +111,9 @@ class _FedAgent:
     """Wraps the Leaderboard's wrapper."""
 
     def __init__(self, wrapper: Any, manager: _Manager) -> None:
-        self._wrapper, self._manager, self.cleanup = wrapper, manager, wrapper.cleanup
+        self._wrapper = wrapper
+        self._manager = manager
+        self.cleanup = wrapper.cleanup
 
     def __call__(self) -> Any:
         return self._wrapper() if self._manager.feed() else carla.VehicleControl(brake=1.0)

@@ -26,7 +26,8 @@ class _Measurement:
 
     def __init__(self, snapshot: Any, transform: Any, rows: Array) -> None:
         self.frame = self.frame_number = snapshot.frame
-        self.timestamp, self.transform = snapshot.timestamp.elapsed_seconds, transform
+        self.timestamp = snapshot.timestamp.elapsed_seconds
+        self.transform = transform
         self._rows = rows
 
     @property
@@ -59,7 +60,9 @@ class Image(_Measurement, carla.Image):
 
     def __init__(self, snapshot: Any, transform: Any, pixels: Array, fov: float) -> None:
         super().__init__(snapshot, transform, pixels.reshape(-1, 4))
-        self.height, self.width, self.fov = pixels.shape[0], pixels.shape[1], fov
+        self.height = pixels.shape[0]
+        self.width = pixels.shape[1]
+        self.fov = fov
 
     def __getitem__(self, index: int) -> Any:
         blue, green, red, alpha = self._rows[index].tolist()
@@ -100,12 +103,15 @@ class LidarMeasurement(_Measurement, carla.LidarMeasurement):
 
     def __init__(self, snapshot: Any, transform: Any, points: Array, counts: Array, horizontal_angle: float) -> None:
         super().__init__(snapshot, transform, points)
-        self.channels, self.horizontal_angle, self._counts = len(counts), horizontal_angle, counts
+        self.channels = len(counts)
+        self.horizontal_angle = horizontal_angle
+        self._counts = counts
 
     def __getitem__(self, index: int) -> Any:
         *point, intensity = self._rows[index].tolist()
         detection = carla.LidarDetection()
-        detection.point, detection.intensity = carla.Location(*point), intensity
+        detection.point = carla.Location(*point)
+        detection.intensity = intensity
         return detection
 
     def get_point_count(self, channel: int) -> int:

@@ -25,7 +25,8 @@ def as_recorded(actor: Actor, road: Fields) -> Actor:
     if car is None:
         return actor
     offset = np.linalg.solve(car["world_from_actor"], np.asarray(actor.world_from_actor))
-    growth, facing = np.subtract(actor.size, car["size"])[:2] / 2, _towards_road(car, road)
+    growth = np.subtract(actor.size, car["size"])[:2] / 2
+    facing = _towards_road(car, road)
     faces = np.where(facing, np.abs(facing * offset[:2, 3] + growth), np.abs(offset[:2, 3]) + np.abs(growth))
     upright = np.abs(offset[:3, :3] - np.eye(3)).max() < _TURN_TOLERANCE
     return Actor(**car) if upright and max(*faces, abs(offset[2, 3])) <= FACE_TOLERANCE else actor

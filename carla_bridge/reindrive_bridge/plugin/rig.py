@@ -27,9 +27,14 @@ class Rig:
     def __init__(
         self, carla_client: Any, parent: Any, server: Client, placement: Placement, *, draws_parent: bool, seed: int
     ) -> None:
-        self.parent_id, self.sensors = parent.id, list[Sensor]()
-        self._server, self._placement, self._draws_parent, self._seed = server, placement, draws_parent, seed
-        self._carla, self._body = carla_client, Body.of(parent)
+        self.parent_id = parent.id
+        self.sensors = list[Sensor]()
+        self._server = server
+        self._placement = placement
+        self._draws_parent = draws_parent
+        self._seed = seed
+        self._carla = carla_client
+        self._body = Body.of(parent)
         self._hit_scenery: str | None = None
         self._bumper: Any = None
         if placement.has_scenery:
@@ -59,7 +64,8 @@ class Rig:
         if not due or self.parent_id not in actors:
             return []
         if self._hit_scenery:
-            scenery, self._hit_scenery = self._hit_scenery, None
+            scenery = self._hit_scenery
+            self._hit_scenery = None
             raise LeftScene(f"the ego hit CARLA's {scenery}, which is not in the picture")
         ego = actors[self.parent_id]
         self._placement.check_on_route(ego.world_from_actor)

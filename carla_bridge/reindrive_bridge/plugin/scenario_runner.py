@@ -25,7 +25,8 @@ def main(run: Launch, agent: str | None) -> None:
     runners = []
 
     def new_runner(arguments: Any) -> _Runner:
-        arguments.agent, arguments.sync = agent, True
+        arguments.agent = agent
+        arguments.sync = True
         runners.append(_Runner(arguments, run))
         return runners[-1]
 
@@ -101,7 +102,8 @@ class _Manager(ScenarioManager):
         return self._watchdog is not None and not self._watchdog.get_status()
 
     def load_scenario(self, scenario: Any, agent: Any = None) -> None:
-        self.scenario, self._left_scene = scenario, False
+        self.scenario = scenario
+        self._left_scene = False
         try:
             with self._run.aborting():
                 self._world = world = AgentWorld(self._run, scenario, agent.sensors())

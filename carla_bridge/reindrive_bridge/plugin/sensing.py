@@ -90,7 +90,8 @@ class SensingWorld:
                 raise
             self._ours.add(actor.id)
         actor.__class__ = SceneSensor
-        actor.served, actor.remount = sensor, lambda moved: self._remount(rig, sensor, moved)
+        actor.served = sensor
+        actor.remount = lambda moved: self._remount(rig, sensor, moved)
         return actor
 
     def try_spawn_actor(self, blueprint: Any, *placing: Any, **named: Any) -> Any:
@@ -104,7 +105,8 @@ class SensingWorld:
             snapshot = self.carla_world.get_snapshot()
             if snapshot.frame <= self._delivered or not self._rigs:
                 return
-            self._delivered, seconds = snapshot.frame, snapshot.timestamp.elapsed_seconds
+            self._delivered = snapshot.frame
+            seconds = snapshot.timestamp.elapsed_seconds
             self._started = seconds if self._started is None else self._started
             actors = self._tracker.actors(snapshot)
             self._check_no_town_sensors()
@@ -137,7 +139,8 @@ class SensingWorld:
 
     def _remount(self, rig: Rig, sensor: Sensor, transform: Any) -> None:
         with self._lock:
-            before, sensor.mount = sensor.mount, pose_of(transform)
+            before = sensor.mount
+            sensor.mount = pose_of(transform)
             try:
                 rig.set_sensors(rig.sensors)
             except BaseException:

@@ -38,7 +38,9 @@ class Sensor(ABC):
     """One sensor of a parent actor. `actor` is CARLA's own, which has its id and pose, and is never listened to."""
 
     def __init__(self, actor: Any, transform: Any, name: str) -> None:
-        self.actor, self.id, self.name = actor, actor.id, name
+        self.actor = actor
+        self.id = actor.id
+        self.name = name
         self.mount = pose_of(transform)
         self.callback: Callable[[Any], object] | None = None
         self.appeared = False
@@ -66,7 +68,8 @@ class Sensor(ABC):
 
 class Camera(Sensor):
     def request(self, mount: Array) -> Fields:
-        width, height = int(self._number("image_size_x", 800)), int(self._number("image_size_y", 600))
+        width = int(self._number("image_size_x", 800))
+        height = int(self._number("image_size_y", 600))
         fov = math.radians(self._number("fov", 90.0))
         return client.pinhole(self.name, width, height, fov=fov, mount=mount, outputs=_OUTPUTS[self.actor.type_id])
 
@@ -110,7 +113,8 @@ class Lidar(Sensor):
 
     def _measure(self, seen: Fields, snapshot: Any, transform: Any, actor_ids: Sequence[int]) -> LidarMeasurement:
         swept = self._turn_rate * snapshot.timestamp.delta_seconds  # CARLA's rests between sensor ticks.
-        points, beams = seen["points"] * MIRROR, seen["beams"]
+        points = seen["points"] * MIRROR
+        beams = seen["beams"]
         bearing = np.arctan2(points[:, 1], points[:, 0])
         phase = (bearing + self._fov / 2 - self._angle) % self._fov
         self._angle = (self._angle + swept) % self._fov

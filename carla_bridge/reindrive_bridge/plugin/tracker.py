@@ -29,8 +29,10 @@ class Tracker:
     """Follows a world's snapshots. An actor whose role name is a recorded id stands for that recorded actor."""
 
     def __init__(self, carla_client: Any, placement: Placement) -> None:
-        self._carla, self._world = carla_client, carla_client.get_world()
-        self._scene_from_world, self._road = placement.scene_from_world, placement.road
+        self._carla = carla_client
+        self._world = carla_client.get_world()
+        self._scene_from_world = placement.scene_from_world
+        self._road = placement.road
         self._recorded = set(self._road["actors"] if self._road else ())
         self._met: set[int] = set()
         self._tracked: dict[int, _Tracked] = {}
@@ -49,7 +51,8 @@ class Tracker:
                 self.sensors.pop(gone, None)
             for actor in self._world.get_actors(sorted(present.keys() - self._met)):
                 self._meet(actor)
-        before, self._seconds = self._seconds, snapshot.timestamp.elapsed_seconds
+        before = self._seconds
+        self._seconds = snapshot.timestamp.elapsed_seconds
         moved = []
         for id, tracked in self._tracked.items():
             transform = present[id].get_transform()
@@ -102,7 +105,8 @@ class Tracker:
             x, y, z = tracked.position or at
             speed = ((at[0] - x) * ahead[0] + (at[1] - y) * ahead[1] + (at[2] - z) * ahead[2]) / step
             tracked.position, actor = at, tracked.actor
-            actor.world_from_actor, actor.speed = pose, speed if abs(speed) < _TELEPORT_SPEED else 0.0
+            actor.world_from_actor = pose
+            actor.speed = speed if abs(speed) < _TELEPORT_SPEED else 0.0
             actor.travelled += abs(actor.speed) * step
             if self._road and actor.id in self._recorded:
                 tracked.drawn = as_recorded(actor, self._road)

@@ -73,7 +73,8 @@ class BlockCausal:
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         blocks = [attend(query[:, :1], key[:, :1], value[:, :1])]
         for start in range(1, query.shape[1], self.chunk):
-            oldest, end = max(1, start - self.history * self.chunk), start + self.chunk
+            oldest = max(1, start - self.history * self.chunk)
+            end = start + self.chunk
             keys = torch.cat([_delayed(key[:, :1], oldest - 1), key[:, oldest:end]], dim=1)
             values = torch.cat([value[:, :1], value[:, oldest:end]], dim=1)
             blocks.append(attend(query[:, start:end], keys, values))

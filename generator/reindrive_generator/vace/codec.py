@@ -97,7 +97,8 @@ class WanCodec(Codec):
 
     def __init__(self, vae: Any, *, channels_last: bool = False, compile: bool = False) -> None:
         super().__init__()
-        self.vae, self._dtype = vae, vae.dtype
+        self.vae = vae
+        self._dtype = vae.dtype
         self._layout = torch.channels_last_3d if channels_last else torch.contiguous_format
         self._mean, self._deviation = (
             torch.tensor(values, device=vae.device).view(1, -1, 1, 1, 1)

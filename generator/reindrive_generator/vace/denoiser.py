@@ -42,7 +42,9 @@ def before_attention(
     if attention.fused_projections:
         query, key, value = attention.to_qkv(normed).chunk(3, dim=-1)
     else:
-        query, key, value = attention.to_q(normed), attention.to_k(normed), attention.to_v(normed)
+        query = attention.to_q(normed)
+        key = attention.to_k(normed)
+        value = attention.to_v(normed)
     heads = (attention.heads, -1)
     query = rotate(attention.norm_q(query).type_as(value).unflatten(-1, heads), cos, sin)
     key = rotate(attention.norm_k(key).type_as(value).unflatten(-1, heads), cos, sin)
@@ -80,7 +82,9 @@ class Denoiser(nn.Module):
 
     def __init__(self, transformer: Any, *, predicts: Prediction = "flow", tile: tuple[int, int] | None = None) -> None:
         super().__init__()
-        self.transformer, self.predicts, self.tile = transformer, predicts, tile
+        self.transformer = transformer
+        self.predicts = predicts
+        self.tile = tile
         self.layers = len(transformer.blocks) + len(transformer.vace_blocks)
         # A block is cut in two at its self-attention, so that compiled code never depends on a cache's length.
         self.before_attention: Callable[..., tuple[Tensor, Tensor, Tensor]] = before_attention
@@ -162,7 +166,8 @@ class Denoiser(nn.Module):
         text: Text,
         attention: Attention,
     ) -> Tensor:
-        model, blocks = self.transformer, self._blocks()
+        model = self.transformer
+        blocks = self._blocks()
 
         def run_block(layer: int, hidden: Tensor) -> Tensor:
             block = blocks[layer]

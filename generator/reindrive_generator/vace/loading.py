@@ -68,11 +68,14 @@ def assemble(
     options: Options, transformer: Any, autoencoder: Any, scheduler: dict[str, Any], prompts: list[Tensor]
 ) -> VaceModel:
     """Make a model, in place, of float32 networks and options that have been through `with_hardware`."""
-    device, compile = torch.device(options.device), bool(options.compile)
-    dtype, vae_dtype = getattr(torch, str(options.dtype)), getattr(torch, str(options.vae_dtype))
+    device = torch.device(options.device)
+    compile = bool(options.compile)
+    dtype = getattr(torch, str(options.dtype))
+    vae_dtype = getattr(torch, str(options.vae_dtype))
     with running_on(device):
         denoiser = fast_denoiser(transformer, device, dtype, fp8=options.fp8, compile=compile)
-        denoiser.predicts, denoiser.tile = options.predicts, in_latents(options.tile)
+        denoiser.predicts = options.predicts
+        denoiser.tile = in_latents(options.tile)
         codec = make_codec(autoencoder, device, vae_dtype, compile=compile)
         texts = [denoiser.read(prompt.to(device)) for prompt in prompts]
     sampler = Sampler(options, scheduler)
@@ -128,7 +131,8 @@ def check_architecture(checkpoint: Checkpoint, *, tiny_vae: bool = False) -> int
     vae_config = {} if resampling else checkpoint.config("vae", "AutoencoderKLWan")
     try:
         with torch.device("meta"):
-            transformer, vae = WanVACETransformer3DModel.from_config(config), AutoencoderKLWan.from_config(vae_config)
+            transformer = WanVACETransformer3DModel.from_config(config)
+            vae = AutoencoderKLWan.from_config(vae_config)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{checkpoint.name}: a config.json cannot be used ({error})") from error
     channels = LATENT_CHANNELS if tiny_vae else resampling.channels if resampling else vae.config.z_dim

@@ -47,14 +47,16 @@ class Sampler:
 
     def _reuses(self, step: int) -> bool:
         # The first fifth of the steps settle the layout and the last tenth the detail, so they always run in full.
-        first, last = max(1, round(0.2 * self.options.steps)), 0.9 * self.options.steps - 1
+        first = max(1, round(0.2 * self.options.steps))
+        last = 0.9 * self.options.steps - 1
         return first <= step <= last and (step - first + 1) % self.options.step_cache != 0
 
     def sample(
         self, velocity: Velocity, shape: Sequence[int], noise: list[torch.Generator], known: Tensor | None = None
     ) -> Tensor:
         """Latents of `shape` for each source of noise. `known` fixes the frames that follow the reference."""
-        options, scheduler = self.options, self._scheduler()
+        options = self.options
+        scheduler = self._scheduler()
         latents = torch.stack([torch.randn(*shape, generator=source, device=source.device) for source in noise])
         extra = {"generator": noise} if isinstance(scheduler, diffusers.FlowMatchEulerDiscreteScheduler) else {}
         for step, timestep in enumerate(scheduler.timesteps):

@@ -52,7 +52,8 @@ class CachedPass:
 
     def remember(self, latents: Tensor, control: Tensor) -> None:
         """Add a finished block to the cache."""
-        cache, clean = self.cache, latents.new_zeros(())
+        cache = self.cache
+        clean = latents.new_zeros(())
         self._model.denoiser(latents, clean, control, self._text, attention=cache.write, position=cache.position)
         cache.advance()
 
@@ -61,7 +62,9 @@ class CausalVideo:
     """One camera's video so far. What it holds does not grow."""
 
     def __init__(self, model: VaceModel, chunk: int, seed: int) -> None:
-        self._model, self._chunk, self._noise = model, chunk, model.noise(seed)
+        self._model = model
+        self._chunk = chunk
+        self._noise = model.noise(seed)
         self._passes = [CachedPass(model, text, BlockCausal(chunk, model.options.history)) for text in model.texts]
         self._codec_states: list[State] = [[], [], []]
         self._latents = 0
@@ -109,7 +112,8 @@ def chunked_clip(model: VaceModel, conditions: Iterable[Conditions], seed: int) 
     finished: list[Array] = []
     while shots:
         with running_on(model.device):
-            queued, camera = video.generate(shots), shots[0].camera
+            queued = video.generate(shots)
+            camera = shots[0].camera
         # While the GPU works on that block, the caller takes the one before, and the next one's conditions are made.
         yield from finished
         shots = list(islice(source, video.block_frames))
@@ -122,7 +126,8 @@ class CausalLockstep(Stream):
     """A latent spans four ticks, so the first three each answer from a draft of it, and the fourth settles it."""
 
     def __init__(self, model: VaceModel, seed: int) -> None:
-        self._model, self._shot = model, ShotMaker(model.options)
+        self._model = model
+        self._shot = ShotMaker(model.options)
         self._video: CausalVideo | None = CausalVideo(model, 1, seed)
         self._shots: list[Shot] = []
 
@@ -131,11 +136,13 @@ class CausalLockstep(Stream):
             raise InputError("vace: this stream was closed, or an earlier tick of it failed. Start a new one")
         shots = [*self._shots, self._shot(conditions)]
         # A tick that fails leaves the caches half written, so the stream gets them back only when it succeeds.
-        video, self._video = self._video, None
+        video = self._video
+        self._video = None
         draft = len(shots) < video.block_frames
         with running_on(self._model.device):
             picture = pictures(video.generate(shots, draft=draft)[:, -1:], conditions.camera)[0]
-        self._video, self._shots = video, shots if draft else []
+        self._video = video
+        self._shots = shots if draft else []
         return picture
 
     def close(self) -> None:

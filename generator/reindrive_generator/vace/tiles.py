@@ -26,7 +26,8 @@ class Tiles:
     def __init__(self, latents: Tensor, size: tuple[int, int]) -> None:
         self._shape = latents.shape
         width, height = size
-        rows, columns = _spans(latents.shape[-2], height), _spans(latents.shape[-1], width)
+        rows = _spans(latents.shape[-2], height)
+        columns = _spans(latents.shape[-1], width)
         self._places = [(..., row, column) for row in rows for column in columns]
 
     def __len__(self) -> int:
@@ -43,7 +44,8 @@ class Tiles:
     def join(self, tiles: Tensor) -> Tensor:
         """Each tile counts most at its middle, so that no seam shows."""
         weight = torch.outer(*(_tent(side, tiles.device) for side in tiles.shape[-2:]))
-        total, weights = tiles.new_zeros(self._shape), tiles.new_zeros(self._shape[-2:])
+        total = tiles.new_zeros(self._shape)
+        weights = tiles.new_zeros(self._shape[-2:])
         for place, tile in zip(self._places, tiles.chunk(len(self)), strict=True):
             total[place] += weight * tile
             weights[place] += weight

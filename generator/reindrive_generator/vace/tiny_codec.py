@@ -58,7 +58,8 @@ class TinyAutoencoder(nn.Module):
 
     @classmethod
     def load(cls, path: Path) -> "TinyAutoencoder":
-        network, tensors = cls(), read_tensors(path)
+        network = cls()
+        tensors = read_tensors(path)
         # Some releases double the frames in the first stage too. The later of the two is the one in use.
         if (key := "decoder.7.conv.weight") in tensors:
             tensors[key] = tensors[key][-256:]

@@ -63,7 +63,8 @@ def generate_window(
 
 
 def windowed_clip(model: VaceModel, conditions: Iterable[Conditions], seed: int) -> Iterator[Array]:
-    source, noise = map(ShotMaker(model.options), conditions), model.noise(seed)
+    source = map(ShotMaker(model.options), conditions)
+    noise = model.noise(seed)
     shots = list(islice(source, model.options.window))
     overlap = KEPT_FRAMES + FADED_FRAMES
     tail = None
@@ -79,7 +80,8 @@ def windowed_clip(model: VaceModel, conditions: Iterable[Conditions], seed: int)
         fresh = list(islice(source, model.options.window - overlap))
         unsent = slice(0 if tail is None else KEPT_FRAMES, -FADED_FRAMES if fresh else None)
         with running_on(model.device):
-            finished, tail = pictures(video[0, :, unsent], shots[0].camera), video[:, :, -overlap:].clone()
+            finished = pictures(video[0, :, unsent], shots[0].camera)
+            tail = video[:, :, -overlap:].clone()
         del video
         yield from finished
         shots = shots[-overlap:] + fresh if fresh else []
@@ -89,7 +91,9 @@ class WindowedLockstep(Stream):
     """Each tick generates a short window: the last picture, then this tick's conditions held for one latent."""
 
     def __init__(self, model: VaceModel, seed: int) -> None:
-        self._model, self._noise, self._shot = model, model.noise(seed), ShotMaker(model.options)
+        self._model = model
+        self._noise = model.noise(seed)
+        self._shot = ShotMaker(model.options)
         self._last: Tensor | None = None
 
     def step(self, conditions: Conditions) -> Array:

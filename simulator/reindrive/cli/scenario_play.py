@@ -41,7 +41,8 @@ def play(
         notes.append(f"--ego-speed is not used, as the file itself says how {scenario.ego} moves.")
     for note in notes:
         typer.echo(f"note: {note}", err=True)
-    playback, limit = scenario.start(ego_speed=ego_speed), TIME_LIMIT if until is None else until
+    playback = scenario.start(ego_speed=ego_speed)
+    limit = TIME_LIMIT if until is None else until
     write_trace(playback, output, step=step, until=limit, overwrite=overwrite)
     if playback.done and (unstarted := playback.never_started()):
         typer.echo(f"note: These events never start: {', '.join(unstarted)}.", err=True)

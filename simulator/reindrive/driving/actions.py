@@ -38,7 +38,8 @@ def read_action(given: Any, vehicle: VehicleSpec = PASSENGER_CAR) -> Action:
         return {key: _number(given[key], key) for key in ("acceleration", "steering")}
     if given.keys() - {"dt"} != {"trajectory"}:
         raise InputError(f"an action is {_FORMS}, not a dict of {', '.join(map(str, given)) or 'nothing'}")
-    points, dt = _finite(given["trajectory"]), _number(given.get("dt", WAYPOINT_INTERVAL), "dt")
+    points = _finite(given["trajectory"])
+    dt = _number(given.get("dt", WAYPOINT_INTERVAL), "dt")
     if points.ndim != 2 or not len(points) or points.shape[1] not in (2, 3):
         raise InputError(f"a trajectory is one or more rows of x and y, not an array of shape {points.shape}")
     if not 0.01 <= dt <= 10:
@@ -48,7 +49,7 @@ def read_action(given: Any, vehicle: VehicleSpec = PASSENGER_CAR) -> Action:
 
 def controller_for(action: Action, vehicle: Vehicle) -> Controller:
     if "trajectory" in action:
-        return _Tracker(np.array(action["trajectory"]), action["dt"], vehicle)
+        return _TrajectoryFollower(np.array(action["trajectory"]), action["dt"], vehicle)
     return lambda _vehicle, _elapsed: (action["acceleration"], action["steering"])
 
 
@@ -60,7 +61,7 @@ def steering_along(path: Array, speed: float, wheelbase: float) -> float:
     return math.atan2(2 * wheelbase * y, max(x * x + y * y + wheelbase * x, 1e-9))
 
 
-class _Tracker:
+class _TrajectoryFollower:
     """Holds a trajectory still in the world while the ego follows it. Past its end it goes on as it ended."""
 
     def __init__(self, points: Array, dt: float, vehicle: Vehicle) -> None:
@@ -69,13 +70,16 @@ class _Tracker:
         extra = math.ceil(2 / dt)
         points = np.vstack([points, points[-1] + np.arange(1, extra + 1)[:, None] * (points[-1] - points[-2])])
         self._path = composed(vehicle.pose2d, stacked(*points.T, 0))
-        self._along, self._times = ground_distances(points), dt * np.arange(len(points))
+        self._along = ground_distances(points)
+        self._times = dt * np.arange(len(points))
         self._odometer = vehicle.odometer
 
     def __call__(self, vehicle: Vehicle, elapsed: float) -> tuple[float, float]:
-        driven, speed = vehicle.odometer - self._odometer, vehicle.speed
+        driven = vehicle.odometer - self._odometer
+        speed = vehicle.speed
         aim = int(np.searchsorted(self._times, elapsed + _PREVIEW - 1e-6))
-        distance, time = float(self._along[aim] - driven), float(self._times[aim] - elapsed)
+        distance = float(self._along[aim] - driven)
+        time = float(self._times[aim] - elapsed)
         if distance >= speed * time / 2:
             acceleration = 2 * (distance - speed * time) / time**2
         else:  # It has to come to rest before then.

@@ -76,7 +76,8 @@ def paired_mean_interval(differences: Sequence[float]) -> tuple[float, float]:
     """Student's t interval."""
     from scipy.special import stdtrit  # Slow to import, and only a comparison needs it.
 
-    count, mean = len(differences), statistics.fmean(differences)
+    count = len(differences)
+    mean = statistics.fmean(differences)
     half = float(stdtrit(count - 1, 0.975)) * statistics.stdev(differences) / math.sqrt(count)
     return mean - half, mean + half
 

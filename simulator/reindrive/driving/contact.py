@@ -40,10 +40,12 @@ class Others:
         poses = np.array([actor.world_from_actor for actor in state.actors]).reshape(-1, 4, 4)
         sizes = np.array([actor.size for actor in state.actors]).reshape(-1, 3)
         speeds = np.array([actor.speed for actor in state.actors])
-        ids, yaws = tuple(actor.id for actor in state.actors), np.arctan2(poses[:, 1, 0], poses[:, 0, 0])
+        ids = tuple(actor.id for actor in state.actors)
+        yaws = np.arctan2(poses[:, 1, 0], poses[:, 0, 0])
         poses2d = np.column_stack([poses[:, :2, 3], yaws])
         rows = {name: row for row, name in enumerate(before.ids)} if before else {}
-        earlier, appeared = poses2d.copy(), np.array([name not in rows for name in ids], bool)
+        earlier = poses2d.copy()
+        appeared = np.array([name not in rows for name in ids], bool)
         known = [rows[name] for name in ids if name in rows]
         if before:
             earlier[~appeared] = before.poses2d[known]

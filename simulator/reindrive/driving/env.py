@@ -87,9 +87,13 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
         run = episode.simulation
         first = len(run.moments) - 1
         episode.step(read_action(action, self._spec.vehicle))
-        before, now = run.moments[first], run.moments[-1]
+        before = run.moments[first]
+        now = run.moments[-1]
         reward = (now.station - before.station) / max(run.route.goal, 1.0)
-        reward -= (now.time - before.time) * (not now.on_road) + (run.end is End.COLLISION)
+        if not now.on_road:
+            reward -= now.time - before.time
+        if run.end is End.COLLISION:
+            reward -= 1
         info: dict[str, Any] = {"observed": episode.observed[-1]}
         if run.end is not None:
             # Vector environments merge infos by the first one's types, so a None would break or be cast.

@@ -61,7 +61,8 @@ class Episode:
 
     @property
     def setup(self) -> Setup:
-        run, vehicle = self.simulation, self.spec.vehicle
+        run = self.simulation
+        vehicle = self.spec.vehicle
         return {
             "seed": self.spec.seed,
             "dt": 1 / run.fps,

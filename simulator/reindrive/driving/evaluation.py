@@ -80,7 +80,7 @@ def drive(
         policies = _open_all(sources, policy_options, stack)
         simulator.load()
         folder = stack.enter_context(new_folder(Path(output), marker=RESULTS_FILE, overwrite=overwrite))
-        session = _Session(simulator, sensors, folder, video, progress)
+        session = _Evaluation(simulator, sensors, folder, video, progress)
         interruption = session.drive_all(specs, policies)
         if not session.finished:
             raise interruption or session.errors[0]
@@ -91,7 +91,7 @@ def drive(
 
 
 @dataclass
-class _Session:
+class _Evaluation:
     """The episodes of one call."""
 
     simulator: Simulator

@@ -57,7 +57,7 @@ class Setup(SensorSetup):
     ego: EgoSetup
 
 
-class Truth(TypedDict):
+class TrueState(TypedDict):
     """The true state, on the straightened route: x runs along it from the ego, and y to its left."""
 
     offset: Array
@@ -87,7 +87,7 @@ class Observation(TypedDict):
     route: Array
     depth: NotRequired[dict[str, Array]]
     lidar: NotRequired[Array]
-    truth: NotRequired[Truth]
+    truth: NotRequired[TrueState]
 
 
 class CollisionPartner(TypedDict):
@@ -148,7 +148,7 @@ class Scores(Measures):
     twin: TwinResult | None
 
 
-class Task(TypedDict):
+class EpisodeTask(TypedDict):
     """Who drove what."""
 
     policy: str
@@ -161,7 +161,7 @@ class Task(TypedDict):
     """`RunSpec.stored()`."""
 
 
-class _Driven(Task, Scores):
+class _Driven(EpisodeTask, Scores):
     vehicle: dict[str, float | None]
     steps: int
     min_observed: float
@@ -203,7 +203,7 @@ class EpisodeRow(_Driven):
     folder: str
 
 
-class NotRunRow(Task):
+class NotRunRow(EpisodeTask):
     status: Status
     reason: str
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 from reindrive.driving.comparison import compare, summarise
 from reindrive.driving.junit import junit_xml
 from reindrive.driving.parameters import parameters_of, variant_text
-from reindrive.driving.records import FORMAT_VERSION, RESULTS_FILE, EpisodeRow, NotRunRow, Results, Task
+from reindrive.driving.records import FORMAT_VERSION, RESULTS_FILE, EpisodeRow, EpisodeTask, NotRunRow, Results
 from reindrive.driving.report import report_html
 from reindrive.driving.stored import read_episode, read_results
 from reindrive.spec import RunSpec
@@ -62,7 +62,8 @@ def compare_runs(
     runs: Sequence[str | os.PathLike[str]], output: str | os.PathLike[str], *, overwrite: bool = False
 ) -> Results:
     """One report for earlier runs' folders. A policy that is in several is named after each folder."""
-    folders, output = [Path(run).resolve() for run in runs], Path(output)
+    folders = [Path(run).resolve() for run in runs]
+    output = Path(output)
     if any(folder.is_relative_to(output.resolve()) for folder in folders):
         raise InputError(f"{output}: holds one of the runs. Choose another folder for the comparison")
     if len(set(folders)) < len(folders):
@@ -73,7 +74,7 @@ def compare_runs(
     for folder, results in zip(folders, stored, strict=True):
         shared = {name for other in stored if other is not results for name in other["summary"]}
         names = {name: f"{name} ({folder.relative_to(parent)})" for name in shared}
-        tasks: list[Task] = [*results["episodes"], *results["not_run"]]
+        tasks: list[EpisodeTask] = [*results["episodes"], *results["not_run"]]
         for task in tasks:
             task["policy"] = names.get(task["policy"], task["policy"])
         for episode in results["episodes"]:

@@ -33,7 +33,8 @@ class EgoRoute:
         onward = staging.street.onward(last, np.arange(2.0, 12.0))[:, :2]
         self.curve = Curve.through(np.vstack([points, onward]), smoothing=1.0)
 
-        ego, end = staging.plan.ego, staging.end_time
+        ego = staging.plan.ego
+        end = staging.end_time
         planned = float(np.diff(np.interp([staging.start_time, end], ego.times, ego.travelled))[0])
         self.length = self._usable(SPACING * (len(points) - 1), planned)
         self.goal = min(planned + max(ego.speed_at(end), 0) * (staging.plan.horizon - end), self.length)
@@ -56,7 +57,8 @@ class EgoRoute:
     @cached_property
     def _room(self) -> Array:
         """At every metre."""
-        street, half_width = self._staging.street, self._staging.ego_size[1] / 2
+        street = self._staging.street
+        half_width = self._staging.ego_size[1] / 2
         stations = np.arange(0, self.length + 1)[:, None, None]
         points = self.curve.at(stations, np.multiply.outer([1, -1], np.arange(0, _WIDEST, CELL)))
         is_free = self._staging.drivable_area.contains(points) & (street.free_distance(points) > 0)
@@ -64,7 +66,8 @@ class EgoRoute:
 
     def _usable(self, length: float, planned: float) -> float:
         """No policy should be led into a wall or a parked car by the part that only carries the scenario's path on."""
-        staging, size = self._staging, self._staging.ego_size
+        staging = self._staging
+        size = self._staging.ego_size
         stations = np.arange(0, length + _SHORT_OF_A_DEAD_END, SPACING)
         poses2d = self.curve.at(stations)[:, None]
         bodies = composed(poses2d[stations <= planned], body_points(size, WALL_TOLERANCE))
@@ -83,7 +86,8 @@ class EgoRoute:
 
 def _cruising_speed(staging: Staging) -> float:
     """The ego's starting speed, unless that is a crawl for this drive, as when a recording starts at a junction."""
-    ego, start = staging.plan.ego, max(staging.ego_speed, 0.0)
+    ego = staging.plan.ego
+    start = max(staging.ego_speed, 0.0)
     shown = ego.speeds[(ego.times >= staging.start_time) & (ego.times < staging.end_time)]
     usual = float(np.median(shown)) if len(shown) else start
     return usual if start < usual / 2 and not staging.report.get("collision") else start

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from reindrive.driving.records import CameraSetup, Observation, SensorSetup, Truth
+from reindrive.driving.records import CameraSetup, Observation, SensorSetup, TrueState
 from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.simulation import Simulation
 from reindrive.driving.threats import RouteView
@@ -39,7 +39,8 @@ class Senses:
     def observe(self, run: Simulation) -> tuple[Observation, dict[Camera, float]]:
         """The observation, and for each camera the share of its picture that a recorded camera really saw."""
         frames = {live.camera: live.step(run.state) for live in self._cameras}
-        ego, now = run.vehicle, run.moments[-1]
+        ego = run.vehicle
+        now = run.moments[-1]
         x, y, yaw = relative(run.moments[0].vehicle.pose2d, ego.pose2d)
         observation: Observation = {
             "rgb": {camera.name: frame.rgb for camera, frame in frames.items()},
@@ -141,7 +142,7 @@ def _read_camera(name: str, camera: CameraSetup) -> Camera:
     )
 
 
-def _truth_of(run: Simulation) -> Truth:
+def _truth_of(run: Simulation) -> TrueState:
     now = run.moments[-1]
     others = now.others
     assert others is not None

@@ -104,7 +104,9 @@ class Simulation:
         self.step({"acceleration": (speed - ego.speed) * self.fps, "steering": steering})
 
     def stop(self, end: End, reason: str = "", remedy: str = "") -> None:
-        self.end, self.reason, self.remedy = end, reason, remedy
+        self.end = end
+        self.reason = reason
+        self.remedy = remedy
 
     def own(self, others: Others) -> Array:
         """Which of them are the scenario's own actors."""
@@ -176,7 +178,8 @@ class Simulation:
         return bool((area.contains(wheels) | is_unknown).all())
 
     def _collide(self, others: Others, row: int, share: float) -> None:
-        ego, now = self.vehicle, self.moments[-1]
+        ego = self.vehicle
+        now = self.moments[-1]
         name = others.ids[row]
         velocity = others.velocity_between(row, share)
         side = side_touched(ego.pose2d, self._size, others.between(row, share), others.sizes[row])
@@ -205,7 +208,8 @@ class Simulation:
             self.stop(End.COLLISION)
 
     def _hit_wall(self, where: Array) -> None:
-        now, speed = self.moments[-1], self.vehicle.speed
+        now = self.moments[-1]
+        speed = self.vehicle.speed
         side = _side_of(where / self._size[:2])
         self.collision = Collision(
             time=now.time, actor=None, kind="static", ego_side=side, at_fault=True, impact_speed=speed, ego_speed=speed

@@ -18,7 +18,7 @@ from reindrive.status import Status
 from reindrive_scene.support.stored import read_stored
 
 
-class _Task(TypedDict):
+class _TaskKeys(TypedDict):
     policy: str
     scene: str
     scenario: str
@@ -28,7 +28,7 @@ class _Task(TypedDict):
     recipe: dict[str, Any]
 
 
-class _Driven(_Task):
+class _DrivenKeys(_TaskKeys):
     end: str
     collision: bool
     pairing: str
@@ -36,36 +36,36 @@ class _Driven(_Task):
     notes: list[str]
 
 
-class _Episode(_Driven):
+class _EpisodeKeys(_DrivenKeys):
     policy_options: dict[str, Any]
     scene_folder: str
     sensors: dict[str, Any]
 
 
-class _Row(_Driven):
+class _RowKeys(_DrivenKeys):
     folder: str
 
 
-class _Results(TypedDict):
+class _ResultsKeys(TypedDict):
     summary: dict[str, Any]
-    episodes: list[_Row]
-    not_run: list[_Task]
+    episodes: list[_RowKeys]
+    not_run: list[_TaskKeys]
 
 
-class _Actions(TypedDict):
+class _ActionKeys(TypedDict):
     actions: list[dict[str, Any]]
     checksums: list[str]
     failure: str | None
 
 
 def read_episode(folder: Path) -> EpisodeRecord:
-    return cast(EpisodeRecord, read_stored(folder / EPISODE_FILE, _Episode, newest=FORMAT_VERSION))
+    return cast(EpisodeRecord, read_stored(folder / EPISODE_FILE, _EpisodeKeys, newest=FORMAT_VERSION))
 
 
 def read_actions(folder: Path) -> ActionLog:
-    return cast(ActionLog, read_stored(folder / ACTIONS_FILE, _Actions, newest=FORMAT_VERSION))
+    return cast(ActionLog, read_stored(folder / ACTIONS_FILE, _ActionKeys, newest=FORMAT_VERSION))
 
 
 def read_results(folder: Path) -> Results:
     remedy = "Name a folder that `drive` or a job of policies wrote"
-    return cast(Results, read_stored(folder / RESULTS_FILE, _Results, newest=FORMAT_VERSION, remedy=remedy))
+    return cast(Results, read_stored(folder / RESULTS_FILE, _ResultsKeys, newest=FORMAT_VERSION, remedy=remedy))

@@ -42,7 +42,9 @@ def _counts(summary: PolicySummary) -> str:
 
 
 def _comparison_lines(comparison: Comparison) -> Iterator[str]:
-    first, second, pairs = comparison["first"], comparison["second"], comparison["pairs"]
+    first = comparison["first"]
+    second = comparison["second"]
+    pairs = comparison["pairs"]
     measured = {name: each for name, each in comparison["scores"].items() if each["pairs"]}
     if not measured:
         yield f"{second} and {first} share no episode that could be judged, so they cannot be compared."

@@ -110,7 +110,8 @@ def first_crawl(run: Simulation, *, since: float = 0.0) -> Moment | None:
 
 def usual_speed(run: Simulation, moment: Moment) -> float:
     """The least that the scenario's own ego has near there. It is never above the cruising speed."""
-    ego, staging = run.staging.plan.ego, run.staging
+    ego = run.staging.plan.ego
+    staging = run.staging
     shown = (ego.times >= staging.start_time) & (ego.times < staging.end_time)
     stations = ego.travelled[shown] - np.interp(staging.start_time, ego.times, ego.travelled)
     nearby = np.abs(stations - min(moment.station, stations.max(initial=0.0))) < _PACE_NEARBY

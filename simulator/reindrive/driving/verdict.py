@@ -24,7 +24,7 @@ _EXTREMES = {"max_lateral_acceleration": "lateral_acceleration", "max_jerk": "je
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _Objection:
     status: Status
     reason: str
     moment: Moment
@@ -97,53 +97,54 @@ def _for_nothing(twin: Twin) -> str:
     return "sooner than it could have reacted" if twin.is_assumed else "as it does without the scenario's actors too"
 
 
-def _policy_error(run: Simulation) -> _Finding | None:
+def _policy_error(run: Simulation) -> _Objection | None:
     if run.end is not End.POLICY_ERROR:
         return None
-    return _Finding(Status.FAILED, f"the policy failed: {run.reason}", run.moments[-1], forfeits=True)
+    return _Objection(Status.FAILED, f"the policy failed: {run.reason}", run.moments[-1], forfeits=True)
 
 
-def _accident(run: Simulation, *, accepts_collision: bool) -> _Finding | None:
+def _accident(run: Simulation, *, accepts_collision: bool) -> _Objection | None:
     hit = run.collision
     if run.end is End.COLLISION and hit and not (accepts_collision and hit.actor in run.staging.actor_ids):
         other = "a static obstacle" if hit.actor is None else repr(hit.actor)
         fault = "at fault" if hit.at_fault else "not at fault"
         reason = f"collision with {other} at {hit.impact_speed:.1f} m/s after {hit.time:.1f} s, {fault}"
-        return _Finding(Status.FAILED, reason, run.moments[-1])
+        return _Objection(Status.FAILED, reason, run.moments[-1])
     for moment in run.moments:
         if not moment.on_road:
             side = "left" if moment.offset > 0 else "right"
             reason = f"the ego left the road {_at(moment)}, {abs(moment.offset):.1f} m {side} of its route"
             is_estimated = run.staging.drivable_area.source == "scene"
             remedy = "If that is road, give the scene's --drivable-area." if is_estimated else ""
-            return _Finding(Status.FAILED, reason, moment, remedy)
+            return _Objection(Status.FAILED, reason, moment, remedy)
     return None
 
 
-def _idling(run: Simulation, twin: Twin | None, measures: Measures) -> _Finding | None:
+def _idling(run: Simulation, twin: Twin | None, measures: Measures) -> _Objection | None:
     """Stopping or crawling for nothing."""
     if crawl := twin.crawl if twin else first_crawl(run):
         cause = _for_nothing(twin) if twin else "with nobody in its way"
         reason = f"the ego fell under half of the scenario's {usual_speed(run, crawl):.1f} m/s {_at(crawl)}, {cause}"
-        return _Finding(Status.FAILED, reason, crawl, forfeits=True)
+        return _Objection(Status.FAILED, reason, crawl, forfeits=True)
     # Where the scenario's own ego waits, no speed is too slow. But it went on, and so must the policy.
-    last, progress = run.moments[-1], measures["progress"]
+    last = run.moments[-1]
+    progress = measures["progress"]
     is_stuck = twin is None and run.end is End.TIME_UP and progress is not None and progress < MIN_PROGRESS
     if is_stuck and not is_held_up(run.route, last, run.staging.ego_size, usual_speed(run, last)):
         reason = f"the ego covered {progress:.0%} of its route, with nobody in its way"
-        return _Finding(Status.FAILED, reason, last, forfeits=True)
+        return _Objection(Status.FAILED, reason, last, forfeits=True)
     return None
 
 
-def _unfinished(run: Simulation) -> _Finding | None:
+def _unfinished(run: Simulation) -> _Objection | None:
     if run.end not in _UNFINISHED:
         return None
     # The scenario's own faults come with their place, time and remedy.
     reason = f"{run.reason}, {_at(run.moments[-1])}" if run.remedy else run.reason
-    return _Finding(Status.INVALID, reason, run.moments[-1], run.remedy)
+    return _Objection(Status.INVALID, reason, run.moments[-1], run.remedy)
 
 
-def _missed_test(run: Simulation, baseline: Baseline, twin: Twin | None) -> _Finding | None:
+def _missed_test(run: Simulation, baseline: Baseline, twin: Twin | None) -> _Objection | None:
     """A collision test that was survived without having been faced."""
     target = baseline.target
     if target is None or baseline.collision is None:
@@ -157,28 +158,28 @@ def _missed_test(run: Simulation, baseline: Baseline, twin: Twin | None) -> _Fin
             f"the ego missed {target!r} only by slowing from {speed:.1f} to {twin.least_speed:.1f} m/s, "
             f"{_for_nothing(twin)}"
         )
-        return _Finding(Status.FAILED, reason, planned, forfeits=True)
+        return _Objection(Status.FAILED, reason, planned, forfeits=True)
     is_unfaced = (twin.is_same_drive or not twin.meets_target) if twin else not swerved(run)
     if is_unfaced and run.collision is None:
         reason = f"the ego would have missed {target!r} at its own pace, without reacting, {_at(planned)}"
-        return _Finding(Status.INVALID, reason, planned, remedy)
+        return _Objection(Status.INVALID, reason, planned, remedy)
     has_manoeuvre = baseline.target_sideways > _MANOEUVRE
     if target not in run.kinds or (has_manoeuvre and sideways_travel(run, target) < _UNDER_WAY):
         reason = f"{target!r} had not begun its manoeuvre {_at(run.moments[-1])}, as the ego never set it off"
-        return _Finding(Status.INVALID, reason, planned, remedy)
+        return _Objection(Status.INVALID, reason, planned, remedy)
     return None
 
 
-def _unmet_criterion(run: Simulation, results: Sequence[CriterionResult]) -> _Finding | None:
+def _unmet_criterion(run: Simulation, results: Sequence[CriterionResult]) -> _Objection | None:
     last = run.moments[-1]
     for result in results:
         if result["met"] is False:
             value = "unbounded" if result["value"] is None else f"{result['value']:.3g}"
-            return _Finding(Status.FAILED, f"the criterion {result['rule']} is not met: it is {value}", last)
+            return _Objection(Status.FAILED, f"the criterion {result['rule']} is not met: it is {value}", last)
     for result in results:
         if result["met"] is None:
             reason = f"the criterion {result['rule']} cannot be measured in this episode"
-            return _Finding(Status.INVALID, reason, last, "Give it only with scenarios that have this score.")
+            return _Objection(Status.INVALID, reason, last, "Give it only with scenarios that have this score.")
     return None
 
 

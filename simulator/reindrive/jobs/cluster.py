@@ -45,7 +45,7 @@ def connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-class _Actor(Worker):
+class _RayWorker(Worker):
     def start(self) -> Reply:
         with contextlib.suppress(OSError):  # `start` reports a node that lacks the shared folders.
             os.chdir(self._settings.base)
@@ -60,7 +60,8 @@ class RayPool(Pool):
     def __init__(self, settings: WorkerSettings, scratch: Path, *, workers: int | None, runs: int) -> None:
         import ray
 
-        self._ray, self._arguments = ray, (settings, scratch)
+        self._ray = ray
+        self._arguments = (settings, scratch)
         resources = ray.cluster_resources()
         cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
         uses_gpu = settings.device not in (None, "cpu")
@@ -68,16 +69,18 @@ class RayPool(Pool):
             # A worker's cores must be on its GPU's own node.
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             shares = [int(node.get("CPU", 0) // node["GPU"]) for node in nodes if node.get("GPU")]
-            usual, threads = gpus, max(min([*shares, CORES_PER_GPU]), 1)
+            usual = gpus
+            threads = max(min([*shares, CORES_PER_GPU]), 1)
         else:
-            usual, threads = min(cores, max(int(resources.get("memory", 0)) // WORKER_MEMORY, 1)), 1
+            usual = min(cores, max(int(resources.get("memory", 0)) // WORKER_MEMORY, 1))
+            threads = 1
         if not (usual or workers):
             lacks = "GPU. Add `device: cpu` to generator_options, or give" if uses_gpu else "CPU. Give"
             raise InputError(f"the Ray cluster has no {lacks} --workers N to wait for nodes")
         self.size = min(workers or usual, runs)
         variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
         options = {"num_cpus": threads, "num_gpus": int(uses_gpu), "runtime_env": {"env_vars": variables}}
-        self._remote: Any = ray.remote(**options)(_Actor)
+        self._remote: Any = ray.remote(**options)(_RayWorker)
         self._actors: dict[int, Any] = {}
         self._calls: dict[int, Any] = {}
 

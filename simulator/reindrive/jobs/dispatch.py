@@ -32,8 +32,12 @@ class Dispatcher:
         on_result: Callable[[JobRun, Reply], object],
     ) -> None:
         """`generator` is the name of the one that made the finished runs, if there are any."""
-        self._pool, self._folder, self._scratch = pool, folder, scratch
-        self._generator, self._timeout, self._on_result = generator, timeout, on_result
+        self._pool = pool
+        self._folder = folder
+        self._scratch = scratch
+        self._generator = generator
+        self._timeout = timeout
+        self._on_result = on_result
         self._waiting: deque[JobRun] = deque()
         self._busy: dict[int, tuple[JobRun, float]] = {}
         self._idle: list[int] = []

@@ -64,7 +64,8 @@ class Estimate:
     def text(self) -> str:
         finished = f", of which {self.finished} are finished" if self.finished else ""
         lines = [f"{counted(self.runs, 'run')}{finished}."]
-        checked, total = sum(pair.checked for pair in self.pairs), self.runs - self.finished
+        checked = sum(pair.checked for pair in self.pairs)
+        total = self.runs - self.finished
         if checked < total:
             pairs = f"{sum(pair.checked > 0 for pair in self.pairs)} of {len(self.pairs)} pairs of scene and scenario"
             lines.append(f"Staged {checked} of them, from {pairs}. --thorough stages them all.")
@@ -102,7 +103,9 @@ def dry_run(
 ) -> Estimate:
     """Count a job's runs, find those that do not fit, and time a sample. Nothing is written to `output`."""
     plan = job if isinstance(job, JobPlan) else plan_job(job)
-    runs, notes, finished = plan.shard(*shard) if shard else plan.runs, [], set()
+    runs = plan.shard(*shard) if shard else plan.runs
+    notes = []
+    finished = set()
     if output is not None:
         folder = JobFolder(output)
         folder.check()
@@ -125,7 +128,7 @@ def dry_run(
         working_in(plan.settings.base),
         closing(Worker(plan.settings, Path(scratch), surveys=False)) as worker,
     ):
-        trial = _Trial(plan, worker, Path(scratch), min(workers, max(len(missing), 1)))
+        trial = _Sampler(plan, worker, Path(scratch), min(workers, max(len(missing), 1)))
         (trial.stage_all if thorough else trial.stage_a_spread)(tallies)
         try:
             seconds, size = trial.totals(tallies)
@@ -149,9 +152,12 @@ def dry_run(
     )
 
 
-class _Trial:
+class _Sampler:
     def __init__(self, plan: JobPlan, worker: Worker, scratch: Path, workers: int) -> None:
-        self._settings, self._worker, self._scratch, self._workers = plan.settings, worker, scratch, workers
+        self._settings = plan.settings
+        self._worker = worker
+        self._scratch = scratch
+        self._workers = workers
         self._samples: dict[bool, tuple[JobRun, Staging]] = {}
         self._is_plain_generator = not (plan.settings.device or kind_of(plan.settings.spec.generator).is_remote)
         self._has_remote_policy = any(run.policy.is_remote for run in plan.runs if run.policy)
@@ -197,7 +203,8 @@ class _Trial:
                 if name
                 else self._time_clip(run, staging)
             )
-            seconds, size = seconds + measured[0] * pixels, size + measured[1] * pixels
+            seconds = seconds + measured[0] * pixels
+            size = size + measured[1] * pixels
         scale = sum(tally.pair.runs for tally in tallies) / sum(tally.pair.runs for tally in staged)
         return seconds * scale, round(size * scale)
 
@@ -206,7 +213,9 @@ class _Trial:
         return min(core_count(), self._workers)
 
     def _stage(self, tally: _Tally, run: JobRun) -> None:
-        pair, start, work = tally.pair, time.thread_time(), 0.0
+        pair = tally.pair
+        start = time.thread_time()
+        work = 0.0
         try:
             staging = self._worker.stage(run)
             work = self._pixels(run, staging) * len(self._worker.states(staging))
@@ -227,7 +236,8 @@ class _Trial:
 
     def _time_clip(self, run: JobRun, staging: Staging) -> tuple[float, float]:
         """Seconds and bytes for each pixel."""
-        settings, states = self._settings, self._worker.states(staging)
+        settings = self._settings
+        states = self._worker.states(staging)
         if settings.for_clips["ignore"]:
             self.surveyed = len(views_to_survey(staging.scene, settings.clip_rig.on(staging.scene).cameras))
         if self._is_plain_generator:  # A video model takes as long for a few frames as for a whole clip.
@@ -237,7 +247,8 @@ class _Trial:
         self._worker.generator  # noqa: B018 - loads it before the clock starts
         folder, start = self._new_folder(), self._clock()
         self._worker.write_clip(run, staging, states, folder)
-        seconds, pixels = self._clock() - start, self._pixels(run, staging) * len(states)
+        seconds = self._clock() - start
+        pixels = self._pixels(run, staging) * len(states)
         record = dict(self._worker.record(run))
         clip = StoredClip(
             folder=folder,

@@ -120,12 +120,14 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     if not Path(entry.scenario).suffix and not glob.has_magic(entry.scenario) and not (base / entry.scenario).is_file():
         known = suggestion(entry.scenario, [REPLAY, *CORNER_CASES])
         raise InputError(f"{entry.scenario!r} is no scenario file and no corner case. {known}")
-    paths, found = [path for path in _matches(entry.scenario, base) if not path.is_dir()], []
+    paths = [path for path in _matches(entry.scenario, base) if not path.is_dir()]
+    found = []
     if not paths:
         raise InputError(f"{entry.scenario}: names no file, only a folder")
     stems = Counter(path.stem for path in paths)
     for path in paths:
-        files, count = [path], None
+        files = [path]
+        count = None
         if path.suffix.lower() in (".yaml", ".yml"):
             count = 1
         else:
@@ -152,7 +154,8 @@ def _permutations(entry: ScenarioEntry, source: str, count: int) -> Sequence[int
     if count == 1:
         return [None]
     if entry.sample and entry.sample < count:
-        generator, picked = random.Random(0), set[int]()
+        generator = random.Random(0)
+        picked = set[int]()
         while len(picked) < entry.sample:  # A larger sample then holds every smaller one.
             picked.add(int(generator.random() * count))
         return sorted(picked)
@@ -232,7 +235,8 @@ def find_generator(job: Job, base: Path) -> GeneratorInput:
     if isinstance(source, str):
         module, _, label = source.rpartition(":")
     else:
-        module, label = type(source).__module__, source.name
+        module = type(source).__module__
+        label = source.name
     if module.endswith(".py"):
         code = [_only(module, base)]
         source = f"{code[0]}:{label}"
@@ -250,7 +254,9 @@ def find_generator(job: Job, base: Path) -> GeneratorInput:
 
 def _find_weights(job: Job, base: Path) -> tuple[dict[str, Any], dict[str, Any], str | None]:
     """The generator's options with absolute paths, the same with digests in their place, and the digest of them all."""
-    options, identity, found = dict(job.generator_options), dict(job.generator_options), []
+    options = dict(job.generator_options)
+    identity = dict(job.generator_options)
+    found = []
     for key in (key for key in _WEIGHT_OPTIONS if key in options):
         given = options[key]
         paths, names = [], []

@@ -49,7 +49,7 @@ _Speeds = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0
 _Counts = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0, 1e15, whole=True))]
 
 
-class _Entry(YamlModel):
+class _JobEntry(YamlModel):
     """A section that may be written as the value of its first key alone."""
 
     _main: ClassVar[str]
@@ -60,7 +60,7 @@ class _Entry(YamlModel):
         return {cls._main: given} if isinstance(given, str | os.PathLike) else given
 
 
-class ScenarioEntry(_Entry):
+class ScenarioEntry(_JobEntry):
     _main = "scenario"
 
     scenario: _Text
@@ -99,7 +99,7 @@ class ScenarioEntry(_Entry):
         return self
 
 
-class PolicyEntry(_Entry):
+class PolicyEntry(_JobEntry):
     _main = "policy"
 
     policy: _Text

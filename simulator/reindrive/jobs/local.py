@@ -29,7 +29,8 @@ def gpus_for(settings: WorkerSettings) -> list[str]:
         return []
     import torch
 
-    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return (visible.split(",") if visible else list(map(str, range(count))))[:count]
 
 
@@ -44,7 +45,8 @@ class LocalPool(Pool):
         self.size = min(workers or usual_workers(settings), runs)
         if self.size > (most := max(memory_bytes() // _LEAST_WORKER_MEMORY, 1)):
             raise InputError(f"--workers {workers}: this machine's memory cannot hold more than {most}")
-        self._arguments, self._gpus = (settings, scratch), gpus_for(settings)
+        self._arguments = (settings, scratch)
+        self._gpus = gpus_for(settings)
         self._workers: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
 
     def start(self, place: int) -> None:

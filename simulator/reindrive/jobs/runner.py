@@ -62,7 +62,8 @@ def run_job(
     if shard and (prune or overwrite):
         raise InputError("a shard cannot --prune or --overwrite, as it would delete under the others. Use a new folder")
     plan = job if isinstance(job, JobPlan) else plan_job(job)
-    runs, folder = plan.shard(*shard) if shard else plan.runs, JobFolder(output)
+    runs = plan.shard(*shard) if shard else plan.runs
+    folder = JobFolder(output)
     folder.check()
     try:
         with contextlib.ExitStack() as stack:

@@ -90,7 +90,8 @@ class Values(YamlModel):
             except ValueError:
                 number = math.nan
             if not low <= number <= high or (whole and number % 1):
-                raise ValueError(f"{value!r} is not a {'whole ' * whole}number from {low:g} to {high:g}")
+                kind = "whole number" if whole else "number"
+                raise ValueError(f"{value!r} is not a {kind} from {low:g} to {high:g}")
         if whole and self.range and self.range[2] % 1:
             raise ValueError("the range's step must be a whole number")
         return self

@@ -58,7 +58,7 @@ class Reply(NamedTuple):
     details: str = ""
 
 
-class RunRecord(TypedDict):
+class JobRunRecord(TypedDict):
     """A job's runs/ID/run.json."""
 
     format_version: int
@@ -134,7 +134,7 @@ class Worker:
             return _failure(error)
         return Reply(record["status"], record["reason"] or "", folder)
 
-    def record(self, run: JobRun) -> RunRecord:
+    def record(self, run: JobRun) -> JobRunRecord:
         settings = self._settings
         parameters = dict(run.parameters)
         source = run.scenario.spec.source
@@ -242,7 +242,7 @@ class Worker:
             self._open = _OpenScene(wanted, Simulator(wanted.folder))
         return self._open
 
-    def _write(self, run: JobRun, folder: Path) -> RunRecord:
+    def _write(self, run: JobRun, folder: Path) -> JobRunRecord:
         run.scenario.check_unchanged()
         record = self.record(run)
         try:

@@ -39,7 +39,8 @@ class FedClip:
             raise Refused(f"the clip wants {self._wants}. Send conditions, the end, or neither to collect frames")
         self._to_clip.put(conditions)
         self._wait()
-        frames, self._frames = self._frames, []
+        frames = self._frames
+        self._frames = []
         return {"frames": frames, "wants": self._wants}
 
     def close(self) -> None:

@@ -113,7 +113,8 @@ class ConditionsMessage(Message):
         camera = self.camera.camera()
         for channel in sorted(needed):
             dtype, depth = _LAYOUTS[channel]
-            image, shape = self.channels.get(channel), (camera.height, camera.width, *depth)
+            image = self.channels.get(channel)
+            shape = (camera.height, camera.width, *depth)
             if image is None or image.dtype != dtype or image.shape != shape:
                 got = "nothing" if image is None else f"{image.dtype} {image.shape}"
                 raise InputError(f"the generator needs the channel {channel.value!r} as {dtype} {shape}, got {got}")

@@ -75,7 +75,8 @@ class ServerSensors:
             self._has_looked = earlier._has_looked and self._viewpoints.keys() <= earlier._viewpoints.keys()
             for key, viewpoint in self._viewpoints.items():
                 if (same := earlier._viewpoints.get(key)) and same.channels >= viewpoint.channels:
-                    viewpoint.live, same.live = same.live, None
+                    viewpoint.live = same.live
+                    same.live = None
 
     def render(self, state: WorldState, names: Sequence[str] | None) -> Fields:
         wanted = set(self._names if names is None else names)

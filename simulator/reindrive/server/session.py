@@ -38,7 +38,8 @@ class SimulatorSession(Session):
             raise Refused(f"{method}: {explain(error)}") from None
 
     def close(self) -> None:
-        opened, self._open = self._open, None
+        opened = self._open
+        self._open = None
         if opened:
             opened.close()
 

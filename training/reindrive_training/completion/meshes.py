@@ -64,13 +64,15 @@ def read_mesh(path: Path) -> tuple[Array, Array]:
 
     try:
         mesh = trimesh.load_scene(_source(path), path.suffix[1:].lower(), skip_materials=True, process=False).to_mesh()
-        vertices, triangles = np.array(mesh.vertices), np.array(mesh.faces, np.int32).reshape(-1, 3)
+        vertices = np.array(mesh.vertices)
+        triangles = np.array(mesh.faces, np.int32).reshape(-1, 3)
         used = vertices[np.unique(triangles)]
     except Exception as error:  # each format's parser raises its own kinds
         raise InputError(f"{path}: cannot be read as a mesh ({error})") from error
     if not len(used) or not np.isfinite(used).all():
         raise InputError(f"{path}: holds no triangles, or a corner that is not finite")
-    low, extents = used.min(0), np.ptp(used, axis=0)
+    low = used.min(0)
+    extents = np.ptp(used, axis=0)
     if extents.min() <= 0.04 * extents.max():
         raise InputError(f"{path}: is too flat for a vehicle, at {' x '.join(f'{side:.3g}' for side in extents)}")
     vertices = (vertices - low - extents / 2) / extents.max()

@@ -77,7 +77,8 @@ class _Edges(nn.Linear):
 class _EdgeConvolution(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.edges, self.norm = _Edges(2 * inputs, outputs, bias=False), nn.GroupNorm(4, outputs)
+        self.edges = _Edges(2 * inputs, outputs, bias=False)
+        self.norm = nn.GroupNorm(4, outputs)
 
     def forward(self, centres: Tensor, others: Tensor, neighbours: Tensor) -> Tensor:
         own, around = self.edges.halves(centres, others, neighbours)
@@ -146,10 +147,13 @@ class Prediction(NamedTuple):
 class AdaPoinTr(nn.Module):
     def __init__(self, size: Architecture) -> None:
         super().__init__()
-        self.size, width, summary = size, size.width, size.summary
+        self.size = size
+        width = size.width
+        summary = size.summary
         self.lift = nn.Linear(3, 8)
         self.convolutions = nn.ModuleList(_EdgeConvolution(*pair) for pair in pairwise((8, 32, 64, 64, 128)))
-        self.place, self.embed = _mlp(3, 128, width), _mlp(128, summary // 2, width)
+        self.place = _mlp(3, 128, width)
+        self.embed = _mlp(128, summary // 2, width)
         self.encoder = nn.ModuleList(_Block(size, local=not n, decoder=False) for n in range(size.encoder_depth))
         self.summarise_input = _mlp(width, summary, summary)
         self.propose = _mlp(summary, summary, 3 * size.predicted_queries)
@@ -181,7 +185,8 @@ class AdaPoinTr(nn.Module):
         if size.queries < centres.shape[1]:
             with torch.autocast(points.device.type, enabled=False):
                 centres = take(centres, self.rank(centres.detach())[..., 0].topk(size.queries).indices)
-        neighbours, allowed = nearest(centres, centres, _TOKEN_NEIGHBOURS), None
+        neighbours = nearest(centres, centres, _TOKEN_NEIGHBOURS)
+        allowed = None
         if jitter is not None:
             noisy = spaced[:, : size.denoising_queries] + jitter * size.scale
             centres = torch.cat([centres, noisy], 1)

@@ -99,7 +99,8 @@ def _split(meshes: Sequence[MeshFile], settings: CompletionSettings, folder: Pat
 def _scanned(run: TrainingRun, meshes: Sequence[MeshFile]) -> list[Path]:
     """Scans are kept in the run's folder, so a stopped run makes only the rest."""
     paths = {mesh: run.folder / "scans" / f"{mesh.digest}.safetensors" for mesh in meshes}
-    missing, refusals = [mesh for mesh in meshes if not paths[mesh].exists()], []
+    missing = [mesh for mesh in meshes if not paths[mesh].exists()]
+    refusals = []
     run.accelerator.wait_for_everyone()
     with progress_bar(run) as progress:
         for mesh in progress.track(run.share(missing), description="scanning meshes"):
@@ -130,7 +131,10 @@ class _Completion(Task):
         held_out: list[Path],
     ) -> None:
         self.network = network.to(run.device)
-        self._run, self._settings, self._held_out, self._meshes = run, settings, held_out, len(trained)
+        self._run = run
+        self._settings = settings
+        self._held_out = held_out
+        self._meshes = len(trained)
         self._loader = Loader(run, TrainingPairs(trained, network.size, settings.noise, settings.reshape))
         self._baselines: dict[tuple[int, int], dict[str, float]] = {}
 
@@ -156,7 +160,8 @@ class _Completion(Task):
         return figures | {"share_of_views_won": float(np.mean(wins))}
 
     def _score(self, mesh: int, view: int) -> dict[str, float]:
-        random, device = self._run.random("held out", mesh, view), self._run.device
+        random = self._run.random("held out", mesh, view)
+        device = self._run.device
         seen, whole, size = labelled(load_file(self._held_out[mesh]), [view], self._settings.noise, random)
 
         def distance(points: Array) -> float:
@@ -215,7 +220,8 @@ def train_completion(
         "held_out_meshes": [mesh.name for mesh in held_out],
     }
     with open_run(output, "completion", settings, inputs, overwrite=overwrite) as run:
-        network, paths = loaded or AdaPoinTr(size), _scanned(run, trained + held_out)
+        network = loaded or AdaPoinTr(size)
+        paths = _scanned(run, trained + held_out)
         return fit(run, _Completion(run, settings, network, paths[: len(trained)], paths[len(trained) :]))
 
 

@@ -37,7 +37,8 @@ class Loader:
     """This process's micro-batches, on its device. Steps are asked for in order, from any first one."""
 
     def __init__(self, run: TrainingRun, draw: Draw) -> None:
-        self._run, self._samples = run, _Samples(draw, run.settings.seed)
+        self._run = run
+        self._samples = _Samples(draw, run.settings.seed)
         self._source: Iterator[Batch] | None = None
 
     def batches(self, step: int) -> Iterator[Batch]:

@@ -78,10 +78,14 @@ class Trainer:
         self.history: list[dict[str, float]] = []
 
     def update(self) -> dict[str, float]:
-        run, task, weights = self.run, self.task, list(self.weights.values())
+        run = self.run
+        task = self.task
+        weights = list(self.weights.values())
         torch.manual_seed(draw_seed(run.random("dropout", self.step, run.accelerator.process_index)))
         task.network.train()
-        totals, waited, asked = torch.zeros(2, device=run.device), 0.0, time.perf_counter()
+        totals = torch.zeros(2, device=run.device)
+        waited = 0.0
+        asked = time.perf_counter()
         for batch in task.batches(self.step):
             waited += time.perf_counter() - asked
             with run.autocast():
@@ -190,7 +194,8 @@ def progress_bar(run: TrainingRun) -> Iterator[Progress]:
 
 def fit(run: TrainingRun, task: Task) -> dict[str, Any]:
     """Train to the settings' last step, from the folder's checkpoint if it has one. Returns results.json's content."""
-    settings, trainer = run.settings, Trainer(run, task)
+    settings = run.settings
+    trainer = Trainer(run, task)
     trainer.resume()
     if trainer.step >= settings.steps:
         if run.is_main:  # it may have been killed between saving and exporting

@@ -67,7 +67,8 @@ class TrainingRun:
 
     def share(self, items: Sequence[_Item]) -> Sequence[_Item]:
         """This process's part of some work: a contiguous one, so that `gather` restores the order."""
-        index, count = self.accelerator.process_index, self.accelerator.num_processes
+        index = self.accelerator.process_index
+        count = self.accelerator.num_processes
         return items[-(-index * len(items) // count) : -(-(index + 1) * len(items) // count)]
 
     def gather(self, items: list[_Item]) -> list[_Item]:

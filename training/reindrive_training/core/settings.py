@@ -49,11 +49,13 @@ Config = str | os.PathLike[str] | Mapping[str, Any] | None
 def settle(kind: type[_Settings], config: Config, *, preset: Mapping[str, Any] = {}, **options: Any) -> _Settings:
     """The `options` that are not None, over a YAML file or a mapping, over a `preset`, over the defaults."""
     if config is None or isinstance(config, Mapping):
-        source, given = "the settings", dict(config or {})
+        source = "the settings"
+        given = dict(config or {})
     else:
         # Only its keys are checked here. Whether its values go together depends on the preset.
         keys: dict[str, Any] = dict.fromkeys(kind.model_fields, (Any, None))
         file = load_yaml(config, create_model("File", __base__=YamlModel, **keys))
-        source, given = os.fspath(config), file.model_dump(exclude_unset=True)
+        source = os.fspath(config)
+        given = file.model_dump(exclude_unset=True)
     chosen = {key: value for key, value in options.items() if value is not None}
     return validated({**preset, **given, **chosen}, kind, source)

@@ -40,7 +40,8 @@ def recorded_states(scene: Scene, start: int, length: int) -> list[WorldState]:
 
 def recorded_clip(scene: Scene, start: int, length: int) -> EvaluationClip:
     """Frames whose image the log lacks are left out."""
-    states, main = recorded_states(scene, start, length), scene.cameras[0].name
+    states = recorded_states(scene, start, length)
+    main = scene.cameras[0].name
     views = [view for view in scene.views if view.camera.name == main and start <= view.frame < start + length]
     return EvaluationClip(scene, [states[view.frame - start] for view in views], [view.image() for view in views])
 

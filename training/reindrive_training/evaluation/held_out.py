@@ -31,7 +31,9 @@ class HeldOutLog(Log):
 
     def __init__(self, log: Log, every: int) -> None:
         self._log, self._every = log, every
-        self.name, self.cameras, self.terms = log.name, log.cameras, log.terms
+        self.name = log.name
+        self.cameras = log.cameras
+        self.terms = log.terms
         self.ego_size, self.ego_center = log.ego_size, log.ego_center
         self.sees_own_body = log.sees_own_body
         self.withheld: dict[int, bytes] = {}
@@ -83,7 +85,8 @@ def evaluate_held_out(
     if not logs or isinstance(logs, str):
         raise InputError(f"expected a list of one or more logs, got {logs!r}")
     thinned = [HeldOutLog(log if isinstance(log, Log) else open_log(log), every) for log in logs]
-    generator, clips = open_generator(generator, **generator_options or {}), []
+    generator = open_generator(generator, **generator_options or {})
+    clips = []
     for place, log in enumerate(thinned):
         with TemporaryDirectory(dir=scratch) as folder:
             scene = build_scene(log, folder, frames=frames, progress=progress)

@@ -29,7 +29,8 @@ def _without_distortion(camera: Camera) -> Camera:
 
 def vehicle_boxes(camera: Camera, state: WorldState) -> Array:
     """(N, 4) rectangles at `AGENT_SIZE` around the vehicles wholly inside the picture, hidden or not."""
-    lens, camera_from_world = _without_distortion(camera), invert(state.world_from_ego @ camera.ego_from_camera)
+    lens = _without_distortion(camera)
+    camera_from_world = invert(state.world_from_ego @ camera.ego_from_camera)
     boxes = []
     for actor in state.actors:
         corners = lens.project(box_corners(camera_from_world @ actor.world_from_actor, actor.size))
@@ -68,7 +69,8 @@ def painted_lines(features: Sequence[MapFeature]) -> list[Array]:
 
 def lane_mask(lines: Sequence[Array], camera: Camera, state: WorldState) -> Array:
     """bool, at `LANE_SIZE`."""
-    lens, camera_from_world = _without_distortion(camera), invert(state.world_from_ego @ camera.ego_from_camera)
+    lens = _without_distortion(camera)
+    camera_from_world = invert(state.world_from_ego @ camera.ego_from_camera)
     mask = np.zeros((camera.height, camera.width), np.uint8)
     for line in lines:
         local = transform_points(camera_from_world, line)

@@ -94,17 +94,16 @@ def _scored(
     judges = {metric: Judge.open(metric, model) for metric, model in chosen.items()}
     scored = []
     for place, (scene, states, facts) in enumerate(edits):
-        camera, numbers = scene.cameras[0], scene.frame_numbers[start : start + len(states)].tolist()
+        camera = scene.cameras[0]
+        numbers = scene.frame_numbers[start : start + len(states)].tolist()
         images, observed = [], []
         frames = render_frames(Renderer(scene), generator, camera, states, seed=seed)
         for number, frame in zip(numbers, frames, strict=True):
             on_frame(place, number, frame.rgb)
             images.append(frame.rgb)
             observed.append(frame.observed)
-        generated, recorded = (
-            clips.EvaluationClip(scene, states, images),
-            clips.recorded_clip(scene, start, len(states)),
-        )
+        generated = clips.EvaluationClip(scene, states, images)
+        recorded = clips.recorded_clip(scene, start, len(states))
         scored.append(
             {
                 "scene": scene.name,

@@ -14,7 +14,8 @@ _MILD = 0.3
 
 def motion_blur(image: Array, strength: float, random: Random) -> Array:
     """Strengths run from 0 to 1, and mean the same at any size."""
-    angle, reach = random.uniform(0, np.pi), 0.07 * strength * len(image)
+    angle = random.uniform(0, np.pi)
+    reach = 0.07 * strength * len(image)
     half = int(np.ceil(reach)) + 1
     along = np.linspace(-reach, reach, 4 * half)[:, None] * [np.sin(angle), np.cos(angle)]
     # Each point of the line is shared among its nearest pixels, so that the blur grows smoothly from nothing.
@@ -68,5 +69,6 @@ def sharpness_swapped(better: Array, worse: Array, random: Random) -> tuple[Arra
 
 def adversarial(better: Array, worse: Array, random: Random) -> tuple[Array, Array]:
     """Paper, appendix B: the better crop is blurred but keeps its shape, and the worse is bent and sharpened."""
-    mild, strong = random.uniform(0, _MILD), random.uniform(_MILD, 1)
+    mild = random.uniform(0, _MILD)
+    strong = random.uniform(_MILD, 1)
     return sharpness_swapped(elastic(better, mild, random), elastic(worse, strong, random), random)

@@ -39,7 +39,8 @@ class Heads(nn.Module):
     def __init__(self, card: PreferenceCard) -> None:
         super().__init__()
         self.card = card
-        self.pairwise, self.pointwise = _head(2 * card.width, card.hidden), _head(card.width, card.hidden)
+        self.pairwise = _head(2 * card.width, card.hidden)
+        self.pointwise = _head(card.width, card.hidden)
 
     def _ordered(self, first: Tensor, second: Tensor) -> Tensor:
         return self.pairwise(torch.cat(torch.broadcast_tensors(first, second), dim=-1))[..., 0].float()
@@ -70,7 +71,8 @@ class Heads(nn.Module):
         card, weights = Path(folder) / CARD_FILE, Path(folder) / WEIGHTS_FILE
         if not card.is_file():
             raise InputError(f"{folder}: has no {CARD_FILE}. Give the folder that `reindrive train preference` wrote")
-        heads, tensors = cls(validated(read_json(card), PreferenceCard, str(card))), read_tensors(weights)
+        heads = cls(validated(read_json(card), PreferenceCard, str(card)))
+        tensors = read_tensors(weights)
         check_keys(weights, tensors, heads.state_dict())
         heads.load_state_dict(tensors)
         return heads.eval().requires_grad_(False)

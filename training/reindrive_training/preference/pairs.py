@@ -91,7 +91,8 @@ class PairMaker:
     def _add_clip(self, pairs: Pairs, random: np.random.Generator) -> None:
         settings, policy = self.settings, self.policy
         reel, take = self.footage.draw(self.footage.training + self.footage.held_out, random)
-        clip, seed = take.clip(settings.crop), draw_seed(random)
+        clip = take.clip(settings.crop)
+        seed = draw_seed(random)
         videos = [policy.generate(clip.conditioned_every(k), seed, steps=settings.sampling_steps) for k in INTERVALS]
         boxes = [box for box in self.finder(videos[0], clip) if self._orders(box.frame)]
         # A box of no known vehicle might show one that is held out.

@@ -91,7 +91,8 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
             f"{inputs['model']}: no vehicle to train on was found in {settings.clips} of its clips. "
             f"Add scenes or clips, or set `detector: {INSTANCES}`"
         )
-    rows, before = [], 0
+    rows = []
+    before = 0
     for part in parts:
         rows.append(part["rows"] + torch.tensor([before, before, 0, 0, 0]))
         before += len(part["vectors"])
@@ -100,10 +101,12 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
 
 class Preference(Task):
     def __init__(self, run: TrainingRun, heads: Heads, pairs: Batch) -> None:
-        self._run, self._vectors = run, pairs["vectors"].to(run.device)
+        self._run = run
+        self._vectors = pairs["vectors"].to(run.device)
         self.network = self._heads = heads.to(run.device)
         rows = pairs["rows"].to(run.device)
-        self.training, self.held_out = rows[rows[:, 3] == 0], rows[rows[:, 3] == 1]
+        self.training = rows[rows[:, 3] == 0]
+        self.held_out = rows[rows[:, 3] == 1]
         self._orders: dict[int, Any] = {}
 
     def _place(self, number: int) -> int:

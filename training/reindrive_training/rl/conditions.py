@@ -39,7 +39,8 @@ class ConditionSettings(GeneratorSettings):
 
 def _clip(staging: Staging, settings: ConditionSettings, random: np.random.Generator) -> Clip:
     """A clip shorter than the case shows some part of its second two thirds, where the action is."""
-    scene, states = staging.scene, staging.states()
+    scene = staging.scene
+    states = staging.states()
     spare = max(len(states) - settings.frames, 0)
     start = int(random.integers(spare // 3, spare + 1))
     camera = training_camera(chosen_cameras(scene, settings.cameras)[0], settings.size, settings.crop)
@@ -54,7 +55,8 @@ def _clip(staging: Staging, settings: ConditionSettings, random: np.random.Gener
 
 def staged_condition(folders: Sequence[Path], settings: ConditionSettings, index: int) -> tuple[str, Clip]:
     """A case's name and its clip. Cases and scenes take turns, and one that shows no vehicle gives way to the next."""
-    random, reason = random_source(settings.seed, "condition", index), "no vehicle is in view"
+    random = random_source(settings.seed, "condition", index)
+    reason = "no vehicle is in view"
     parameters = {} if settings.distance is None else {"distance": settings.distance}
     for tried in range(_TRIES * len(settings.cases)):
         case = settings.cases[(index + tried // _TRIES) % len(settings.cases)]

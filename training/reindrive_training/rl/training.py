@@ -129,7 +129,10 @@ class Rl(Task):
         conditions: Sequence[RlCondition],
         recorded: Sequence[Clip] = (),
     ) -> None:
-        self._run, self._settings, self._policy, self._judge = run, settings, policy, judge
+        self._run = run
+        self._settings = settings
+        self._policy = policy
+        self._judge = judge
         self._conditions, self._recorded = conditions, recorded
         self.network = policy.denoiser
         self._weights = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
@@ -156,7 +159,9 @@ class Rl(Task):
 
     def _rewards(self, number: int, vectors: Tensor, boxes: Sequence[VehicleBox]) -> Tensor | None:
         """A group's, from its (candidates, units, width) vectors."""
-        settings, heads, units = self._settings, self._judge.heads, vectors.transpose(0, 1)
+        settings = self._settings
+        heads = self._judge.heads
+        units = vectors.transpose(0, 1)
         pointwise = settings.reward == "pointwise"
         scores = heads.score(units) if pointwise else win_rates(heads.all_pairs(units), settings.threshold)
         rewards = by_area(scores, _areas(boxes, vectors.device))
@@ -173,7 +178,8 @@ class Rl(Task):
         videos: dict[tuple[int, int], Array] = {}
         found = []
         for number, members in groupby(run.share(wanted), key=lambda key: key[0]):
-            condition, keys = self._condition(number), list(members)
+            condition = self._condition(number)
+            keys = list(members)
             for start in range(0, len(keys), settings.micro_batch):
                 part = keys[start : start + settings.micro_batch]
                 seeds = [draw_seed(run.random("candidate", *key)) for key in part]
@@ -202,7 +208,8 @@ class Rl(Task):
         return taught
 
     def batches(self, step: int) -> Iterator[Batch]:
-        settings, device = self._settings, self._run.device
+        settings = self._settings
+        device = self._run.device
         with self._as(self._old), self._run.autocast():
             candidates = self._rollout(step)
         for number, members in groupby(candidates, key=lambda candidate: candidate[0]):
@@ -223,12 +230,12 @@ class Rl(Task):
                 }
 
     def losses(self, batch: Batch) -> Tensor:
-        policy, settings, clean = self._policy, self._settings, batch["clean"]
-        sources, sigmas, frames = (
-            list(map(policy.noise, batch["seed"].tolist())),
-            batch["sigma"][:, None],
-            clean.shape[2],
-        )
+        policy = self._policy
+        settings = self._settings
+        clean = batch["clean"]
+        sources = list(map(policy.noise, batch["seed"].tolist()))
+        sigmas = batch["sigma"][:, None]
+        frames = clean.shape[2]
         if policy.card.causal:
             pairs = zip(sigmas.expand(-1, frames), sources, strict=True)
             sigmas = torch.stack([flow.streamed(levels, frames, policy.card.chunk, source) for levels, source in pairs])
@@ -266,7 +273,8 @@ class Rl(Task):
         return baselines
 
     def evaluate(self, step: int) -> Mapping[str, float]:
-        run, rows = self._run, []
+        run = self._run
+        rows = []
         for index, baseline, boxes, before in self._baselines:
             condition = self._conditions[index]
             video = self._video(condition)
@@ -310,7 +318,9 @@ def train_rl(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Train a LoRA on the fine-tuned `model`, or continue the run in `output`, which `render --model` then loads."""
-    folders, name, heads = scene_folders(scenes), model_name(model), Heads.load(reward)
+    folders = scene_folders(scenes)
+    name = model_name(model)
+    heads = Heads.load(reward)
     preset = (SMALL_RL if is_small(name) else {}) | {"size": fine_tuned_card(name).size or PAPER_SIZE}
     settings = settle(RlSettings, config, preset=preset, steps=steps, seed=seed)
     footage = Footage(folders, settings) if settings.held_out and settings.evaluation_clips else None

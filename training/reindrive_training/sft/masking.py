@@ -19,7 +19,8 @@ def beside_depth_edges(inverse_depth: Array, shift: float) -> Array:
 
 def random_blocks(shape: tuple[int, ...], random: np.random.Generator) -> Array:
     """A (frames, height, width) mask of rectangles that drift, as an unseen part of a moving thing would."""
-    frames, size = shape[0], np.array(shape[1:])
+    frames = shape[0]
+    size = np.array(shape[1:])
     mask = np.zeros(shape, bool)
     for _ in range(random.integers(1, MOST_BLOCKS + 1)):
         half = random.uniform(0.05, 0.2, 2) * size

@@ -125,7 +125,10 @@ class Examples:
 
 class Sft(Task):
     def __init__(self, run: TrainingRun, settings: SftSettings, policy: TrainableGenerator, footage: Footage) -> None:
-        self._run, self._settings, self._policy, self._footage = run, settings, policy, footage
+        self._run = run
+        self._settings = settings
+        self._policy = policy
+        self._footage = footage
         self.network = policy.denoiser
         self._loader = Loader(run, Examples(footage, settings))
         self._chunk = policy.card.chunk
@@ -146,9 +149,11 @@ class Sft(Task):
         clean = torch.cat([reference, policy.encode(batch["recorded"])], dim=2)
         sources = list(map(policy.noise, batch["seed"].tolist()))
         sigmas = torch.stack([self._sigmas(clean.shape[2], source) for source in sources])
-        noise, control = flow.noise_like(clean, sources), policy.control(batch["pseudo"], reference)
+        noise = flow.noise_like(clean, sources)
+        control = policy.control(batch["pseudo"], reference)
         velocity = policy.velocity(flow.noised(clean, noise, sigmas), sigmas, control, chunk=self._chunk)
-        errors, levels = (velocity - (noise - clean)).square(), sigmas[:, None, :, None, None]
+        errors = (velocity - (noise - clean)).square()
+        levels = sigmas[:, None, :, None, None]
         if settings.loss == "psnr":
             return torch.log1p(flow.over_noisy_frames(errors * levels.square(), sigmas) / _SMALL_ERROR)
         bell = (torch.exp(-2 * (levels - 0.5) ** 2) - _BELL_FLOOR) / (_BELL_MEAN - _BELL_FLOOR)
@@ -157,7 +162,8 @@ class Sft(Task):
     def evaluate(self, step: int) -> Mapping[str, float]:
         if not self._footage.held_out:
             return {}
-        count, rows = self._settings.evaluation_clips, []
+        count = self._settings.evaluation_clips
+        rows = []
         for index in self._run.share(range(count)):
             clip, other = (held_out_clip(self._footage, each % count) for each in (index, index + 1))
             videos = {

@@ -26,7 +26,8 @@ def _inserted(clip: Clip, street: Clip, random: np.random.Generator) -> Clip:
     Otherwise a model learns to trust the reference where the two disagree, and paints the road over such vehicles.
     """
     size = np.array(clip.reference.shape[:2])
-    centre, half = random.random(2) * size, random.uniform(0.4, 1.2, 2) * size
+    centre = random.random(2) * size
+    half = random.uniform(0.4, 1.2, 2) * size
     inside = np.square((np.indices(clip.reference.shape[:2]).transpose(1, 2, 0) - centre) / half).sum(-1) < 1
     return Clip(
         np.where(inside[..., None], clip.pseudo, street.pseudo),

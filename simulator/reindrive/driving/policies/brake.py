@@ -58,7 +58,8 @@ def _in_corridor(points: Array, route: Array, half_width: float) -> tuple[Array,
     ranges = np.maximum.accumulate(np.hypot(*route.T))
     guesses = np.minimum(np.searchsorted(ranges, np.hypot(points[:, 0], points[:, 1])), len(route) - 1)
     rows = np.flatnonzero(np.square(points[:, :2] - route[guesses]).sum(axis=1) < (half_width + 1.5) ** 2)
-    before, after = np.maximum(guesses[rows], 1) - 1, np.maximum(guesses[rows], 1)
+    before = np.maximum(guesses[rows], 1) - 1
+    after = np.maximum(guesses[rows], 1)
     (east, north), (x, y) = (route[after] - route[before]).T, (points[rows, :2] - route[before]).T
     inside = np.abs(east * y - north * x) < half_width
     return rows[inside], (before + east * x + north * y)[inside]

@@ -35,20 +35,24 @@ class DetectorBrake(EmergencyBraking):
         super().__init__(speed, margin)
         if not (isinstance(width, int) and width >= 32 and isinstance(threshold, int | float) and 0 <= threshold <= 1):
             raise InputError(f"width must be 32 pixels or more and threshold 0 to 1, not {width!r} and {threshold!r}")
-        self._detector, self._width = Detector(model, threshold=threshold, resize=False), width
+        self._detector = Detector(model, threshold=threshold, resize=False)
+        self._width = width
 
     def gap(self, observation: Observation) -> float | None:
-        camera, image = self.camera, observation["rgb"][self.camera.name]
+        camera = self.camera
+        image = observation["rgb"][self.camera.name]
         if camera.width > self._width:
             camera = camera.stretched(self._width, max(camera.height * self._width // camera.width, 1))
             image = cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
         length, width, _ = self.size
-        route, gaps = observation["route"], []
+        route = observation["route"]
+        gaps = []
         for found in self._detector.detect(image):
             if found.label in _USUAL_SIZE and (position := locate(camera, found)):
                 nearest = int(np.argmin(np.hypot(*(route[:-1] - position).T)))
                 (east, north), (x, y) = route[nearest + 1] - route[nearest], position - route[nearest]
-                station, offset = nearest + east * x + north * y, east * y - north * x
+                station = nearest + east * x + north * y
+                offset = east * y - north * x
                 # Ranges from one picture are rough, so a good part of it has to be in the way.
                 in_the_way = abs(offset) < width / 2 + _USUAL_SIZE[found.label][0] / 4
                 if in_the_way and length / 2 < station < 1.2 * self.reach(observation):

@@ -37,9 +37,11 @@ class EmergencyBraking(Cruise, ABC):
 
     def reset(self, setup: Setup) -> None:
         super().reset(setup)
-        self.size, self._dt = setup["ego"]["size"], setup["dt"]
+        self.size = setup["ego"]["size"]
+        self._dt = setup["dt"]
         self.camera = max(read_sensors(setup).cameras, key=lambda camera: camera.ego_from_camera[0, 2])
-        self._odometer, self._last_speed = 0.0, math.nan
+        self._odometer = 0.0
+        self._last_speed = math.nan
         self._sightings: list[tuple[float, float]] = []
         """Times, and the odometer's reading at which the ego would have touched the obstacle then."""
         self._engaged, self._streak = False, 0
@@ -96,15 +98,18 @@ class EmergencyBraking(Cruise, ABC):
 
 def _motion(sightings: Sequence[tuple[float, float]]) -> tuple[float, float]:
     """The obstacle's speed along the route now, and how hard it brakes. Either is 0 unless it is plain."""
-    speed, braking = _slope(sightings), 0.0
+    speed = _slope(sightings)
+    braking = 0.0
     if sightings[-1][0] - sightings[0][0] < _MEMORY / 2:  # Too soon to believe that it is coming this way.
         speed = max(speed, 0.0)
     if len(sightings) >= 7:
         middle = len(sightings) // 2
-        early, late = _slope(sightings[: middle + 1]), _slope(sightings[middle:])
+        early = _slope(sightings[: middle + 1])
+        late = _slope(sightings[middle:])
         span = sightings[-1][0] - sightings[0][0]
         if early - late > _STILL and late > _STILL:
-            speed, braking = late - (early - late) / 2, (early - late) / (span / 2)
+            speed = late - (early - late) / 2
+            braking = (early - late) / (span / 2)
     return (speed if abs(speed) > _STILL else 0.0), braking
 
 

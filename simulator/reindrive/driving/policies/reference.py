@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reindrive.driving.actions import steering_along
-from reindrive.driving.records import Observation, Setup, Truth
+from reindrive.driving.records import Observation, Setup, TrueState
 from reindrive.driving.vehicle import GENTLE_ACCELERATION
 from reindrive_scenarios.road.curve import ground_distances
 from reindrive_scene.geometry import Array
@@ -64,7 +64,7 @@ class Reference:
         self._aim = float(aims[aim])
         return {"acceleration": float(pushes[push]), "steering": self._steering(observation["route"], speed)}
 
-    def _foresee(self, truth: Truth, route_left: float) -> _Foresight:
+    def _foresee(self, truth: TrueState, route_left: float) -> _Foresight:
         """Each actor keeps its direction. One that brakes comes to rest, and one that speeds up does so briefly."""
         speeds = np.hypot(*truth["velocities"].T)[:, None]
         accelerations = truth["accelerations"][:, None]
@@ -90,7 +90,7 @@ class Reference:
             counts=np.where(is_own, True, is_on_route & is_ahead & (_TIMES < _RECORDED_HORIZON)),
         )
 
-    def _costs(self, truth: Truth, foresight: _Foresight, speed: float, pushes: Array, aims: Array) -> Array:
+    def _costs(self, truth: TrueState, foresight: _Foresight, speed: float, pushes: Array, aims: Array) -> Array:
         """(pushes, aims)."""
         delay = self._ego["latency"] + self._ego["brake_build_up"] / 2
         speeds = np.clip(speed + pushes[:, None] * np.maximum(_TIMES - delay, 0), 0, max(self._cruising_speed, speed))
