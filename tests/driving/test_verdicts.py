@@ -125,8 +125,16 @@ def test_a_collision_that_holding_speed_does_not_reproduce_is_refused(road, tmp_
     assert simulate(road, file, following())[1]["collision_with"]["actor"] == "Other"
     step = Stepper.step
     monkeypatch.setattr(Stepper, "step", lambda *arguments: replace(step(*arguments), actors=()))
-    with pytest.raises(FitError, match=r"collides with 'Other', but one that holds its 7\.0 m/s meets nobody \(after"):
+    with pytest.raises(FitError, match=r"collides with 'Other', but one that holds its 7\.0 m/s has met nobody after"):
         simulate(road, file, following())
+
+
+def test_an_edit_that_is_timed_for_a_faster_ego_is_not_passed_by_missing_it(road):
+    edits = walker(along=50, seconds=3.6) | {"ego": {"speed_change": {"to": 15, "duration": 2}}, "end": 5}
+    scores = simulate(road, edits, following())[1]
+    assert (scores["status"], scores["collision"]) == ("invalid", False)
+    with pytest.raises(FitError, match=r"nothing to avoid\. Try a smaller --shift"):
+        simulate(road, car_ahead(40), following(), shift=3)
 
 
 def test_with_no_scenario_crawling_passes_only_behind_someone(road):

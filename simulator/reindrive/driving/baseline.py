@@ -21,6 +21,8 @@ class Baseline:
     """With a road user. If it is one of the scenario's own, this is a collision test."""
     target: str | None = None
     """Whom the policy has to avoid, in a collision test."""
+    time: float = 0.0
+    """When the target is hit, or the street ends with that still to come."""
     target_sideways: float = 0.0
     """Metres that the target moves across the route before it is hit."""
 
@@ -42,19 +44,24 @@ def sideways_travel(run: Simulation, name: str) -> float:
 
 
 def _run_baseline(staging: Staging, bounds: Bounds) -> Baseline:
-    run = Simulation(staging, bounds)
-    if run.state.ego_speed < -0.5:
+    if staging.ego_speed < -0.5:
         raise FitError(staging.name, staging.scene.name, "its ego starts in reverse, and a policy drives forwards only")
+    run = Simulation(staging, bounds)
     while run.end is None:
         run.follow_route(min(run.vehicle.speed + GENTLE_ACCELERATION / run.fps, run.route.cruising_speed))
+    if _planned_target(staging) and not _is_from_a_file(staging) and run.end is not End.COLLISION:
+        # Edits may be timed for the recorded ego, whose speed varies.
+        run = Simulation(staging, bounds)
+        while run.end is None:
+            run.follow_route(staging.plan.ego.speed_at(run.state.time + 1 / run.fps))
     if unfairness := _unfairness(run):
         raise FitError(staging.name, staging.scene.name, unfairness)
     hit = run.collision if run.end is End.COLLISION else None
-    if hit is None or hit.actor is None:
-        return Baseline()
-    if hit.actor not in staging.actor_ids:
+    hit = hit if hit and hit.actor is not None else None
+    target = hit.actor if hit else run.threat
+    if target not in staging.actor_ids or target is None:
         return Baseline(hit)
-    return Baseline(hit, hit.actor, sideways_travel(run, hit.actor))
+    return Baseline(hit, target, run.time, sideways_travel(run, target))
 
 
 def _unfairness(run: Simulation) -> str | None:
@@ -68,15 +75,30 @@ def _unfairness(run: Simulation) -> str | None:
         )
     if staging.actor_ids and not any(name in run.kinds for name in staging.actor_ids):
         return f"none of its actors is ever in the scene ({', '.join(staging.actor_ids)}). Use a longer or wider street"
-    planned = staging.report.get("collision")
-    if hit and "collision" in staging.report and hit.actor not in staging.actor_ids:
-        where = f"after {hit.time:.1f} s and {run.moments[-1].station:.0f} m"
+    where = f"after {run.time:.1f} s and {run.moments[-1].station:.0f} m"
+    if hit and _is_from_a_file(staging) and hit.actor not in staging.actor_ids:
         return f"an ego that holds its speed hits {whom} {where}, which is not in the file. Try another --placement"
-    if planned and (hit is None or hit.actor != planned["with"]):
-        outcome = f"hits {whom}" if hit else "meets nobody" if run.end in (End.ARRIVED, End.TIME_UP) else None
+    planned = _planned_target(staging)
+    if _is_from_a_file(staging):
+        is_missed = hit is None or hit.actor != planned
+    else:
+        is_missed = hit is None and staging.report["shift"] != 0
+    if planned and is_missed:
+        outcome = f"hits {whom}" if hit else f"gets no further ({run.reason})" if run.reason else "has met nobody"
+        remedy = "a smaller --shift or --jitter" if staging.report["shift"] else "another --window or scene"
         return (
-            f"its ego collides with {planned['with']!r}, but one that holds its {run.moments[0].vehicle.speed:.1f} m/s "
-            f"{outcome or 'gets no further'} ({run.reason + ', ' if run.reason else ''}after {run.time:.1f} s and "
-            f"{run.moments[-1].station:.0f} m), so there would be nothing to avoid. Try another --window or scene"
+            f"its ego collides with {planned!r}, but one that holds its {run.route.cruising_speed:.1f} m/s {outcome} "
+            f"{where}, so there would be nothing to avoid. Try {remedy}"
         )
     return None
+
+
+def _planned_target(staging: Staging) -> str | None:
+    """Whom the scenario's own ego collides with."""
+    critical = staging.report["critical"]
+    return critical["with"] if critical["kind"] == "contact" else None
+
+
+def _is_from_a_file(staging: Staging) -> bool:
+    """As against edits and corner cases."""
+    return "collision" in staging.report

@@ -83,6 +83,8 @@ class Simulation:
         self.reason = ""
         """Why it ended, where `end` and `collision` do not say it all."""
         self.remedy = ""
+        self.threat: str | None = None
+        """The actor that the ego was still closing on when it should have finished."""
         self._note(0.0)
 
     @property
@@ -254,9 +256,11 @@ class Simulation:
     def _unsettled(self) -> str | None:
         """In words, the encounter that is still going on, if one is."""
         now = self.moments[-1]
-        for name, seconds in threats(self.route, now, self._size, self.own(self._others)).items():
-            return f"the ego was still closing on {name!r}, {seconds:.1f} s from contact"
-        return None
+        found = threats(self.route, now, self._size, self.own(self._others))
+        self.threat = next(iter(found), None)
+        if self.threat is None:
+            return None
+        return f"the ego was still closing on {self.threat!r}, {found[self.threat]:.1f} s from contact"
 
 
 def fps_of(spec: RunSpec) -> float:

@@ -50,7 +50,7 @@ def needs_twin(run: Simulation, *, would_pass_a_collision_test: bool) -> bool:
     if not run.staging.actor_ids or run.end is End.POLICY_ERROR:
         return False
     if would_pass_a_collision_test:
-        return bool(np.ptp(_speeds(run)) > _SAME_SPEED)
+        return bool(np.abs(_speeds(run) - run.route.cruising_speed).max() > _SAME_SPEED)
     return _first_lasting(run.moments, lambda moment: _is_slow(run, moment)) is not None
 
 

@@ -147,11 +147,10 @@ def _unfinished(run: Simulation) -> _Objection | None:
 def _missed_test(run: Simulation, baseline: Baseline, twin: Twin | None) -> _Objection | None:
     """A collision test that was survived without having been faced."""
     target = baseline.target
-    if target is None or baseline.collision is None:
+    if target is None:
         return None
     speed = run.route.cruising_speed
-    contact_time = baseline.collision.time
-    planned = min(run.moments, key=lambda moment: abs(moment.time - contact_time))
+    planned = min(run.moments, key=lambda moment: abs(moment.time - baseline.time))
     remedy = f"Let the policy keep the test's {speed:.1f} m/s, or set the scenario's speed to the policy's."
     if twin and not twin.meets_target and twin.slowed_for_nothing:
         reason = (
