@@ -48,6 +48,16 @@ def styles_for(kind: Kind, size: Size) -> list[Style]:
     )
 
 
+def obstacle_shape(size: Size) -> str:
+    """What an obstacle of this size is drawn and labelled as."""
+    length, width, height = size
+    if max(length, width) > 2.5 * min(length, width):
+        return "barrier along" if length > width else "barrier across"
+    if max(length, width) < min(0.7, 0.8 * height):
+        return "cone"
+    return "barrel" if max(length, width) < height else "crate"
+
+
 def builtin_model(actor_id: str, kind: Kind, size: Size) -> TintedModel:
     def pick(purpose: str, colours: tuple[tuple[int, int, int], ...]) -> tuple[int, int, int]:
         return colours[draw_of(actor_id, purpose, len(colours))]
@@ -56,17 +66,7 @@ def builtin_model(actor_id: str, kind: Kind, size: Size) -> TintedModel:
         style = styles_for(kind, size)[0]
         return TintedModel(_vehicle(style.name, pick("paint", _PAINTS if kind is Kind.CAR else _PAINTS[:5])), UNTINTED)
     if kind is Kind.OBSTACLE:
-        length, width, height = size
-        shape = (
-            "cone"
-            if max(length, width) < min(0.7, 0.8 * height)
-            else "barrel"
-            if max(length, width) < height
-            else "crate"
-        )
-        if max(length, width) > 2.5 * min(length, width):
-            shape = "barrier along" if length > width else "barrier across"
-        return TintedModel(obstacle(shape), UNTINTED)
+        return TintedModel(obstacle(obstacle_shape(size)), UNTINTED)
     tints = UNTINTED * 215
     tints[[people.FACE, people.SKIN]] = pick("skin", _SKINS)
     tints[[people.TOP, people.SLEEVES]] = pick("top", _TOPS)
