@@ -3,7 +3,8 @@
     python benchmarks/closed_loop.py SCENARIO SCENE... [--size 832x480] [--detector] [--speed-only]
 
 SCENARIO is a rear-end file such as NCAP_AEB_C2C_CCRs_50kph_2023.xosc. Rates are of whole episodes by the clock on the
-wall: the scenario, the picture, the policy, the video, the scores and the files. Staging and a first, warming episode
+wall: the scenario, the picture, the policy, the video, the scores and the files. Steps of a twin run count too.
+Staging and a first, warming episode
 are not counted. Gaps are measured here with Shapely, from trace.csv and the scenario's own states.
 """
 
@@ -19,6 +20,7 @@ from shapely import Polygon
 
 from reindrive import RunSpec, Simulator
 from reindrive.driving import DrivingEnv, OpenPolicy, open_policy, replay, run_episode
+from reindrive.driving.stored import read_actions
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import footprint, pose
 from reindrive_scene.scene import Scene
@@ -39,7 +41,7 @@ def describe(folder: Path, record: dict[str, Any], staging: Staging) -> str:
 
 
 def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
-    spec = RunSpec(scenario=options.scenario, size=options.size)
+    spec = RunSpec(scenario=options.scenario, size=options.size, lead_time=options.lead_time)
     simulator = Simulator(scene, spec)
     staging = simulator.stage(closed_loop=True)
 
@@ -48,7 +50,8 @@ def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
         opened = open_policy(policy) if isinstance(policy, str) else policy
         wall, cpu = time.perf_counter(), time.process_time()
         record = run_episode(folder, simulator, spec, opened, staging=staged)
-        wall, cpu, steps = time.perf_counter() - wall, time.process_time() - cpu, record["steps"]
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        steps = record["steps"] + len(read_actions(folder)["twin_actions"])
         rate = f"{steps / wall:5.1f} Hz, {1000 * cpu / steps:4.0f} ms of CPU a step"
         print(f"  {label:22}{rate}: {describe(folder, record, staged)}", flush=True)
         return folder
@@ -64,7 +67,7 @@ def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
     same = all(path.read_bytes() == (second / path.name).read_bytes() for path in first.iterdir())
     print(f"  the repeat's files are {'identical' if same else 'DIFFERENT'}")
     print(f"  replay: {replay(first).difference or 'exact'}")
-    check_env(DrivingEnv(scene, options.scenario, size=options.size, depth=True), skip_render_check=True)
+    check_env(DrivingEnv(scene, spec, depth=True), skip_render_check=True)
     print("  check_env passes")
     if options.detector:
         detector = open_policy("detector")
@@ -77,6 +80,7 @@ def main() -> None:
     parser.add_argument("scenario")
     parser.add_argument("scenes", nargs="+", type=Path)
     parser.add_argument("--size", default="832x480")
+    parser.add_argument("--lead-time", type=float, default=2.65, help="seconds; the default fits 29 m of street")
     parser.add_argument("--detector", action="store_true", help="also the RGB example: minutes on a CPU")
     parser.add_argument("--speed-only", action="store_true", help="skip the repeat, the replay and check_env")
     options = parser.parse_args()

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from reindrive_bridge.errors import BridgeError, Refused, StateLost
+from reindrive_bridge.redaction import scrubbed
 from reindrive_bridge.service import Service, Session, log
 from reindrive_bridge.user_classes import construct, find_class, is_signal
 from reindrive_bridge.wire import Fields
@@ -31,8 +32,10 @@ class PolicyFailure(Exception):
 class Hosted:
     """A user's policy, called in the same way whether it is in the simulator's process or behind the bridge."""
 
-    def __init__(self, policy: Any) -> None:
+    def __init__(self, policy: Any, options: Mapping[str, Any] | None = None) -> None:
+        """`options` are those that it was made with, which its failures must not quote."""
         self._policy = policy
+        self._options = options or {}
         label = type(policy).__name__
         if not callable(getattr(policy, "act", None)):
             raise Refused(f"{label} is no policy: it has no act(observation) method")
@@ -43,12 +46,12 @@ class Hosted:
 
     def reset(self, setup: Mapping[str, Any]) -> None:
         if hasattr(self._policy, "reset"):
-            with _blaming_the_policy():
+            with _blaming_the_policy(self._options):
                 self._policy.reset(setup)
 
     def act(self, observation: Mapping[str, Any]) -> Any:
         """The action, as plain lists and numbers."""
-        with _blaming_the_policy():
+        with _blaming_the_policy(self._options):
             action = self._policy.act(observation)
         if isinstance(action, Mapping):
             return {str(key): _numbers(value) for key, value in action.items()}
@@ -58,27 +61,28 @@ class Hosted:
         """One to drive the coming episode again. With no `reset`, what that episode sets would carry over."""
         if not hasattr(self._policy, "reset"):
             with contextlib.suppress(Exception):
-                return Hosted(copy.copy(self._policy))
+                return Hosted(copy.copy(self._policy), self._options)
         return self
 
     def close(self) -> None:
         # A fault here is logged. It must not cost the episodes that were driven.
         if hasattr(self._policy, "close"):
-            with contextlib.suppress(PolicyFailure), _blaming_the_policy():
+            with contextlib.suppress(PolicyFailure), _blaming_the_policy(self._options):
                 self._policy.close()
 
 
 @contextlib.contextmanager
-def _blaming_the_policy() -> Iterator[None]:
+def _blaming_the_policy(options: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
         if is_signal(stop):
             raise
-        raise PolicyFailure(f"it called exit({'' if stop.code is None else repr(stop.code)})"[:1000]) from None
+        code = "" if stop.code is None else repr(stop.code)
+        raise PolicyFailure(scrubbed(f"it called exit({code})", options)[:1000]) from None
     except Exception as error:
         log.exception("The policy raised.")
-        raise PolicyFailure(f"it raised {type(error).__name__}: {error}"[:1000]) from error
+        raise PolicyFailure(scrubbed(f"it raised {type(error).__name__}: {error}", options)[:1000]) from error
 
 
 def _numbers(value: Any) -> Any:
@@ -97,7 +101,7 @@ def find_policy(spec: str) -> Callable[..., Any]:
 
 
 def build_policy(factory: Callable[..., Any], options: Mapping[str, Any]) -> Hosted:
-    return Hosted(construct(factory, options))
+    return Hosted(construct(factory, options), options)
 
 
 def parse_options(assignments: Sequence[str]) -> dict[str, str]:

@@ -9,8 +9,8 @@ from pydantic import Field, InstanceOf, field_validator
 
 from reindrive.criteria import CriterionText
 from reindrive.ego_vehicle import VehicleSpec
-from reindrive.redaction import shareable
 from reindrive.rig import Rig
+from reindrive_bridge.redaction import shareable
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import DEFAULT_GENERATOR, kind_of
 from reindrive_scenarios.edits import Edits

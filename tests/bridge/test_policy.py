@@ -28,3 +28,8 @@ def test_options_are_read_as_people_write_them(text, value):
 def test_a_policy_cannot_end_the_run_but_a_signal_can(code, raised):
     with pytest.raises(raised):
         build_policy(Echo, {"value": code}).act({"do": sys.exit})
+
+
+def test_a_failure_quotes_no_option_wherever_the_policy_runs():
+    with pytest.raises(PolicyFailure, match=r"ValueError: .*'<hidden>'$"):
+        build_policy(Echo, {"value": "hf_abcdef"}).act({"do": float})

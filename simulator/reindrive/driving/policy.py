@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from reindrive.driving.actions import read_action
 from reindrive.driving.records import Action, Observation, Setup
 from reindrive.ego_vehicle import VehicleSpec
-from reindrive.redaction import scrubbed, shareable
 from reindrive_bridge.policy import PolicyFailure
+from reindrive_bridge.redaction import shareable
 from reindrive_bridge.user_classes import is_signal
 from reindrive_scene.support.errors import InputError
 
@@ -95,8 +95,6 @@ class OpenPolicy:
         try:
             with self.while_busy():
                 yield
-        except PolicyFailure as failure:
-            raise PolicyFailure(scrubbed(str(failure), self.options if self.is_users_code else {})) from None
         except BaseException as error:
             waited = time.monotonic() - start
             is_only_slow = self._slowest_call > _NOTICEABLE and waited < 2 * self._slowest_call

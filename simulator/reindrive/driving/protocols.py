@@ -8,9 +8,9 @@ from typing import Any
 from reindrive.driving.policies import BUILT_IN
 from reindrive.driving.policy import OpenPolicy
 from reindrive.driving.remote_policy import open_remote_policy
-from reindrive.redaction import scrubbed
 from reindrive_bridge.errors import Refused
 from reindrive_bridge.policy import Hosted, build_policy, find_policy
+from reindrive_bridge.redaction import scrubbed
 from reindrive_bridge.user_classes import check_file_exists, names_a_class
 from reindrive_generator.bridging import bridge_errors_as_input_errors
 from reindrive_scene.support.errors import InputError, suggestion

@@ -15,6 +15,8 @@ from reindrive.driving.report import report_html
 from reindrive.driving.stored import read_episode, read_results
 from reindrive.spec import RunSpec
 from reindrive.status import Status
+from reindrive_bridge.redaction import scrubbed
+from reindrive_generator.registry import kind_of
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import new_file, new_folder
 
@@ -37,6 +39,7 @@ class NotRun:
     @property
     def row(self) -> NotRunRow:
         parameters, variant = parameters_of(self.spec)
+        is_own_generator = kind_of(self.spec.generator).is_users_code
         return {
             "policy": self.policy,
             "scene": self.scene,
@@ -45,7 +48,7 @@ class NotRun:
             "variant": variant,
             "parameters": parameters,
             "status": self.status,
-            "reason": self.reason,
+            "reason": scrubbed(self.reason, self.spec.generator_options) if is_own_generator else self.reason,
             "recipe": self.spec.stored(),
         }
 

@@ -17,9 +17,9 @@ from typing import Any
 
 from reindrive.jobs import digests
 from reindrive.jobs.job import Job, ScenarioEntry
-from reindrive.redaction import shareable
 from reindrive.rig import Rig
 from reindrive.spec import RunSpec
+from reindrive_bridge.redaction import shareable
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import check_generator, kind_of
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
