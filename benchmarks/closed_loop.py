@@ -4,8 +4,8 @@
 
 SCENARIO is a rear-end file such as NCAP_AEB_C2C_CCRs_50kph_2023.xosc. Rates are of whole episodes by the clock on the
 wall: the scenario, the picture, the policy, the video, the scores and the files. Steps of a twin run count too.
-Staging and a first, warming episode
-are not counted. Gaps are measured here with Shapely, from trace.csv and the scenario's own states.
+Staging and a first, warming episode are not counted. Gaps are measured here with Shapely, from trace.csv and the
+scenario's own states.
 """
 
 import argparse

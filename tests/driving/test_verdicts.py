@@ -91,6 +91,13 @@ def test_missing_a_crossing_by_ones_own_pace_is_no_pass(road, driver, status, ca
     assert (scores["status"], scores["collision"]) == (status, False) and cause in scores["reason"]
 
 
+def test_drifting_past_the_target_on_a_bend_is_in_no_mean():
+    bend = bare_scene(Lane(curvature=-1 / 330, left=14), seconds=4.5)
+    scores = simulate(bend, car_ahead(39), lambda run: [0, 0])[1]
+    assert (scores["status"], scores["collision"], scores["neuroncap"]) == ("invalid", False, None)
+    assert "wheel held still" in scores["reason"]
+
+
 def test_an_encounter_that_the_street_cuts_short_is_invalid():
     scores = simulate(bare_scene(seconds=4), car_ahead(16, speed=5), following(-2, down_to=6, blind=False))[1]
     assert (scores["status"], scores["end"], scores["neuroncap"]) == ("invalid", "cut_short", None)

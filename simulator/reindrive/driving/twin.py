@@ -22,8 +22,9 @@ CRAWL_SECONDS = 2.0
 _MUCH_SLOWER = 0.8
 _PULLING_AWAY = 0.3
 """m/s²."""
-_SAME_SPEED = 0.1
-_SAME_LINE = 0.25
+_SAME_SPEED, _SAME_LINE, _SAME_STEERING = 0.1, 0.25, 0.002
+_WHEEL_SETTLED = 0.5
+"""Seconds in which the wheel goes from the route's angle to the policy's."""
 _PACE_NEARBY = 10.0
 """Metres either way within which the scenario's own ego may have been slow too."""
 _REACTION_TIME, _HARD_BRAKING = 1.0, 4.05
@@ -126,6 +127,12 @@ def _slowed_for_nothing(run: Simulation) -> bool:
 
 
 def swerved(run: Simulation) -> bool:
+    """Whether the ego steered off its route. One that holds its wheel still leaves a bend without having steered."""
+    steering = [moment.vehicle.steering for moment in run.moments if moment.time > _WHEEL_SETTLED]
+    return left_its_line(run) and max(steering, default=0.0) - min(steering, default=0.0) > _SAME_STEERING
+
+
+def left_its_line(run: Simulation) -> bool:
     return max(abs(moment.offset) for moment in run.moments) > _SAME_LINE
 
 

@@ -12,7 +12,7 @@ from reindrive.driving.records import CriterionResult, Measures, Scores
 from reindrive.driving.scores import measure
 from reindrive.driving.simulation import End, Simulation
 from reindrive.driving.threats import is_held_up
-from reindrive.driving.twin import Twin, assumed_twin, first_crawl, needs_twin, swerved, usual_speed
+from reindrive.driving.twin import Twin, assumed_twin, first_crawl, left_its_line, needs_twin, swerved, usual_speed
 from reindrive.status import Status
 
 MIN_PROGRESS = 0.2
@@ -159,6 +159,9 @@ def _missed_test(run: Simulation, baseline: Baseline, twin: Twin | None) -> _Obj
         )
         return _Objection(Status.FAILED, reason, planned, forfeits=True)
     is_unfaced = (twin.is_same_drive or not twin.meets_target) if twin else not swerved(run)
+    if is_unfaced and run.collision is None and left_its_line(run) and not swerved(run):
+        reason = f"the ego missed {target!r} only by drifting off its route with its wheel held still, {_at(planned)}"
+        return _Objection(Status.INVALID, reason, planned, "Let the policy steer along its route.")
     if is_unfaced and run.collision is None:
         reason = f"the ego would have missed {target!r} at its own pace, without reacting, {_at(planned)}"
         return _Objection(Status.INVALID, reason, planned, remedy)
