@@ -20,6 +20,7 @@ from reindrive_scenarios.retarget.requirements import hidden_threat
 from reindrive_scenarios.road.curve import composed, resampled, stacked
 from reindrive_scenarios.road.drivable import DrivableArea, own_drivable_area, read_drivable_area
 from reindrive_scenarios.road.following import FollowingTraffic
+from reindrive_scenarios.road.looks import with_looks
 from reindrive_scenarios.road.plan import Plan, colliding_actors, sample_times
 from reindrive_scenarios.road.street import FitError, RecordedStreet, street_of
 from reindrive_scenarios.road.track import poses2d_of
@@ -78,7 +79,7 @@ def stage(
         if spec.window:
             edits = edits.model_copy(update={"start": spec.window[0], "end": spec.window[1]})
         plan = plan_edits(street, edits, spec.source, closed_loop=closed_loop)
-    plan = _shifted(street, plan, spec.shift, spec.source)
+    plan = _shifted(street, with_looks(plan, spec.seed), spec.shift, spec.source)
     parameters = loaded.variation if isinstance(loaded, Scenario) else plan.report.get("parameters", {})
     return Staging(scene, plan, spec.name, shift=spec.shift, replay=loaded is None, parameters=parameters, area=area)
 

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from reindrive_scene.geometry import Pose, Size
 
+Rgb = tuple[int, int, int]
+
 
 class Kind(StrEnum):
     CAR = "car"
@@ -53,7 +55,11 @@ class ActorState:
     travelled: float = 0.0
     """Metres moved so far, which sets the phase of legs and pedals."""
     looks_like: str | None = None
-    """A recorded actor to copy. An inserted actor without one is given the best match."""
+    """A recorded actor to copy, or a built-in model. An inserted actor without one is given a good match."""
+    colour: Rgb | None = None
+    """Of a vehicle's paint, a person's top or an obstacle, from 0 to 255."""
+    seed: int | None = None
+    """Chooses whatever of an inserted actor's looks is left open. Without one, its id does."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -136,7 +136,12 @@ def test_feet_do_not_slide(actor_renderer, height):
         soles.append(touching)
     # A sliding foot would smear a line; steps leave prints with clean ground between them.
     counts = np.bincount(np.concatenate([np.unique(((each + 2) / 0.02).astype(int)) for each in soles]))
-    step = people.STRIDE / 2 * height / people.person(Kind.PEDESTRIAN).size[2]
+    step = (
+        people.STRIDE
+        / 2
+        * height
+        / people.person(Kind.PEDESTRIAN, people.Build(age="child" if height < 1.45 else "adult")).size[2]
+    )
     assert counts.max() > 0.8 * step / 0.03
     assert np.mean(np.trim_zeros(counts) > 4) < 0.55
 

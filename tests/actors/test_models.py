@@ -141,6 +141,42 @@ def test_the_side_that_will_be_seen_decides(copy, cars):
     ]
 
 
+def test_a_borrowed_car_is_no_twin_of_the_recorded_one(copy, best):
+    actor_renderer = ActorRenderer(rated(copy, best.size, {best.id: {"rear": 1}}))
+    state = actor(best.kind, pose(9, yaw=0.8), size=best.size)
+    original = drawn(actor_renderer, replace(state, looks_like=best.id))
+    for seed in range(6):
+        borrowed = drawn(actor_renderer, replace(state, seed=seed))
+        assert (borrowed.instances == original.instances).all()
+        changes = np.abs(np.log((borrowed.rgb + 15.0) / (original.rgb + 15.0))).max(axis=2)
+        assert np.mean(changes[original.instances > 0] > 0.2) > 0.3
+
+
+def test_a_recorded_car_takes_a_colour_and_keeps_its_tyres(scene, best):
+    state = replace(best.state_at(0), colour=(40, 120, 40))
+    assert not scene.is_unedited(state, 0)
+    canvas = drawn(ActorRenderer(scene), replace(state, world_from_actor=pose(8, yaw=1.57)))
+    rows = np.flatnonzero(canvas.instances.any(axis=1))
+    doors, tyres = (canvas.rgb[row][canvas.instances[row] > 0] for row in (rows[len(rows) // 2], rows[-2]))
+    red, green, blue = np.median(doors, axis=0)
+    assert green > 1.6 * max(red, blue) and np.ptp(np.median(tyres, axis=0)) < 8
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_hull_is_read_back_from_its_mesh(name):
+    hull = Hull.of(STYLES[name], tuple(np.multiply(STYLES[name].size, (1.03, 0.98, 1.02))))
+    found = Hull.from_mesh(hull.mesh())
+    assert found.style is hull.style and found.mesh().vertices == pytest.approx(hull.mesh().vertices, abs=1e-4)
+    assert Hull.from_mesh(hull.mesh(1)) is None
+
+
+def test_a_bus_is_not_borrowed_as_a_truck(copy, cars):
+    size = USUAL_SIZE[Kind.BUS]
+    bus = replace(copy.actors[cars[0]], kind=Kind.BUS, size=size)
+    scene = replace(rated(copy, size, {bus.id: {"rear": 1}}), actors={**copy.actors, bus.id: bus})
+    assert [ActorRenderer(scene).copied(actor(kind, size=size)) for kind in (Kind.BUS, Kind.TRUCK)] == [bus.id, None]
+
+
 def test_donors_lend_their_vehicles(scene, copy, cars, tmp_path_factory):
     empty = replace(scene, folder=tmp_path_factory.mktemp("empty"), name="empty", actors={})
     build_models(empty)

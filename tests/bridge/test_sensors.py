@@ -70,7 +70,10 @@ def test_served_frames_are_those_rendered_in_process(scene, client):
     )
 
     state, renderer = scene.state_at(0.5), Renderer(scene)
-    actors = [Actor(**{key: value for key, value in vars(a).items() if key != "looks_like"}) for a in state.actors]
+    actors = [
+        Actor(**{key: value for key, value in vars(a).items() if key in vars(Actor)["__annotations__"]})
+        for a in state.actors
+    ]
     reply = client.render(state.time, state.world_from_ego, actors, ego_speed=state.ego_speed)
     assert (reply["time"], reply["outside"]) == (0.5, None)
     seen = reply["sensors"]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from reindrive_scenarios.road.curve import ground_distances, stacked
 from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, pose
 from reindrive_scene.ground import Ground
-from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.state import ActorState, Kind, Rgb
 from reindrive_scene.tracks import RecordedActor
 
 STEP = 0.05
@@ -43,6 +43,8 @@ class Track:
     tilts: Array | None = None
     """(T, 3): metres above the ground, and pitch and roll on top of the ground's."""
     looks_like: str | None = None
+    colour: Rgb | None = None
+    seed: int | None = None
     recorded: RecordedActor | None = None
     """The actor whose box this moves. Boxes are labelled a little off the ground, and that is kept."""
 
@@ -93,6 +95,8 @@ class Track:
             speed=self.speed_at(time),
             travelled=float(np.interp(time, self.times, self.travelled)),
             looks_like=self.looks_like,
+            colour=self.colour,
+            seed=self.seed,
         )
 
 

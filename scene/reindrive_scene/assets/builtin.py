@@ -1,24 +1,43 @@
 """The models that need no recording, and the colours that each actor wears."""
 
 import functools
-import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from reindrive_scene.assets import people
-from reindrive_scene.assets.hull import FRONT, REAR, SIDE, STYLES, TOP, UNDERSIDE, Hull, Style
+from reindrive_scene.assets.hull import FRONT, MORE_STYLES, REAR, SIDE, STYLES, TOP, UNDERSIDE, Hull, Style
 from reindrive_scene.assets.mesh import ActorModel, boxed, joined, tube
-from reindrive_scene.assets.procedural_texture import livery, plan_of, tread
+from reindrive_scene.assets.procedural_texture import add_plate, flat_plan, livery, plan_of, plate_level, tread
+from reindrive_scene.assets.variety import COLOURS, PAINTS, Variety
 from reindrive_scene.geometry import Array, Size
-from reindrive_scene.state import Kind
+from reindrive_scene.state import USUAL_SIZE, Kind, Rgb
 
-_PAINTS = ((150, 154, 160), (200, 201, 200), (92, 96, 102), (42, 62, 108), (128, 28, 30), (36, 37, 41))
-_TOPS = ((60, 72, 110), (165, 48, 44), (190, 190, 185), (72, 92, 66), (58, 58, 62), (176, 140, 70), (70, 120, 160))
-_TROUSERS = ((58, 74, 108), (44, 44, 50), (140, 126, 100), (80, 100, 135))
-_SKINS = ((236, 186, 160), (205, 152, 118), (140, 98, 74))
-_HAIRS = ((40, 32, 28), (86, 62, 42), (28, 26, 26), (150, 120, 80))
+CHILD_HEIGHT = 1.45
+"""Metres under which a pedestrian or a cyclist is a child."""
+_BODIES = STYLES | MORE_STYLES
+SHAPES: dict[str, tuple[Kind, Size]] = {
+    **{name: (style.kinds[0], style.size) for name, style in _BODIES.items()},
+    "child": (Kind.PEDESTRIAN, (0.42, 0.42, 1.2)),
+    "adult": (Kind.PEDESTRIAN, USUAL_SIZE[Kind.PEDESTRIAN]),
+    "elder": (Kind.PEDESTRIAN, (0.6, 0.6, 1.66)),
+    "cone": (Kind.OBSTACLE, (0.4, 0.4, 0.72)),
+    "barrel": (Kind.OBSTACLE, (0.58, 0.58, 1.0)),
+    "barrier": (Kind.OBSTACLE, (0.55, 2.0, 0.85)),
+    "crate": (Kind.OBSTACLE, (0.6, 0.6, 0.55)),
+}
+"""The built-in models that can be asked for by name, with the class and size that each usually has."""
+_TOPS = (
+    *((60, 72, 110), (165, 48, 44), (190, 190, 185), (72, 92, 66), (58, 58, 62), (176, 140, 70), (70, 120, 160)),
+    *((34, 34, 38), (190, 130, 140), (120, 122, 126), (96, 44, 56), (160, 176, 196), (110, 86, 64), (36, 44, 72)),
+)
+_TROUSERS = ((58, 74, 108), (44, 44, 50), (140, 126, 100), (80, 100, 135), (30, 30, 34), (96, 96, 100), (70, 62, 50))
+_SKINS = ((236, 186, 160), (222, 176, 138), (205, 152, 118), (172, 124, 92), (140, 98, 74), (96, 66, 52))
+_HAIRS = ((40, 32, 28), (86, 62, 42), (28, 26, 26), (150, 120, 80), (112, 62, 36))
+_GREY_HAIRS = ((150, 148, 146), (196, 194, 190))
+_SHOES = ((44, 40, 38), (170, 170, 168), (84, 58, 42), (40, 48, 72))
 _TEXELS_PER_METRE = {SIDE: 96, REAR: 200, FRONT: 160, TOP: 56, UNDERSIDE: 40}
+_NEARLY_THE_SIZE = 0.17
 UNTINTED = np.ones((people.WHITE + 1, 3), np.float32)
 
 
@@ -27,11 +46,6 @@ class TintedModel:
     model: ActorModel
     tints: Array
     """float32 factors of red, green and blue for each of the model's images."""
-
-
-def draw_of(actor_id: str, purpose: str, choices: int) -> int:
-    """A choice that varies between ids and is the same in every run."""
-    return zlib.crc32(f"{actor_id}/{purpose}".encode(errors="replace")) * 2654435761 % 2**32 * choices >> 32
 
 
 def size_mismatch(first: Size, second: Size) -> float:
@@ -58,42 +72,105 @@ def obstacle_shape(size: Size) -> str:
     return "barrel" if max(length, width) < height else "crate"
 
 
-def builtin_model(actor_id: str, kind: Kind, size: Size) -> TintedModel:
-    def pick(purpose: str, colours: tuple[tuple[int, int, int], ...]) -> tuple[int, int, int]:
-        return colours[draw_of(actor_id, purpose, len(colours))]
+def builtin_model(
+    kind: Kind, size: Size, variety: Variety, *, shape: str | None = None, colour: Rgb | None = None
+) -> TintedModel:
+    """`shape` is one of `SHAPES`. A cyclist or a motorcyclist may be given that of a pedestrian."""
+    if shape in _BODIES or (shape is None and kind.is_vehicle):
+        style = _BODIES[shape] if shape else variety.pick("body", _bodies_for(kind, size))
+        return TintedModel(_vehicle(style, size, colour or variety.main_colour(PAINTS), variety.plate()), UNTINTED)
+    if (SHAPES[shape][0] if shape else kind) is Kind.OBSTACLE:
+        shape = shape or _obstacle_for(size)
+        if shape == "barrier":
+            shape = "barrier along" if size[0] > size[1] else "barrier across"
+        return TintedModel(obstacle(shape, colour), UNTINTED)
+    kind = kind if kind in (Kind.CYCLIST, Kind.MOTORCYCLE) else Kind.PEDESTRIAN
+    age = shape or ("child" if is_child(kind, size) else variety.pick("age", ("adult",) * 4 + ("elder",)))
+    return dressed(kind, _build(kind, age, variety), variety, colour)
 
-    if kind.is_vehicle:
-        style = styles_for(kind, size)[0]
-        return TintedModel(_vehicle(style.name, pick("paint", _PAINTS if kind is Kind.CAR else _PAINTS[:5])), UNTINTED)
-    if kind is Kind.OBSTACLE:
-        return TintedModel(obstacle(obstacle_shape(size)), UNTINTED)
+
+def is_child(kind: Kind, size: Size) -> bool:
+    return kind.is_deformable and size[2] < CHILD_HEIGHT
+
+
+def dressed(kind: Kind, build: people.Build, variety: Variety, colour: Rgb | None = None) -> TintedModel:
+    if kind is Kind.MOTORCYCLE:
+        build = people.Build(hair="helmet", girth=build.girth)
     tints = UNTINTED * 215
-    tints[[people.FACE, people.SKIN]] = pick("skin", _SKINS)
-    tints[[people.TOP, people.SLEEVES]] = pick("top", _TOPS)
-    tints[people.HAIR], tints[people.LEGS] = pick("hair", _HAIRS), pick("legs", _TROUSERS)
-    tints[people.SHOES], tints[people.FRAME] = (
-        pick("shoes", ((44, 40, 38), (170, 170, 168))),
-        pick("paint", _PAINTS[3:]),
+    tints[[people.FACE, people.SKIN]] = variety.pick("skin", _SKINS)
+    tints[[people.TOP, people.SLEEVES]] = colour or variety.main_colour(_TOPS)
+    tints[people.HAIR] = variety.pick("hair colour", _GREY_HAIRS if build.age == "elder" else _HAIRS)
+    tints[people.LEGS], tints[people.SHOES] = variety.pick("legs", _TROUSERS), variety.pick("shoes", _SHOES)
+    tints[people.FRAME] = variety.pick("frame", list(COLOURS.values()))
+    return TintedModel(people.person(kind, build), tints / 215)
+
+
+def _build(kind: Kind, age: str, variety: Variety) -> people.Build:
+    hair, on_foot = variety.pick("hair", ("short", "short", "long", "long", "cap")), kind is Kind.PEDESTRIAN
+    top = variety.pick("top", ("jacket", "jacket", "t-shirt", "t-shirt", *("coat",) * on_foot))
+    skirts = ("skirt",) * 2 * (on_foot and hair == "long" and top != "coat")
+    return people.Build(
+        age=age,
+        girth=variety.pick("girth", (0.88, 0.95, 1.0, 1.08, 1.2)) * (1.08 if age == "child" else 1),
+        hips=1.08 if hair == "long" and age != "child" else 1.0,
+        hair=hair,
+        top=top,
+        bottom=variety.pick("bottom", ("trousers",) * 3 + ("shorts",) * 2 * (top == "t-shirt") + skirts),
+        backpack=age != "elder" and variety.pick("backpack", (False, False, False, True)),
     )
-    return TintedModel(people.person(kind), tints / 215)
 
 
-@functools.cache
-def _vehicle(style: str, paint: tuple[int, int, int]) -> ActorModel:
-    hull = Hull.of(STYLES[style], STYLES[style].size)
+def _bodies_for(kind: Kind, size: Size) -> list[Style]:
+    """Those that suit the size. A truck or a bus is what it is called, whatever its size."""
+    if kind in (Kind.TRUCK, Kind.BUS):
+        styles = [STYLES["bus"]] if kind is Kind.BUS else [STYLES["truck"], STYLES["pickup"]]
+    else:
+        styles = list(_BODIES.values())
+    costs = [size_mismatch(style.size, size) + 0.3 * (kind not in style.kinds) for style in styles]
+    return [style for style, cost in zip(styles, costs, strict=True) if cost < min(costs) + _NEARLY_THE_SIZE]
+
+
+def _obstacle_for(size: Size) -> str:
+    longer, shorter, height = max(size[:2]), min(size[:2]), size[2]
+    if longer > 2.5 * shorter:
+        return "barrier"
+    return "cone" if longer < min(0.7, 0.8 * height) else "barrel" if longer < height else "crate"
+
+
+def _vehicle(style: Style, size: Size, paint: Rgb, plate: str) -> ActorModel:
+    # One that is far from its usual size is made anew, since stretching it would make its wheels oval.
+    length, width, height = (max(round(side * 4), 2) / 4 for side in np.minimum(size, 30).tolist())
+    near = size_mismatch(style.size, size) < 0.3
+    hull, black, glazes = _unpainted(style, style.size if near else (length, width, height))
+    images = list(black.images)
+    for chart, glaze in enumerate(glazes):
+        image = images[chart] + glaze * np.array([*paint, 0], np.float32)
+        if chart in (REAR, FRONT):
+            add_plate(hull, flat_plan(hull, chart, image.shape), image, plate_level(hull, chart), np.ones(3), plate)
+        images[chart] = np.clip(image, 0, 255).astype(np.uint8)
+    return replace(black, images=images)
+
+
+@functools.lru_cache(32)
+def _unpainted(style: Style, size: Size) -> tuple[Hull, ActorModel, list[Array]]:
+    """A body in black, and for each of its plans the share of the paint that each texel shows."""
+    hull = Hull.of(style, size)
     levels = [hull.mesh(level) for level in range(3)]
     density = min(5.5 / hull.size[0], 1) ** 0.7
     plans = (plan_of(hull, levels[0], chart, texels * density) for chart, texels in _TEXELS_PER_METRE.items())
-    images = [*(livery(hull, plan, np.array(paint)) for plan in plans), tread()]
-    return ActorModel(
-        levels=levels, images=[np.clip(image, 0, 255).astype(np.uint8) for image in images], size=hull.size
-    )
+    images, glazes = [], []
+    for plan in plans:
+        black, white = (livery(hull, plan, np.full(3, level)) for level in (0, 1))
+        images.append(black)
+        glazes.append((white - black)[..., :1])
+    images = [np.clip(image, 0, 255).astype(np.uint8) for image in (*images, tread())]
+    return hull, ActorModel(levels=levels, images=images, size=hull.size), glazes
 
 
-@functools.cache
-def obstacle(shape: str) -> ActorModel:
+@functools.lru_cache(64)
+def obstacle(shape: str, colour: Rgb | None = None) -> ActorModel:
     """A cone, a barrel, a crate, or a barrier that lies along or across x."""
-    orange, white = (232, 84, 22, 90), (225, 225, 220, 90)
+    orange, white = (*(colour or (232, 84, 22)), 90), (225, 225, 220, 90)
     random = np.random.default_rng(0)
     image = np.empty((96, 128, 4))
     if shape == "cone":
@@ -104,13 +181,13 @@ def obstacle(shape: str) -> ActorModel:
         image[:], image[15:23], image[31:39] = orange, white, white
     elif shape == "crate":
         outline, squareness = [(0.04, 0.27), (0.48, 0.27), (0.5, 0.26), (0.5, 0)], 12.0
-        image[:] = (170, 140, 100, 0)
+        image[:] = (*(colour or (170, 140, 100)), 0)
         image[:, :, :3] *= np.repeat(random.uniform(0.8, 1.1, 24), 4)[:, None, None]
         image[::4, :, :3] *= 0.6
     else:
         outline, squareness = [(0.04, 0.27), (0.25, 0.15), (0.8, 0.1), (0.82, 0.09), (0.82, 0)], 12.0
         image[:] = white
-        image[10:20] = image[28:38] = (195, 36, 30, 90)
+        image[10:20] = image[28:38] = (*(colour or (195, 36, 30)), 90)
     image[..., :3] *= random.normal(1, 0.03, (96, 128, 1))
     foot = [(0.0, 0.0), (0.001, 0.27), (0.04, 0.27), (0.041, 0.0)]
     parts = []

@@ -17,6 +17,7 @@ RINGS = 33
 TYRE_WIDTH = 0.23
 ROUNDNESS = 3.2
 """The power of the superellipse that rounds each end, seen from above."""
+_WHEEL_STEPS = (24, 12, 6)
 _Outline = tuple[tuple[float, float], ...]
 
 
@@ -106,6 +107,32 @@ STYLES = {style.name: style for style in (
         rounding=(0.2, 0.3),
     ),
 )}
+MORE_STYLES = {style.name: style for style in (
+    Style(
+        name="estate", kinds=(Kind.CAR,), size=(4.7, 1.82, 1.49), width=_CAR_WIDTH, axles=(0.22, 0.805),
+        rear=((0.13, 0.11), (0.22, 0.015), (0.3, 0), (0.41, 0), (0.46, 0.012), (0.66, 0.022), (0.92, 0.085),
+              (0.97, 0.11), (1, 0.3)),
+        front=STYLES["saloon"].front, pillars=(0.24, 0.46), rounding=(0.4, 0.8),
+    ),
+    Style(
+        name="coupe", kinds=(Kind.CAR,), size=(4.5, 1.85, 1.36), width=_CAR_WIDTH, axles=(0.21, 0.8),
+        rear=((0.12, 0.12), (0.22, 0.02), (0.32, 0), (0.46, 0), (0.7, 0.02), (0.735, 0.035), (0.76, 0.11),
+              (0.94, 0.29), (0.98, 0.35), (1, 0.43)),
+        front=((0.12, 0.98), (0.2, 1), (0.36, 1), (0.47, 0.98), (0.56, 0.93), (0.64, 0.83), (0.685, 0.7),
+               (0.94, 0.56), (0.98, 0.52), (1, 0.47)),
+        wheel=0.33, belt=0.68, pillars=(0.38,), lamps=(0.62, 0.47), rounding=(0.55, 0.85),
+    ),
+    Style(
+        name="minivan", kinds=(Kind.CAR, Kind.VAN), size=(4.7, 1.87, 1.72), axles=(0.2, 0.81),
+        rear=((0.12, 0.08), (0.2, 0.01), (0.27, 0), (0.36, 0), (0.4, 0.01), (0.62, 0.015), (0.94, 0.055),
+              (0.98, 0.085), (1, 0.22)),
+        front=((0.12, 0.98), (0.18, 1), (0.34, 1), (0.45, 0.98), (0.54, 0.93), (0.61, 0.84), (0.92, 0.66),
+               (0.975, 0.58), (1, 0.45)),
+        width=((0, 0.95), (0.22, 1), (0.55, 0.995), (0.62, 0.96), (0.93, 0.81), (0.98, 0.72), (1, 0.4)),
+        wheel=0.33, belt=0.61, glass_top=0.92, pillars=(0.26, 0.51), lamps=(0.55, 0.46), rounding=(0.3, 0.7),
+    ),
+)}
+"""For built-in models alone. A fit bends one of `STYLES` to these shapes."""
 # fmt: on
 
 
@@ -138,6 +165,26 @@ class Hull:
             half_width=across * width / 2,
             axles=(np.array(style.axles) - 0.5) * length,
         )
+
+    @classmethod
+    def from_mesh(cls, mesh: Mesh) -> "Hull | None":
+        """The hull whose finest mesh this is, if it is one."""
+        vertices, wheel = mesh.vertices[0].astype(np.float64), 6 * _WHEEL_STEPS[0]
+        body, wheels = vertices[: -4 * wheel], vertices[-4 * wheel :]
+        if not len(body) or len(body) % (RINGS + 4):
+            return None
+        x, y, z = np.moveaxis(body.reshape(RINGS + 4, -1, 3)[2:-2], -1, 0)
+        shape = {"heights": z[:, 0], "rear": x.min(axis=1), "front": x.max(axis=1), "half_width": y.max(axis=1)}
+        if np.ptp(z, axis=1).any() or (np.diff(z[:, 0]) <= 0).any():
+            return None
+        size = (float(np.ptp(x)), float(np.ptp(y)), float(z.max()))
+
+        def misfit(style: Style) -> float:
+            usual = cls.of(style, size)
+            apart = sum(np.abs(getattr(usual, name) - line).mean() for name, line in shape.items())
+            return float(apart + 0.1 * np.abs(np.log(np.divide(style.size, size))).sum())
+
+        return cls(style=min(STYLES.values(), key=misfit), axles=wheels[[0, -wheel], 0], **shape)
 
     @cached_property
     def size(self) -> Size:
@@ -186,7 +233,7 @@ class Hull:
             outline = [(0, -half), (radius, -half), (radius, half), (0, half)]
         for x in self.axles:
             for y in (outer - half, half - outer):
-                parts.append(lathe(np.array([x, y, radius]), np.array(outline), TREAD, (24, 12, 6)[level]))
+                parts.append(lathe(np.array([x, y, radius]), np.array(outline), TREAD, _WHEEL_STEPS[level]))
         return self._charted(joined(parts))
 
     def _charted(self, mesh: Mesh) -> Mesh:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -21,15 +22,42 @@ PEDAL_TURN = 4.6
 _LEFT = np.array([0.0, 1.0, 0.0])
 
 
-@functools.cache
-def person(kind: Kind) -> ActorModel:
-    makers: dict[Kind, tuple[Callable[[int], list[Mesh]], float]] = {
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """A person's shape and the cut of the clothes. The colours are tints."""
+
+    age: str = "adult"
+    """Or "child" or "elder"."""
+    girth: float = 1.0
+    hips: float = 1.0
+    """Their width, for shoulders of a given one."""
+    hair: str = "short"
+    """Or "long", "cap" or "helmet"."""
+    top: str = "jacket"
+    """Or "t-shirt" or "coat"."""
+    bottom: str = "trousers"
+    """Or "shorts" or "skirt"."""
+    backpack: bool = False
+
+    @property
+    def trunk(self) -> float:
+        """Its length, for legs of a given one. A child's legs are short, and its head is large."""
+        return 1.1 if self.age == "child" else 1.0
+
+    @property
+    def head(self) -> float:
+        return 1.4 if self.age == "child" else 1.0
+
+
+@functools.lru_cache(128)
+def person(kind: Kind, build: Build) -> ActorModel:
+    makers: dict[Kind, tuple[Callable[[Build, int], list[Mesh]], float]] = {
         Kind.PEDESTRIAN: (_walker, STRIDE),
         Kind.CYCLIST: (_cyclist, PEDAL_TURN),
         Kind.MOTORCYCLE: (_motorcyclist, 0.0),
     }
     parts, cycle = makers[kind]
-    levels, size = boxed([joined(parts(around)) for around in (12, 8, 4)])
+    levels, size = boxed([joined(parts(build, around)) for around in (12, 8, 4)])
     return ActorModel(levels=levels, images=_images(), size=size, cycle=cycle)
 
 
@@ -51,58 +79,75 @@ def _joint(root: Array, tip: Array, bone: float, bends: int) -> Array:
     return (root + tip) / 2 + bends * unit(np.cross(tip - root, _LEFT)) * np.sqrt(np.maximum(bone**2 - half**2, 0))
 
 
-def _body(
-    hips: Array, lean: float, hands: list[Array], feet: list[tuple[Array, Array]], around: int, *, helmet: bool = False
-) -> list[Mesh]:
-    """Hands are wrists, and feet are each a toe and its angle down from the heel; the left comes first."""
-    up, forward = _point(np.sin(lean), 0, np.cos(lean)), _point(np.cos(lean), 0, -np.sin(lean))
-
-    def trunk(rows: list[tuple[float, float, float, float]], chart: int) -> Mesh:
-        path = _path(*(hips + rise * up + ahead * forward for rise, ahead, _, _ in rows))
-        return tube(path, np.array(rows)[:, 2:], chart, around, squareness=1.2)
-
-    parts = [
-        trunk([(-0.1, 0, 0, 0), (-0.07, -0.01, 0.1, 0.15), (0, -0.012, 0.118, 0.175), (0.1, 0, 0.1, 0.16)], LEGS),
-        trunk(
-            [
-                *((-0.01, 0, 0, 0), (0, -0.005, 0.128, 0.188), (0.1, 0, 0.122, 0.176), (0.2, 0.006, 0.116, 0.166)),
-                *((0.36, 0.008, 0.13, 0.182), (0.47, -0.004, 0.108, 0.198), (0.53, -0.012, 0.08, 0.16)),
-                *((0.575, -0.008, 0.066, 0.075), (0.58, 0, 0, 0)),
-            ],
-            TOP,
-        ),
-    ]
-    neck = hips + 0.55 * up
-    chin = neck + 0.045 * up + _point(0.025, 0, 0.015)
-    parts.append(tube(_path(neck, chin + _point(-0.02, 0, 0.07)), np.array([0.052, 0.05]), SKIN, around))
-
-    def head(rows: list[tuple[float, float, float, float]], chart: int) -> Mesh:
-        path = _path(*(chin + _point(0, 0, rise) for rise, _, _, _ in rows))
-        mesh = tube(path, np.array(rows)[:, 2:], chart, around)
-        return mesh.moved(offset=np.repeat(_point(np.array(rows)[:, 1], 0, 0), around, axis=0))
+def _head(build: Build, chin: Array, around: int) -> list[Mesh]:
+    def part(chart: int, *rows: tuple[float, float, float, float]) -> Mesh:
+        """Each row is a height above the chin, a step forwards, and two radii."""
+        sizes = np.array(rows) * build.head
+        mesh = tube(_path(*(chin + _point(0, 0, rise) for rise in sizes[:, 0])), sizes[:, 2:], chart, around)
+        return mesh.moved(offset=np.repeat(_point(sizes[:, 1], 0, 0), around, axis=0))
 
     skull = [(0, 0.04, 0, 0), (0.015, 0.025, 0.055, 0.045), (0.06, 0.008, 0.085, 0.068), (0.1, 0.004, 0.097, 0.075)]
-    parts.append(head([*skull, (0.14, 0, 0.096, 0.077), (0.19, 0, 0.084, 0.068), (0.22, 0, 0, 0)], FACE))
-    if helmet:
+    face = part(FACE, *skull, (0.14, 0, 0.096, 0.077), (0.19, 0, 0.084, 0.068), (0.22, 0, 0, 0))
+    if build.hair == "helmet":
         shell = [(-0.02, 0, 0, 0), (0, 0.01, 0.11, 0.09), (0.07, 0.005, 0.135, 0.115), (0.15, -0.005, 0.135, 0.12)]
-        parts.append(head([*shell, (0.22, -0.01, 0.1, 0.09), (0.255, -0.01, 0, 0)], FRAME))
-        parts.append(
-            head([(0.07, 0.05, 0, 0), (0.08, 0.045, 0.1, 0.105), (0.16, 0.04, 0.1, 0.105), (0.17, 0, 0, 0)], BLACK)
-        )
-    else:
-        hair = [
-            (0.04, -0.05, 0, 0),
-            (0.06, -0.04, 0.055, 0.058),
-            (0.12, -0.032, 0.075, 0.08),
-            (0.17, -0.008, 0.1, 0.084),
-        ]
-        parts.append(head([*hair, (0.21, -0.002, 0.088, 0.07), (0.235, -0.005, 0.05, 0.04), (0.24, 0, 0, 0)], HAIR))
+        visor = part(BLACK, (0.07, 0.05, 0, 0), (0.08, 0.045, 0.1, 0.105), (0.16, 0.04, 0.1, 0.105), (0.17, 0, 0, 0))
+        return [face, part(FRAME, *shell, (0.22, -0.01, 0.1, 0.09), (0.255, -0.01, 0, 0)), visor]
+    nape = [(0.04, -0.05, 0, 0), (0.06, -0.04, 0.055, 0.058)]
+    if build.hair == "long":
+        nape = [(-0.16, -0.14, 0, 0), (-0.13, -0.13, 0.035, 0.08), (0.03, -0.06, 0.07, 0.095)]
+    crown = [(0.17, -0.008, 0.1, 0.084), (0.21, -0.002, 0.088, 0.07), (0.235, -0.005, 0.05, 0.04), (0.24, 0, 0, 0)]
+    parts = [face, part(HAIR, *nape, (0.12, -0.032, 0.075, 0.08), *crown)]
+    if build.hair == "cap":
+        peak = [(0.155, 0, 0, 0), (0.16, 0.035, 0.145, 0.09), (0.172, 0, 0.108, 0.09)]
+        parts.append(part(SHOES, *peak, (0.22, 0, 0.092, 0.076), (0.245, 0, 0.05, 0.04), (0.25, 0, 0, 0)))
+    return parts
+
+
+def _body(
+    build: Build, hips: Array, lean: float, hands: list[Array], feet: list[tuple[Array, Array]], around: int
+) -> list[Mesh]:
+    """Hands are wrists, and feet are each a toe and its angle down from the heel; the left comes first."""
+    up, forward = _point(np.sin(lean), 0, np.cos(lean)) * build.trunk, _point(np.cos(lean), 0, -np.sin(lean))
+    limb = build.girth**0.7
+
+    def trunk(chart: int, *rows: tuple[float, float, float, float]) -> Mesh:
+        """Each row is a height above the hips, a step forwards, and two radii."""
+        rises, radii = np.array(rows)[:, 0], np.array(rows)[:, 2:]
+        radii *= build.girth ** np.interp(rises, [0, 0.2, 0.5, 0.58], [1, 1.5, 0.6, 0.3])[:, None]
+        radii[:, 1] *= build.hips ** np.interp(rises, [0, 0.2, 0.47], [1, -0.6, -0.7])
+        path = _path(*(hips + rise * up + ahead * forward for rise, ahead, _, _ in rows))
+        return tube(path, radii, chart, around, squareness=1.2)
+
+    hem = [(-0.01, 0, 0, 0), (0, -0.005, 0.128, 0.188)]
+    if build.top == "coat":
+        hem = [(-0.26, 0, 0, 0), (-0.25, 0.015, 0.185, 0.215), (0, -0.005, 0.135, 0.195)]
+    chest = [(0.1, 0, 0.122, 0.176), (0.2, 0.006, 0.116, 0.166), (0.36, 0.008, 0.13, 0.182)]
+    collar = [(0.47, -0.004, 0.108, 0.198), (0.53, -0.012, 0.08, 0.16), (0.575, -0.008, 0.066, 0.075), (0.58, 0, 0, 0)]
+    seat = [(-0.1, 0, 0, 0), (-0.07, -0.01, 0.1, 0.15)]
+    if build.bottom == "skirt":
+        seat = [(-0.39, 0, 0, 0), (-0.38, 0.03, 0.24, 0.21), (-0.15, 0.005, 0.165, 0.195)]
+    parts = [trunk(LEGS, *seat, (0, -0.012, 0.118, 0.175), (0.1, 0, 0.1, 0.16)), trunk(TOP, *hem, *chest, *collar)]
+    if build.backpack:
+        bag = [(0.1, -0.17, 0, 0), (0.12, -0.18, 0.08, 0.13), (0.38, -0.18, 0.085, 0.14), (0.49, -0.14, 0.05, 0.1)]
+        parts.append(trunk(SHOES, *bag, (0.5, -0.13, 0, 0)))
+    neck = hips + 0.55 * up
+    chin = neck + 0.045 * up + (_point(0.06, 0, -0.01) if build.age == "elder" else _point(0.025, 0, 0.015))
+    parts.append(tube(_path(neck, chin + _point(-0.02, 0, 0.07)), np.array([0.052, 0.05]), SKIN, around))
+    parts += _head(build, chin, around)
+
+    def clothed(path: Array, radii: Array, chart: int, covered: int | None) -> list[Mesh]:
+        """A limb. With `covered`, only that many of its rings are, and the rest is bare and slimmer."""
+        if covered is None:
+            return [tube(path, radii * limb, chart, around)]
+        bare = tube(path[:, covered - 2 :], radii[covered - 2 :] * limb * 0.8, SKIN, around)
+        return [tube(path[:, :covered], radii[:covered] * limb, chart, around), bare]
 
     for side, wrist, (toe, tilt) in zip((1, -1), hands, feet, strict=True):
-        shoulder = hips + 0.465 * up + side * 0.185 * _LEFT
+        shoulder = hips + 0.465 * up + side * 0.185 * limb / build.hips**0.7 * _LEFT
         elbow = _joint(shoulder, wrist, 0.28, -1) + side * 0.025 * _LEFT
         path = _path(*_along(shoulder, elbow, -0.2, -0.1, 0.1, 0.55, 1), *_along(elbow, wrist, 0.35, 0.97, 1))
-        parts.append(tube(path, np.array([0, 0.042, 0.06, 0.055, 0.049, 0.048, 0.036, 0])[:, None], SLEEVES, around))
+        radii = np.array([0, 0.042, 0.06, 0.055, 0.049, 0.048, 0.036, 0])[:, None]
+        parts += clothed(path, radii, SLEEVES, 4 if build.top == "t-shirt" else None)
         palm = np.array([(0.027, 0.022), (0.044, 0.022), (0.036, 0.018), (0, 0)])
         parts.append(tube(_path(*_along(elbow, wrist, 0.95, 1.25, 1.5, 1.6)), palm, SKIN, around))
 
@@ -111,7 +156,7 @@ def _body(
         knee = _joint(hip, ankle, 0.425, 1)
         path = _path(*_along(hip, knee, -0.15, 0, 0.4, 0.8, 1), *_along(knee, ankle, 0.2, 0.5, 0.97, 1))
         girths = np.array([0, 0.095, 0.087, 0.071, 0.066, 0.064, 0.061, 0.05, 0])
-        parts.append(tube(path, girths[:, None] * [1.05, 0.95], LEGS, around))
+        parts += clothed(path, girths[:, None] * [1.05, 0.95], LEGS, None if build.bottom == "trousers" else 4)
         shoe = np.array(
             [(0, 0, 0), (0.02, 0.022, 0.032), (0.09, 0.033, 0.048), (0.19, 0.048, 0.042), (0.25, 0.042, 0.036)]
         )
@@ -123,9 +168,10 @@ def _body(
     return parts
 
 
-def _walker(around: int) -> list[Mesh]:
+def _walker(build: Build, around: int) -> list[Mesh]:
     phases = np.append(np.arange(POSES) / POSES, 0)
     walking = np.arange(POSES + 1) < POSES
+    lean, swung = (0.15, 0.11) if build.age == "elder" else (0.03, 0.2)
     hands, feet = [], []
     for side in (1, -1):
         phase = (phases + (side < 0) / 2) % 1
@@ -136,9 +182,10 @@ def _walker(around: int) -> list[Mesh]:
         tilt = np.interp(phase, [0, 0.35, 0.5, 0.62, 0.72, 0.92, 1], [0, 0, 0.35, 0.95, 1.0, 0.05, 0])
         feet.append((_point(np.where(walking, x, 0.17), side * 0.095, lift * walking), tilt * walking))
         reach = -np.cos(2 * np.pi * phase) * walking
-        hands.append(_point(0.05 + 0.2 * reach, side * 0.235, 0.84 + 0.05 * reach**2 + 0.025 * reach + 0.02 * ~walking))
+        height = 0.375 + 0.465 * build.trunk + swung * (reach**2 / 4 + reach / 8) + 0.02 * ~walking
+        hands.append(_point(0.035 + lean / 2 + swung * reach, side * 0.235 * build.girth**0.8, height))
     hips = _point(0, 0, np.where(walking, 0.89 + 0.022 * np.cos(4 * np.pi * (phases - 0.28)), 0.922))
-    return _body(hips, 0.03, hands, feet, around)
+    return _body(build, hips, lean, hands, feet, around)
 
 
 def _pipe(radius: float, chart: int, around: int, *points: tuple[float, float, float] | Array) -> Mesh:
@@ -166,7 +213,7 @@ def _wheel(x: float, radius: float, thickness: float, spokes: int, spoke: float,
     return parts
 
 
-def _cyclist(around: int) -> list[Mesh]:
+def _cyclist(build: Build, around: int) -> list[Mesh]:
     crank, seat, head = _point(-0.1, 0, 0.29), _point(-0.27, 0, 0.82), _point(0.36, 0, 0.88)
     parts = _wheel(-0.55, 0.345, 0.024, 18, 0.002, around) + _wheel(0.55, 0.345, 0.024, 18, 0.002, around)
     parts += [_pipe(0.021, FRAME, around, *ends) for ends in ((crank, seat), (seat, head), (crank, (0.39, 0, 0.77)))]
@@ -193,10 +240,10 @@ def _cyclist(around: int) -> list[Mesh]:
         ]
         hands.append(_point(0.29, side * 0.24, 1.11))
         feet.append((pedal + _point(0.08, 0, -0.01), np.full(len(turns), 0.25)))
-    return parts + _body(_point(-0.29, 0, 1.01), 0.52, hands, feet, around)
+    return parts + _body(build, _point(-0.29, 0, 1.01), 0.52, hands, feet, around)
 
 
-def _motorcyclist(around: int) -> list[Mesh]:
+def _motorcyclist(build: Build, around: int) -> list[Mesh]:
     def shell(chart: int, *rows: tuple[float, float, float, float]) -> Mesh:
         x, z = np.array(rows).T[:2]
         return tube(_point(x, 0, z), np.array(rows)[:, 2:], chart, around, squareness=1.4)
@@ -278,7 +325,7 @@ def _motorcyclist(around: int) -> list[Mesh]:
         ]
     hands = [_point(0.29, side * 0.3, 1.07) for side in (1, -1)]
     feet = [(_point(0.02, side * 0.29, 0.27), np.array([0.35])) for side in (1, -1)]
-    return parts + _body(_point(-0.33, 0, 0.9), 0.55, hands, feet, around, helmet=True)
+    return parts + _body(build, _point(-0.33, 0, 0.9), 0.55, hands, feet, around)
 
 
 @functools.cache

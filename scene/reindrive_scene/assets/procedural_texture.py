@@ -20,6 +20,8 @@ ALLOY: _Material = (150, 152, 157, 120)
 RED_LAMP: _Material = (105, 10, 13, 255)
 CLEAR_LAMP: _Material = (185, 190, 196, 255)
 PLATE: _Material = (205, 205, 198, 40)
+_PLATE = "RD 48 GEN"
+_HEAVY = ("truck", "bus")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +82,27 @@ def livery(hull: Hull, plan: SurfaceChart, colour: Array) -> Array:
     return painter.image
 
 
-def add_plate(hull: Hull, plan: SurfaceChart, image: Array, level: float, white: Array) -> None:
+def flat_plan(hull: Hull, chart: int, shape: tuple[int, ...]) -> SurfaceChart:
+    """An end's image of this shape, taken as flat, which is enough to place a number plate."""
+    _, width, height = hull.size
+    down, across = (np.indices(shape[:2], np.float32) + 0.5) / np.array(shape[:2], np.float32)[:, None, None]
+    points = np.dstack([0 * down, (across - 0.5) * width, down * height])
+    return SurfaceChart(chart, points, np.zeros_like(points), np.ones(shape[:2], bool), width / shape[1])
+
+
+def plate_level(hull: Hull, chart: int) -> float:
+    """The height at which `livery` puts the number plate of an end."""
+    floor = float(hull.heights[0])
+    if chart == FRONT or hull.style.name in _HEAVY:
+        return floor + (0.25 if chart == FRONT else 0.3)
+    return min(hull.style.lamps[0] * hull.size[2] - 0.1, floor + 0.58)
+
+
+def add_plate(hull: Hull, plan: SurfaceChart, image: Array, level: float, white: Array, text: str = _PLATE) -> None:
     """Paint a number plate, lit by `white`, onto a finished image."""
     painter = _Painter(hull, plan, image[..., :3] / white)
     painter.image[..., 3] = image[..., 3]
-    painter.plate(level)
+    painter.plate(level, text)
     image[:] = painter.image * [*white, 1]
 
 
@@ -108,7 +126,7 @@ class _Painter:
         self.aft, self.fore, self.inset = self.x - rear, front - self.x, half_width - self.y
         self.from_tail, self.from_nose = self.x + self.length / 2, self.length / 2 - self.x
         self.belt, self.floor = self.style.belt * self.height, float(hull.heights[0])
-        self.heavy = self.style.name in ("truck", "bus")
+        self.heavy = self.style.name in _HEAVY
         self.image = np.empty((*self.x.shape, 4), np.float32)
         self.image[..., :3], self.image[..., 3] = colour, 230
 
@@ -236,11 +254,11 @@ class _Painter:
             self.put(_rounded(y - half * 0.72, z - self.floor - 0.21, 0.09, 0.014, 0.01), RED_LAMP)
             brake = (0.97 if self.heavy else self.style.glass_top) * self.height
             self.put(_rounded(y, z - brake, 0.14, 0.011, 0.01), RED_LAMP)
-            plate = min(level - 0.1, bumper + 0.16) if not self.heavy else self.floor + 0.3
+            plate = plate_level(self.hull, REAR)
             self.plate(plate)
             self.put(_rounded(y, z - plate - 0.07, 0.34, 0.03, 0.03), GAP, opacity=0.45, soft=0.05)
             self.put(_rounded(y, z - plate - 0.1, 0.35, 0.008, 0.008), ALLOY)
-            if self.style.name in ("hatchback", "suv"):
+            if self.style.name in ("hatchback", "suv", "estate", "minivan"):
                 wiper = _rounded(self.signed_y - 0.17, z - self.belt - 0.13 - 0.08 * y, 0.19, 0.009, 0.008)
                 self.put(wiper, GAP)
             self.put(np.abs(np.hypot(y, z - level - 0.08) - 0.035) - 0.009, ALLOY)
@@ -264,15 +282,15 @@ class _Painter:
         for centre in (0.64, 0.8):
             self.put(_both(lamp, np.hypot(y - half * centre, z - level - 0.01) - 0.05), CLEAR_LAMP, soft=0.03)
         if self.plan.chart == FRONT:
-            self.plate(self.floor + 0.25)
+            self.plate(plate_level(self.hull, FRONT))
             self.put(np.hypot(y, z - level + 0.03) - 0.045, ALLOY)
 
-    def plate(self, level: float) -> None:
+    def plate(self, level: float, text: str = _PLATE) -> None:
         outline = _rounded(self.y, self.z - level, 0.25, 0.055, 0.008)
         self.put(outline - 0.01, GAP)
         self.put(outline, PLATE)
         lettering = np.zeros((40, 200), np.uint8)
-        cv2.putText(lettering, "RD 48 GEN", (12, 31), cv2.FONT_HERSHEY_SIMPLEX, 1.05, 255, 3, cv2.LINE_AA)
+        cv2.putText(lettering, text, (12, 31), cv2.FONT_HERSHEY_SIMPLEX, 1.05, 255, 3, cv2.LINE_AA)
         across = self.signed_y * (1 if self.plan.chart == FRONT else -1)
         blurred = cv2.GaussianBlur(lettering, (0, 0), 150 * self.plan.texel)
         ink = cv2.remap(

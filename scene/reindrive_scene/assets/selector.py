@@ -7,12 +7,25 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from reindrive_scene.assets import people
-from reindrive_scene.assets.builtin import TintedModel, builtin_model, draw_of, obstacle, size_mismatch
+from reindrive_scene.assets.builtin import (
+    SHAPES,
+    UNTINTED,
+    TintedModel,
+    builtin_model,
+    dressed,
+    is_child,
+    obstacle,
+    size_mismatch,
+    styles_for,
+)
+from reindrive_scene.assets.hull import Hull
 from reindrive_scene.assets.light import Light
+from reindrive_scene.assets.repaint import Paintwork
 from reindrive_scene.assets.store import FOLDER, Entry, read_index, read_model
+from reindrive_scene.assets.variety import PAINTS, Variety, seed_of
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.scene import Scene
-from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.state import ActorState, Kind, Rgb
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.tracks import RecordedActor
 
@@ -25,7 +38,7 @@ SIDE_WEIGHTS = {
 """For each value of `looks_like` that names a side, how much each side of a recorded vehicle counts."""
 LEAST_SCORE = 0.45
 """Below this a built-in model looks better."""
-NEARLY_AS_GOOD = 0.06
+NEARLY_AS_GOOD = 0.15
 MOST_MISMATCH = 0.55
 
 
@@ -36,6 +49,14 @@ class SceneAssets:
         self.scene = scene
         self.light, self.entries = read_index(scene.folder / FOLDER)
         self.model = lru_cache(256)(lambda actor_id: read_model(scene.folder / FOLDER, self.entries[actor_id]))
+        self.paintwork = lru_cache(256)(self._paintwork)
+
+    def _paintwork(self, actor_id: str) -> Paintwork:
+        model, entry = self.model(actor_id), self.entries[actor_id]
+        hull = Hull.from_mesh(model.levels[0])
+        if hull is None:
+            raise InputError(f"{self.scene.folder}: the model of {actor_id!r} is no vehicle's. Build the scene again")
+        return Paintwork(model, hull, self.light.levels[1] * entry.gain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,28 +81,51 @@ class AssetSelector:
         return self._sources[0].light
 
     def asset(self, actor: ActorState) -> Asset:
-        return self._asset(actor.id, actor.kind, tuple(actor.size), actor.looks_like)
+        colour = None if actor.colour is None else tuple(actor.colour)
+        return self._asset(actor.id, actor.kind, tuple(actor.size), actor.looks_like, colour, actor.seed)
 
-    def _choose(self, actor_id: str, kind: Kind, size: Size, looks_like: str | None) -> Asset:
-        home = self._sources[0]
-        if looks_like is not None:
-            # Of equal names the scene's own wins, then the first donor's.
-            named = {
-                name: (source, recorded)
-                for source in reversed(self._sources)
-                for recorded in source.scene.actors.values()
-                for name in (recorded.id, f"{source.scene.name}:{recorded.id}")
-            }
-            if looks_like in named:
-                return self._copy(*named[looks_like])
-            if looks_like not in (BUILT_IN, *SIDE_WEIGHTS):
-                known = suggestion(looks_like, [BUILT_IN, *SIDE_WEIGHTS, *home.scene.actors, *named])
-                raise InputError(f"actor {actor_id!r} is to look like {looks_like!r}, which no scene recorded. {known}")
-        if actor_id in home.scene.actors and looks_like != BUILT_IN:
-            return self._copy(home, home.scene.actors[actor_id])
-        if kind.is_vehicle and looks_like != BUILT_IN and (best := self._best(kind, size, looks_like or "rear")):
-            return self._copy(*best[draw_of(actor_id, "donor", len(best))])
-        return Asset(builtin_model(actor_id, kind, size))
+    def _choose(
+        self, actor_id: str, kind: Kind, size: Size, looks_like: str | None, colour: Rgb | None, seed: int | None
+    ) -> Asset:
+        if colour is not None and not (len(colour) == 3 and all(0 <= part <= 255 for part in colour)):
+            raise InputError(f"actor {actor_id!r}: a colour is red, green and blue from 0 to 255, not {colour}")
+        home, variety = self._sources[0], Variety(seed_of(actor_id) if seed is None else seed)
+        if looks_like in self._named:
+            return self._copy(*self._named[looks_like], colour)
+        if looks_like == BUILT_IN or looks_like in SHAPES:
+            shape = None if looks_like == BUILT_IN else looks_like
+            return Asset(builtin_model(kind, size, variety, shape=shape, colour=colour))
+        if looks_like is not None and looks_like not in SIDE_WEIGHTS:
+            known = suggestion(looks_like, [BUILT_IN, *SIDE_WEIGHTS, *SHAPES, *home.scene.actors, *self._named])
+            raise InputError(f"actor {actor_id!r} is to look like {looks_like!r}, which no scene recorded. {known}")
+        if actor_id in home.scene.actors:
+            return self._copy(home, home.scene.actors[actor_id], colour)
+        borrowed = self._borrow(kind, size, looks_like or "rear", colour, variety) if kind.is_vehicle else None
+        return borrowed or Asset(builtin_model(kind, size, variety, colour=colour))
+
+    @cached_property
+    def _named(self) -> dict[str, tuple[SceneAssets, RecordedActor]]:
+        """Of equal names the scene's own wins, then the first donor's."""
+        return {
+            name: (source, recorded)
+            for source in reversed(self._sources)
+            for recorded in source.scene.actors.values()
+            for name in (recorded.id, f"{source.scene.name}:{recorded.id}")
+        }
+
+    def _borrow(self, kind: Kind, size: Size, side: str, colour: Rgb | None, variety: Variety) -> Asset | None:
+        """A well-seen vehicle with a new plate. The scene's own may be in sight, so they always change colour."""
+        good = self._best(kind, size, side)
+        if colour is not None:
+            good = [(source, each) for source, each in good if source.paintwork(each.id).can_take(colour)]
+        if not good:
+            return None
+        source, recorded = variety.pick("donor", good)
+        if colour is None and (source.scene.name == self._scenes[0].name or variety.pick("repaint", (True, False))):
+            paintwork = source.paintwork(recorded.id)
+            others = [paint for paint in PAINTS if paintwork.differs_from(paint)]
+            colour = variety.main_colour([paint for paint in others if paintwork.can_take(paint)] or others)
+        return self._copy(source, recorded, colour, variety.plate())
 
     def _best(self, kind: Kind, size: Size, side: str) -> list[tuple[SceneAssets, RecordedActor]]:
         scored = []
@@ -93,26 +137,41 @@ class AssetSelector:
                 score = (
                     sum(weight * entry.quality[name] for name, weight in SIDE_WEIGHTS[side].items()) - 0.3 * mismatch
                 )
-                if mismatch <= MOST_MISMATCH and score >= LEAST_SCORE:
+                if mismatch <= MOST_MISMATCH and score >= LEAST_SCORE and _may_play(recorded, kind):
                     scored.append((score, source, recorded))
         least = max((score for score, _, _ in scored), default=0) - NEARLY_AS_GOOD
         return [(source, recorded) for score, source, recorded in scored if score >= least]
 
-    def _copy(self, source: SceneAssets, recorded: RecordedActor) -> Asset:
+    def _copy(
+        self, source: SceneAssets, recorded: RecordedActor, colour: Rgb | None, plate: str | None = None
+    ) -> Asset:
         if entry := source.entries.get(recorded.id):
-            model = source.model(recorded.id)
+            changed = colour is not None or plate is not None
+            model = source.paintwork(recorded.id).repainted(colour, plate) if changed else source.model(recorded.id)
             tone = self.light.levels[1] / source.light.levels[1] / np.array(entry.gain, np.float32)
             return Asset(TintedModel(model, np.tile(tone, (len(model.images), 1))), recorded, entry)
-        look = builtin_model(recorded.id, recorded.kind, recorded.size)
-        tints = look.tints.copy()
-        if recorded.kind is Kind.OBSTACLE:
-            look = TintedModel(obstacle("crate"), tints)
-            _wear(tints, [0], recorded, source.light, (0.1, 1), look.model.images[0][..., :3].mean(axis=(0, 1)))
-        elif not recorded.kind.is_vehicle:
-            waist = 0.52 if recorded.kind is Kind.PEDESTRIAN else 0.6
-            _wear(tints, [people.TOP, people.SLEEVES], recorded, source.light, (waist + 0.03, 0.82), 215)
-            _wear(tints, [people.LEGS], recorded, source.light, (waist - 0.22, waist - 0.05), 215)
-        return Asset(TintedModel(look.model, tints), recorded)
+        kind, variety = recorded.kind, Variety(seed_of(recorded.id))
+        if kind.is_vehicle:
+            return Asset(builtin_model(kind, recorded.size, variety, colour=colour), recorded)
+        if kind is Kind.OBSTACLE:
+            look = TintedModel(obstacle("crate", colour), UNTINTED.copy())
+            if colour is None:
+                base = look.model.images[0][..., :3].mean(axis=(0, 1))
+                _wear(look.tints, [0], recorded, source.light, (0.1, 1), base)
+            return Asset(look, recorded)
+        look = dressed(kind, people.Build(age="child" if is_child(kind, recorded.size) else "adult"), variety, colour)
+        waist = 0.52 if kind is Kind.PEDESTRIAN else 0.6
+        if colour is None:
+            _wear(look.tints, [people.TOP, people.SLEEVES], recorded, source.light, (waist + 0.03, 0.82), 215)
+        _wear(look.tints, [people.LEGS], recorded, source.light, (waist - 0.22, waist - 0.05), 215)
+        return Asset(look, recorded)
+
+
+def _may_play(recorded: RecordedActor, kind: Kind) -> bool:
+    """A truck is never a bus, nor a bus a truck. Where the log calls both cars, their size tells which."""
+    heavy = {Kind.TRUCK, Kind.BUS}
+    own = recorded.kind if recorded.kind in heavy else styles_for(recorded.kind, recorded.size)[0].kinds[0]
+    return {kind, own} != heavy
 
 
 def _wear(

@@ -1,0 +1,107 @@
+"""Another colour and number plate for a photographed vehicle, which keeps its reflections, glass and lamps."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from reindrive_scene.assets.hull import FRONT, REAR, SIDE, TOP, Hull
+from reindrive_scene.assets.mesh import ActorModel
+from reindrive_scene.assets.procedural_texture import GLASS, add_plate, flat_plan, livery, plan_of
+from reindrive_scene.geometry import Array
+from reindrive_scene.state import Rgb
+
+_SURVEY_DETAIL = 20.0
+"""Texels to a metre at which panels are told from glass and wheels."""
+_DARKEST, _PALEST = 0.3, 1.9
+"""By how much paint can change in brightness before the photograph's flaws show."""
+_GREEN = np.array([0, 255, 0])
+
+
+class Paintwork:
+    """Where a photographed vehicle's paint is. `white` is what upright white looks like in its images."""
+
+    def __init__(self, model: ActorModel, hull: Hull, white: Array) -> None:
+        self._model, self._hull, self._white = model, hull, white.astype(np.float32)
+
+    @cached_property
+    def colour(self) -> Array:
+        """Its bare colour, as its doors and tail show it."""
+        seen = [
+            self._resized(chart, self._bare(chart), back=True)[self._surveys[chart][..., 0] > 0.8]
+            for chart in (SIDE, REAR)
+        ]
+        return np.median(np.vstack([*seen, [(128, 128, 128)]]), axis=0)
+
+    def can_take(self, colour: Rgb) -> bool:
+        return bool(_DARKEST < np.mean(colour) / (self.colour.mean() + 1) < _PALEST)
+
+    def differs_from(self, colour: Rgb) -> bool:
+        """At a glance, in brightness or in hue."""
+        ratios = np.log(np.add(colour, 15) / (self.colour + 15))
+        return bool(abs(ratios.mean()) > 0.7 or np.ptp(ratios) > 0.4)
+
+    def repainted(self, colour: Rgb | None, plate: str | None) -> ActorModel:
+        images = list(self._model.images)
+        for chart in (SIDE, REAR, FRONT, TOP):
+            image = images[chart].astype(np.float32)
+            level = _plate_level(image, self._hull) if chart in (REAR, FRONT) else None
+            if colour is not None:
+                image[..., :3] = self._recoloured(chart, colour, level) * self._white
+            if plate is not None and level is not None:
+                plan = flat_plan(self._hull, chart, image.shape)
+                face = (np.abs(plan.points[..., 1]) < 0.2) & (np.abs(plan.points[..., 2] - level) < 0.05)
+                palest = np.percentile(images[chart][face, :3] / self._white, 90)
+                add_plate(self._hull, plan, image, level, self._white * np.clip(palest / 190, 0.3, 1), plate)
+            images[chart] = np.clip(image + 0.5, 0, 255).astype(np.uint8)
+        return replace(self._model, images=images)
+
+    def _recoloured(self, chart: int, colour: Rgb, plate_level: float | None) -> Array:
+        bare, paint = self._bare(chart), self.colour.astype(np.float32)
+        _, glass, wheels = np.moveaxis(self._resized(chart, self._surveys[chart]), -1, 0)
+        brightness = bare.mean(axis=2) / (paint.mean() + 1)
+        # A panel shows its paint, more or less lit, and over it whatever it mirrors, which is about grey.
+        lit = np.minimum(brightness, 1.3)[..., None]
+        rest = bare - lit * paint
+        off_hue = np.ptp(rest, axis=2) / (bare.mean(axis=2) + 25)
+        share = np.clip((0.6 - off_hue) / 0.25, 0, 1) * np.clip((brightness - 0.15) / 0.3, 0, 1) * (1 - wheels)
+        share *= 1 - glass
+        if plate_level is not None:
+            _, y, z = np.moveaxis(flat_plan(self._hull, chart, bare.shape).points, -1, 0)
+            share *= (np.abs(y) > 0.26) | (np.abs(z - plate_level) > 0.06)
+        return np.maximum(bare + share[..., None] * lit * (np.array(colour, np.float32) - paint), 0)
+
+    def _bare(self, chart: int) -> Array:
+        return self._model.images[chart][..., :3] / self._white
+
+    def _resized(self, chart: int, image: Array, *, back: bool = False) -> Array:
+        """From the survey's size to the image's, or `back`."""
+        return cv2.resize(image, (self._surveys[chart] if back else self._model.images[chart]).shape[1::-1])
+
+    @cached_property
+    def _surveys(self) -> list[Array]:
+        """For each plan, where its class of body has panels, glass and wheels."""
+        hull, surveys = self._hull, []
+        for chart in (SIDE, REAR, FRONT, TOP):
+            plan = plan_of(hull, self._model.levels[0], chart, _SURVEY_DETAIL)
+            red, green, _, gloss = np.moveaxis(livery(hull, plan, _GREEN), -1, 0)
+            raised = plan.points[..., 2] > hull.style.belt * hull.size[2]
+            panels = (green > 190) & (red < 10) & plan.on_body & ~raised
+            glass = raised & (green < 100) & (gloss > 0.9 * GLASS[3])
+            wheels = (hull.from_hub(plan.points) < hull.wheel) & (chart == SIDE)
+            surveys.append(cv2.GaussianBlur(np.dstack([panels, glass, wheels]).astype(np.float32), (0, 0), 0.7))
+        return surveys
+
+
+def _plate_level(image: Array, hull: Hull) -> float | None:
+    """The height of the lettering in the middle of an end, if any can be made out."""
+    grey, (_, width, height) = image[..., :3].mean(axis=2), hull.size
+    rows, columns = grey.shape
+    y, z = np.abs((np.arange(columns) + 0.5) / columns - 0.5) * width, (np.arange(rows) + 0.5) / rows * height
+    strokes = np.abs(grey - cv2.blur(grey, (round(0.08 * columns / width) | 1, 1)))
+    # A badge is narrower than a plate.
+    lettering = cv2.blur(strokes[:, (y > 0.08) & (y < 0.2)], (1, round(0.09 * rows / height) | 1)).mean(axis=1)
+    row = int(np.argmax(lettering * (z > 0.25) * (z < 0.64 * height)))
+    beside = strokes[max(row - 2, 0) : row + 3, (y > 0.3) & (y < 0.4)].mean()
+    return float(z[row]) if lettering[row] > max(0.08 * grey[row, y < 0.2].mean(), 2.5 * beside, 2) else None

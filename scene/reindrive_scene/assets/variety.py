@@ -1,0 +1,64 @@
+"""What a seed chooses: paint, clothes and number plates."""
+
+import zlib
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from reindrive_scene.state import Rgb
+
+_Item = TypeVar("_Item")
+
+COLOURS: dict[str, Rgb] = {
+    "white": (205, 206, 204),
+    "blue": (42, 66, 122),
+    "silver": (152, 156, 162),
+    "red": (140, 28, 30),
+    "grey": (92, 96, 102),
+    "beige": (160, 146, 120),
+    "black": (32, 33, 37),
+    "green": (42, 76, 58),
+    "maroon": (78, 28, 36),
+    "navy": (28, 38, 70),
+    "brown": (88, 66, 50),
+    "orange": (200, 96, 30),
+    "yellow": (208, 174, 44),
+}
+PAINTS = (
+    *(COLOURS["white"], (48, 62, 96), COLOURS["silver"], (116, 36, 38), COLOURS["grey"], COLOURS["beige"]),
+    *(COLOURS["black"], (44, 64, 54), (186, 184, 176), (72, 34, 40), (104, 122, 142), (58, 62, 68), (80, 66, 54)),
+    *((32, 40, 62), (124, 124, 122)),
+)
+"""What traffic is painted in, unless a colour is asked for."""
+_GOLDEN = 2654435769
+"""2**32 over the golden ratio, whose multiples fall as far from one another as they can."""
+
+
+def seed_of(name: str) -> int:
+    return zlib.crc32(name.encode(errors="replace"))
+
+
+class Variety:
+    """The choices of one seed. Each has a purpose, and does not depend on which others were made."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = int(seed) % 2**64
+
+    def pick(self, purpose: str, choices: Sequence[_Item]) -> _Item:
+        return choices[int(self._random(purpose).integers(len(choices)))]
+
+    def main_colour(self, colours: Sequence[Rgb]) -> Rgb:
+        """A shade of one of these. Seeds in a row get different ones, so the actors of a scenario do."""
+        random, colour = self._random("shade"), colours[self._seed * _GOLDEN % 2**32 * len(colours) >> 32]
+        shade = np.multiply(colour, random.uniform(0.88, 1.12)) + random.uniform(-3, 3, 3)
+        red, green, blue = np.clip(shade, 0, 255).astype(int).tolist()
+        return red, green, blue
+
+    def plate(self) -> str:
+        random = self._random("plate")
+        letters = "".join(random.choice(list("ABCDEFGHKLNPRSTUVXZ"), 4))
+        return f"{letters[:2]} {letters[2:]} {random.integers(100, 1000)}"
+
+    def _random(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self._seed, seed_of(purpose)])
