@@ -12,6 +12,7 @@ actors:
   hidden: {insert: pedestrian, place: {along: 21}}
   half hidden: {insert: car, place: {along: 28, left: 2.6, yaw_deg: 20}}
   cut off: {insert: car, place: {along: 10, left: 4.9}, rotate: {roll_deg: 90}}
+  cone: {insert: obstacle, size: [0.4, 0.4, 0.7], place: {along: 10, left: -1.6}}
 """
 RIG = {
     "size": "320x192",
@@ -26,7 +27,8 @@ def dataset(scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dataset")
     (folder / "edits.yaml").write_text(EDITS)
     scenarios = [{"scenario": "replay", "window": [0.4, 1.0]}, {"scenario": "edits.yaml", "name": "<b>A|B</b>"}]
-    job = write_job(folder, scene, scenarios=scenarios, seeds=[7], rig=RIG, formats=["coco", "kitti", "nuscenes"])
+    formats = ["coco", "kitti", "nuscenes", "yolo"]
+    job = write_job(folder, scene, scenarios=scenarios, seeds=[7], rig=RIG, formats=formats)
     summary = run_job(job, folder / "out", workers=1)
     assert summary.collected["done"] == 2, summary
     return SimpleNamespace(job=job, folder=folder / "out", summary=summary)

@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import shutil
@@ -5,11 +6,13 @@ import subprocess
 from pathlib import Path
 
 import cv2
+import lxml.html
 import numpy as np
 import pytest
+import yaml
 from scipy.spatial.transform import Rotation
 
-from reindrive.jobs import run_job
+from reindrive.jobs import dry_run, run_job
 from reindrive_scene.synthetic import StreetActor
 from reindrive_training.detector import box_iou
 from support.jobs import SMALL_RIG, write_job
@@ -88,6 +91,9 @@ def test_kitti_boxes_hold_their_pixels_and_their_points(dataset):
         lines = (root / "calib" / f"{name}.txt").read_text().splitlines()
         calibration = {key: np.array(values.split(), float) for key, values in (line.split(":") for line in lines)}
         projection = calibration["P2"].reshape(3, 4)
+        # The toolkits take a heading in the scan for -(rotation_y + pi / 2), which holds only with these axes.
+        axes = calibration["Tr_velo_to_cam"].reshape(3, 4)[:, :3]
+        assert axes == pytest.approx(np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]]), abs=1e-6)
         scan = np.fromfile(root / "velodyne" / f"{name}.bin", np.float32).reshape(-1, 4)
         points = np.c_[scan[:, :3], np.ones(len(scan))] @ calibration["Tr_velo_to_cam"].reshape(3, 4).T
         owners = np.load(dataset.folder / "runs" / sample["run"] / "lidar" / f"{sample['frame']:06d}.npy")["instance"]
@@ -132,7 +138,7 @@ def test_nuscenes_boxes_hold_their_pixels_and_their_points(dataset):
             if data["fileformat"] == "pcd":
                 points = np.fromfile(root / data["filename"], np.float32).reshape(-1, 5)[:, :3]
                 local = (points - sensor_from_box[:3, 3]) @ sensor_from_box[:3, :3]
-                assert np.count_nonzero((np.abs(local) < half + 0.25).all(axis=1)) >= box["num_lidar_pts"]
+                assert np.count_nonzero((np.abs(local) <= half).all(axis=1)) == box["num_lidar_pts"]
                 continue
             mask = read_png(root / data["filename"].replace("samples", "instances", 1)) == box["instance"]
             unit = np.array([(a, b, c) for a in (-1, 1) for b in (-1, 1) for c in (-1, 1)])
@@ -143,7 +149,8 @@ def test_nuscenes_boxes_hold_their_pixels_and_their_points(dataset):
                 assert share_inside(mask, corners[:, :2] / corners[:, 2:]) > 0.9
                 checked += 1
     assert checked > 20
-    assert "hidden" not in {instance["actor"] for instance in rows["instance"]}
+    categories = {each["actor"]: tables["category"][each["category_token"]]["name"] for each in rows["instance"]}
+    assert "hidden" not in categories and categories["cone"] == "movable_object.trafficcone"
 
 
 def test_the_nuscenes_devkit_loads_and_draws_it(dataset, tmp_path):
@@ -180,20 +187,113 @@ def test_every_sample_and_the_card_say_where_the_data_came_from(dataset, scene, 
         assert scene.terms in card and r"\<b\>A\|B\</b\>" in card
 
 
-def test_images_that_were_hardly_observed_or_are_disputed_are_left_out(dataset, tmp_path):
+def test_images_that_were_hardly_observed_or_are_torn_or_disputed_are_left_out(dataset, tmp_path):
     folder = shutil.copytree(dataset.folder, tmp_path / "out")
     (folder / "summary.json").unlink()
     path = next(folder.glob("runs/*replay*/labels.json"))
     labels = json.loads(path.read_text())
     labels["frames"][1]["images"]["high"]["observed"] = 0.2
     labels["frames"][2]["images"]["front"]["disagreement"] = "no car was detected"
+    labels["frames"][2]["images"]["high"]["torn"] = True
     path.write_text(json.dumps(labels))
-    assert sum(run_job(dataset.job, folder).collected["dataset"]["dropped"].values()) == 2
-    for name in ("kitti", "nuscenes"):
+    assert sum(run_job(dataset.job, folder).collected["dataset"]["dropped"].values()) == 3
+    for name, lost in (("kitti", 3), ("nuscenes", 1)):
         before, after = (
             len(Path(each, name, "samples.jsonl").read_text().splitlines()) for each in (dataset.folder, folder)
         )
-        assert before - after == 2
+        assert before - after == lost
+
+
+def test_each_label_says_where_its_actor_and_its_pixels_came_from(coco, scene, dataset):
+    objects = [each for each in coco.anns.values() if not each["iscrowd"]]
+    assert all(each["source"] == ("recorded" if each["actor"] in scene.actors else "inserted") for each in objects)
+    assert all(each["edited"] and not each["observed"] for each in objects if each["source"] == "inserted")
+    assert np.median([each["observed"] for each in objects if each["source"] == "recorded"]) > 0.9
+    trucks = sum(each["actor"] == "truck" for each in objects)
+    assert f"| truck | {trucks} | 0 | 0 | {trucks} | 1 |" in (dataset.folder / "coco/README.md").read_text()
+
+
+def test_yolo_has_cocos_boxes(coco, dataset):
+    root = dataset.folder / "yolo"
+    data = yaml.safe_load((root / "data.yaml").read_text())
+    files = sorted((root / data["train"]).iterdir())
+    for path, image in zip(files, coco.imgs.values(), strict=True):
+        rows = np.loadtxt(root / "labels/train" / f"{path.stem}.txt", ndmin=2)
+        objects = [each for each in coco.imgToAnns[image["id"]] if not each["iscrowd"]]
+        assert [data["names"][row[0]] for row in rows] == [coco.cats[each["category_id"]]["name"] for each in objects]
+        boxes = np.c_[rows[:, 1:3] - rows[:, 3:] / 2, rows[:, 3:]] * ([image["width"], image["height"]] * 2)
+        assert boxes == pytest.approx(np.array([each["bbox"] for each in objects]), abs=0.01)
+
+
+def test_classes_are_mapped_in_every_format_with_no_new_run(dataset, tmp_path):
+    folder = shutil.copytree(dataset.folder, tmp_path / "out")
+    job = dataset.job.with_name("mapped.yaml")
+    job.write_text(dataset.job.read_text() + "classes: {truck: Van, cone: Pylon, car: ignore}\n")
+    assert run_job(job, folder).new == 0
+    coco = json.loads((folder / "coco/annotations.json").read_text())
+    names = {each["id"]: each["name"] for each in coco["categories"]}
+    classes = {each["actor"]: names[each["category_id"]] for each in coco["annotations"] if not each["iscrowd"]}
+    assert (classes["truck"], classes["cone"]) == ("van", "Pylon") and "half hidden" not in classes
+    assert not {"car", "truck"} & set(names.values()) and (names[2], names[9]) == ("van", "Pylon")
+    assert list(yaml.safe_load((folder / "yolo/data.yaml").read_text())["names"].values()) == list(names.values())
+    types = {line.split()[0] for path in folder.glob("kitti/*/label_2/*") for line in path.read_text().splitlines()}
+    assert {"Van", "Pylon", "DontCare"} <= types and not {"Car", "Truck"} & types
+    assert '"Pylon"' in (folder / "nuscenes/v1.0-trainval/category.json").read_text()
+    region = max((each for each in coco["annotations"] if each.get("found_by") == "class"), key=lambda a: a["area"])
+    left, top, width, height = region["bbox"]
+    painted = read_png(folder / f"yolo/images/train/{region['image_id'] - 1:06d}.png")
+    assert np.mean(painted[top : top + height, left : left + width] == 114) > 0.5
+
+
+def test_the_preview_draws_labels_and_keeps_names_as_text(dataset):
+    page = lxml.html.parse(dataset.folder / "kitti/preview.html")
+    figures = page.findall(".//figure")
+    edited = next(each for each in figures if each.findtext("figcaption").startswith("<b>A|B</b>"))
+    assert len(figures) == 12 and len(edited.findall("img")) == 2
+    for image in edited.findall("img"):
+        content = np.frombuffer(base64.b64decode(image.get("src").partition(",")[2]), np.uint8)
+        blue, green, red = cv2.imdecode(content, cv2.IMREAD_COLOR).astype(int).T
+        assert np.count_nonzero((red - green > 40) & (blue - green > 30)) > 30
+
+
+@pytest.fixture(scope="module")
+def surround(scene, tmp_path_factory):
+    """Two seeds of a replay, with a camera that looks where none did and one that sees nobody."""
+    folder = tmp_path_factory.mktemp("surround")
+    cameras = {
+        "front": {},
+        "back": {"mount": {"x": -30, "z": 1.6, "yaw_deg": 180}, "fov_deg": 60},
+        "road": {"mount": {"x": 9, "z": 1.6, "pitch_deg": 20}, "fov_deg": 20},
+    }
+    job = write_job(folder, scene, seeds=[0, 1], formats=["kitti", "nuscenes"], rig=SMALL_RIG | {"cameras": cameras})
+    return job, folder / "out", run_job(job, folder / "out", workers=1).collected["dataset"]
+
+
+def test_no_image_is_exported_twice(surround):
+    _, folder, counts = surround
+    images = [path.read_bytes() for path in folder.glob("kitti/training/image_2/*")]
+    assert len(images) == len(set(images)) == counts["dropped"]["they repeat an earlier image"] == 4
+
+
+def test_a_camera_that_saw_nothing_costs_nuscenes_no_sample(surround):
+    job, folder, _ = surround
+    samples, data = (
+        json.loads((folder / f"nuscenes/v1.0-trainval/{n}.json").read_text()) for n in ("sample", "sample_data")
+    )
+    blank = [each["filename"] for each in data if each.get("blank")]
+    assert (len(samples), len(data), len(blank)) == (2, 8, 2)
+    assert all("CAM_BACK" in name and not read_png(folder / "nuscenes" / name).any() for name in blank)
+    assert "It has 2 samples" in (folder / "nuscenes/README.md").read_text()
+    assert "of what back saw" in dry_run(job).text
+
+
+def test_kitti_has_every_file_that_the_toolkits_open(surround):
+    root = surround[1] / "kitti"
+    lists = {path.stem: path.read_text().split() for path in (root / "ImageSets").iterdir()}
+    assert lists.keys() == {"train", "val", "trainval", "test"} and lists["trainval"] == lists["train"]
+    assert [path.stem for path in root.glob("testing/*/*")] == lists["test"] * 3 != []
+    labels = [path.read_text() for path in root.glob("training/label_2/*")]
+    assert all(labels) and any(text.startswith("DontCare -1 -1 -10 0.00 0.00 0.00 0.00") for text in labels)
 
 
 def test_an_actor_that_the_build_found_is_marked_in_every_format(built, tmp_path):

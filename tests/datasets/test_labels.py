@@ -10,8 +10,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from reindrive.datasets.detection import disagreement, survey, views_to_survey
 from reindrive.datasets.ignore import IgnoreRegion, Unlabelled, covered_share
 from reindrive.datasets.labels import Labeller, run_lengths
+from reindrive.datasets.masks import remove_strays
 from reindrive_scene.build import build_scene
 from reindrive_scene.camera import Camera
+from reindrive_scene.conditions import PixelClass
 from reindrive_scene.geometry import invert, pose
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.renderer import Renderer
@@ -20,7 +22,7 @@ from reindrive_scene.synthetic import StreetActor
 from reindrive_training.detector import Detection
 from support.streets import small_street
 
-CHANNELS = ("depth", "instances", "classes")
+CHANNELS = ("depth", "instances", "classes", "edited", "unknown")
 CAMERA = Camera.pinhole("test", 480, 240, fov=math.radians(60))
 
 
@@ -67,6 +69,51 @@ def test_truncation_is_the_share_of_the_box_outside_the_image(scene, look):
     assert look(with_actors(scene, car=(Kind.CAR, -9, 0))) == []
 
 
+@pytest.fixture
+def as_if_recorded(scene):
+    """A car whose exact mask passes for one that came from a recording."""
+    state = with_actors(scene, car=(Kind.CAR, 10, 0))
+    conditions = Renderer(scene).conditions(CAMERA, state, CHANNELS)
+    conditions.edited[:] = False
+    return state, conditions, *Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions, ())
+
+
+def test_stray_pixels_leave_the_masks_and_the_actor_stays(as_if_recorded):
+    state, conditions, car = as_if_recorded
+    (left, top, right, bottom), true = car.box, conditions.instances == 1
+    middle = (top + bottom) // 2
+    near = conditions.depth[true].min()
+    speck, whisker = np.s_[top - 8 : top - 3, left + 30 : left + 35], np.s_[middle, right - 8 : right + 12]
+    wall = np.s_[top:middle, left - 30 : left]
+    for part, depth in ((speck, near), (whisker, near), (wall, near + 15)):
+        conditions.instances[part], conditions.classes[part], conditions.depth[part] = 1, PixelClass.CAR, depth
+    remove_strays(conditions, state)
+    rows, columns = np.nonzero(conditions.instances)
+    assert (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) == pytest.approx(car.box, abs=1)
+    assert conditions.instances[true].mean() > 0.98
+    assert np.array_equal(conditions.classes == PixelClass.CAR, conditions.instances == 1)
+
+
+def test_a_mask_on_bare_road_or_on_a_wall_gives_no_box(as_if_recorded, scene):
+    state, conditions, _ = as_if_recorded
+    true = conditions.instances == 1
+    road = Renderer(scene).conditions(CAMERA, replace(state, actors=()), CHANNELS).depth
+    for depth in (road, np.full_like(road, 3)):
+        conditions.instances[true], conditions.depth[:] = 1, depth
+        remove_strays(conditions, state)
+        assert not conditions.instances.any()
+
+
+def test_an_actor_whose_pixels_were_never_recorded_is_torn(as_if_recorded, scene, look):
+    state, conditions, car = as_if_recorded
+    conditions.unknown[:, : (car.box[0] + 3 * car.box[2]) // 4] = True
+    (torn,) = Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions, ())
+    (modelled,) = look(state)
+    assert (car.observed, car.edited, car.is_torn) == (1, False, False)
+    assert torn.observed == pytest.approx(0.25, abs=0.06) and torn.is_torn
+    assert (modelled.observed, modelled.edited, modelled.is_torn) == (0, True, False)
+
+
 def test_the_check_finds_missing_and_phantom_objects(scene, look):
     state = with_actors(scene, car=(Kind.CAR, 12, 0))
     (car,) = look(state)
@@ -80,7 +127,7 @@ def test_the_check_finds_missing_and_phantom_objects(scene, look):
     )
     assert "no car was detected" in verdict() and "no car was detected" in verdict(replace(right, label="person"))
     assert "nothing is labelled" in verdict(right, phantom)
-    assert verdict(right, phantom, regions=[IgnoreRegion(box=(0, 90, 70, 160), kinds=(), found_by="shape")]) is None
+    assert verdict(right, phantom, regions=[IgnoreRegion(box=(0, 90, 70, 160), kinds=(), found_by="motion")]) is None
 
 
 UNLABELLED = {
@@ -125,24 +172,20 @@ def test_unlabelled_road_users_become_ignore_regions(careless, shift):
     state = scene.state_at(0.6)
     state = replace(state, world_from_ego=state.world_from_ego @ pose(y=shift))
     regions, boxes = regions_in(scene, state), true_boxes(state)
-    for name, how in (("parked", "shape"), ("standing", "shape"), ("oncoming", "motion")):
-        assert how in covering(regions, boxes[name], UNLABELLED[name].kind)
-    camera = scene.cameras[0]
-    assert (
-        sum((r - left) * (b - top) for left, top, r, b in (each.box for each in regions))
-        < 0.15 * camera.width * camera.height
-    )
+    assert covering(regions, boxes["oncoming"], Kind.CAR) == ["motion"]
+    assert all(any(covered_share(each.box, box) > 0.3 for box in boxes.values()) for each in regions)
 
 
 def test_what_is_not_drawn_is_not_ignored(careless):
     scene, true_boxes = careless
+    detections = {0: [Detection(true_boxes(scene.state_at(0))["parked"], "car", 1.0)]}
     state = with_actors(scene, truck=(Kind.TRUCK, 9, -1.2))
-    regions, boxes = regions_in(scene, state), true_boxes(state)
+    regions, boxes = regions_in(scene, state, detections), true_boxes(state)
     assert not covering(regions, boxes["parked"], Kind.CAR)
-    assert covering(regions_in(scene, replace(state, actors=())), boxes["parked"], Kind.CAR)
+    assert covering(regions_in(scene, replace(state, actors=()), detections), boxes["parked"], Kind.CAR)
 
 
-def test_the_detector_adds_what_shape_misses_and_rules_out_the_rest(careless, tmp_path, monkeypatch):
+def test_the_detector_adds_what_stands_still(careless, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     scene, true_boxes = careless
     views = views_to_survey(scene, scene.cameras)
@@ -157,4 +200,3 @@ def test_the_detector_adds_what_shape_misses_and_rules_out_the_rest(careless, tm
     state = scene.state_at(0.6)
     regions, boxes = regions_in(scene, state, found), true_boxes(state)
     assert covering(regions, boxes["too tall"], Kind.BUS) == ["detector"]
-    assert not covering(regions, boxes["parked"], Kind.CAR)

@@ -143,6 +143,8 @@ def test_shards_part_the_runs_evenly(scene, tmp_path):
         ({"policies": ["__main__:Mine"]}, "a file of its own"),
         ({"policies": ["no_such_module:Mine"]}, "neither beside the job nor installed"),
         ({"generator": "vaec"}, "Did you mean 'vace'"),
+        ({"classes": {"cars": "van"}}, "Did you mean 'car'"),
+        ({"classes": {"car": "big car"}}, "goes into label files"),
         ({"splits": {"../x": 1}}, "file names"),
         ({"splits": {"val": ["smal street"]}}, "Did you mean 'small street'"),
     ],
@@ -155,11 +157,16 @@ def test_a_bad_job_names_its_file_and_the_cause(scene, tmp_path, keys, message):
 def test_splits_keep_each_log_whole():
     logs = {f"scene {number}": f"log {number // 2}" for number in range(22)}
     splits = assign_splits(logs, {"train": 0.8, "val": 0.2, "test": ["scene 3"]})
-    assert splits["log 1"] == "test" and sorted(splits.values()) == ["test", *["train"] * 8, "val", "val"]
-    assert assign_splits({"a": "a"}, {"val": 0.2, "train": 0.8}) == {"a": "train"}
-    assert set(assign_splits({"a": "a", "b": "b"}, {"train": 0.9, "val": 0.1}).values()) == {"train", "val"}
+    assert splits["log 1"] == "test" and set(splits.values()) == {"test", "train", "val"}
     with pytest.raises(InputError, match="'log 0' is in both"):
         assign_splits(logs, {"train": ["scene 0"], "val": ["scene 1"]})
+
+
+def test_a_logs_split_does_not_depend_on_the_other_logs():
+    logs = {f"log {number}": f"log {number}" for number in range(1000)}
+    splits = assign_splits(logs, {"train": 0.8, "val": 0.2})
+    assert all(assign_splits({log: log}, {"val": 1, "train": 4}) == {log: splits[log]} for log in logs)
+    assert list(splits.values()).count("val") == pytest.approx(200, abs=30)
 
 
 def test_a_dry_run_names_what_does_not_fit_and_writes_nothing(scene, tmp_path):
@@ -172,5 +179,6 @@ def test_a_dry_run_names_what_does_not_fit_and_writes_nothing(scene, tmp_path):
         (2, 0, 2),
     ]
     assert "6 runs" in estimate.text and "far out does not fit small street (2 of 2 staged): 60 m" in estimate.text
+    assert "No log fell to val" in estimate.text
     assert estimate.seconds > 0 and estimate.bytes > 0
     assert not (tmp_path / "out").exists()

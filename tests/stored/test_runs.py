@@ -71,6 +71,15 @@ def test_a_dataset_job_keeps_its_runs_and_exports_them_with_new_ones():
     assert sum(image["run"] in runs for image in images) == 7 < len(images)
 
 
+def test_a_log_keeps_the_split_that_an_old_job_gave_it():
+    path = Path("dataset/kitti/samples.jsonl")
+    path.write_text(path.read_text().replace('"split":"train"', '"split":"val"'))
+    for _ in range(2):
+        assert command("batch dataset.yaml -o dataset --workers 1").exit_code == 0
+        assert {image["split"] for image in read("dataset/coco/annotations.json")["images"]} == {"val"}
+        Path("dataset/summary.json").unlink()
+
+
 def test_a_job_of_policies_keeps_its_episodes_and_tries_its_failed_runs_again():
     runs = contents(Path("policies/runs"))
     Path("policies/report.html").unlink()

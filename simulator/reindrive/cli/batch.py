@@ -48,7 +48,8 @@ def batch(
 ) -> None:
     """Make a labelled dataset, or evaluate policies, over many scenes, scenarios and seeds.
 
-    The exit code is 1 if a run ends in an error, or if none fits. A policy's collision is a result, not an error.
+    The exit code is 1 if a run ends in an error, if none fits, or if a dataset has no image. A policy's collision is a
+    result, not an error.
     """
     from reindrive import jobs
 
@@ -72,7 +73,9 @@ def batch(
             warn=lambda text: print(text, file=sys.stderr),
         )
     typer.echo(json.dumps(vars(summary), indent=1) if as_json else "\n".join(_lines(summary, output)))
-    if summary.errors or (len(summary.refused) == summary.runs and not shard):
+    dataset = summary.collected and summary.collected["dataset"]
+    is_empty = dataset and not any(dataset["images"].values())
+    if summary.errors or is_empty or (len(summary.refused) == summary.runs and not shard):
         raise typer.Exit(1)
 
 
@@ -117,6 +120,7 @@ def _lines(summary: "Summary", output: Path) -> Iterator[str]:
         splits = ", ".join(f"{count} in {split}" for split, count in dataset["images"].items())
         yield f"{output}: {sum(dataset['images'].values())} images ({splits}) with {dataset['boxes']} boxes."
         yield from (f"{count} images were left out, as {why}." for why, count in dataset["dropped"].items())
+        yield from dataset["notes"]
     if (policies := summary.collected["policies"]) is not None:
         for policy, outcomes in policies.items():
             yield f"{policy}: " + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())

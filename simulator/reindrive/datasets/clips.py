@@ -7,20 +7,24 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from reindrive.datasets.classes import IGNORE, ClassMap
 from reindrive.outputs.frame_files import image_path, scan_path
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
+from reindrive_scene.scene import Scene
+from reindrive_scene.support.checksums import checksum
 from reindrive_scene.support.errors import InputError
 
 LABELS = "labels.json"
 Record = dict[str, Any]
+REPEATED = "they repeat an earlier image"
 _ORIGIN_KEYS = ("scene", "scenario", "index", "parameters", "shift", "ego_speed", "seed", "generator", "weights")
 
 
@@ -32,13 +36,20 @@ class StoredClip:
     scene_folder: Path
     split: str
     min_observed: float
+    classes: ClassMap = field(default_factory=ClassMap)
 
     @cached_property
     def labels(self) -> Record:
+        """Its labels.json, in which each actor has gained its `class`, and each ignore region its `classes`."""
         try:
-            return dict(json.loads((self.folder / LABELS).read_bytes()))
+            labels = dict(json.loads((self.folder / LABELS).read_bytes()))
         except (FileNotFoundError, ValueError) as error:
             raise InputError(f"{self.folder / LABELS}: missing or damaged. Delete its folder, and rerun") from error
+        if any("source" not in actor for frame in labels["frames"] for actor in frame["actors"]):
+            _upgrade(labels, Scene.open(self.scene_folder))
+        for frame in labels["frames"]:
+            _classify(frame, self.classes)
+        return labels
 
     @cached_property
     def cameras(self) -> list[Camera]:
@@ -52,7 +63,24 @@ class StoredClip:
     def why_dropped(self, image: Record) -> str | None:
         if image["observed"] < self.min_observed:
             return "too little was observed"
-        return "the detector disagrees" if image["disagreement"] else None
+        if image.get("torn"):
+            return "a labelled actor is torn"
+        if image["disagreement"]:
+            return "the detector disagrees"
+        return REPEATED if image.get("repeated") else None
+
+    def mark_repeats(self, exported: set[str]) -> None:
+        """Leave out the images whose checksums are among those `exported`, and add the others'."""
+        for index, _, camera, image in self.images():
+            content = checksum(self.files(camera, index)["rgb"])
+            image["repeated"] = content in exported
+            exported.add(content)
+
+    @staticmethod
+    def objects(frame: Record, image: Record) -> list[tuple[Record, Record]]:
+        """Each actor that has a box in the image, with its sighting."""
+        actors = {actor["instance"]: actor for actor in frame["actors"]}
+        return [(actors[sighting["instance"]], sighting) for sighting in image["objects"]]
 
     def images(self) -> Iterator[tuple[int, Record, Camera, Record]]:
         """The index, frame, camera and labels of each image that is kept."""
@@ -72,6 +100,33 @@ class StoredClip:
         return np.asarray(np.load(scan_path(self.folder, index)))
 
 
+def _upgrade(labels: Record, scene: Scene) -> None:
+    """Release 0.1.0 said only whether an actor was the scenario's own."""
+    for frame in labels["frames"]:
+        for actor in frame["actors"]:
+            source = "inserted" if actor["id"] not in scene.actors else "moved" if actor["edited"] else "recorded"
+            actor |= {"source": source, "found": bool(actor.get("found")), "look": None}
+        edited = {actor["instance"]: actor["edited"] for actor in frame["actors"]}
+        for sighting in (each for image in frame["images"].values() for each in image["objects"]):
+            sighting |= {"edited": edited[sighting["instance"]], "observed": None}
+
+
+def _classify(frame: Record, classes: ClassMap) -> None:
+    for actor in frame["actors"]:
+        actor["class"] = classes.of_actor(actor["kind"], actor["size"])
+    ignored = {actor["instance"] for actor in frame["actors"] if actor["class"] == IGNORE}
+    frame["actors"] = [actor for actor in frame["actors"] if actor["instance"] not in ignored]
+    for image in frame["images"].values():
+        for region in image["ignore"]:
+            region["classes"] = classes.of_region(region["kinds"])
+        image["ignore"] += [
+            {"box": sighting["box"], "classes": list(classes.numbers), "found_by": "class"}
+            for sighting in image["objects"]
+            if sighting["instance"] in ignored
+        ]
+        image["objects"] = [sighting for sighting in image["objects"] if sighting["instance"] not in ignored]
+
+
 class Exporter(ABC):
     """Writes one format into an empty folder, a clip at a time, so that memory does not grow with the dataset."""
 
@@ -79,8 +134,10 @@ class Exporter(ABC):
     image_format: str | None = None
     """The suffix that its images must have, if it prescribes one."""
 
-    def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
-        self.folder, self.splits, self._files = folder, splits, files
+    def __init__(self, folder: Path, splits: list[str], classes: ClassMap, files: ExitStack) -> None:
+        self.folder, self.splits, self.classes, self._files = folder, splits, classes, files
+        self.notes: list[str] = []
+        """What the card should say of this format alone."""
         self._folders: set[str] = set()
 
     @abstractmethod
@@ -140,9 +197,11 @@ def write_object(file: IO[str], members: Mapping[str, object]) -> None:
     file.write("}")
 
 
-def is_found(actor: Record) -> bool:
-    """Whether its box is the scene build's estimate, and no label of the log's. Release 0.1.0 found none."""
-    return bool(actor.get("found"))
+def label_details(objects: list[tuple[Record, Record]]) -> Record:
+    """What a line of a label file has no place for, in the lines' order."""
+    keys = {"tracks": "id", "instances": "instance", "sources": "source", "found": "found"}
+    details = {name: [actor[key] for actor, _ in objects] for name, key in keys.items()}
+    return details | {key: [sighting[key] for _, sighting in objects] for key in ("edited", "observed")}
 
 
 def compact(record: object) -> str:

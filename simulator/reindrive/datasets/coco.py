@@ -5,26 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, is_found, write_object
+from reindrive.datasets.classes import ClassMap
+from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, write_object
 from reindrive.datasets.unlabelled_objects import VEHICLES
 from reindrive_scene.geometry import invert
-from reindrive_scene.state import Kind
 
-CATEGORY_IDS = {kind.value: number for number, kind in enumerate(Kind, 1)}
 _ALL = ""
 """Stands for every split together."""
-_HEAD = {
-    "info": {"description": "Made with ReinDriveGen. README.md gives the sources and their terms.", "version": "1"},
-    "categories": [
-        {"id": number, "name": name, "supercategory": "vehicle" if name in VEHICLES else name}
-        for name, number in CATEGORY_IDS.items()
-    ],
-}
+_INFO = {"description": "Made with ReinDriveGen. README.md gives the sources and their terms.", "version": "1"}
 
 
 class Coco(Exporter):
-    def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
-        super().__init__(folder, splits, files)
+    def __init__(self, folder: Path, splits: list[str], classes: ClassMap, files: ExitStack) -> None:
+        super().__init__(folder, splits, classes, files)
         self._images = {split: self.spool() for split in (_ALL, *splits)}
         self._annotations = {split: self.spool() for split in (_ALL, *splits)}
         self._licences: dict[str, int] = {}
@@ -48,9 +41,8 @@ class Coco(Exporter):
             entry |= {"intrinsics": camera.matrix.tolist(), "world_from_camera": world_from_camera.round(6).tolist()}
             _add(self._images, clip.split, entry | {"observed": image["observed"]} | clip.origin)
 
-            actors, camera_from_world = {each["instance"]: each for each in frame["actors"]}, invert(world_from_camera)
-            for sighting in image["objects"]:
-                actor = actors[sighting["instance"]]
+            camera_from_world = invert(world_from_camera)
+            for actor, sighting in clip.objects(frame, image):
                 details = {
                     "area": sighting["pixels"],
                     "iscrowd": 0,
@@ -58,12 +50,11 @@ class Coco(Exporter):
                     "track_id": self._tracks.setdefault(actor["id"], self._track_count + len(self._tracks) + 1),
                     "actor": actor["id"],
                     "full_bbox": _corner_and_size(sighting["full_box"]),
-                    **{key: sighting[key] for key in ("instance", "visibility", "truncation")},
-                    **{key: actor[key] for key in ("edited", "size", "speed")},
-                    "found": is_found(actor),
+                    **{key: sighting[key] for key in ("instance", "visibility", "truncation", "edited", "observed")},
+                    **{key: actor[key] for key in ("source", "found", "size", "speed")},
                     "camera_from_actor": (camera_from_world @ actor["world_from_actor"]).round(5).tolist(),
                 }
-                self._annotate(clip, [actor["kind"]], sighting["box"], details)
+                self._annotate(clip, [actor["class"]], sighting["box"], details)
             for region in image["ignore"]:
                 left, top, right, bottom = region["box"]
                 details = {
@@ -73,22 +64,26 @@ class Coco(Exporter):
                     "found_by": region["found_by"],
                 }
                 # A crowd excuses only detections of its own category.
-                self._annotate(clip, region["kinds"], region["box"], details)
+                self._annotate(clip, region["classes"], region["box"], details)
 
     def finish(self) -> None:
         licences = [{"id": number, "name": terms, "url": ""} for terms, number in self._licences.items()]
+        categories = [
+            {"id": number, "name": name, "supercategory": "vehicle" if name in VEHICLES else name}
+            for name, number in self.classes.numbers.items()
+        ]
         for split, images in self._images.items():
             file = self.open("annotations.json" if split == _ALL else f"annotations_{split}.json")
-            write_object(
-                file, {**_HEAD, "images": images, "annotations": self._annotations[split], "licenses": licences}
-            )
+            lists = {"images": images, "annotations": self._annotations[split]}
+            write_object(file, {"info": _INFO, "categories": categories, **lists, "licenses": licences})
 
-    def _annotate(self, clip: StoredClip, kinds: list[str], box: list[int], details: Record) -> None:
-        """One annotation for each kind."""
-        for kind in kinds:
+    def _annotate(self, clip: StoredClip, classes: list[str], box: list[int], details: Record) -> None:
+        """One annotation for each class."""
+        for name in classes:
             self._annotation_count += 1
-            ids = {"id": self._annotation_count, "category_id": CATEGORY_IDS[kind], "image_id": self._image_count}
-            _add(self._annotations, clip.split, {**ids, "bbox": _corner_and_size(box), **details})
+            ids = {"id": self._annotation_count, "category_id": self.classes.numbers[name]}
+            annotation = {**ids, "image_id": self._image_count, "bbox": _corner_and_size(box), **details}
+            _add(self._annotations, clip.split, annotation)
 
 
 def _add(lists: dict[str, JsonList], split: str, record: Record) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from reindrive.datasets.ignore import PLAIN_HEIGHT, IgnoreRegion, covered_share
+from reindrive.datasets.ignore import IgnoreRegion, covered_share
 from reindrive.datasets.labels import Sighting
 from reindrive.datasets.unlabelled_objects import KINDS_OF_LABEL
 from reindrive_scene.camera import Camera
@@ -21,6 +21,8 @@ from reindrive_training.detector import Detection, box_iou
 
 Detect = Callable[[Array], Sequence[Detection]]
 SURVEY_SECONDS = 1.0
+PLAIN_HEIGHT = 0.07
+"""Of the image's. A detector misses smaller things too often for its silence to prove anything."""
 SURE = 0.95
 """The score from which a detection without a label counts against a frame."""
 

@@ -6,28 +6,18 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from reindrive.datasets.labels import Box, Sighting
-from reindrive.datasets.unlabelled_objects import (
-    PEOPLE,
-    POINTS,
-    VEHICLES,
-    UnlabelledObject,
-    detected,
-    labelled,
-    standing_shapes,
-)
+from reindrive.datasets.labels import MIN_PIXELS, Box, Sighting
+from reindrive.datasets.unlabelled_objects import PEOPLE, POINTS, VEHICLES, UnlabelledObject, detected
 from reindrive_scene.conditions import Conditions, PixelClass
 from reindrive_scene.geometry import Array, invert, transform_points
-from reindrive_scene.render.projection import FAR
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind, WorldState
 from reindrive_training.detector import Detection, box_iou
 
-PLAIN_HEIGHT = 0.07
-"""Of the image's. A detector misses smaller things too often for its silence to prove anything."""
-_REACH = 120.0
 _MIN_SHOWN = 0.2
 _MIN_SIDE = 3
+_MIN_MOVER = 8
+"""Pixels, which is the finest stride of the usual detectors."""
 _MARGIN = 0.08
 
 
@@ -37,18 +27,16 @@ class IgnoreRegion:
     kinds: tuple[Kind, ...]
     """What might be there."""
     found_by: str
-    """shape, motion, detector, or sliver for a labelled actor of which too little shows."""
+    """motion, detector, or sliver for a labelled actor of which too little shows."""
 
 
 class Unlabelled:
-    """One scene's suspects. They count in a frame only where its depth shows that they were really drawn."""
+    """One scene's unlabelled road users. They count in a frame only where its depth shows that they were drawn."""
 
     def __init__(self, scene: Scene, detections: Mapping[int, Sequence[Detection]]) -> None:
         """`detections` are by index into the scene's views."""
         self._scene = scene
         self._detected = {index: detected(scene.views[index], found) for index, found in detections.items()}
-        self._shapes = _not_ruled_out(standing_shapes(scene), scene, self._detected)
-        self._shape_places = _points_of(self._shapes)[:, 0]
         self._places = np.array([view.world_from_camera[:3, 3] for view in scene.views])
         self._times = np.array([view.time for view in scene.views])
         self._surveyed = [
@@ -61,7 +49,7 @@ class Unlabelled:
         regions = [
             IgnoreRegion(box=each.box, kinds=(state.actors[each.instance - 1].kind,), found_by="sliver")
             for each in sightings
-            if not each.is_clear and min(each.box[2] - each.box[0], each.box[3] - each.box[1]) >= _MIN_SIDE
+            if not each.is_clear and each.pixels >= MIN_PIXELS
         ]
         regions += [IgnoreRegion(box=box, kinds=VEHICLES + PEOPLE, found_by="motion") for box in _moving(conditions)]
         world_from_camera = state.world_from_ego @ conditions.camera.ego_from_camera
@@ -73,12 +61,11 @@ class Unlabelled:
                 covered_share(box, other.box) > 0.85 and set(kinds) <= set(other.kinds) for other in regions
             )
             if not is_known:
-                regions.append(IgnoreRegion(box=box, kinds=kinds, found_by=objects[index].found_by))
+                regions.append(IgnoreRegion(box=box, kinds=kinds, found_by="detector"))
         return regions
 
     def _near(self, place: Array, time: float) -> list[UnlabelledObject]:
-        near = np.flatnonzero(np.linalg.norm(self._shape_places - place, axis=1) < _REACH)
-        objects = [self._shapes[index] for index in near]
+        objects = []
         delays = np.abs(self._times - min(time, self._scene.duration))
         # Recorded images are chosen by place, and by time where the ego stood still.
         distances = np.linalg.norm(self._places - place, axis=1) + 0.3 * delays
@@ -106,33 +93,19 @@ def _moving(conditions: Conditions) -> list[Box]:
         cv2.dilate(mask, np.ones((side, side), np.uint8)), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
     )
     rectangles = map(cv2.boundingRect, outlines[0])
-    return [(x, y, x + width, y + height) for x, y, width, height in rectangles if min(width, height) > side + 1]
+    return [
+        (x, y, x + width, y + height)
+        for x, y, width, height in rectangles
+        if max(width, height) >= _MIN_MOVER and np.count_nonzero(mask[y : y + height, x : x + width]) >= MIN_PIXELS
+    ]
 
 
 def _points_of(objects: Sequence[UnlabelledObject]) -> Array:
     return np.array([unlabelled.points for unlabelled in objects]).reshape(-1, POINTS, 3)
 
 
-def _not_ruled_out(
-    shapes: list[UnlabelledObject], scene: Scene, detections: Mapping[int, list[UnlabelledObject]]
-) -> list[UnlabelledObject]:
-    """Leave out the shapes that the detector saw well, and near which it never found anyone."""
-    points = _points_of(shapes)
-    seen, confirmed = np.zeros(len(shapes), bool), np.zeros(len(shapes), bool)
-    for index, cards in detections.items():
-        view = scene.views[index]
-        depth = 1 / np.maximum(view.inverse_depth.astype(np.float32), FAR)
-        recorded = Conditions(camera=view.map_camera, time=view.time, depth=depth, instances=labelled(view.owners))
-        for shape, box in _shown(transform_points(invert(view.world_from_camera), points), recorded):
-            seen[shape] |= box[3] - box[1] >= PLAIN_HEIGHT * view.map_camera.height
-        for centre in _points_of(cards).mean(axis=1):
-            reach = 1.0 + 0.03 * np.linalg.norm(centre - view.world_from_camera[:3, 3])
-            confirmed |= (np.linalg.norm(points - centre, axis=2) < reach).any(axis=1)
-    return [shape for shape, keep in zip(shapes, confirmed | ~seen, strict=True) if keep]
-
-
 def _shown(points: Array, conditions: Conditions) -> list[tuple[int, Box]]:
-    """The suspects, given in the camera's frame, that the image shows, with their boxes, largest first."""
+    """The objects, given in the camera's frame, that the image shows, with their boxes, largest first."""
     assert conditions.depth is not None and conditions.instances is not None
     camera, ahead = conditions.camera, points[..., 2] > 0.5
     size, depth = np.array([camera.width, camera.height]), np.maximum(points[..., 2], 0.5)

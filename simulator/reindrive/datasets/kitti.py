@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from reindrive.datasets.clips import Exporter, Record, StoredClip, compact, is_found
-from reindrive_scene.camera import Camera
+from reindrive.datasets.classes import ClassMap
+from reindrive.datasets.clips import Exporter, Record, StoredClip, compact, label_details
+from reindrive_scene.camera import MOUNT_FROM_OPTICAL, Camera
 from reindrive_scene.geometry import Array, Pose, box_corners, invert, pose, rotation_matrix
 from reindrive_scene.state import Kind
 
-TYPES = dict.fromkeys(Kind, "Misc") | {
+TYPES: dict[str, str] = dict.fromkeys(map(str, Kind), "Misc") | {
     Kind.CAR: "Car",
     Kind.VAN: "Van",
     Kind.TRUCK: "Truck",
@@ -19,6 +20,8 @@ TYPES = dict.fromkeys(Kind, "Misc") | {
     Kind.CYCLIST: "Cyclist",
     Kind.PEDESTRIAN: "Pedestrian",
 }
+_NO_REGION = [0, 0, 1, 1]
+"""OpenPCDet stops at an empty label file, so an image of nothing gets this as its DontCare."""
 _LEVEL_CAMERA, _UPRIGHT_ACTOR = math.cos(math.radians(3)), math.cos(math.radians(12))
 
 
@@ -26,43 +29,52 @@ class Kitti(Exporter):
     needs_lidar = True
     image_format = "png"
 
-    def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
-        super().__init__(folder, splits, files)
-        self._lists = {split: self.open(f"ImageSets/{split}.txt") for split in splits}
+    def __init__(self, folder: Path, splits: list[str], classes: ClassMap, files: ExitStack) -> None:
+        super().__init__(folder, splits, classes, files)
+        names = dict.fromkeys(["train", "val", "trainval", "test", *splits])
+        self._lists = {split: self.open(f"ImageSets/{split}.txt") for split in names}
         self._samples = self.open("samples.jsonl")
-        self._count = 0
+        self._count = self._test_count = 0
 
     def add(self, clip: StoredClip) -> None:
         ego_from_lidar = np.array(clip.labels["lidar"]["ego_from_lidar"])
-        references = {camera.name: _ego_from_reference(camera) for camera in clip.cameras}
-        calibrations = {each.name: _calibration(each, references[each.name], ego_from_lidar) for each in clip.cameras}
-        scans: dict[int, Path] = {}
         for index, frame, camera, image in clip.images():
             name = f"{self._count:06d}"
             self._count += 1
             for channel, path in clip.files(camera, index).items():
                 self.link(path, f"training/{'image' if channel == 'rgb' else channel}_2/{name}{path.suffix}")
-            if index in scans:
-                self.link(scans[index], f"training/velodyne/{name}.bin")
-            else:
-                scans[index] = self.path(f"training/velodyne/{name}.bin")
-                scans[index].write_bytes(np.pad(clip.scan(index)["xyz"], ((0, 0), (0, 1))).tobytes())
-            self.path(f"training/calib/{name}.txt").write_text(calibrations[camera.name])
+            ego_from_reference = _ego_from_reference(camera)
+            # The toolkits turn a label's heading into the scan's without the calibration, so x must lie along the view.
+            ego_from_scan = ego_from_lidar.copy()
+            ego_from_scan[:3, :3] = ego_from_reference[:3, :3] @ MOUNT_FROM_OPTICAL[:3, :3].T
+            points = clip.scan(index)["xyz"] @ (ego_from_lidar[:3, :3].T @ ego_from_scan[:3, :3])
+            self.path(f"training/velodyne/{name}.bin").write_bytes(np.pad(points, ((0, 0), (0, 1))).astype("<f4").data)
+            self.path(f"training/calib/{name}.txt").write_text(_calibration(camera, ego_from_reference, ego_from_scan))
 
-            reference_from_world = invert(frame["world_from_ego"] @ references[camera.name])
-            by_instance = {actor["instance"]: actor for actor in frame["actors"]}
-            objects = [(by_instance[sighting["instance"]], sighting) for sighting in image["objects"]]
+            reference_from_world = invert(frame["world_from_ego"] @ ego_from_reference)
+            objects = clip.objects(frame, image)
             lines = [_object_line(actor, sighting, reference_from_world) for actor, sighting in objects]
-            lines += [
-                f"DontCare -1 -1 -10 {_box(each['box'])} -1 -1 -1 -1000 -1000 -1000 -10" for each in image["ignore"]
-            ]
+            regions = [region["box"] for region in image["ignore"]] or ([] if objects else [_NO_REGION])
+            lines += [f"DontCare -1 -1 -10 {_box(box)} -1 -1 -1 -1000 -1000 -1000 -10" for box in regions]
             self.path(f"training/label_2/{name}.txt").write_text("".join(f"{line}\n" for line in lines))
-            self._lists[clip.split].write(f"{name}\n")
+            self._list(name, clip.split)
             sample = {"sample": name, "camera": camera.name, "frame": index, "time": frame["time"]}
-            sample |= {"world_from_ego": frame["world_from_ego"], "tracks": [actor["id"] for actor, _ in objects]}
-            sample["instances"] = [actor["instance"] for actor, _ in objects]
-            sample["found"] = [is_found(actor) for actor, _ in objects]
-            self._samples.write(compact(sample | clip.origin) + "\n")
+            sample |= {"world_from_ego": frame["world_from_ego"]}
+            self._samples.write(compact(sample | label_details(objects) | clip.origin) + "\n")
+
+    def finish(self) -> None:
+        if self._count and not self._test_count:
+            self._list("000000", "test")
+            self.notes.append("The toolkits demand a `test` split, so it lists sample 000000. Do not score on it.")
+
+    def _list(self, name: str, split: str) -> None:
+        self._lists[split].write(f"{name}\n")
+        if split in ("train", "val") and "trainval" not in self.splits:
+            self._lists["trainval"].write(f"{name}\n")
+        if split == "test":
+            self._test_count += 1
+            for file in (f"image_2/{name}.png", f"velodyne/{name}.bin", f"calib/{name}.txt"):
+                self.link(self.folder / "training" / file, f"testing/{file}")
 
 
 def _ego_from_reference(camera: Camera) -> Pose:
@@ -97,8 +109,8 @@ def _object_line(actor: Record, sighting: Record, reference_from_world: Pose) ->
     x, y, z = corners.mean(axis=0) + np.array([0, height / 2, 0])
     alpha = math.remainder(turn - math.atan2(x, z), math.tau)
     occlusion = (sighting["visibility"] < 0.9) + (sighting["visibility"] < 0.5)
-    numbers = " ".join(f"{value:.2f}" for value in (height, width, length, x, y, z, turn))
-    head = f"{TYPES[actor['kind']]} {sighting['truncation']:.2f} {occlusion} {alpha:.2f}"
+    numbers = " ".join(f"{value:.3f}" for value in (height, width, length, x, y, z, turn))
+    head = f"{TYPES.get(actor['class'], actor['class'])} {sighting['truncation']:.2f} {occlusion} {alpha:.2f}"
     return f"{head} {_box(sighting['full_box'])} {numbers}"
 
 

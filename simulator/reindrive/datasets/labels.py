@@ -22,6 +22,7 @@ _UNIT_CORNERS = box_corners(np.eye(4), (1.0, 1.0, 1.0))
 _SLACK = 0.3
 """Metres by which mirrors and limbs may stick out of a box, and by which an occluder must be in front."""
 _SILHOUETTE_SIDE = 40
+_TORN_PIXELS, _TORN_SHARE = 1000, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,10 @@ class Sighting:
     """The share of its outline within the image that nothing hides."""
     truncation: float
     """The share of its projected 3D box that is outside the image."""
+    edited: bool
+    """Most of it was drawn from a model."""
+    observed: float
+    """The share of its pixels that a recorded camera saw."""
     mask: list[int]
     """COCO's run lengths: down each column in turn, starting with the background."""
 
@@ -43,6 +48,11 @@ class Sighting:
     def is_clear(self) -> bool:
         """Whether enough of it shows to deserve a label."""
         return self.pixels >= MIN_PIXELS and self.visibility >= MIN_VISIBILITY
+
+    @property
+    def is_torn(self) -> bool:
+        """Whether it is large enough to show it, and so little of it was recorded that the rest is a smear."""
+        return self.is_clear and self.pixels >= _TORN_PIXELS and not self.edited and self.observed < _TORN_SHARE
 
 
 class Labeller:
@@ -55,6 +65,7 @@ class Labeller:
     def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[Sighting]:
         """Every actor that has a pixel. `recorded` holds the ids of those that stand as the log had them."""
         assert conditions.instances is not None and conditions.depth is not None
+        assert conditions.edited is not None and conditions.unknown is not None
         if not state.actors:
             return []
         camera, world_from_camera = self._camera, state.world_from_ego @ self._camera.ego_from_camera
@@ -80,11 +91,16 @@ class Labeller:
             if _may_be_hidden(index + 1, conditions, tight[index], *depths[index]):
                 drawing = (index + 1, actor), actor.id in recorded, world_from_camera
                 visibility, full_box = self._occlusion(*drawing, conditions, (left, top, right, bottom), box)
+            own = np.s_[box[1] : box[3], box[0] : box[2]]
+            pixels, modelled = int(np.count_nonzero(mask)), np.count_nonzero(mask & conditions.edited[own])
+            seen = np.count_nonzero(mask & ~(conditions.edited[own] | conditions.unknown[own]))
             sighting = Sighting(
                 instance=index + 1,
                 box=box,
                 full_box=full_box,
-                pixels=int(np.count_nonzero(mask)),
+                pixels=pixels,
+                edited=bool(modelled > pixels / 2),
+                observed=round(float(seen / pixels), 3),
                 visibility=round(visibility, 3),
                 truncation=round(1 - _area(np.clip(extents[index], 0, limits)) / whole, 3) if whole else 1.0,
                 mask=run_lengths(mask, box[0], box[1], camera.width, camera.height),

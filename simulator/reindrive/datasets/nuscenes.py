@@ -4,25 +4,27 @@ import hashlib
 import json
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, compact, is_found
+from reindrive.datasets.classes import BARRIER, CONE, ClassMap, finest_class
+from reindrive.datasets.clips import REPEATED, Exporter, JsonList, Record, StoredClip, compact
 from reindrive.outputs.images import write_png
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, rotation_vector
+from reindrive_scene.geometry import Array, invert, pose, rotation_vector, transform_points
 from reindrive_scene.ground import SEEN
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind
 
 VERSION = "v1.0-trainval"
 LIDAR = "LIDAR_TOP"
-CATEGORIES = {
+CATEGORIES: dict[str, str] = {
     Kind.CAR: "vehicle.car",
     Kind.VAN: "vehicle.car",
     Kind.TRUCK: "vehicle.truck",
@@ -31,6 +33,8 @@ CATEGORIES = {
     Kind.CYCLIST: "vehicle.bicycle",
     Kind.PEDESTRIAN: "human.pedestrian.adult",
     Kind.OBSTACLE: "movable_object.debris",
+    CONE: "movable_object.trafficcone",
+    BARRIER: "movable_object.barrier",
 }
 _ATTRIBUTES = (
     *("vehicle.moving", "vehicle.stopped", "vehicle.parked"),
@@ -43,6 +47,7 @@ _TABLES = (
 )
 _MAP_PIXEL, _MAP_MARGIN = 0.1, 100.0
 _MOVING = 0.3
+_SCRIPT = "with_splits.py"
 
 
 def _token(*parts: object) -> str:
@@ -52,8 +57,9 @@ def _token(*parts: object) -> str:
 class NuScenes(Exporter):
     needs_lidar = True
 
-    def __init__(self, folder: Path, splits: list[str], files: ExitStack) -> None:
-        super().__init__(folder, splits, files)
+    def __init__(self, folder: Path, splits: list[str], classes: ClassMap, files: ExitStack) -> None:
+        super().__init__(folder, splits, classes, files)
+        self._counts: Counter[str] = Counter()
         self._tables = {name: JsonList(self.open(f"{VERSION}/{name}.json")) for name in _TABLES}
         self._samples = self.open("samples.jsonl")
         self._scene_names: dict[str, list[str]] = {split: [] for split in splits}
@@ -61,7 +67,8 @@ class NuScenes(Exporter):
         self._logs: dict[str, tuple[Array, set[str]]] = {}
         self._clock = 10**15
         """Microseconds. Clips follow one another, as some loaders sort all samples by time."""
-        for table, names in (("category", dict.fromkeys(CATEGORIES.values())), ("attribute", _ATTRIBUTES)):
+        categories = dict.fromkeys([*CATEGORIES.values(), *(CATEGORIES.get(name, name) for name in classes.numbers)])
+        for table, names in (("category", categories), ("attribute", _ATTRIBUTES)):
             for name in names:
                 self._tables[table].add({"token": _token(name), "name": name, "description": ""})
         for number, level in enumerate(_VISIBILITIES, 1):
@@ -72,10 +79,11 @@ class NuScenes(Exporter):
         frames = {
             index: frame
             for index, frame in enumerate(clip.labels["frames"])
-            if not any(map(clip.why_dropped, frame["images"].values()))
+            if not all(map(clip.why_dropped, frame["images"].values()))
         }
         if not frames:
             return
+        self._counts["samples"] += len(frames)
         origin, parked = self._log(clip)
         start = min(frame["time"] for frame in frames.values())
         stamps = {index: self._clock + round((frame["time"] - start) * 1e6) for index, frame in frames.items()}
@@ -91,7 +99,7 @@ class NuScenes(Exporter):
             self._samples.write(compact(sample | clip.origin) + "\n")
         for channel, camera in (*zip(_channels(clip.cameras), clip.cameras, strict=True), (LIDAR, None)):
             self._add_sensor(clip, channel, camera, frames, stamps, origin)
-        self._add_tracks(run, frames, origin, parked)
+        self._add_tracks(clip, frames, origin, parked)
 
     def finish(self) -> None:
         for table in self._tables.values():
@@ -100,6 +108,12 @@ class NuScenes(Exporter):
         json.dump(
             {f"reindrive_{split}": names for split, names in self._scene_names.items()},
             self.open(f"{VERSION}/splits.json"),
+        )
+        self.open(_SCRIPT).write(Path(__file__).with_name(_SCRIPT).read_text())
+        self.notes.append(
+            f"It has {self._counts['samples']} samples. As each needs every camera, they also hold "
+            f"{self._counts['repeated']} repeated images, and {self._counts['blank']} blanks for other images that "
+            "were left out."
         )
 
     def _add_chain(self, table: str, records: list[Record]) -> None:
@@ -135,8 +149,8 @@ class NuScenes(Exporter):
             self._channels.add(channel)
             sensor = {"token": _token(channel), "channel": channel, "modality": "camera" if camera else "lidar"}
             self._tables["sensor"].add(sensor)
-        calibration = {"token": _token(run, channel), "sensor_token": _token(channel)}
-        calibration |= _placed(camera.ego_from_camera if camera else clip.labels["lidar"]["ego_from_lidar"])
+        mount = camera.ego_from_camera if camera else clip.labels["lidar"]["ego_from_lidar"]
+        calibration = {"token": _token(run, channel), "sensor_token": _token(channel), **_placed(mount)}
         self._tables["calibrated_sensor"].add(
             calibration | {"camera_intrinsic": camera.matrix.tolist() if camera else []}
         )
@@ -154,29 +168,51 @@ class NuScenes(Exporter):
                 self.path(name).write_bytes(rows.tobytes())
                 records.append(record | {"filename": name, "fileformat": "pcd", "width": 0, "height": 0})
                 continue
+            record |= {"filename": f"samples/{stem}.{clip.labels['images']}", "fileformat": clip.labels["images"]}
+            record |= {"width": camera.width, "height": camera.height}
+            if not _is_shown(clip, frame["images"][camera.name]):
+                records.append(self._blank(record, camera, channel))
+                continue
+            self._counts["repeated"] += clip.why_dropped(frame["images"][camera.name]) == REPEATED
             for kind, path in clip.files(camera, index).items():
                 self.link(path, f"{'samples' if kind == 'rgb' else kind}/{stem}{path.suffix}")
-            record |= {"filename": f"samples/{stem}.{clip.labels['images']}", "fileformat": clip.labels["images"]}
-            records.append(record | {"width": camera.width, "height": camera.height})
+            records.append(record | {"blank": False})
             for number, region in enumerate(frame["images"][camera.name]["ignore"]):
                 entry = {"token": _token(token, number), "sample_data_token": token, "bbox": region["box"]}
                 self._tables["ignore_region"].add(entry | {"found_by": region["found_by"]})
         self._add_chain("sample_data", records)
 
-    def _add_tracks(self, run: str, frames: dict[int, Record], origin: Array, parked: set[str]) -> None:
-        tracks, kinds = defaultdict(list), {}
+    def _blank(self, record: Record, camera: Camera, channel: str) -> Record:
+        """A black image, whose camera looks straight up from over the traffic, so that no box projects into it."""
+        self._counts["blank"] += 1
+        black = np.zeros((camera.height, camera.width, 3), np.uint8)
+        self.path(record["filename"]).write_bytes(cv2.imencode(f".{record['fileformat']}", black)[1])
+        token = _token(record["token"], "blank")
+        calibration = {"token": token, "sensor_token": _token(channel), **_placed(pose(z=50))}
+        self._tables["calibrated_sensor"].add(calibration | {"camera_intrinsic": camera.matrix.tolist()})
+        return record | {"calibrated_sensor_token": token, "blank": True}
+
+    def _add_tracks(self, clip: StoredClip, frames: dict[int, Record], origin: Array, parked: set[str]) -> None:
+        run, tracks, kinds, categories = clip.run["id"], defaultdict(list), {}, {}
         for index, frame in frames.items():
             sightings = defaultdict(list)
             for image in frame["images"].values():
-                for sighting in image["objects"]:
+                for sighting in image["objects"] if _is_shown(clip, image) else ():
                     sightings[sighting["instance"]].append(sighting)
+            world_from_ego = _as_read(_placed(frame["world_from_ego"], origin))
+            world_from_lidar = world_from_ego @ _as_read(_placed(clip.labels["lidar"]["ego_from_lidar"]))
+            points = transform_points(world_from_lidar, clip.scan(index)["xyz"].astype(float))
+            points = points[np.argsort(points[:, 0])]
             for actor in frame["actors"]:
                 name, (length, width, height) = actor["id"], actor["size"]
                 kinds[name] = Kind(actor["kind"])
+                own = finest_class(actor["kind"], actor["size"]) if actor["class"] == actor["kind"] else actor["class"]
+                categories[name] = CATEGORIES.get(own, own)
                 world_from_centre = np.array(actor["world_from_actor"])
                 world_from_centre[:3, 3] += world_from_centre[:3, 2] * height / 2
+                placed = _placed(world_from_centre, origin)
                 attribute = _attribute(
-                    kinds[name], abs(actor["speed"]) > _MOVING, name in parked and not actor["edited"]
+                    kinds[name], abs(actor["speed"]) > _MOVING, name in parked and actor["source"] == "recorded"
                 )
                 annotation = {
                     "token": _token(run, index, "actor", name),
@@ -184,19 +220,31 @@ class NuScenes(Exporter):
                     "instance_token": _token(run, "actor", name),
                     "visibility_token": _visibility(sightings[actor["instance"]]),
                     "attribute_tokens": [_token(attribute)] if attribute else [],
-                    **_placed(world_from_centre, origin),
+                    **placed,
                     "size": [width, length, height],
-                    "num_lidar_pts": actor["lidar_points"],
+                    "num_lidar_pts": _points_in_box(points, _as_read(placed), actor["size"]),
                     "num_radar_pts": 0,
-                    "instance": actor["instance"],
-                    "found": is_found(actor),
+                    **{key: actor[key] for key in ("instance", "source", "found")},
                 }
                 tracks[name].append(annotation)
         for name, track in tracks.items():
             self._add_chain("sample_annotation", track)
-            instance = {"token": track[0]["instance_token"], "category_token": _token(CATEGORIES[kinds[name]])}
+            instance = {"token": track[0]["instance_token"], "category_token": _token(categories[name])}
             ends = {"first_annotation_token": track[0]["token"], "last_annotation_token": track[-1]["token"]}
             self._tables["instance"].add(instance | ends | {"nbr_annotations": len(track), "actor": name})
+
+
+def _is_shown(clip: StoredClip, image: Record) -> bool:
+    return clip.why_dropped(image) in (None, REPEATED)
+
+
+def _points_in_box(points: Array, world_from_centre: Array, size: list[float]) -> int:
+    """As the devkit counts them: whatever they hit. The `points` are sorted by x."""
+    half = np.array(size) / 2
+    reach = np.linalg.norm(half)
+    first, last = np.searchsorted(points[:, 0], world_from_centre[0, 3] + np.array([-reach, reach]))
+    local = transform_points(invert(world_from_centre), points[first:last])
+    return int((np.abs(local) <= half).all(axis=1).sum())
 
 
 def _channels(cameras: Sequence[Camera]) -> list[str]:
@@ -213,6 +261,13 @@ def _placed(transform: Array | list[list[float]], origin: Array | float = 0.0) -
     angle = math.hypot(*turn)
     quaternion = np.array([math.cos(angle / 2), *(turn * (math.sin(angle / 2) / angle if angle else 0))])
     return {"translation": (matrix[:3, 3] - origin).round(6).tolist(), "rotation": quaternion.round(9).tolist()}
+
+
+def _as_read(placed: Record) -> Array:
+    """The pose with the tables' rounding, which decides whether a point on a box's face is inside."""
+    matrix = pose(*placed["translation"])
+    matrix[:3, :3] = Rotation.from_quat(np.roll(placed["rotation"], -1)).as_matrix()
+    return matrix
 
 
 def _attribute(kind: Kind, moving: bool, parked: bool) -> str | None:

@@ -12,13 +12,14 @@ from reindrive.datasets.clips import LABELS
 from reindrive.datasets.detection import Detect, disagreement
 from reindrive.datasets.ignore import Unlabelled
 from reindrive.datasets.labels import Labeller
+from reindrive.datasets.masks import remove_strays
 from reindrive.outputs.frame_files import describe_actor, describe_ego, write_frame, write_scan
 from reindrive.rig import Sensors
 from reindrive_generator.frames import Frame, render_frames
 from reindrive_generator.generator import Generator
-from reindrive_scene.conditions import Channel
+from reindrive_scene.conditions import Channel, PixelClass
 from reindrive_scene.render.renderer import Renderer
-from reindrive_scene.state import WorldState
+from reindrive_scene.state import ActorState, WorldState
 from reindrive_training.detector import Detection
 
 MIN_LIDAR_POINTS = 5
@@ -52,12 +53,12 @@ class ClipWriter:
         """`edited` are the ids of the scenario's own actors."""
         states = list(states)
         recorded = self._renderer.scene.actors.keys() - edited
-        found = {actor.id for actor in self._renderer.scene.actors.values() if actor.found}
         channels = {Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES, *self._channels}
         images: list[dict[str, Any]] = [{} for _ in states]
         for camera in self._cameras:
             frames = render_frames(self._renderer, generator, camera, states, channels=channels, seed=seed)
             for index, frame in enumerate(frames):
+                remove_strays(frame.conditions, frame.state)
                 write_frame(folder, index, frame, self._channels, self._images)
                 images[index][camera.name] = self._labels(frame, recorded)
         labels = {
@@ -66,7 +67,7 @@ class ClipWriter:
             "images": self._images,
             "channels": self._channels,
             "frames": [
-                _describe(state, images[index], self._write_scan(folder, index, state), edited, found)
+                self._describe(state, images[index], self._write_scan(folder, index, state), edited)
                 for index, state in enumerate(states)
             ],
         }
@@ -77,9 +78,11 @@ class ClipWriter:
         regions = self._unlabelled.regions(frame.state, frame.conditions, sightings)
         fault = None
         if self._check:
-            fault = disagreement(self._check(frame.rgb), frame.state, sightings, regions, frame.camera.height)
+            detections = [each for each in self._check(frame.rgb) if not _is_own_body(each, frame)]
+            fault = disagreement(detections, frame.state, sightings, regions, frame.camera.height)
         return {
             "observed": round(frame.observed, 4),
+            "torn": any(sighting.is_torn for sighting in sightings),
             "disagreement": fault,
             "objects": [vars(sighting) for sighting in sightings if sighting.is_clear],
             "ignore": [vars(region) for region in regions],
@@ -93,15 +96,39 @@ class ClipWriter:
         write_scan(folder, index, scan)
         return list(np.bincount(scan.instances, minlength=len(state.actors) + 1).tolist())
 
+    def _describe(
+        self, state: WorldState, images: dict[str, Any], hits: list[int] | None, edited: Collection[str]
+    ) -> dict[str, Any]:
+        shown = {sighting["instance"] for image in images.values() for sighting in image["objects"]}
+        actors = [
+            describe_actor(instance, actor)
+            | self._provenance(actor, state.time)
+            | {"edited": actor.id in edited, "lidar_points": hits and hits[instance]}
+            for instance, actor in enumerate(state.actors, 1)
+            if instance in shown or (hits and hits[instance] >= MIN_LIDAR_POINTS)
+        ]
+        return describe_ego(state) | {"actors": actors, "images": images}
 
-def _describe(
-    state: WorldState, images: dict[str, Any], hits: list[int] | None, edited: Collection[str], found: Collection[str]
-) -> dict[str, Any]:
-    shown = {sighting["instance"] for image in images.values() for sighting in image["objects"]}
-    actors = [
-        describe_actor(instance, actor)
-        | {"edited": actor.id in edited, "found": actor.id in found, "lidar_points": hits and hits[instance]}
-        for instance, actor in enumerate(state.actors, 1)
-        if instance in shown or (hits and hits[instance] >= MIN_LIDAR_POINTS)
-    ]
-    return describe_ego(state) | {"actors": actors, "images": images}
+    def _provenance(self, actor: ActorState, time: float) -> dict[str, Any]:
+        scene = self._renderer.scene
+        recorded = scene.actors.get(actor.id)
+        return {
+            "source": "inserted" if recorded is None else "recorded" if scene.is_unedited(actor, time) else "moved",
+            "found": recorded is not None and recorded.found,
+            "look": self._look(actor),
+        }
+
+    def _look(self, actor: ActorState) -> str:
+        """Copies of one recorded actor share a look."""
+        scene, copied = self._renderer.scene, self._renderer.actor_renderer.copied(actor)
+        if copied is None:
+            return f"built-in {actor.kind} {actor.id}"
+        return f"{scene.name if copied in scene.actors else 'donor'}:{copied}"
+
+
+def _is_own_body(detection: Detection, frame: Frame) -> bool:
+    """Detectors take the ego's bonnet for a car."""
+    assert frame.conditions.classes is not None
+    left, top, right, bottom = map(round, detection.box)
+    classes = frame.conditions.classes[top:bottom, left:right]
+    return bool(np.count_nonzero(classes == np.uint8(PixelClass.EGO)) > classes.size / 3)

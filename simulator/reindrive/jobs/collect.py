@@ -4,8 +4,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from reindrive.datasets.classes import ClassMap
 from reindrive.datasets.clips import StoredClip
 from reindrive.datasets.export import export
+from reindrive.datasets.splits import unfilled
 from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RESULTS, SUMMARY, JobFolder
 from reindrive.jobs.plan import JobPlan
@@ -25,7 +27,9 @@ def collect(plan: JobPlan, folder: JobFolder) -> dict[str, Any]:
         )
         entries.append({"id": run.id, "run": run.title, "status": record["status"], "reason": record["reason"]})
     formats = sorted(set(job.formats))
-    digest = digests.of_value([entries, formats, list(job.splits), plan.splits, job.min_observed])
+    # The classes' order gives their numbers.
+    settings = [list(job.splits), plan.splits, job.min_observed, *([list(job.classes.items())] if formats else [])]
+    digest = digests.of_value([entries, formats, *settings])
     has_results = not job.policies or all((folder.path / name).exists() for name in RESULTS)
     earlier = folder.summary()
     if earlier.get("digest") == digest and has_results and all(_is_whole(folder.path / name) for name in formats):
@@ -63,18 +67,22 @@ def _undamaged(run: Path) -> Path:
 
 
 def _export(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]], formats: list[str]) -> dict[str, Any]:
+    job = plan.settings.job
+    classes = ClassMap(job.classes)
     clips = (
         StoredClip(
             folder=_undamaged(folder.runs / run.id),
             run=folder.record(run.id),
             scene_folder=run.scene.folder,
             split=plan.splits[run.scene.log],
-            min_observed=plan.settings.job.min_observed,
+            min_observed=job.min_observed,
+            classes=classes,
         )
         for run, entry in zip(plan.runs, entries, strict=True)
         if entry["status"] == Status.DONE and not run.policy
     )
-    return export(folder.path, clips, formats, list(plan.settings.job.splits))
+    counts = export(folder.path, clips, formats, list(job.splits), classes)
+    return counts | {"notes": unfilled(job.splits, plan.splits)}
 
 
 def _write_results(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]]) -> dict[str, dict[str, int]]:

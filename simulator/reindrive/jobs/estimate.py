@@ -12,9 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
+from reindrive.datasets.classes import ClassMap
 from reindrive.datasets.clips import StoredClip
 from reindrive.datasets.detection import views_to_survey
 from reindrive.datasets.export import CARD, export
+from reindrive.datasets.preview import PREVIEW
+from reindrive.datasets.splits import unfilled
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.inputs import working_in
 from reindrive.jobs.job import Job
@@ -104,7 +107,7 @@ def dry_run(
     """Count a job's runs, find those that do not fit, and time a sample. Nothing is written to `output`."""
     plan = job if isinstance(job, JobPlan) else plan_job(job)
     runs = plan.shard(*shard) if shard else plan.runs
-    notes = []
+    notes = unfilled(plan.settings.job.splits, plan.splits) if plan.settings.job.formats else []
     finished = set()
     if output is not None:
         folder = JobFolder(output)
@@ -135,6 +138,11 @@ def dry_run(
         except InputError as error:
             seconds, size = None, None
             notes.append(f"Time and disk are not known, as no run could be tried here: {error}")
+    if trial.unseen:
+        notes.append(
+            f"Under `min_observed` of what {', '.join(trial.unseen)} saw was ever recorded, in every frame that was "
+            "tried. Such images are left out, and are blank in nuScenes' samples."
+        )
     if trial.surveyed:
         notes.append(
             f"The time leaves out the detector's one look at about {trial.surveyed} recorded images of each scene."
@@ -162,6 +170,8 @@ class _Sampler:
         self._is_plain_generator = not (plan.settings.device or kind_of(plan.settings.spec.generator).is_remote)
         self._has_remote_policy = any(run.policy.is_remote for run in plan.runs if run.policy)
         self.surveyed = 0
+        self.unseen: list[str] = []
+        """The cameras whose images would all be left out."""
 
     def stage_a_spread(self, tallies: Sequence[_Tally]) -> None:
         """One run of each pair, and then more of each in turn, until the time is up."""
@@ -257,7 +267,14 @@ class _Sampler:
             split="all",
             min_observed=0,
         )
-        export(folder, [clip], set(settings.job.formats), ["all"])
+        export(folder, [clip], set(settings.job.formats), ["all"], ClassMap())
+        self.unseen = [
+            camera.name
+            for camera in clip.cameras
+            if all(
+                each["images"][camera.name]["observed"] < settings.job.min_observed for each in clip.labels["frames"]
+            )
+        ]
         return seconds / pixels, _size(folder) / pixels
 
     def _time_episode(self, run: JobRun, staging: Staging) -> tuple[float, float]:
@@ -283,7 +300,8 @@ def _policy_name(run: JobRun) -> str:
 
 def _size(folder: Path) -> int:
     """Of what grows with the frames: a card or a map is written once, and a linked file takes its space once."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != CARD and path.parent.name != "maps")
+    files = [path for path in folder.rglob("*") if path.is_file() and path.parent.name != "maps"]
+    files = [path for path in files if path.name not in (CARD, PREVIEW)]
     return sum({path.stat().st_ino: path.stat().st_size for path in files}.values())
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
 from reindrive.criteria import CriterionText
+from reindrive.datasets.classes import IGNORE, MAPPABLE
 from reindrive.datasets.export import EXPORTERS
 from reindrive.ego_vehicle import VehicleSpec
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
@@ -37,6 +38,12 @@ def _share_or_names(given: Any) -> Any:
         if isinstance(given, list | tuple) or 0 <= float(given) < math.inf:
             return given
     raise ValueError(f"give a share such as 0.8, or a list of logs or scene folders, not {str(given)[:40]!r}")
+
+
+def _class_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]{0,59}", name):
+        raise ValueError(f"{name[:40]!r} goes into label files, so start with a letter, and use only A-Z, 0-9 and _.-")
+    return name.lower() if name.lower() in (*MAPPABLE, IGNORE) else name
 
 
 def _as_text(given: Any) -> Any:
@@ -135,6 +142,7 @@ class Job(YamlModel):
     splits: dict[str, Annotated[float | list[str], BeforeValidator(_share_or_names)]] = Field(
         default={"train": 0.8, "val": 0.2}
     )
+    classes: dict[Annotated[str, _one_of(*MAPPABLE)], Annotated[str, AfterValidator(_class_name)]] = Field(default={})
     min_observed: Annotated[float, Field(ge=0, le=1)] = 0.5
     ignore: Annotated[str, _one_of("geometry", "detector")] = "geometry"
     check: bool = False

@@ -14,6 +14,7 @@ from reindrive.jobs.dispatch import Dispatcher
 from reindrive.jobs.estimate import counted, spoken_duration
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.job import Job
+from reindrive.jobs.kept_splits import keeping_splits
 from reindrive.jobs.local import LocalPool
 from reindrive.jobs.plan import JobPlan, JobRun, plan_job
 from reindrive.jobs.worker import Reply
@@ -74,6 +75,7 @@ def run_job(
             if not (prune or overwrite):
                 folder.refuse_foreign(plan)
             if not shard:
+                plan = keeping_splits(plan, folder.path)
                 folder.remove(folder.everything() if overwrite else folder.foreign(plan))
             new = _do(plan, runs, folder, workers, ray is not None, progress, warn)
             progress("Collecting the runs")
@@ -143,5 +145,6 @@ def _collect_if_last(plan: JobPlan, folder: JobFolder) -> dict[str, Any] | None:
         if not is_alone or {run.id for run in plan.runs} - folder.finished() - folder.failed():
             return None
         folder.refuse_foreign(plan)
+        plan = keeping_splits(plan, folder.path)
         folder.remove(folder.foreign(plan))
         return collect(plan, folder)
