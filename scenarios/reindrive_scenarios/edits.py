@@ -1,7 +1,7 @@
 """Changes to a recorded drive, by actor id, written in YAML or in Python. docs/edits.md describes them."""
 
 import os
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -17,6 +17,10 @@ _Speed = Annotated[float, Field(ge=-100, le=100)]
 _Degrees = Annotated[float, Field(ge=-36_000, le=36_000)]
 _Side = Annotated[float, Field(ge=0.05, le=40)]
 _Id = Annotated[str, Field(min_length=1)]
+
+
+def _lower(given: object) -> object:
+    return given.lower() if isinstance(given, str) else given
 
 
 def _known_kind(given: object) -> object:
@@ -50,6 +54,18 @@ class Rotate(Change):
 
 class SpeedChange(Change):
     to: _Speed
+
+
+class Light(YamlModel):
+    """Lamps that are on from `start`, for `duration` seconds or to the end. Indicators flash."""
+
+    name: Annotated[Literal["brake", "left", "right", "hazard", "head", "reverse"], BeforeValidator(_lower)]
+    start: _Seconds = 0.0
+    duration: _Seconds | None = None
+
+
+def _light(given: object) -> object:
+    return {"name": given} if isinstance(given, str) else given
 
 
 class Place(YamlModel):
@@ -88,6 +104,7 @@ class ActorEdit(EgoEdit):
     place: Place | None = None
     path: Annotated[list[Waypoint], Field(max_length=10_000)] = Field(default_factory=list)
     rotate: _OneOrMore[Rotate] = Field(default_factory=list)
+    lights: _OneOrMore[Annotated[Light, BeforeValidator(_light)]] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

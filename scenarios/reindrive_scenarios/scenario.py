@@ -103,6 +103,10 @@ class Playback(ABC):
         """The events that would move someone, and have not started so far."""
         return []
 
+    def switches(self) -> dict[str, tuple[int, int]]:
+        """For each entity whose lamps the file has set: the `Lights` that it governs, and those that are lit now."""
+        return {}
+
     @abstractmethod
     def step(self, dt: float, ego: EntityState | None = None) -> None:
         """Advance by `dt` seconds.

@@ -78,6 +78,7 @@ class Scene:
             recorded is not None
             and actor.looks_like in (None, actor.id)
             and actor.colour is None
+            and not actor.lights
             and all(abs(now - then) < UNEDITED for now, then in zip(actor.size, recorded.size, strict=True))
             and bool(np.abs(actor.world_from_actor - recorded.pose_at(self.held(time))).max() < UNEDITED)
         )

@@ -1,7 +1,7 @@
 """Where the ego and every actor are at one instant."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntFlag, StrEnum
 
 from reindrive_scene.geometry import Pose, Size
 
@@ -23,8 +23,24 @@ class Kind(StrEnum):
         return self in (Kind.CAR, Kind.VAN, Kind.TRUCK, Kind.BUS)
 
     @property
+    def has_lights(self) -> bool:
+        return self.is_vehicle or self is Kind.MOTORCYCLE
+
+    @property
     def is_deformable(self) -> bool:
         return self in (Kind.CYCLIST, Kind.PEDESTRIAN)
+
+
+class Lights(IntFlag):
+    """The lamps of a vehicle or a motorcycle."""
+
+    NONE = 0
+    BRAKE = 1
+    LEFT = 2
+    RIGHT = 4
+    HAZARD = LEFT | RIGHT
+    HEAD = 8
+    REVERSE = 16
 
 
 USUAL_SIZE: dict[Kind, Size] = {
@@ -53,7 +69,11 @@ class ActorState:
     speed: float = 0.0
     """Along its x axis, in m/s."""
     travelled: float = 0.0
-    """Metres moved so far, which sets the phase of legs and pedals."""
+    """Metres moved so far, which sets the phase of legs, pedals and wheels."""
+    steering: float = 0.0
+    """The angle of the front wheels, positive to the left."""
+    lights: Lights = Lights.NONE
+    """Those that are lit at this instant. An indicator is in it for half of the time."""
     looks_like: str | None = None
     """A recorded actor to copy, or a built-in model. An inserted actor without one is given a good match."""
     colour: Rgb | None = None

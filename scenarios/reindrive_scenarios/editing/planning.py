@@ -16,8 +16,9 @@ from reindrive_scenarios.road.plan import Plan, ScriptedActors, colliding_actors
 from reindrive_scenarios.road.street import FitError, RecordedStreet, in_wall
 from reindrive_scenarios.road.track import STEP, Track, driven, interpolated
 from reindrive_scenarios.road.traffic import traffic_of
+from reindrive_scenarios.road.vehicle_signals import is_flash_on
 from reindrive_scene.geometry import Array
-from reindrive_scene.state import USUAL_SIZE, Kind
+from reindrive_scene.state import USUAL_SIZE, Kind, Lights
 from reindrive_scene.support.errors import InputError, suggestion
 
 MAX_EXTRA_TIME = 30.0
@@ -127,6 +128,8 @@ def _base(street: RecordedStreet, actor: str, edit: ActorEdit, times: Array) -> 
         poses2d, present = track.pose2d_at(times), track.present_at(times)
     kind = recorded.kind if recorded else edit.insert
     assert kind is not None
+    if edit.lights and not kind.has_lights:
+        raise InputError(f"actor {actor!r} is a {kind}, and only vehicles and motorcycles have lights")
     size = edit.size or (recorded.size if recorded else USUAL_SIZE[kind])
     base = Track(id=actor, kind=kind, size=size, times=times, poses2d=poses2d, present=present, looks_like=edit.clone)
     return replace(base, recorded=recorded), route
@@ -191,7 +194,22 @@ def _edited(street: RecordedStreet, base: Track, edit: ActorEdit, start: float, 
         poses2d=composed(poses2d, stacked(0, moves[:, 1], steering + turns[:, 0])),
         present=present,
         tilts=stacked(moves[:, 2], turns[:, 1], turns[:, 2]),
+        switches=_switches(base, edit),
     )
+
+
+def _switches(base: Track, edit: ActorEdit) -> Array | None:
+    """None for a recorded actor that keeps its speed, whose photographs show its lamps as they were."""
+    is_driven = base.recorded is None or edit.changes_speed or edit.path
+    if not (is_driven or edit.lights):
+        return None
+    switches = np.zeros((len(base.times), 2), int)
+    switches[:, 0] = Lights.NONE if is_driven else ~Lights.NONE
+    for light in edit.lights:
+        lamps, seconds = Lights[light.name.upper()], base.times - light.start + 1e-9
+        lit = (seconds >= 0) & (seconds < (np.inf if light.duration is None else light.duration))
+        switches[lit & is_flash_on(seconds) if lamps & Lights.HAZARD else lit, 1] |= lamps
+    return switches
 
 
 def _metres_driven(base: Track, edit: ActorEdit, start: float) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reindrive_scenarios.editing.planning import edited_ego
-from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, Move, Rotate, SpeedChange, Waypoint
+from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, Light, Move, Rotate, SpeedChange, Waypoint
 from reindrive_scenarios.road.boxes import time_to_collision
 from reindrive_scenarios.road.curve import composed, relative, stacked
 from reindrive_scenarios.road.street import RecordedStreet
@@ -91,6 +91,9 @@ class Layout:
     def during(self, begins: float, ends: float) -> dict[str, float]:
         return {"start": self.at(begins), "duration": self.at(ends) - self.at(begins)}
 
+    def indicating(self, side: int, begins: float, ends: float) -> list[Light]:
+        return [Light(name="left" if side > 0 else "right", **self.during(begins, ends))]
+
     def value(self, values: Array, share: float) -> float:
         return float(np.interp(self.at(share), self.times, values))
 
@@ -158,9 +161,10 @@ def _collision(layout: Layout, impact: float, rest: float, lead: Array, other: A
         Rotate(pitch_deg=3 * way, **layout.during(impact + lag, impact + lag + 0.06))
         for way, lag in ((1, 0), (-1, 0.06))
     ]
+    lights = layout.indicating(1, 0, 1.1) if name == "turning" else []
     actors = {
         "lead": layout.actor(lead[:, 0], lead[:, 1], yaws=lead[:, 2], rotate=jolt),
-        name: layout.actor(along, other[:, 1], Kind.VAN, size=_VAN, yaws=other[:, 2]),
+        name: layout.actor(along, other[:, 1], Kind.VAN, size=_VAN, yaws=other[:, 2], lights=lights),
     }
     return layout.edits((impact + rest) / 2, actors)
 
@@ -188,7 +192,7 @@ def turn(side: int, layout: Layout) -> Edits | None:
     turned = street.centre.locate(composed(frame, _turning(metres, side, np.pi / 2)), corner + 0 * metres)
     before = metres <= 0
     path = np.where(before, along, turned[:, 0]), np.where(before, offset, turned[:, 1])
-    return braked.edits(0.8, {"turning": layout.actor(*path)})
+    return braked.edits(0.8, {"turning": layout.actor(*path, lights=layout.indicating(side, 0.1, 1.1))})
 
 
 def spin(layout: Layout) -> Edits:
@@ -245,7 +249,8 @@ def cut_in(layout: Layout) -> Edits:
     speeds = np.maximum(layout.speeds - np.minimum(0.2 * layout.speeds, 1.5), 2.5)
     along = layout.ahead(speeds)
     left = layout.variant * layout.side * (1 - layout.eased(ONSET + 0.05, 0.8))
-    return layout.edits(0.55, {"cutting_in": layout.actor(along, left)})
+    lights = layout.indicating(-layout.side, ONSET, 0.8)
+    return layout.edits(0.55, {"cutting_in": layout.actor(along, left, lights=lights)})
 
 
 def jaywalker(layout: Layout) -> Edits | None:

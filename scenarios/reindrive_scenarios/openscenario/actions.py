@@ -13,11 +13,21 @@ from reindrive_scenarios.openscenario.paths import ResolvedPosition
 from reindrive_scenarios.openscenario.positions import read_position, read_route, route_through, waypoint
 from reindrive_scenarios.openscenario.signals import spelling
 from reindrive_scenarios.openscenario.world import Control, RunningAction, World
+from reindrive_scenarios.road.vehicle_signals import FLASH
 from reindrive_scenarios.scenario import Environment
+from reindrive_scene.state import Lights
 from reindrive_scene.support.errors import InputError
 
 _ARRIVED = 4.0
 """Metres from a destination, which may be in the next lane."""
+_LIGHTS = {
+    **dict.fromkeys(("daytimerunninglights", "lowbeam", "highbeam"), Lights.HEAD),
+    "brakelights": Lights.BRAKE,
+    "warninglights": Lights.HAZARD,
+    "indicatorleft": Lights.LEFT,
+    "indicatorright": Lights.RIGHT,
+    "reversinglights": Lights.REVERSE,
+}
 
 
 class Action(RunningAction):
@@ -35,10 +45,13 @@ class Action(RunningAction):
 
 
 class Looks(Action):
-    """Lights, animations and the like, which move nothing."""
+    """Animations and the like, which move nothing."""
+
+    is_drawn = False
 
     def __init__(self, context: ParseContext, node: Node) -> None:
-        context.ignored[node.tag] = None
+        if not self.is_drawn:
+            context.ignored[node.tag] = None
         self._duration = node.number("transitionTime", 0.0) + node.number("animationDuration", 0.0)
 
     def start(self, world: World) -> None:
@@ -46,6 +59,27 @@ class Looks(Action):
 
     def step(self, world: World, dt: float) -> bool:
         return world.time + dt > self._end
+
+
+class SetLights(Looks):
+    """Switches at once. A lamp of the user's own, or one that is not drawn, is ignored."""
+
+    def __init__(self, context: ParseContext, node: Node) -> None:
+        light, state = node.find("LightType/VehicleLight"), node.find("LightState")
+        self._lights = _LIGHTS.get(light.text("vehicleLightType", "").strip().lower() if light else "", Lights.NONE)
+        self.is_drawn = bool(self._lights)
+        super().__init__(context, node)
+        mode = state.choice("mode", ("on", "off", "flashing")) if state and self.is_drawn else "off"
+        # An indicator that is on flashes.
+        self._timing = (0.0, 1.0) if mode == "off" else FLASH if self._lights & Lights.HAZARD else (1.0, 0.0)
+        if state and mode == "flashing":
+            on, off = state.number("flashingOnDuration", 0.0), state.number("flashingOffDuration", 0.0)
+            self._timing = (on or FLASH[0], off or FLASH[1])
+
+    def start(self, world: World) -> None:
+        super().start(world)
+        for light in self._lights:
+            self.body.lights[light] = (world.time, *self._timing)
 
 
 class CustomCommand(Action):

@@ -10,7 +10,7 @@ from reindrive_scenarios.opendrive.routes import Route
 from reindrive_scenarios.opendrive.travel import advance, straightest, to_reference_length
 from reindrive_scenarios.openscenario.paths import Path, ResolvedPosition
 from reindrive_scenarios.scenario import Entity
-from reindrive_scene.state import Kind
+from reindrive_scene.state import Kind, Lights
 
 _JUMP = 0.5
 """Metres sideways between a lane and the one that it leads to, beyond which they do not really meet."""
@@ -25,6 +25,8 @@ class Body:
     def __init__(self, entity: Entity, network: RoadNetwork | None) -> None:
         self.entity, self.network = entity, network
         self.present, self.visible = False, True
+        self.lights: dict[Lights, tuple[float, float, float]] = {}
+        """For each lamp that an action has set: when, and its seconds on and off."""
         self.x = self.y = self.z = self.heading = self.pitch = self.roll = self.speed = 0.0
         self.vx = self.vy = self.vz = self.ax = self.ay = self.az = self.travelled = 0.0
         self.still_since: float | None = None

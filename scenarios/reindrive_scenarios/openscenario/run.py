@@ -10,6 +10,7 @@ from reindrive_scenarios.openscenario.signals import Signals
 from reindrive_scenarios.openscenario.specs import ActionSpec, ElementSpec
 from reindrive_scenarios.openscenario.storyboard import COMPLETE, Element
 from reindrive_scenarios.openscenario.world import World
+from reindrive_scenarios.road.vehicle_signals import is_flash_on
 from reindrive_scenarios.scenario import HIDDEN_DEPTH, Entity, EntityState, Playback, check_step
 from reindrive_scene.state import Kind
 
@@ -135,6 +136,14 @@ class OpenScenarioPlayback(Playback):
             if event.kind == "event" and (event.index, "startTransition") not in self._world.changes
             if any(action_spec.action.moves for action in event.children for action_spec in action.action_specs)
         ]
+
+    def switches(self) -> dict[str, tuple[int, int]]:
+        def lit(body: Body) -> int:
+            return sum(
+                light for light, (since, *timing) in body.lights.items() if is_flash_on(self.time - since, *timing)
+            )
+
+        return {name: (sum(body.lights), lit(body)) for name, body in self._world.bodies.items() if body.lights}
 
     def states(self) -> dict[str, EntityState]:
         floor = self._floor

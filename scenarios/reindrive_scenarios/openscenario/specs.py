@@ -27,7 +27,7 @@ _ACTIONS: dict[str, type[Action]] = {
     "LaneChangeAction": lateral.ChangeLane,
     "LaneOffsetAction": lateral.ChangeLaneOffset,
     "LateralDistanceAction": lateral.KeepLateralDistance,
-    "LightStateAction": actions.Looks,
+    "LightStateAction": actions.SetLights,
     "LongitudinalDistanceAction": longitudinal.KeepDistance,
     "OverrideControllerValueAction": actions.OverrideController,
     "ParameterAction": actions.SetValue,
@@ -107,7 +107,8 @@ def _read_actions(
     if node.tag not in _ACTIONS:
         raise node.unknown([*_ACTIONS, *_WRAPPERS])
     kind = _ACTIONS[node.tag]
-    if not private and own is None and (kind.moves or kind in (actions.SetVisibility, actions.AssignController)):
+    needs_entity = kind.moves or kind in (actions.SetVisibility, actions.AssignController, actions.SetLights)
+    if needs_entity and not private and own is None:
         raise node.fault("has no entity to act on: it belongs in a <PrivateAction> or an <EntityAction>")
     context.features.add(node.tag)
     mentioned = len(context.mentions)

@@ -11,8 +11,9 @@ from reindrive_scenarios.retarget.warp import Warp
 from reindrive_scenarios.road.curve import composed, stacked
 from reindrive_scenarios.road.street import WALL_TOLERANCE, RecordedStreet
 from reindrive_scenarios.road.track import STEP, Track, poses2d_of, standing
+from reindrive_scenarios.road.vehicle_signals import lights_of_motion, steering_angle, switched
 from reindrive_scenarios.scenario import EntityState
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, angles_of
 from reindrive_scene.state import ActorState, Kind
 
 _CLEAR_OF_THE_LANE = 2.0
@@ -52,8 +53,9 @@ class LiveActors:
             self._playback.step(dt / count, reached)
         states = self._playback.states()
         seen_from = np.array(states.get(self._scenario.ego, before or EntityState(0, 0)))
+        switches = self._playback.switches()
         self._last = {
-            name: self._in_scene(name, track, states[name], dt)
+            name: self._signalling(name, self._in_scene(name, track, states[name], dt), dt, switches.get(name, (0, 0)))
             for name, track in self._planned.items()
             if name in states and is_shown(np.array(states[name]), seen_from)
         }
@@ -83,6 +85,18 @@ class LiveActors:
             speed=state.speed,
             travelled=travelled,
         )
+
+    def _signalling(self, name: str, actor: ActorState, dt: float, switches: tuple[int, int]) -> ActorState:
+        if not actor.kind.has_lights:
+            return actor
+        last = self._last.get(name)
+        if last is None or not dt:
+            planned = self._planned[name].state_at(self._playback.time + self._delay, self._street.ground)
+            return replace(actor, lights=switched(planned.lights, *switches), steering=planned.steering)
+        turned = math.remainder(angles_of(actor.world_from_actor)[0] - angles_of(last.world_from_actor)[0], math.tau)
+        automatic = lights_of_motion(actor.speed, (abs(last.speed) - abs(actor.speed)) / dt, last.lights)
+        steering = float(steering_angle(actor.size[0], actor.speed, turned / dt))
+        return replace(actor, lights=switched(automatic, *switches), steering=steering)
 
     def _walks_off_into_a_wall(self, last: ActorState, pose2d: Array) -> bool:
         """Someone who has crossed the street may stop at its far side, which changes nothing for the ego."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,11 +64,16 @@ class SourceRollout:
 def play(scenario: Scenario, *, ego_speed: float | None, until: float | None = None) -> SourceRollout:
     """Play to `until`, or else to the scenario's end or the ego's first contact."""
     playback = scenario.start(ego_speed=ego_speed, continuous=True)
-    rows = [playback.states()]
-    chunk, limit = round(_CHUNK / STEP), SEARCHED if until is None else until
-    while not playback.done and len(rows) * STEP <= limit + STEP / 2:
+    rows, switches = [playback.states()], [playback.switches()]
+
+    def step() -> None:
         playback.step(STEP)
         rows.append(playback.states())
+        switches.append(playback.switches())
+
+    chunk, limit = round(_CHUNK / STEP), SEARCHED if until is None else until
+    while not playback.done and len(rows) * STEP <= limit + STEP / 2:
+        step()
         if until is None and len(rows) % chunk == 0:
             if _ego_has_hit(scenario, rows):
                 break
@@ -76,14 +81,13 @@ def play(scenario: Scenario, *, ego_speed: float | None, until: float | None = N
                 limit = min(max(limit, playback.time + AFTERMATH), TIME_LIMIT)
     end = (len(rows) - 1) * STEP
     for _ in range(round(AFTERMATH / STEP)):
-        playback.step(STEP)
-        rows.append(playback.states())
+        step()
     ego, actors, unmet = _tracks(scenario, rows)
     return SourceRollout(
         scenario=scenario,
         ego_speed=ego_speed,
         ego=ego,
-        actors=actors,
+        actors=[replace(each, switches=np.array([row.get(each.id, (0, 0)) for row in switches])) for each in actors],
         unmet=unmet,
         log=playback.log,
         environments=playback.environments,

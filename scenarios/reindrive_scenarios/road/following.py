@@ -11,8 +11,9 @@ from reindrive_scenarios.road.curve import composed, stacked
 from reindrive_scenarios.road.street import SIGHT, RecordedStreet
 from reindrive_scenarios.road.track import Track, interpolated, poses2d_of
 from reindrive_scenarios.road.traffic import traffic_of
+from reindrive_scenarios.road.vehicle_signals import lights_of_motion
 from reindrive_scene.geometry import Array
-from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.state import ActorState, Kind, Lights
 
 # The Intelligent Driver Model's parameters, for town traffic.
 TIME_HEADWAY = 1.0
@@ -52,6 +53,8 @@ class _Driver:
     """The share of its recorded speed at which it goes."""
     entered: bool = False
     pulls_up: bool = False
+    lights: Lights = Lights.NONE
+    """For braking that the recording does not show."""
 
     @property
     def recorded_speed(self) -> float:
@@ -123,6 +126,9 @@ class FollowingTraffic:
             acceleration = min(acceleration, following_acceleration(speed, left + STANDSTILL_GAP / 2, 0.0))
         if acceleration < 0 or driver.rate < 1:
             driver.rate = float(np.clip((speed + acceleration * dt) / wished, 0.0, 1.0))
+        gives_way = driver.rate < 1 and track.kind.has_lights
+        now = driver.rate * wished
+        driver.lights = lights_of_motion(now, (speed - now) / dt, driver.lights) if gives_way else Lights.NONE
         driver.clock += dt * driver.rate
         if driver.clock <= driver.last:
             return True
@@ -136,7 +142,9 @@ class FollowingTraffic:
             if self._street.actors[name].parked:
                 states.append(self._traffic.state_at(name, self._time))
             elif driver and driver.entered and (state := self._traffic.state_at(name, driver.clock)):
-                states.append(state if driver.rate == 1 else replace(state, speed=state.speed * driver.rate))
+                states.append(
+                    state if driver.rate == 1 else replace(state, speed=state.speed * driver.rate, lights=driver.lights)
+                )
         return [state for state in states if state is not None]
 
 

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reindrive_scenarios.road.curve import ground_distances, stacked
+from reindrive_scenarios.road.vehicle_signals import lights_of_motion, steering_angle, switched
 from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, pose
 from reindrive_scene.ground import Ground
-from reindrive_scene.state import ActorState, Kind, Rgb
+from reindrive_scene.state import ActorState, Kind, Lights, Rgb
 from reindrive_scene.tracks import RecordedActor
 
 STEP = 0.05
 """Seconds between the samples of a plan."""
+_SMOOTHING = 0.25
 
 
 def poses2d_of(poses: Array) -> Array:
@@ -42,6 +44,8 @@ class Track:
     present: Array
     tilts: Array | None = None
     """(T, 3): metres above the ground, and pitch and roll on top of the ground's."""
+    switches: Array | None = None
+    """(T, 2): the `Lights` that the scenario governs, and those of them that are lit. Without it, none ever is."""
     looks_like: str | None = None
     colour: Rgb | None = None
     seed: int | None = None
@@ -64,11 +68,33 @@ class Track:
     def travelled(self) -> Array:
         return ground_distances(self.poses2d)
 
+    @cached_property
+    def steering(self) -> Array:
+        return steering_angle(self.size[0], self.speeds, self._lately(self.poses2d[:, 2]))
+
+    @cached_property
+    def lights(self) -> list[Lights]:
+        if self.switches is None or not self.kind.has_lights:
+            return [Lights.NONE] * len(self.times)
+        # A car that spins or slides does not slow down by turning away from its course.
+        speeds = np.hypot(*self.velocities.T)
+        speeds = np.where(self.speeds < -0.95 * speeds, -speeds, speeds)
+        automatic, lights = Lights.NONE, []
+        for speed, gain, told in zip(
+            speeds.tolist(), self._lately(np.abs(speeds)).tolist(), self.switches, strict=True
+        ):
+            automatic = lights_of_motion(speed, -gain, automatic)
+            lights.append(switched(automatic, *told))
+        return lights
+
+    def _lately(self, values: Array) -> Array:
+        """Their rate of change over the last moments, so that no signal foretells anything."""
+        return (values - np.interp(self.times - _SMOOTHING, self.times, values)) / _SMOOTHING
+
     def part(self, rows: slice) -> "Track":
-        tilts = None if self.tilts is None else self.tilts[rows]
-        return replace(
-            self, times=self.times[rows], poses2d=self.poses2d[rows], present=self.present[rows], tilts=tilts
-        )
+        tilts, switches = (None if each is None else each[rows] for each in (self.tilts, self.switches))
+        times, poses2d, present = self.times[rows], self.poses2d[rows], self.present[rows]
+        return replace(self, times=times, poses2d=poses2d, present=present, tilts=tilts, switches=switches)
 
     def pose2d_at(self, time: ArrayLike) -> Array:
         return interpolated(time, self.times, self.poses2d)
@@ -94,6 +120,8 @@ class Track:
             size=self.size,
             speed=self.speed_at(time),
             travelled=float(np.interp(time, self.times, self.travelled)),
+            steering=float(np.interp(time, self.times, self.steering)),
+            lights=self.lights[max(int(self.times.searchsorted(time + 1e-6)) - 1, 0)],
             looks_like=self.looks_like,
             colour=self.colour,
             seed=self.seed,

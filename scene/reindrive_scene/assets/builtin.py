@@ -46,6 +46,9 @@ class TintedModel:
     model: ActorModel
     tints: Array
     """float32 factors of red, green and blue for each of the model's images."""
+    name: str
+    original: ActorModel | None = None
+    """The model before it was painted, on which red paint cannot be taken for a lamp."""
 
 
 def size_mismatch(first: Size, second: Size) -> float:
@@ -78,12 +81,12 @@ def builtin_model(
     """`shape` is one of `SHAPES`. A cyclist or a motorcyclist may be given that of a pedestrian."""
     if shape in _BODIES or (shape is None and kind.is_vehicle):
         style = _BODIES[shape] if shape else variety.pick("body", _bodies_for(kind, size))
-        return TintedModel(_vehicle(style, size, colour or variety.main_colour(PAINTS), variety.plate()), UNTINTED)
+        return _vehicle(style, size, colour or variety.main_colour(PAINTS), variety.plate())
     if (SHAPES[shape][0] if shape else kind) is Kind.OBSTACLE:
-        shape = shape or _obstacle_for(size)
+        shape = shape or obstacle_shape(size)
         if shape == "barrier":
             shape = "barrier along" if size[0] > size[1] else "barrier across"
-        return TintedModel(obstacle(shape, colour), UNTINTED)
+        return TintedModel(obstacle(shape, colour), UNTINTED, f"built-in:{shape.split()[0]}")
     kind = kind if kind in (Kind.CYCLIST, Kind.MOTORCYCLE) else Kind.PEDESTRIAN
     age = shape or ("child" if is_child(kind, size) else variety.pick("age", ("adult",) * 4 + ("elder",)))
     return dressed(kind, _build(kind, age, variety), variety, colour)
@@ -102,7 +105,7 @@ def dressed(kind: Kind, build: people.Build, variety: Variety, colour: Rgb | Non
     tints[people.HAIR] = variety.pick("hair colour", _GREY_HAIRS if build.age == "elder" else _HAIRS)
     tints[people.LEGS], tints[people.SHOES] = variety.pick("legs", _TROUSERS), variety.pick("shoes", _SHOES)
     tints[people.FRAME] = variety.pick("frame", list(COLOURS.values()))
-    return TintedModel(people.person(kind, build), tints / 215)
+    return TintedModel(people.person(kind, build), tints / 215, f"built-in:{build.age}")
 
 
 def _build(kind: Kind, age: str, variety: Variety) -> people.Build:
@@ -130,14 +133,7 @@ def _bodies_for(kind: Kind, size: Size) -> list[Style]:
     return [style for style, cost in zip(styles, costs, strict=True) if cost < min(costs) + _NEARLY_THE_SIZE]
 
 
-def _obstacle_for(size: Size) -> str:
-    longer, shorter, height = max(size[:2]), min(size[:2]), size[2]
-    if longer > 2.5 * shorter:
-        return "barrier"
-    return "cone" if longer < min(0.7, 0.8 * height) else "barrel" if longer < height else "crate"
-
-
-def _vehicle(style: Style, size: Size, paint: Rgb, plate: str) -> ActorModel:
+def _vehicle(style: Style, size: Size, paint: Rgb, plate: str) -> TintedModel:
     # One that is far from its usual size is made anew, since stretching it would make its wheels oval.
     length, width, height = (max(round(side * 4), 2) / 4 for side in np.minimum(size, 30).tolist())
     near = size_mismatch(style.size, size) < 0.3
@@ -148,7 +144,7 @@ def _vehicle(style: Style, size: Size, paint: Rgb, plate: str) -> ActorModel:
         if chart in (REAR, FRONT):
             add_plate(hull, flat_plan(hull, chart, image.shape), image, plate_level(hull, chart), np.ones(3), plate)
         images[chart] = np.clip(image, 0, 255).astype(np.uint8)
-    return replace(black, images=images)
+    return TintedModel(replace(black, images=images), UNTINTED, f"built-in:{style.name}", black)
 
 
 @functools.lru_cache(32)

@@ -18,6 +18,8 @@ TYRE_WIDTH = 0.23
 ROUNDNESS = 3.2
 """The power of the superellipse that rounds each end, seen from above."""
 _WHEEL_STEPS = (24, 12, 6)
+WHEEL_VERTICES = 6 * _WHEEL_STEPS[0]
+"""Of the finest mesh, which ends with its four wheels."""
 _Outline = tuple[tuple[float, float], ...]
 
 
@@ -169,7 +171,7 @@ class Hull:
     @classmethod
     def from_mesh(cls, mesh: Mesh) -> "Hull | None":
         """The hull whose finest mesh this is, if it is one."""
-        vertices, wheel = mesh.vertices[0].astype(np.float64), 6 * _WHEEL_STEPS[0]
+        vertices, wheel = mesh.vertices[0].astype(np.float64), WHEEL_VERTICES
         body, wheels = vertices[: -4 * wheel], vertices[-4 * wheel :]
         if not len(body) or len(body) % (RINGS + 4):
             return None
@@ -219,9 +221,9 @@ class Hull:
         x, y = np.hstack([x, x[:, -2:0:-1]]), np.hstack([y, -y[:, -2:0:-1]])
         return np.stack(np.broadcast_arrays(x, y, self.heights[:, None]), axis=-1)
 
-    def mesh(self, level: int = 0) -> Mesh:
+    def mesh(self, level: int = 0, *, flank_steps: int | None = None) -> Mesh:
         """The closed body and its wheels, from level 0 (fine) to 2."""
-        straight = max(int(self.size[0] / 0.45), 2)
+        straight = flank_steps or max(int(self.size[0] / 0.45), 2)
         rings = self.rings((8, 4, 2)[level], (straight, straight // 2, 1)[level])[:: (1, 2, 4)[level]]
         floor, roof = ([ring * (1, share, 1) for share in (0.5, 0)[level > 0 :]] for ring in (rings[0], rings[-1]))
         parts = [loft(np.array([[*floor[::-1], *rings, *roof]]))]

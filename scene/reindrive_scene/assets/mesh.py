@@ -71,6 +71,14 @@ class ActorModel:
                 image = cv2.resize(image, (-(-width // 2), -(-height // 2)), interpolation=cv2.INTER_AREA)
         return np.concatenate(runs), table
 
+    def colours_at(self, faces: Array, weights: Array) -> Array:
+        """(N, 3) uint8 colours of points on the finest mesh, each given by its triangle and its corners' weights."""
+        mesh, (texels, table) = self.levels[0], self.texture
+        start, width, height = table[mesh.charts[faces], 1].T
+        u, v = np.clip(np.einsum("nc,nck->kn", weights, mesh.uv[faces]), 0, 0.9999)
+        words = texels[start + (v * height).astype(int) * width + (u * width).astype(int)]
+        return words.view(np.uint8).reshape(-1, 4)[:, :3]
+
     @cached_property
     def samples(self) -> tuple[Array, Array]:
         """The triangles and (N, 3) corner weights of points that cover it, in an order that any prefix of is even."""

@@ -106,6 +106,15 @@ def add_plate(hull: Hull, plan: SurfaceChart, image: Array, level: float, white:
     image[:] = painter.image * [*white, 1]
 
 
+def wheel_face(hull: Hull) -> Array:
+    """A square image that a wheel just fills."""
+    z, x = (np.indices((96, 96), np.float32) + 0.5) / 48 * hull.wheel
+    points = np.dstack([x - hull.wheel + hull.axles[0], np.full_like(x, hull.size[1] / 2), z]).astype(np.float32)
+    painter = _Painter(hull, SurfaceChart(SIDE, points, 0 * points, x > 0, hull.wheel / 48), np.zeros(3))
+    painter.wheels()
+    return painter.image
+
+
 def tread() -> Array:
     return np.full((2, 2, 4), (17, 17, 18, 0), np.float32)
 

@@ -70,7 +70,8 @@ class Paintwork:
         if plate_level is not None:
             _, y, z = np.moveaxis(flat_plan(self._hull, chart, bare.shape).points, -1, 0)
             share *= (np.abs(y) > 0.26) | (np.abs(z - plate_level) > 0.06)
-        return np.maximum(bare + share[..., None] * lit * (np.array(colour, np.float32) - paint), 0)
+        painted = lit * np.array(colour, np.float32) + 0.3 * rest + 0.7 * rest.mean(axis=2, keepdims=True)
+        return np.maximum(bare + share[..., None] * (painted - bare), 0)
 
     def _bare(self, chart: int) -> Array:
         return self._model.images[chart][..., :3] / self._white

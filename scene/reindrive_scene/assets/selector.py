@@ -149,12 +149,13 @@ class AssetSelector:
             changed = colour is not None or plate is not None
             model = source.paintwork(recorded.id).repainted(colour, plate) if changed else source.model(recorded.id)
             tone = self.light.levels[1] / source.light.levels[1] / np.array(entry.gain, np.float32)
-            return Asset(TintedModel(model, np.tile(tone, (len(model.images), 1))), recorded, entry)
+            tints, name = np.tile(tone, (len(UNTINTED), 1)), f"{source.scene.name}:{recorded.id}"
+            return Asset(TintedModel(model, tints, name, source.model(recorded.id)), recorded, entry)
         kind, variety = recorded.kind, Variety(seed_of(recorded.id))
         if kind.is_vehicle:
             return Asset(builtin_model(kind, recorded.size, variety, colour=colour), recorded)
         if kind is Kind.OBSTACLE:
-            look = TintedModel(obstacle("crate", colour), UNTINTED.copy())
+            look = TintedModel(obstacle("crate", colour), UNTINTED.copy(), "built-in:crate")
             if colour is None:
                 base = look.model.images[0][..., :3].mean(axis=(0, 1))
                 _wear(look.tints, [0], recorded, source.light, (0.1, 1), base)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reindrive_scene.assets.hull import TREAD
 from reindrive_scene.assets.light import Light
 from reindrive_scene.assets.mesh import ActorModel, Mesh
 from reindrive_scene.geometry import Pose, Size, pose
@@ -84,8 +85,8 @@ def read_model(folder: Path, entry: Entry) -> ActorModel:
                 a.min() < 0 or a.max() >= n for a, n in ranges
             ):
                 raise ValueError("its arrays do not agree")
-        if not levels:
-            raise ValueError("it holds no mesh")
+        if not levels or images != TREAD + 1:
+            raise ValueError("it lacks its mesh or its images")
         return model
 
 

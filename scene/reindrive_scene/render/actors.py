@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import cv2
 import numpy as np
@@ -12,9 +12,12 @@ from numpy.typing import ArrayLike
 
 from reindrive_scene.assets.mesh import ActorModel, Mesh
 from reindrive_scene.assets.selector import Asset, AssetSelector
+from reindrive_scene.assets.wheels import RollingModel
 from reindrive_scene.cloud import CLOUD_POINT, VOXEL
 from reindrive_scene.geometry import Array, Pose, invert, transform_points
 from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.glow import draw_lamp
+from reindrive_scene.render.lamps import lamps_of
 from reindrive_scene.render.raster import Target, draw_mesh
 from reindrive_scene.render.shading import Lighting, Material, Placement, PosedMesh
 from reindrive_scene.render.shadows import draw_shadow
@@ -35,12 +38,18 @@ class ActorRenderer:
     def __init__(self, scene: Scene, donors: Sequence[Scene] = ()) -> None:
         self._scene = scene
         self._selector = AssetSelector(scene, donors)
+        self._rolling = lru_cache(64)(RollingModel.of)
+        self._lamps = lru_cache(64)(lamps_of)
         self._clouds: weakref.WeakKeyDictionary[Asset, Array] = weakref.WeakKeyDictionary()
 
     def copied(self, actor: ActorState) -> str | None:
         """The id of the recorded actor whose looks this one has, or None for a built-in model."""
         recorded = self._selector.asset(actor).recorded
         return recorded.id if recorded else None
+
+    def look(self, actor: ActorState) -> str:
+        """The name of the model that it is drawn with, such as "SCENE:ID" or "built-in:cone"."""
+        return self._selector.asset(actor).look.name
 
     def draw(
         self,
@@ -81,13 +90,19 @@ class ActorRenderer:
             if inset:
                 scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
             mesh = _level_of_detail(model, actor, pixels_per_metre * (0.25 if rough else 1))
+            posed = _posed(model, mesh, actor, scale[0])
+            rolls = actor.kind.is_vehicle and not as_recorded and (actor.speed or actor.travelled or actor.steering)
+            if rolls and mesh is model.levels[0] and (rolling := self._rolling(model)):
+                model, mesh = rolling.model, rolling.model.levels[0]
+                moved = rolling.posed(math.copysign(actor.travelled, actor.speed) / scale[0], actor.steering)
+                posed = PosedMesh(*moved, mesh.triangles, mesh.uv, mesh.charts)
             length, width, height = actor.size
             pixels = pixels_per_metre**2 * height * (length + width) / 2
             grid = 4 if pixels < _FINELY_SMOOTHED_PIXELS else 2
             draw_rows = partial(
                 draw_mesh,
                 Target(projector, *canvas.planes, int(instance), grid=1 if canvas.rgb is None or rough else grid),
-                _posed(model, mesh, actor, scale[0]),
+                posed,
                 Placement(camera_from_world @ world_from_model, world_from_model, scale),
                 Material(*model.texture, asset.look.tints, model.photographed),
                 lighting,
@@ -96,6 +111,10 @@ class ActorRenderer:
                 in_bands(draw_rows, canvas.camera.height)
             else:
                 draw_rows(0, canvas.camera.height)
+            if actor.lights and actor.kind.has_lights and canvas.rgb is not None:
+                for kind, lamp in self._lamps(asset.look.original or asset.look.model):
+                    if kind & actor.lights:
+                        draw_lamp(canvas, kind, lamp, world_from_model, scale)
 
     def draw_shadows(self, canvas: Canvas, actors: Sequence[ActorState]) -> None:
         """Darken the ground that the canvas holds under each actor. Call it before `draw`."""
@@ -140,11 +159,7 @@ class ActorRenderer:
         model, mesh = asset.look.model, asset.look.model.levels[0]
         faces, weights = model.samples
         if asset not in self._clouds:
-            texels, table = model.texture
-            start, width, height = table[mesh.charts[faces], 1].T
-            u, v = np.clip(np.einsum("nc,nck->kn", weights, mesh.uv[faces]), 0, 0.9999)
-            words = texels[start + (v * height).astype(int) * width + (u * width).astype(int)]
-            colours = words.view(np.uint8).reshape(-1, 4)[:, :3] * asset.look.tints[mesh.charts[faces]]
+            colours = model.colours_at(faces, weights) * asset.look.tints[mesh.charts[faces]]
             cloud = np.ones(len(faces), CLOUD_POINT)
             cloud["xyz"] = _on_surface(model, mesh.vertices[-1], len(faces))
             cloud["rgb"] = np.minimum(
