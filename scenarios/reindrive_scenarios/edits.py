@@ -1,10 +1,15 @@
 """Changes to a recorded drive, by actor id, written in YAML or in Python. docs/edits.md describes them."""
 
 import os
-from typing import Annotated, Literal, Self, TypeVar
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from reindrive_scene.assets.model_files import is_model_file
+from reindrive_scene.assets.shapes import SHAPES
+from reindrive_scene.assets.variety import COLOURS
 from reindrive_scene.state import Kind
 from reindrive_scene.support.errors import suggestion
 from reindrive_scene.support.yaml_files import OneOrMore, Version1, YamlModel, load_yaml
@@ -16,6 +21,7 @@ _Seconds = Annotated[float, Field(ge=0, le=100_000)]
 _Speed = Annotated[float, Field(ge=-100, le=100)]
 _Degrees = Annotated[float, Field(ge=-36_000, le=36_000)]
 _Side = Annotated[float, Field(ge=0.05, le=40)]
+_Byte = Annotated[int, Field(ge=0, le=255)]
 _Id = Annotated[str, Field(min_length=1)]
 
 
@@ -25,8 +31,19 @@ def _lower(given: object) -> object:
 
 def _known_kind(given: object) -> object:
     if isinstance(given, str) and (given := given.lower()) not in list(Kind):
-        raise ValueError(f"unknown kind {given!r}. {suggestion(given, map(str, Kind))}")
+        raise ValueError(f"unknown kind {given!r}. {suggestion(given, dict.fromkeys([*map(str, Kind), *SHAPES]))}")
     return given
+
+
+def _colour(given: object) -> object:
+    if not isinstance(given, str):
+        return given
+    name = given.strip().lower().replace("gray", "grey")
+    if re.fullmatch("#[0-9a-f]{6}", name):
+        return tuple(bytes.fromhex(name[1:]))
+    if name not in COLOURS:
+        raise ValueError(f'give a name, [R, G, B] or "#rrggbb" in quotes, not {given!r}. {suggestion(name, COLOURS)}')
+    return COLOURS[name]
 
 
 class Change(YamlModel):
@@ -100,11 +117,23 @@ class ActorEdit(EgoEdit):
     insert: Annotated[Kind | None, BeforeValidator(_known_kind)] = None
     clone: str | None = None
     """A recorded actor whose looks, size and track this new actor copies."""
+    looks_like: _Id | None = None
+    """As `ActorState.looks_like`."""
+    colour: Annotated[tuple[_Byte, _Byte, _Byte] | None, BeforeValidator(_colour)] = None
     size: tuple[_Side, _Side, _Side] | None = None
     place: Place | None = None
     path: Annotated[list[Waypoint], Field(max_length=10_000)] = Field(default_factory=list)
     rotate: _OneOrMore[Rotate] = Field(default_factory=list)
     lights: _OneOrMore[Annotated[Light, BeforeValidator(_light)]] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _built_in_by_name(cls, given: Any) -> Any:
+        """`insert: cone` is an obstacle that looks like one."""
+        name = _lower(given.get("insert")) if isinstance(given, dict) else None
+        if not isinstance(name, str) or name in list(Kind) or name not in SHAPES:
+            return given
+        return given | {"insert": SHAPES[name][0], "looks_like": given.get("looks_like") or name}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -118,6 +147,8 @@ class ActorEdit(EgoEdit):
             raise ValueError("an inserted actor needs a place or a path")
         if self.size and not (self.insert or self.clone):
             raise ValueError("only an inserted or cloned actor takes a size")
+        if self.colour and is_model_file(self.looks_like):
+            raise ValueError("a model file has its own colours, so it takes no colour")
         times = [waypoint.time for waypoint in self.path]
         if len(times) == 1 or times != sorted(set(times)):
             raise ValueError("a path needs two or more waypoints, at increasing times")
@@ -144,6 +175,15 @@ class Edits(YamlModel):
             raise ValueError("the ego stays on the ground, so its moves take no `up`")
         return self
 
+    def with_models_in(self, folder: Path) -> Self:
+        """With the paths of its model files taken from this folder, and made absolute."""
+        actors = {
+            name: edit.model_copy(update={"looks_like": str(folder.absolute() / edit.looks_like.replace("\\", "/"))})
+            for name, edit in self.actors.items()
+            if edit.looks_like and is_model_file(edit.looks_like)
+        }
+        return self.model_copy(update={"actors": self.actors | actors}) if actors else self
+
 
 def load_edits(path: str | os.PathLike[str]) -> Edits:
-    return load_yaml(path, Edits)
+    return load_yaml(path, Edits).with_models_in(Path(path).parent)

@@ -37,6 +37,8 @@ class Entity:
     """It lies on the road and is driven over, as a marking or a patch of dirt is."""
     model: str = ""
     """The file's name for its looks, such as a CARLA blueprint."""
+    model_file: str | None = None
+    """The glTF or OBJ file that it is drawn with."""
     controller: str | None = None
     """The controller that the file gives it. Controllers are not run: an outside ego takes their place."""
 

@@ -114,6 +114,8 @@ class ScenarioSpec(YamlModel):
         paths["catalogs"] = tuple(map(_absolute, self.catalogs))
         if isinstance(self.scenario, str) and self.scenario not in CORNER_CASES:
             paths["scenario"] = _absolute(self.scenario)
+        elif isinstance(self.scenario, Edits):
+            paths["scenario"] = self.scenario.with_models_in(Path())
         return self.model_copy(update=paths)
 
     def given(self, *options: str) -> list[str]:

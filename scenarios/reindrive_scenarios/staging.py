@@ -27,13 +27,14 @@ from reindrive_scenarios.road.track import poses2d_of
 from reindrive_scenarios.road.traffic import traffic_of
 from reindrive_scenarios.scenario import ParameterValue, Scenario
 from reindrive_scenarios.spec import REPLAY, FilePath, ScenarioKeywords, ScenarioSpec
+from reindrive_scene.assets.model_files import is_model_file, read_model_file
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, WorldState
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.support.yaml_files import validated
 
-__all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "spec_of", "stage"]
+__all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "model_files", "spec_of", "stage"]
 
 MAX_SCENARIO_STEP = 0.1
 _FOR_FILES_ONLY = ("index", "placement", "road", "catalogs", "ego", "ego_speed", "lead_time")
@@ -121,6 +122,16 @@ def load(
         index=spec.index,
         ego=spec.ego,
     )
+
+
+def model_files(loaded: Scenario | Edits) -> list[Path]:
+    """The files of the user's own models in a scenario, with their materials and textures."""
+    if isinstance(loaded, Scenario):
+        looks = [(entity.model_file, entity.kind) for entity in loaded.entities.values()]
+    else:
+        looks = [(edit.looks_like, edit.insert or Kind.CAR) for edit in loaded.actors.values()]
+    models = (read_model_file(name, kind) for name, kind in looks if name and is_model_file(name))
+    return list(dict.fromkeys(file for model in models for file in model.files))
 
 
 class Staging:

@@ -75,7 +75,7 @@ class ActorState:
     lights: Lights = Lights.NONE
     """Those that are lit at this instant. An indicator is in it for half of the time."""
     looks_like: str | None = None
-    """A recorded actor to copy, or a built-in model. An inserted actor without one is given a good match."""
+    """A recorded actor to copy, a built-in model, or a glTF or OBJ file. Without it, a good match is chosen."""
     colour: Rgb | None = None
     """Of a vehicle's paint, a person's top or an obstacle, from 0 to 255."""
     seed: int | None = None

@@ -17,7 +17,9 @@ from reindrive_scenarios.road.street import FitError, RecordedStreet, in_wall
 from reindrive_scenarios.road.track import STEP, Track, driven, interpolated
 from reindrive_scenarios.road.traffic import traffic_of
 from reindrive_scenarios.road.vehicle_signals import is_flash_on
-from reindrive_scene.geometry import Array
+from reindrive_scene.assets.model_files import is_model_file, read_model_file
+from reindrive_scene.assets.shapes import SHAPES
+from reindrive_scene.geometry import Array, Size
 from reindrive_scene.state import USUAL_SIZE, Kind, Lights
 from reindrive_scene.support.errors import InputError, suggestion
 
@@ -25,6 +27,7 @@ MAX_EXTRA_TIME = 30.0
 """Seconds by which edits may outlast the recording."""
 _BRUSH = round(0.5 / STEP)
 """An edited actor may be in an obstacle for fewer steps than this: a pole, a bush, a trace of something that moved."""
+_CHILD_CYCLIST = (1.3, 0.5, 1.3)
 
 _Route = Callable[[Array], Array]
 """The places at distances along an actor's path."""
@@ -130,9 +133,20 @@ def _base(street: RecordedStreet, actor: str, edit: ActorEdit, times: Array) -> 
     assert kind is not None
     if edit.lights and not kind.has_lights:
         raise InputError(f"actor {actor!r} is a {kind}, and only vehicles and motorcycles have lights")
-    size = edit.size or (recorded.size if recorded else USUAL_SIZE[kind])
-    base = Track(id=actor, kind=kind, size=size, times=times, poses2d=poses2d, present=present, looks_like=edit.clone)
-    return replace(base, recorded=recorded), route
+    own_size = _size_of_look(street, edit.looks_like or "", kind)
+    size = edit.size or (recorded.size if recorded else own_size)
+    base = Track(id=actor, kind=kind, size=size, times=times, poses2d=poses2d, present=present)
+    return replace(base, recorded=recorded, looks_like=edit.looks_like or edit.clone, colour=edit.colour), route
+
+
+def _size_of_look(street: RecordedStreet, name: str, kind: Kind) -> Size:
+    if name in street.actors:
+        return street.actors[name].size
+    if is_model_file(name):
+        return read_model_file(name, kind).model.size
+    if name == "child" and kind is Kind.CYCLIST:
+        return _CHILD_CYCLIST
+    return SHAPES[name][1] if name in SHAPES and kind not in (Kind.CYCLIST, Kind.MOTORCYCLE) else USUAL_SIZE[kind]
 
 
 def _straight_from(street: RecordedStreet, place: Place) -> _Route:

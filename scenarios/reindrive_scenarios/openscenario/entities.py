@@ -8,6 +8,7 @@ from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.world import Couplings
 from reindrive_scenarios.scenario import Entity
+from reindrive_scene.assets.model_files import is_model_file
 from reindrive_scene.state import USUAL_SIZE, Kind
 from reindrive_scene.support.errors import suggestion
 
@@ -78,6 +79,17 @@ def _vehicle_kind(context: ParseContext, vehicle: Node) -> Kind:
     return Kind.CAR
 
 
+def _model_file(context: ParseContext, thing: Node) -> str | None:
+    """Other tools have models in formats of their own, and keep them elsewhere. A scenario plays without them."""
+    if not is_model_file(name := thing.text("model3d", "").strip()):
+        return None
+    path = thing.file("model3d").absolute()
+    if path.is_file() or path.with_name(path.name.rpartition("#")[0] or path.name).is_file():
+        return str(path)
+    context.notes[f"The model {name!r} is not found, so another of its class is drawn."] = None
+    return None
+
+
 def _read_object(context: ParseContext, node: Node, name: str, marked: list[str]) -> None:
     if name in context.entities:
         raise node.fault(f"repeats the name {name!r}")
@@ -117,6 +129,7 @@ def _read_object(context: ParseContext, node: Node, name: str, marked: list[str]
         max_deceleration_rate=deceleration_rate,
         flat=is_flat(model) or thing.text("miscObjectCategory", "") in _FLAT_CATEGORIES,
         model=model,
+        model_file=_model_file(context, thing),
     )
     context.types[name] = _TYPE_OF_TAG[thing.tag]
     if thing.find("Properties/Property[@name='type'][@value='ego_vehicle']"):

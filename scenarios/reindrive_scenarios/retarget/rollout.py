@@ -164,6 +164,7 @@ def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Tra
             poses2d=poses2d,
             present=present,
             tilts=tilts_of(own),
+            looks_like=entity.model_file,
         )
     return tracks.pop(scenario.ego), list(tracks.values()), unmet
 

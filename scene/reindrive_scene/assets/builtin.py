@@ -6,27 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reindrive_scene.assets import people
-from reindrive_scene.assets.hull import FRONT, MORE_STYLES, REAR, SIDE, STYLES, TOP, UNDERSIDE, Hull, Style
+from reindrive_scene.assets.hull import FRONT, REAR, SIDE, STYLES, TOP, UNDERSIDE, Hull, Style
 from reindrive_scene.assets.mesh import ActorModel, boxed, joined, tube
 from reindrive_scene.assets.procedural_texture import add_plate, flat_plan, livery, plan_of, plate_level, tread
+from reindrive_scene.assets.shapes import BODIES, SHAPES
 from reindrive_scene.assets.variety import COLOURS, PAINTS, Variety
 from reindrive_scene.geometry import Array, Size
-from reindrive_scene.state import USUAL_SIZE, Kind, Rgb
+from reindrive_scene.state import Kind, Rgb
 
 CHILD_HEIGHT = 1.45
 """Metres under which a pedestrian or a cyclist is a child."""
-_BODIES = STYLES | MORE_STYLES
-SHAPES: dict[str, tuple[Kind, Size]] = {
-    **{name: (style.kinds[0], style.size) for name, style in _BODIES.items()},
-    "child": (Kind.PEDESTRIAN, (0.42, 0.42, 1.2)),
-    "adult": (Kind.PEDESTRIAN, USUAL_SIZE[Kind.PEDESTRIAN]),
-    "elder": (Kind.PEDESTRIAN, (0.6, 0.6, 1.66)),
-    "cone": (Kind.OBSTACLE, (0.4, 0.4, 0.72)),
-    "barrel": (Kind.OBSTACLE, (0.58, 0.58, 1.0)),
-    "barrier": (Kind.OBSTACLE, (0.55, 2.0, 0.85)),
-    "crate": (Kind.OBSTACLE, (0.6, 0.6, 0.55)),
-}
-"""The built-in models that can be asked for by name, with the class and size that each usually has."""
 _TOPS = (
     *((60, 72, 110), (165, 48, 44), (190, 190, 185), (72, 92, 66), (58, 58, 62), (176, 140, 70), (70, 120, 160)),
     *((34, 34, 38), (190, 130, 140), (120, 122, 126), (96, 44, 56), (160, 176, 196), (110, 86, 64), (36, 44, 72)),
@@ -79,8 +68,8 @@ def builtin_model(
     kind: Kind, size: Size, variety: Variety, *, shape: str | None = None, colour: Rgb | None = None
 ) -> TintedModel:
     """`shape` is one of `SHAPES`. A cyclist or a motorcyclist may be given that of a pedestrian."""
-    if shape in _BODIES or (shape is None and kind.is_vehicle):
-        style = _BODIES[shape] if shape else variety.pick("body", _bodies_for(kind, size))
+    if shape in BODIES or (shape is None and kind.is_vehicle):
+        style = BODIES[shape] if shape else variety.pick("body", _bodies_for(kind, size))
         return _vehicle(style, size, colour or variety.main_colour(PAINTS), variety.plate())
     if (SHAPES[shape][0] if shape else kind) is Kind.OBSTACLE:
         shape = shape or obstacle_shape(size)
@@ -128,7 +117,7 @@ def _bodies_for(kind: Kind, size: Size) -> list[Style]:
     if kind in (Kind.TRUCK, Kind.BUS):
         styles = [STYLES["bus"]] if kind is Kind.BUS else [STYLES["truck"], STYLES["pickup"]]
     else:
-        styles = list(_BODIES.values())
+        styles = list(BODIES.values())
     costs = [size_mismatch(style.size, size) + 0.3 * (kind not in style.kinds) for style in styles]
     return [style for style, cost in zip(styles, costs, strict=True) if cost < min(costs) + _NEARLY_THE_SIZE]
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from reindrive_scene.assets import people
 from reindrive_scene.assets.builtin import (
-    SHAPES,
     UNTINTED,
     TintedModel,
     builtin_model,
@@ -20,7 +19,9 @@ from reindrive_scene.assets.builtin import (
 )
 from reindrive_scene.assets.hull import Hull
 from reindrive_scene.assets.light import Light
+from reindrive_scene.assets.model_files import is_model_file, read_model_file
 from reindrive_scene.assets.repaint import Paintwork
+from reindrive_scene.assets.shapes import SHAPES
 from reindrive_scene.assets.store import FOLDER, Entry, read_index, read_model
 from reindrive_scene.assets.variety import PAINTS, Variety, seed_of
 from reindrive_scene.geometry import Array, Size
@@ -92,6 +93,12 @@ class AssetSelector:
         home, variety = self._sources[0], Variety(seed_of(actor_id) if seed is None else seed)
         if looks_like in self._named:
             return self._copy(*self._named[looks_like], colour)
+        if looks_like is not None and is_model_file(looks_like):
+            if colour is not None:
+                raise InputError(f"actor {actor_id!r}: a model file has its own colours, so it takes no colour")
+            file = read_model_file(looks_like, kind)
+            tints = np.ones((len(file.model.images), 3), np.float32)
+            return Asset(TintedModel(file.model, tints, f"file:{file.files[0].name}"))
         if looks_like == BUILT_IN or looks_like in SHAPES:
             shape = None if looks_like == BUILT_IN else looks_like
             return Asset(builtin_model(kind, size, variety, shape=shape, colour=colour))

@@ -206,7 +206,7 @@ def _placed(asset: Asset, actor: ActorState, as_recorded: bool) -> tuple[Pose, A
     if as_recorded and asset.entry and asset.recorded:
         return actor.world_from_actor @ asset.entry.label_from_model, np.divide(actor.size, asset.recorded.size)
     scale = np.divide(actor.size, asset.look.model.size)
-    if (asset.recorded or actor).kind is Kind.PEDESTRIAN:
+    if (asset.recorded or actor).kind is Kind.PEDESTRIAN and asset.look.model.cycle:
         # A pedestrian's box leaves room for the stride, so the body is not stretched to fill it.
         scale[:2] = np.minimum(scale[:2], 1.08 * scale[2])
     return np.array(actor.world_from_actor, np.float64, order="C"), scale

@@ -23,9 +23,10 @@ from reindrive_bridge.redaction import shareable
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import check_generator, kind_of
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.edits import load_edits
 from reindrive_scenarios.playback import load_permutations, load_scenario
 from reindrive_scenarios.spec import ScenarioKeywords, ScenarioSpec
-from reindrive_scenarios.staging import REPLAY, spec_of
+from reindrive_scenarios.staging import REPLAY, model_files, spec_of
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
 from reindrive_scene.support.errors import InputError, require_extra, suggestion
@@ -130,12 +131,15 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
         count = None
         if path.suffix.lower() in (".yaml", ".yml"):
             count = 1
+            with contextlib.suppress(InputError):
+                files += model_files(load_edits(path))
         else:
             files = digests.openscenario_files(path, catalogs) + ([road] if road and road.is_file() else [])
             with contextlib.suppress(InputError):  # Its runs will fail with the reason, and the others go on.
                 count = len(load_permutations(path))
-                network = load_scenario(path, road=road, catalogs=catalogs, index=0, ego=entry.ego).road
-                files += [network.path] if network else []
+                first = load_scenario(path, road=road, catalogs=catalogs, index=0, ego=entry.ego)
+                files += [first.road.path] if first.road else []
+                files += model_files(first)
         own = path.stem if stems[path.stem] == 1 else f"{path.parent.name} {path.stem}"
         name = own if not entry.name else entry.name if len(paths) == 1 else f"{entry.name} {own}"
         stamps = tuple((file, file.stat().st_mtime_ns) for file in files)
