@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from reindrive_scene.camera import MAX_IMAGE_SIDE, Camera
+from reindrive_scene.camera import MAX_IMAGE_SIDE, MOUNT_FROM_OPTICAL, Camera
 from reindrive_scene.geometry import Pose, pose
 from reindrive_scene.logs import Log
 from reindrive_scene.render.lidar import MAX_BEAMS, MAX_ELEVATION, Lidar
@@ -54,18 +54,59 @@ class Mount(YamlModel):
         return pose(self.x, self.y, self.z, yaw=yaw, pitch=pitch, roll=roll)
 
 
+class Intrinsics(YamlModel):
+    """A calibration in OpenCV's terms."""
+
+    size: _ImageSize
+    """Of the images that it was made on."""
+    fx: Annotated[float, Field(ge=1, le=1e6)]
+    fy: Annotated[float, Field(ge=1, le=1e6)]
+    cx: float
+    cy: float
+    distortion: Annotated[list[float], Field(min_length=4, max_length=5)] = Field(default=[0.0] * 5)
+    """k1, k2, p1, p2 and k3, which may be left out."""
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        width, height = self.size
+        if not (0 <= self.cx <= width and 0 <= self.cy <= height):
+            raise ValueError(f"cx and cy are in pixels, and must lie within its size, {width}x{height}")
+        across, down = max(self.cx, width - self.cx) / self.fx, max(self.cy, height - self.cy) / self.fy
+        camera = self.camera("calibrated", np.eye(4))
+        k1, k2, _, _, k3 = camera.distortion
+        fold = camera.fold_limit
+        if math.sqrt(fold) * (1 + fold * (k1 + fold * (k2 + fold * k3))) < math.hypot(across, down):
+            raise ValueError(
+                "the distortion turns back before the image's corners. Give k1, k2, p1, p2, k3, of no fisheye"
+            )
+        return self
+
+    def camera(self, name: str, ego_from_mount: Pose) -> Camera:
+        return Camera(
+            name=name,
+            width=self.size[0],
+            height=self.size[1],
+            **self.model_dump(include={"fx", "fy", "cx", "cy"}),
+            distortion=(*self.distortion, 0.0)[:5],
+            ego_from_camera=ego_from_mount @ MOUNT_FROM_OPTICAL,
+        )
+
+
 class RigCamera(YamlModel):
-    """A new pinhole camera if it has a mount and a field of view, and otherwise the recorded one of its name."""
+    """A new camera if it has a mount and a lens, and otherwise the recorded one of its name."""
 
     size: _ImageSize | None = None
     mount: Mount | None = None
     fov_deg: Annotated[float, Field(ge=1, le=170)] | None = None
     """Horizontal."""
+    intrinsics: Intrinsics | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if (self.mount is None) != (self.fov_deg is None):
-            raise ValueError("a new camera needs both mount and fov_deg, and a recorded one takes neither")
+        if self.fov_deg and self.intrinsics:
+            raise ValueError("give either fov_deg or intrinsics")
+        if (self.mount is None) != ((self.fov_deg or self.intrinsics) is None):
+            raise ValueError("a new camera needs both mount and fov_deg (or intrinsics), and a recorded one neither")
         return self
 
 
@@ -79,6 +120,9 @@ class RigLidar(YamlModel):
     """Each beam's own, in place of an even spread."""
     columns: Annotated[int, Field(ge=1)] = 1800
     max_range: Annotated[float, Field(gt=0, le=1000)] = 100.0
+    range_noise: Annotated[float, Field(ge=0, le=1)] = 0.0
+    drop_rate: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    sweep_seconds: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -97,6 +141,9 @@ class RigLidar(YamlModel):
             elevations=tuple(map(math.radians, degrees)),
             columns=self.columns,
             max_range=self.max_range,
+            range_noise=self.range_noise,
+            drop_rate=self.drop_rate,
+            sweep_seconds=self.sweep_seconds,
         )
 
 
@@ -144,6 +191,9 @@ class Rig(YamlModel):
 
     def _camera(self, scene: Scene | Log, name: str, entry: RigCamera) -> Camera:
         size = entry.size or self.size
+        if entry.mount and entry.intrinsics:
+            camera = entry.intrinsics.camera(name, entry.mount.ego_from_mount)
+            return camera.resized(*size) if size else camera
         if entry.mount and entry.fov_deg:
             width, height = size or _NEW_CAMERA_SIZE
             return Camera.pinhole(

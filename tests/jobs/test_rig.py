@@ -1,8 +1,10 @@
 import math
 
+import cv2
 import numpy as np
 import pytest
 
+from reindrive.driving.sensing import describe_sensors, read_sensors
 from reindrive.rig import Rig, choose_sensors
 from reindrive_scene.support.errors import InputError
 
@@ -12,6 +14,10 @@ cameras:
   main:
   left: {mount: {x: 1, y: 0.5, z: 2, yaw_deg: 90}, fov_deg: 60, size: [64, 48]}
 lidar: {beams: 3, upper_deg: 10, lower_deg: -10, columns: 8, max_range: 50, mount: {z: 2.5}}
+"""
+CALIBRATED = """
+cameras:
+  mine: {mount: {z: 1.5}, intrinsics: {size: 640x480, fx: 500, fy: 505, cx: 310, cy: 250, distortion: [TERMS]}}
 """
 
 
@@ -38,6 +44,19 @@ def test_options_pick_from_the_rig_and_resize(scene, tmp_path):
     assert (camera.name, camera.width, camera.height) == ("left", 32, 16)
 
 
+def test_a_calibrated_camera_projects_as_opencv_does_at_any_size(scene, tmp_path):
+    path = saved(tmp_path, CALIBRATED.replace("TERMS", "-0.2, 0.05, 0.001, 0.002"))
+    (full,), (half,) = (choose_sensors(scene, rig=path, size=size).cameras for size in (None, "320x240"))
+    point, matrix = np.array([[1.0, -0.6, 3.0]]), np.array([[500.0, 0, 310], [0, 505, 250], [0, 0, 1]])
+    true = cv2.projectPoints(point, np.zeros(3), np.zeros(3), matrix, np.array([-0.2, 0.05, 0.001, 0.002]))[0][0]
+    assert full.project(point) == pytest.approx(true) and half.project(point) == pytest.approx((true + 0.5) / 2 - 0.5)
+
+
+def test_a_lidars_flaws_are_kept_for_a_replay(scene):
+    flaws = {"range_noise": 0.02, "drop_rate": 0.1, "sweep_seconds": 0.05}
+    assert flaws.items() <= vars(read_sensors(describe_sensors(Rig(lidar=flaws).on(scene))).lidar).items()
+
+
 def test_the_default_is_what_the_scene_recorded(scene):
     assert choose_sensors(scene).cameras == scene.cameras
     assert choose_sensors(scene, main_only=True).cameras == scene.cameras[:1]
@@ -53,6 +72,7 @@ def test_the_default_is_what_the_scene_recorded(scene):
         ("cameras: [main, front]", "same name"),
         ("cameras: {a: {fov_deg: 60}}", "both mount and fov_deg"),
         ("cameras: {../a: {fov_deg: 60, mount: {z: 1}}}", "no slash"),
+        (CALIBRATED.replace("TERMS", "-0.9, 0, 0, 0"), "turns back"),
         ("size: 0x10", "WIDTHxHEIGHT"),
         ("lidar: {elevations_deg: [0], beams: 4}", "either"),
         ("lidar: {columns: 99999999}", "at most"),

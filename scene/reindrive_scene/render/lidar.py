@@ -1,7 +1,8 @@
 """A simulated spinning LiDAR."""
 
 import math
-from dataclasses import dataclass, field
+import zlib
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -19,13 +20,15 @@ from reindrive_scene.support.errors import InputError
 MAX_BEAMS = 4_000_000
 MAX_ELEVATION = math.radians(60)
 SECTORS = 4
+SWEEP_STEPS = 16
+"""A sweep that takes time is cast in this many wedges, each at its own instant."""
 FOCAL = 330.0
 """Of the depth images that the beams are read from: a pixel is 0.17 degrees, about a real beam's width."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lidar:
-    """Beams at fixed elevations that sweep a full turn, all at one instant. Its axes are x forward, y left, z up."""
+    """Beams at fixed elevations that sweep a full turn. Its axes are x forward, y left, z up."""
 
     name: str = "lidar"
     ego_from_lidar: Pose = field(default_factory=lambda: pose(z=1.9))
@@ -33,6 +36,12 @@ class Lidar:
     columns: int = 1800
     """Firings in a turn, anticlockwise from straight behind."""
     max_range: float = 100.0
+    range_noise: float = 0.0
+    """The standard deviation, in metres."""
+    drop_rate: float = 0.0
+    """The share of returns that are lost, at random."""
+    sweep_seconds: float = 0.0
+    """For one turn, which points straight ahead at the state's time. Points are in its axes as they were at firing."""
 
     def __post_init__(self) -> None:
         label = f"LiDAR {self.name!r}"
@@ -43,6 +52,8 @@ class Lidar:
             raise InputError(f"{label}: elevations are in radians, at most {MAX_ELEVATION:.2f} up or down")
         if not self.max_range > 0:
             raise InputError(f"{label}: max_range must be positive, got {self.max_range}")
+        if not all(0 <= value <= 1 for value in (self.range_noise, self.drop_rate, self.sweep_seconds)):
+            raise InputError(f"{label}: range_noise, drop_rate and sweep_seconds must each be 0 to 1")
 
     def directions(self) -> Array:
         """(elevations, columns, 3) unit vectors."""
@@ -69,9 +80,21 @@ class LidarScan:
 
 def scan(scene: Scene, actor_renderer: ActorRenderer, lidar: Lidar, state: WorldState) -> LidarScan:
     directions = lidar.directions().reshape(-1, 3)
-    world_from_lidar = state.world_from_ego @ lidar.ego_from_lidar
-    ranges, instances, on_ground = cast_rays(scene, actor_renderer, state, world_from_lidar, directions)
+    ranges, instances = np.empty(len(directions)), np.empty(len(directions), np.uint16)
+    on_ground = np.empty(len(directions), bool)
+    steps = min(SWEEP_STEPS, lidar.columns) if lidar.sweep_seconds else 1
+    wedges = np.tile(np.arange(lidar.columns) * steps // lidar.columns, len(lidar.elevations))
+    for wedge in range(steps):
+        then, rays = _later(scene, state, ((wedge + 0.5) / steps - 0.5) * lidar.sweep_seconds), wedges == wedge
+        cast = cast_rays(scene, actor_renderer, then, then.world_from_ego @ lidar.ego_from_lidar, directions[rays])
+        ranges[rays], instances[rays], on_ground[rays] = cast
     hit = ranges <= lidar.max_range
+    # Seeded by where and when it is, so that a scan is the same whichever others were made.
+    random = np.random.default_rng(zlib.crc32(np.append(state.world_from_ego @ lidar.ego_from_lidar, state.time).data))
+    if lidar.drop_rate:
+        hit &= random.random(len(hit)) >= lidar.drop_rate
+    if lidar.range_noise:
+        ranges = np.clip(ranges + random.normal(0, lidar.range_noise, len(ranges)), 0.01, lidar.max_range)
     points = directions[hit] * ranges[hit, None]
     return LidarScan(
         points=points.astype(np.float32),
@@ -79,6 +102,21 @@ def scan(scene: Scene, actor_renderer: ActorRenderer, lidar: Lidar, state: World
         instances=instances[hit],
         classes=np.where(on_ground, np.uint8(PixelClass.GROUND), classes_by_instance(state)[instances])[hit],
     )
+
+
+def _later(scene: Scene, state: WorldState, seconds: float) -> WorldState:
+    """Recorded actors follow their tracks. The ego and the others go straight on at their speeds."""
+    if not seconds:
+        return state
+    time = state.time + seconds
+    actors = tuple(
+        scene.actors[actor.id].state_at(scene.held(time))
+        if scene.is_unedited(actor, state.time)
+        else replace(actor, world_from_actor=actor.world_from_actor @ pose(actor.speed * seconds))
+        for actor in state.actors
+    )
+    world_from_ego = state.world_from_ego @ pose(state.ego_speed * seconds)
+    return replace(state, time=time, world_from_ego=world_from_ego, actors=actors)
 
 
 def cast_rays(

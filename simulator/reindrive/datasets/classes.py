@@ -1,6 +1,7 @@
 """The classes that actors are exported as."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from reindrive_scene.assets.builtin import obstacle_shape
 from reindrive_scene.state import Kind
@@ -12,11 +13,13 @@ IGNORE = "ignore"
 """In a mapping: the actor becomes an ignore region."""
 
 
-def finest_class(kind: str, size: Sequence[float]) -> str:
-    if kind != Kind.OBSTACLE:
-        return kind
-    shape = obstacle_shape((size[0], size[1], size[2])).split()[0]
-    return shape if shape in (CONE, BARRIER) else kind
+def finest_class(actor: Mapping[str, Any]) -> str:
+    """Of an actor in labels.json. The size of an obstacle decides, unless it was inserted as a built-in shape."""
+    if actor["kind"] != Kind.OBSTACLE:
+        return str(actor["kind"])
+    library, _, model = (actor["look"] or "").partition(":")
+    shape = model if library == "built-in" and actor["source"] == "inserted" else obstacle_shape(actor["size"])
+    return next((name for name in (CONE, BARRIER) if shape.startswith(name)), Kind.OBSTACLE.value)
 
 
 class ClassMap:
@@ -32,8 +35,8 @@ class ClassMap:
     def of_kind(self, kind: str) -> str:
         return self._mapping.get(kind, str(kind))
 
-    def of_actor(self, kind: str, size: Sequence[float]) -> str:
-        return self._mapping.get(finest_class(kind, size), self.of_kind(kind))
+    def of_actor(self, actor: Mapping[str, Any]) -> str:
+        return self._mapping.get(finest_class(actor), self.of_kind(actor["kind"]))
 
     def of_region(self, kinds: Sequence[str]) -> list[str]:
         """The classes that a region may hold, if it may hold these kinds."""

@@ -113,7 +113,7 @@ def _upgrade(labels: Record, scene: Scene) -> None:
 
 def _classify(frame: Record, classes: ClassMap) -> None:
     for actor in frame["actors"]:
-        actor["class"] = classes.of_actor(actor["kind"], actor["size"])
+        actor["class"] = classes.of_actor(actor)
     ignored = {actor["instance"] for actor in frame["actors"] if actor["class"] == IGNORE}
     frame["actors"] = [actor for actor in frame["actors"] if actor["instance"] not in ignored]
     for image in frame["images"].values():

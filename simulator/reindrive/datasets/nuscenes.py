@@ -206,7 +206,7 @@ class NuScenes(Exporter):
             for actor in frame["actors"]:
                 name, (length, width, height) = actor["id"], actor["size"]
                 kinds[name] = Kind(actor["kind"])
-                own = finest_class(actor["kind"], actor["size"]) if actor["class"] == actor["kind"] else actor["class"]
+                own = finest_class(actor) if actor["class"] == actor["kind"] else actor["class"]
                 categories[name] = CATEGORIES.get(own, own)
                 world_from_centre = np.array(actor["world_from_actor"])
                 world_from_centre[:3, 3] += world_from_centre[:3, 2] * height / 2

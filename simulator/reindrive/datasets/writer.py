@@ -115,15 +115,8 @@ class ClipWriter:
         return {
             "source": "inserted" if recorded is None else "recorded" if scene.is_unedited(actor, time) else "moved",
             "found": recorded is not None and recorded.found,
-            "look": self._look(actor),
+            "look": self._renderer.actor_renderer.look(actor),
         }
-
-    def _look(self, actor: ActorState) -> str:
-        """Copies of one recorded actor share a look."""
-        scene, copied = self._renderer.scene, self._renderer.actor_renderer.copied(actor)
-        if copied is None:
-            return f"built-in {actor.kind} {actor.id}"
-        return f"{scene.name if copied in scene.actors else 'donor'}:{copied}"
 
 
 def _is_own_body(detection: Detection, frame: Frame) -> bool:

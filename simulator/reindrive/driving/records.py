@@ -31,6 +31,9 @@ class LidarSetup(TypedDict):
     elevations: list[float]
     columns: int
     max_range: float
+    range_noise: NotRequired[float]
+    drop_rate: NotRequired[float]
+    sweep_seconds: NotRequired[float]
 
 
 class SensorSetup(TypedDict):

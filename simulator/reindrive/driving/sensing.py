@@ -110,6 +110,10 @@ def describe_sensors(sensors: Sensors) -> SensorSetup:
             "columns": lidar.columns,
             "max_range": lidar.max_range,
         }
+        # Left out at zero, so that such an episode still pairs with a stored one.
+        for key in ("range_noise", "drop_rate", "sweep_seconds"):
+            if value := getattr(lidar, key):
+                described["lidar"][key] = value  # type: ignore[index]
     return described
 
 
@@ -123,6 +127,9 @@ def read_sensors(described: SensorSetup) -> Sensors:
         elevations=tuple(lidar["elevations"]),
         columns=lidar["columns"],
         max_range=lidar["max_range"],
+        range_noise=lidar.get("range_noise", 0.0),
+        drop_rate=lidar.get("drop_rate", 0.0),
+        sweep_seconds=lidar.get("sweep_seconds", 0.0),
     )
     return Sensors(cameras, scanner)
 

@@ -228,7 +228,7 @@ class _Sampler:
         work = 0.0
         try:
             staging = self._worker.stage(run)
-            work = self._pixels(run, staging) * len(self._worker.states(staging))
+            work = self._pixels(run, staging) * len(self._worker.states(run, staging))
             self._samples.setdefault(pair.closed_loop, (run, staging))
         except NOT_APPLICABLE as error:
             pair.reason = pair.reason or reason_of(error)
@@ -247,7 +247,7 @@ class _Sampler:
     def _time_clip(self, run: JobRun, staging: Staging) -> tuple[float, float]:
         """Seconds and bytes for each pixel."""
         settings = self._settings
-        states = self._worker.states(staging)
+        states = self._worker.states(run, staging)
         if settings.for_clips["ignore"]:
             self.surveyed = len(views_to_survey(staging.scene, settings.clip_rig.on(staging.scene).cameras))
         if self._is_plain_generator:  # A video model takes as long for a few frames as for a whole clip.
@@ -281,7 +281,7 @@ class _Sampler:
         self._worker.warm_up(run, staging)
         folder, start = self._new_folder(), self._clock()
         self._worker.write_episode(run, staging, folder)
-        pixels = self._pixels(run, staging) * len(self._worker.states(staging))
+        pixels = self._pixels(run, staging) * len(self._worker.states(run, staging))
         return (self._clock() - start) / pixels, _size(folder) / pixels
 
     def _clock(self) -> float:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, field_v
 from reindrive.criteria import CriterionText
 from reindrive.datasets.classes import IGNORE, MAPPABLE
 from reindrive.datasets.export import EXPORTERS
+from reindrive.datasets.scatter import Scatter, known_class
 from reindrive.ego_vehicle import VehicleSpec
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig
@@ -143,6 +144,7 @@ class Job(YamlModel):
         default={"train": 0.8, "val": 0.2}
     )
     classes: dict[Annotated[str, _one_of(*MAPPABLE)], Annotated[str, AfterValidator(_class_name)]] = Field(default={})
+    scatter: dict[Annotated[str, BeforeValidator(known_class)], Scatter] = Field(default={})
     min_observed: Annotated[float, Field(ge=0, le=1)] = 0.5
     ignore: Annotated[str, _one_of("geometry", "detector")] = "geometry"
     check: bool = False
@@ -191,6 +193,8 @@ class Job(YamlModel):
     def _has_a_purpose(self) -> Self:
         if not self.formats and not self.policies:
             raise ValueError("give `formats` to make a dataset, or `policies` to drive, such as `formats: [coco]`")
+        if self.scatter and not self.formats:
+            raise ValueError("`scatter` adds actors to datasets only, so give `formats` or leave it out")
         for name in self.formats:
             if EXPORTERS[name].image_format not in (None, self.image_format):
                 needed = str(EXPORTERS[name].image_format).upper()

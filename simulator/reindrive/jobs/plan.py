@@ -177,13 +177,15 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
         "donors": [donor.digest for donor in donors],
         "fps": job.fps,
     }
-    for_clips = {
+    for_clips: dict[str, Any] = {
         "rig": _described(clip_rig),
         "images": job.image_format,
         "channels": sorted(set(map(str, job.channels))),
         "ignore": detector_name if surveys else None,
         "check": detector_name if job.check else None,
     }
+    if job.scatter:  # Left out otherwise, which keeps the ids of stored runs.
+        for_clips["scatter"] = {name: entry.model_dump(mode="json") for name, entry in job.scatter.items()}
     return WorkerSettings(
         job=job,
         base=base,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict
 
 from reindrive.datasets.detection import survey, views_to_survey
+from reindrive.datasets.scatter import scattered
 from reindrive.datasets.writer import ClipWriter
 from reindrive.jobs import digests
 from reindrive.jobs.blame import inside_policy
@@ -175,9 +176,10 @@ class Worker:
         staging.name = run.scenario.name
         return staging
 
-    def states(self, staging: Staging) -> Sequence[WorldState]:
+    def states(self, run: JobRun, staging: Staging) -> Sequence[WorldState]:
         fps = self._settings.job.fps
-        return staging.states(1 / fps if fps else None)
+        states = staging.states(1 / fps if fps else None)
+        return states if run.policy else scattered(staging, states, self._settings.job.scatter, run.seed)
 
     def write_clip(self, run: JobRun, staging: Staging, states: Sequence[WorldState], folder: Path) -> None:
         opened = self._scene(run.scene)
@@ -250,7 +252,7 @@ class Worker:
             if run.policy:
                 self.write_episode(run, staging, folder)
             else:
-                self.write_clip(run, staging, self.states(staging), folder)
+                self.write_clip(run, staging, self.states(run, staging), folder)
             record["fit"] = staging.report
         except NOT_APPLICABLE as error:
             shutil.rmtree(folder)
