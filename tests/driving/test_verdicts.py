@@ -242,6 +242,15 @@ def test_blind_policies_on_kitti(kitti_scene, named, name, options, driver):
     assert scores["status"] == "failed" and scores["neuroncap"] < 4
 
 
+@pytest.mark.parametrize("speed, distance", [(10, 75), (6, 55), (13, 90)])
+def test_a_head_on_on_lyft_is_passed_by_steering_and_not_by_braking(lyft_scene, speed, distance):
+    oncoming = {"insert": "car", "place": {"along": distance, "yaw_deg": 180}, "speed": 8}
+    edits = {"ego": {"speed": speed}, "end": 5, "actors": {"car": oncoming}}
+    assert simulate(lyft_scene, edits, following(-9, blind=False))[1]["collision"]
+    scores = simulate(lyft_scene, edits, "reference")[1]
+    assert scores["status"] == "passed", scores["reason"]
+
+
 def test_a_slow_alks_ego_meets_its_target_on_lyft(lyft_scene, named):
     file = named("alks_scenario_4_2_1_fully_blocking_target_template")
     assert simulate(lyft_scene, file, "cruise", parameters={"Ego_InitSpeed_Ve0_kph": 15})[1]["collision"]

@@ -79,4 +79,6 @@ def is_held_up(route: EgoRoute, moment: Moment, ego_size: Size, usual_speed: flo
     beside = np.abs(view.poses2d[:, 1] - moment.offset) - view.half_extents[:, 1] - ego_size[1] / 2
     needs_berth = (np.abs(view.velocities[:, 1]) > _MOVING) | (others.sizes[:, 0] < _PERSON_LENGTH)
     is_near = (view.poses2d[:, 0] > 0) & (ahead < _FOLLOWING_DISTANCE + _FOLLOWING_TIME * usual_speed)
-    return bool((others.level & is_near & (beside < np.where(needs_berth, _BERTH, 0.0))).any())
+    # A route ends short of a parked car that blocks it, so that one holds nobody up.
+    is_on_route = (ahead < route.length - moment.station) | (np.hypot(*view.velocities.T) > _MOVING)
+    return bool((others.level & is_near & is_on_route & (beside < np.where(needs_berth, _BERTH, 0.0))).any())

@@ -20,6 +20,8 @@ _OFFSETS = np.arange(-6.0, 6.1, 0.5)
 _SCENARIO_MARGINS, _RECORDED_MARGINS = (1.5, 0.3), (0.5, -0.05)
 """Metres along and across the route."""
 _LOOK_AHEAD_TIME, _SHORTEST_LOOK_AHEAD = 0.9, 4.0
+_ONCOMING, _PASSED = 0.5, 6.0
+"""m/s against the route, and metres behind the ego's centre."""
 _EDGE_MARGIN = 0.2
 """Metres that the ego's centre keeps from the edge of what it may drive on."""
 _COST_OF_A_METRE_ASIDE = 20.0
@@ -55,10 +57,12 @@ class Reference:
         resume = min((self._cruising_speed - speed) / max(self._dt, 0.2), GENTLE_ACCELERATION)
         braking = [-share * self._ego["max_braking"] for share in _BRAKING_SHARES]
         pushes = np.array([resume, min(resume, 0.0), *braking])
-        costs = self._costs(truth, foresight, speed, pushes, np.zeros(1))
-        aims = np.zeros(1)
-        if costs.min() >= _COST_OF_A_METRE_ASIDE / 2:
-            aims = _OFFSETS
+        # Once it has made way for someone who is coming, it keeps to that side until they have passed.
+        is_coming = truth["is_scenario"] & (truth["velocities"][:, 0] < -_ONCOMING) & (truth["poses"][:, 0] > -_PASSED)
+        aims = np.array([self._aim if is_coming.any() else 0.0])
+        costs = self._costs(truth, foresight, speed, pushes, aims)
+        if costs.min() - _COST_OF_A_METRE_ASIDE * abs(aims[0]) >= _COST_OF_A_METRE_ASIDE / 2:
+            aims = _OFFSETS[_OFFSETS * aims[0] >= aims[0] ** 2] if is_coming.any() else _OFFSETS
             costs = self._costs(truth, foresight, speed, pushes, aims)
         push, aim = np.unravel_index(np.argmin(costs), costs.shape)
         self._aim = float(aims[aim])
@@ -108,7 +112,10 @@ class Reference:
 
         rows = np.minimum(along.astype(int), len(truth["room"]) - 1)
         left, right = truth["room"][rows, 0], truth["room"][rows, 1]
-        is_soon = _TIMES < _ROAD_HORIZON
+        # Past the scenario's actors it returns to its route, so the road there does not matter.
+        is_own = truth["is_scenario"]
+        is_to_pass = (foresight.centres[is_own, :, 0] > along[:, :, None] - _PASSED).any(axis=2)
+        is_soon = (_TIMES < _RECORDED_HORIZON) | (is_to_pass & (_TIMES < _ROAD_HORIZON))
         is_outside = (across > np.maximum(left - _EDGE_MARGIN, 0.8)) | (-across > np.maximum(right - _EDGE_MARGIN, 0.8))
         risk = risk + 2e3 * (is_outside & is_soon).any(axis=-1)
         effort = (pushes[0] - pushes)[:, None] + _COST_OF_A_METRE_ASIDE * np.abs(aims) + 2 * np.abs(aims - self._aim)
