@@ -92,6 +92,24 @@ def test_what_stands_stays_only_while_its_place_is_free(tmp_path):
     assert not tracks["pulling away"].parked
 
 
+@pytest.mark.parametrize("numbers", [(5,), (4, 5, 6)])
+def test_the_scans_say_whether_a_briefly_labelled_car_is_parked(tmp_path, numbers):
+    def briefly(frame):
+        boxes = [replace(box, center=np.add(box.center, (0.15 * (frame.number - 5), 0, 0))) for box in frame.boxes]
+        return replace(frame, boxes=boxes if frame.number in numbers else [])
+
+    actors = [
+        StreetActor(id="parked", station=16.0, offset=-4.0),
+        StreetActor(id="driving", station=8.0, offset=3.5, speed=6.0),
+    ]
+    recording = recorded(tmp_path, briefly, frames=11, speed=5.0, actors=actors, lidar=(32, 540))
+    tracks = {each.id: each for each in gather_tracks(recording)}
+    assert tracks["parked"].parked and not tracks["driving"].parked
+    street = sort_points(recording, list(tracks.values())).cloud.points["xyz"]
+    left_behind = np.abs(street - tracks["parked"].world_from_actor[0, :3, 3] - (0, 0, 0.9)) < (2.3, 1, 0.5)
+    assert left_behind.all(axis=1).sum() < 5
+
+
 def test_a_standing_ego_sees_behind_traffic_and_a_hidden_car_is_drawn_whole(built):
     actors = [
         StreetActor(id="leaving", station=9.0, speed=4.0),

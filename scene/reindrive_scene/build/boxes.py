@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from reindrive_scene.build.box_assignment import box_pose
 from reindrive_scene.build.recording import Recording
-from reindrive_scene.geometry import Array, angles_of, distances_along, invert, pose, transform_points
+from reindrive_scene.geometry import Array, Pose, Size, angles_of, distances_along, invert, pose, transform_points
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs import Box
 from reindrive_scene.support.errors import InputError
@@ -19,6 +19,8 @@ from reindrive_scene.views import UNLABELLED_MOVER
 SMOOTHING_SECONDS = 0.2
 PARKED_SPREAD = 0.45
 PARKED_SPEED = 0.4
+BRIEF = 1.1
+"""Seconds. Labels that last no longer jitter too much to say whether their vehicle moves."""
 STEEPEST = 0.33
 """Radians: the slope of the steepest streets."""
 
@@ -114,6 +116,8 @@ def _track(recording: Recording, number: int, sightings: list[tuple[int, Box]], 
         and np.quantile(spread, 0.9) < PARKED_SPREAD
         and drift <= min(PARKED_SPEED * (times[-1] - times[0]), 3 * PARKED_SPREAD, 0.3 + 0.1 * driven)
     )
+    if not (parked or kind.is_deformable) and times[-1] - times[0] <= BRIEF and spread.max() < PARKED_SPREAD:
+        parked = _outlasts_its_labels(recording, frames, poses[0], (length, width, height))
     if parked:
         # Labels are best where the ego was near.
         weights = np.array([1 / (5 + np.hypot(*box.center[:2])) ** 2 for _, box in sightings])
@@ -130,6 +134,24 @@ def _track(recording: Recording, number: int, sightings: list[tuple[int, Box]], 
         times=times,
         world_from_actor=np.array([pose(x, y, z, yaw=yaw) for x, y, z, yaw in track]),
     )
+
+
+def _outlasts_its_labels(recording: Recording, frames: Array, world_from_box: Pose, size: Size) -> bool:
+    """Whether the scans before and after its labels hold the same surfaces in the same place."""
+    sweeps, half = recording.sweeps, np.array(size) / 2
+    times = np.array([sweep.time for sweep in sweeps])
+
+    def points_in(frame: int) -> Array:
+        points = transform_points(invert(world_from_box) @ sweeps[frame].world_from_ego, sweeps[frame].points())
+        return np.asarray(points[(np.abs(points - (0, 0, half[2] + 0.3)) < half + np.array([0.3, 0.3, 0])).all(axis=1)])
+
+    wanted = [times[frames[0]] - 1, times[frames[0]] - 0.5, times[frames[-1]] + 0.5, times[frames[-1]] + 1]
+    others = {int(np.argmin(np.abs(times - time))) for time in wanted if times[0] <= time <= times[-1]} - set(frames)
+    own = points_in(frames[0])
+    if len(own) < 10 or not others:
+        return False
+    shares = [np.mean(KDTree(points_in(frame)).query(own)[0] < 0.3) for frame in others]
+    return bool(np.median(shares) > 0.6)
 
 
 def smoothed(times: Array, values: Array, weights: Array | None = None, seconds: float = SMOOTHING_SECONDS) -> Array:
