@@ -13,6 +13,7 @@ from reindrive_scene.geometry import invert, pose, transform_points
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.projection import unproject
+from reindrive_scene.render.shadows import draw_shadow
 from reindrive_scene.state import USUAL_SIZE, Kind
 from support.actors import CAMERA, actor, bounds, drawn, road
 
@@ -153,12 +154,12 @@ def test_legs_move_with_distance(actor_renderer, kind):
     assert np.sum(first != second) > 0.05 * first.sum()
 
 
-def test_a_shadow_lies_under_the_actor_however_it_is_turned(actor_renderer):
+def test_a_shadow_lies_under_the_actor_however_it_is_turned():
     camera = Camera.pinhole("above", 200, 200, fov=1.0, mount=pose(0, 0, 12, pitch=np.pi / 2))
 
     def shade(place):
         canvas = road(camera)
-        actor_renderer.draw_shadows(canvas, [actor(Kind.CAR, place)])
+        draw_shadow(canvas, actor(Kind.CAR, place), 0.0)
         return 1 - canvas.rgb[..., 0] / 150
 
     upright, across, on_side = shade(pose()), shade(pose(yaw=np.pi / 2)), shade(pose(0, 0.75, 0.925, roll=np.pi / 2))
@@ -175,7 +176,7 @@ def test_a_shadow_does_not_climb_walls(actor_renderer):
     wall = canvas.inverse_depth < 1 / 9
     canvas.inverse_depth[wall] = 1 / 9
     actor_renderer.draw_shadows(canvas, [actor(Kind.CAR, pose(9, yaw=1.57))])
-    assert canvas.rgb[~wall].min() < 40
+    assert canvas.rgb[~wall].min() < 50
     assert (canvas.rgb[: np.flatnonzero(wall[:, 0])[-1] - 20] == 150).all()
 
 

@@ -198,7 +198,7 @@ def _image(path: Path, material: Any, repeats: int) -> Array:
         picture, factor = material.baseColorTexture, material.baseColorFactor
         *linear, alpha = np.ones(4) if factor is None else factor / 255
         tint, opacity = np.array(linear) ** (1 / 2.2), float(alpha if material.alphaMode == "BLEND" else 1)
-        gloss = 1 - (1 if material.roughnessFactor is None else material.roughnessFactor)
+        gloss = 1.0 - (1.0 if material.roughnessFactor is None else material.roughnessFactor)
     else:
         picture = material.image
         tint = material.diffuse[:3] / 255 if picture is None else np.ones(3)

@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import cv2
 import numpy as np
@@ -14,14 +14,17 @@ from reindrive_scene.assets.mesh import ActorModel, Mesh
 from reindrive_scene.assets.selector import Asset, AssetSelector
 from reindrive_scene.assets.wheels import RollingModel
 from reindrive_scene.cloud import CLOUD_POINT, VOXEL
-from reindrive_scene.geometry import Array, Pose, invert, transform_points
+from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, transform_points
+from reindrive_scene.render.camera_look import CameraLook
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.glow import draw_lamp
 from reindrive_scene.render.lamps import lamps_of
+from reindrive_scene.render.projection import project_points
 from reindrive_scene.render.raster import Target, draw_mesh
 from reindrive_scene.render.shading import Lighting, Material, Placement, PosedMesh
-from reindrive_scene.render.shadows import draw_shadow
+from reindrive_scene.render.shadows import draw_cast_shadow, draw_shadow
 from reindrive_scene.render.splats import draw_points
+from reindrive_scene.render.sun import USUAL_SUNSHINE, Sun, find_sun
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.support.threads import in_bands
@@ -30,6 +33,9 @@ WALKING_SPEED = 0.4
 """Below this many m/s a pedestrian's stride shrinks to standing still."""
 _FINELY_SMOOTHED_PIXELS = 8000
 _THREADED_PIXELS = 30_000
+_IN_SHADE, _IN_SUN = 0.68, 1.05
+"""The light on an actor, as a share of what the scene's vehicles have on average."""
+_SUN_LEANING = 0.32
 
 
 class ActorRenderer:
@@ -39,8 +45,17 @@ class ActorRenderer:
         self._scene = scene
         self._selector = AssetSelector(scene, donors)
         self._rolling = lru_cache(64)(RollingModel.of)
+        self._recorded_sunshine = lru_cache(64)(self._sunshine_in_photographs)
         self._lamps = lru_cache(64)(lamps_of)
         self._clouds: weakref.WeakKeyDictionary[Asset, Array] = weakref.WeakKeyDictionary()
+
+    @cached_property
+    def sun(self) -> Sun | None:
+        return find_sun(self._scene)
+
+    @cached_property
+    def camera_look(self) -> CameraLook:
+        return CameraLook.of(self._scene)
 
     def copied(self, actor: ActorState) -> str | None:
         """The id of the recorded actor whose looks this one has, or None for a built-in model."""
@@ -99,27 +114,66 @@ class ActorRenderer:
             length, width, height = actor.size
             pixels = pixels_per_metre**2 * height * (length + width) / 2
             grid = 4 if pixels < _FINELY_SMOOTHED_PIXELS else 2
+            in_street = canvas.rgb is not None and not as_recorded
             draw_rows = partial(
                 draw_mesh,
                 Target(projector, *canvas.planes, int(instance), grid=1 if canvas.rgb is None or rough else grid),
                 posed,
                 Placement(camera_from_world @ world_from_model, world_from_model, scale),
                 Material(*model.texture, asset.look.tints, model.photographed),
-                lighting,
+                self._lit_where_it_stands(lighting, asset, actor) if in_street else lighting,
             )
             if pixels > _THREADED_PIXELS:
                 in_bands(draw_rows, canvas.camera.height)
             else:
                 draw_rows(0, canvas.camera.height)
+            if in_street and not rough:
+                self.camera_look.apply(
+                    canvas, _window(canvas, actor), instance, exposure, outline_only=model.photographed
+                )
             if actor.lights and actor.kind.has_lights and canvas.rgb is not None:
                 for kind, lamp in self._lamps(asset.look.original or asset.look.model):
                     if kind & actor.lights:
                         draw_lamp(canvas, kind, lamp, world_from_model, scale)
 
-    def draw_shadows(self, canvas: Canvas, actors: Sequence[ActorState]) -> None:
-        """Darken the ground that the canvas holds under each actor. Call it before `draw`."""
-        for _, actor, _ in _in_view(canvas, list(enumerate(actors)), margin=3.0):
-            draw_shadow(canvas, actor)
+    def _lit_where_it_stands(self, lighting: Lighting, asset: Asset, actor: ActorState) -> Lighting:
+        if (sun := self.sun) is None:
+            return lighting
+        sunshine = sun.sunshine_at(self._scene.cloud, actor.world_from_actor[:3, 3], _radius(actor.size))
+        share = _IN_SHADE + sunshine * (_IN_SUN - _IN_SHADE)
+        if asset.look.model.photographed:
+            share /= _IN_SHADE + self._recorded_sunshine(asset) * (_IN_SUN - _IN_SHADE)
+        leaning = (1 - sunshine) * lighting.leaning + sunshine * _SUN_LEANING * sun.direction
+        # A photograph is lit by the ratio of these levels to themselves, so only its exposure can dim it.
+        exposure = lighting.exposure * (share if asset.look.model.photographed else 1)
+        return lighting._replace(
+            levels=(lighting.levels * share).astype(np.float32),
+            exposure=exposure.astype(np.float32),
+            leaning=leaning.astype(np.float32),
+        )
+
+    def _sunshine_in_photographs(self, asset: Asset) -> float:
+        recorded = asset.recorded
+        if self.sun is None or recorded is None or self._scene.actors.get(recorded.id) is not recorded:
+            return USUAL_SUNSHINE
+        places = recorded.world_from_actor[:: len(recorded.times) // 5 + 1, :3, 3]
+        return float(np.mean([self.sun.sunshine_at(self._scene.cloud, at, _radius(recorded.size)) for at in places]))
+
+    def draw_shadows(self, canvas: Canvas, actors: Sequence[ActorState], *, gain: ArrayLike = 1.0) -> None:
+        """Darken the ground that the canvas holds, under each actor and away from the sun. Call it before `draw`."""
+        if not actors or canvas.rgb is None:
+            return
+        numbered, exposure = list(enumerate(actors)), float(np.mean(np.asarray(gain)))
+        if sun := self.sun:
+            longest = max(actor.size[2] for actor in actors) / sun.direction[2]
+            for _, actor, _ in _in_view(canvas, numbered, margin=longest):
+                asset = self._selector.asset(actor)
+                model, (world_from_model, scale) = asset.look.model, _placed(asset, actor, False)
+                mesh = _posed(model, model.levels[min(1, len(model.levels) - 1)], actor, scale[0])
+                vertices = transform_points(world_from_model, mesh.vertices * scale)
+                draw_cast_shadow(canvas, actor, vertices, mesh.triangles, sun, exposure)
+        for _, actor, _ in _in_view(canvas, numbered, margin=3.0):
+            draw_shadow(canvas, actor, self.camera_look.black * exposure)
 
     def draw_points(
         self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True
@@ -171,6 +225,21 @@ class ActorRenderer:
             points = points.copy()
             points["xyz"] = _on_surface(model, _posed(model, mesh, actor, scale).vertices, len(points))
         return points
+
+
+def _radius(size: Size) -> float:
+    return max(size[0], size[1], 1.0) / 2
+
+
+def _window(canvas: Canvas, actor: ActorState) -> tuple[slice, slice]:
+    """Pixels that hold the actor, with its swinging limbs and its blur."""
+    length, width, height = actor.size
+    corners = box_corners(actor.world_from_actor, (length + 0.8, width + 0.2, height + 0.1))
+    u, v, inverse_depth = project_points(canvas.projector(), corners)
+    if inverse_depth.min() <= 0:
+        return slice(None), slice(None)
+    rows, columns = (slice(max(int(each.min()) - 6, 0), max(int(each.max()) + 7, 0)) for each in (v, u))
+    return rows, columns
 
 
 def _level_of_detail(model: ActorModel, actor: ActorState, pixels_per_metre: float) -> Mesh:

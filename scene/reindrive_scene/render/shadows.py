@@ -1,18 +1,20 @@
-"""Soft shadows where actors hide the sky from the ground."""
+"""Soft shadows where actors hide the sky from the ground, and hard ones where they hide the sun."""
 
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from reindrive_scene.geometry import Array, Pose, box_corners, invert
-from reindrive_scene.render.canvas import NEAREST_DEPTH, Canvas
+from reindrive_scene.geometry import Array, Pose, box_corners, invert, pose, transform_points
+from reindrive_scene.render.canvas import NEAREST_DEPTH, Canvas, rasterize
 from reindrive_scene.render.projection import project_points
+from reindrive_scene.render.sun import Sun
 from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.support.threads import kernel
 
 _SHADES = {
-    Kind.PEDESTRIAN: (0.85, 0.62),
+    Kind.PEDESTRIAN: (0.85, 0.5),
     Kind.CYCLIST: (0.35, 0.66),
     Kind.MOTORCYCLE: (0.4, 0.78),
     Kind.OBSTACLE: (0.9, 0.7),
@@ -21,6 +23,7 @@ _SHADES = {
 _VEHICLE_SHADE = (0.98, 0.94)
 _REACH_BELOW, _REACH_ABOVE = 3, 0.4
 """Metres below and above an actor's lowest point within which a surface is shaded."""
+_OUTLINE_CELLS, _FINEST_CELL = 160, 0.03
 
 
 class _Shadow(NamedTuple):
@@ -39,28 +42,66 @@ class _Window(NamedTuple):
     bottom: int
 
 
-def draw_shadow(canvas: Canvas, actor: ActorState) -> None:
+def draw_shadow(canvas: Canvas, actor: ActorState, black: float) -> None:
+    """`black` is the darkest that the camera shows anything."""
     if canvas.rgb is None:
         return
     shadow, shadow_from_world = _shadow_of(actor)
     if window := _window(canvas, shadow, shadow_from_world):
         shadow_from_camera = (shadow_from_world @ canvas.world_from_camera).astype(np.float32)
-        _darken(canvas.rgb, canvas.camera.rays, canvas.inverse_depth, window, shadow, shadow_from_camera)
+        _darken(canvas.rgb, canvas.camera.rays, canvas.inverse_depth, window, shadow, shadow_from_camera, black)
+
+
+class _Outline(NamedTuple):
+    """How much of the sun is hidden at each cell of the ground, and how a shadow darkens sunlit road."""
+
+    cover: Array
+    cells_from_camera: Array
+    """(3, 4): to the column and row that a point's sunbeam meets, and its height in metres."""
+    dark_road: float
+    lit_road: float
+    shade: float
+
+
+def draw_cast_shadow(
+    canvas: Canvas, actor: ActorState, vertices: Array, triangles: Array, sun: Sun, gain: float
+) -> None:
+    """`vertices` are in the world. Road that is in shade already gets no darker."""
+    if canvas.rgb is None:
+        return
+    _, level_from_world = _shadow_of(actor)
+    towards = level_from_world[:3, :3] @ sun.direction
+    along_beams = np.eye(4)
+    along_beams[:2, 2] = -towards[:2] / max(towards[2], 0.1)
+    xy = transform_points(along_beams @ level_from_world, vertices)[:, :2]
+    cell = max(float(np.ptp(xy, axis=0).max()) / _OUTLINE_CELLS, _FINEST_CELL)
+    low, high = xy.min(axis=0) - 5 * cell, xy.max(axis=0) + 5 * cell
+    (x, y), (half_length, half_width) = (low + high) / 2, (high - low) / 2
+    window = _window(canvas, _Shadow(half_length, half_width, 0, 0), pose(-x, -y) @ level_from_world)
+    if window is None:
+        return
+    cover = np.zeros(np.ceil((high - low) / cell).astype(int)[::-1], np.float32)
+    flat = np.array([*((xy - low) / cell).T, np.ones(len(xy))], np.float32)
+    rasterize(flat, triangles, cover, np.empty(cover.shape, np.int32))
+    to_cells = np.diag([1 / cell, 1 / cell, 1, 1]) @ pose(-low[0], -low[1]) @ along_beams @ level_from_world
+    levels = np.array([*np.multiply(sun.road_levels, gain), sun.shade], np.float32)
+    outline = _Outline(cv2.GaussianBlur(cover, (0, 0), 1.2), (to_cells @ canvas.world_from_camera)[:3], *levels)
+    _cast(canvas.rgb, canvas.camera.rays, canvas.inverse_depth, window, outline)
 
 
 def _shadow_of(actor: ActorState) -> tuple[_Shadow, Pose]:
     """Its outline from above, along whichever of its box's axes lies longest on the ground, and that frame."""
-    pose = actor.world_from_actor
-    corners = box_corners(pose, actor.size)
+    stands = actor.world_from_actor
+    corners = box_corners(stands, actor.size)
     centre = corners.mean(axis=0)
-    spans = pose[:2, :3] * actor.size
+    spans = stands[:2, :3] * actor.size
     along = spans[:, np.argmax(np.hypot(*spans))]
     along = along / np.hypot(*along)
     axes = np.array([[along[0], along[1], 0], [-along[1], along[0], 0], [0, 0, 1]])
     shadow_from_world = np.eye(4)
     shadow_from_world[:3] = np.hstack([axes, -axes @ [[centre[0]], [centre[1]], [corners[:, 2].min()]]])
     # Heights are taken from the face that it rests on, so that a slope counts as level ground.
-    normal = pose[:3, np.argmax(np.abs(pose[2, :3]))]
+    normal = stands[:3, np.argmax(np.abs(stands[2, :3]))]
     if abs(normal[2]) > 0.97:
         up = normal * np.sign(normal[2])
         shadow_from_world[2] = [*up, -(corners @ up).min()]
@@ -69,7 +110,7 @@ def _shadow_of(actor: ActorState) -> tuple[_Shadow, Pose]:
     length_share = 1.3 if actor.kind is Kind.PEDESTRIAN else 0.97
     halves = np.abs((corners - centre) @ axes[:2].T).max(axis=0) * (length_share, width_share)
     blur = min(0.12 + 0.1 * min(halves) + 0.04 * float(np.ptp(corners[:, 2])), 0.35)
-    if actor.kind.is_vehicle and pose[2, 2] < 0.7:
+    if actor.kind.is_vehicle and stands[2, 2] < 0.7:
         # A roof or a flank curves away from the ground, so light gets in under its edges.
         halves, blur = halves * 0.85, blur * 1.5
     return _Shadow(*np.array([*halves, blur, darkness], np.float32)), shadow_from_world
@@ -91,7 +132,13 @@ def _window(canvas: Canvas, shadow: _Shadow, shadow_from_world: Pose) -> _Window
 
 @kernel
 def _darken(
-    rgb: Array, rays: Array, inverse_depth: Array, window: _Window, shadow: _Shadow, shadow_from_camera: Array
+    rgb: Array,
+    rays: Array,
+    inverse_depth: Array,
+    window: _Window,
+    shadow: _Shadow,
+    shadow_from_camera: Array,
+    black: float,
 ) -> None:
     xa, xb, xc, xd = shadow_from_camera[0]
     ya, yb, yc, yd = shadow_from_camera[1]
@@ -115,4 +162,33 @@ def _darken(
             shade = shadow.darkness * (0.8 * core * core * (3 - 2 * core) + 0.2 * rim * rim)
             shade *= min(2 + 5 * below, 1) * min(1.1 - below * (1.1 / _REACH_BELOW), 1)
             for channel in range(3):
-                rgb[row, column, channel] = int(rgb[row, column, channel] * (1 - shade) + 0.5)
+                value = float(rgb[row, column, channel])
+                rgb[row, column, channel] = int(value - max(value - black, 0) * shade + 0.5)
+
+
+@kernel
+def _cast(rgb: Array, rays: Array, inverse_depth: Array, window: _Window, outline: _Outline) -> None:
+    xa, xb, xc, xd = outline.cells_from_camera[0]
+    ya, yb, yc, yd = outline.cells_from_camera[1]
+    za, zb, zc, zd = outline.cells_from_camera[2]
+    cover = outline.cover
+    for row in range(window.top, window.bottom):
+        for column in range(window.left, window.right):
+            if inverse_depth[row, column] <= 0:
+                continue
+            a, b, depth = rays[0, row, column], rays[1, row, column], 1 / inverse_depth[row, column]
+            x, y = (xa * a + xb * b + xc) * depth + xd, (ya * a + yb * b + yc) * depth + yd
+            height = (za * a + zb * b + zc) * depth + zd
+            on_cover = 0 <= x < cover.shape[1] - 1 and 0 <= y < cover.shape[0] - 1
+            if not (on_cover and -_REACH_BELOW < height < _REACH_ABOVE):
+                continue
+            i, j, down, across = int(y), int(x), y % 1, x % 1
+            upper = cover[i, j] + across * (cover[i, j + 1] - cover[i, j])
+            lower = cover[i + 1, j] + across * (cover[i + 1, j + 1] - cover[i + 1, j])
+            brightness = (float(rgb[row, column, 0]) + float(rgb[row, column, 1]) + float(rgb[row, column, 2])) / 3
+            sunshine = min(max((brightness - outline.dark_road) / (outline.lit_road - outline.dark_road), 0), 1)
+            # Road that is only partly sunlit loses less, and still ends no paler than shade is.
+            shaded = min(1 - sunshine * (1 - outline.shade), max(outline.dark_road / max(brightness, 1), outline.shade))
+            kept = 1 - (upper + down * (lower - upper)) * min(2 - 5 * height, 1) * (1 - shaded)
+            for channel in range(3):
+                rgb[row, column, channel] = int(rgb[row, column, channel] * kept + 0.5)
