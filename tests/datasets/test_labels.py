@@ -78,18 +78,18 @@ def as_if_recorded(scene):
     return state, conditions, *Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions, ())
 
 
-def test_stray_pixels_leave_the_masks_and_the_actor_stays(as_if_recorded):
+def test_stray_pixels_leave_the_masks_and_the_actor_stays(as_if_recorded, scene):
     state, conditions, car = as_if_recorded
     (left, top, right, bottom), true = car.box, conditions.instances == 1
     middle = (top + bottom) // 2
     near = conditions.depth[true].min()
     speck, whisker = np.s_[top - 8 : top - 3, left + 30 : left + 35], np.s_[middle, right - 8 : right + 12]
-    wall = np.s_[top:middle, left - 30 : left]
-    for part, depth in ((speck, near), (whisker, near), (wall, near + 15)):
+    wall, bleed = np.s_[top:middle, left - 30 : left], np.s_[middle:bottom, left - 14 : left + 6]
+    for part, depth in ((speck, near), (whisker, near), (bleed, near), (wall, near + 15)):
         conditions.instances[part], conditions.classes[part], conditions.depth[part] = 1, PixelClass.CAR, depth
-    remove_strays(conditions, state)
+    remove_strays(conditions, state, ActorRenderer(scene), ())
     rows, columns = np.nonzero(conditions.instances)
-    assert (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) == pytest.approx(car.box, abs=1)
+    assert (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) == pytest.approx(car.box, abs=3)
     assert conditions.instances[true].mean() > 0.98
     assert np.array_equal(conditions.classes == PixelClass.CAR, conditions.instances == 1)
 
@@ -100,7 +100,7 @@ def test_a_mask_on_bare_road_or_on_a_wall_gives_no_box(as_if_recorded, scene):
     road = Renderer(scene).conditions(CAMERA, replace(state, actors=()), CHANNELS).depth
     for depth in (road, np.full_like(road, 3)):
         conditions.instances[true], conditions.depth[:] = 1, depth
-        remove_strays(conditions, state)
+        remove_strays(conditions, state, ActorRenderer(scene), ())
         assert not conditions.instances.any()
 
 

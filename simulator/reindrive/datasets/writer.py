@@ -58,7 +58,7 @@ class ClipWriter:
         for camera in self._cameras:
             frames = render_frames(self._renderer, generator, camera, states, channels=channels, seed=seed)
             for index, frame in enumerate(frames):
-                remove_strays(frame.conditions, frame.state)
+                remove_strays(frame.conditions, frame.state, self._renderer.actor_renderer, recorded)
                 write_frame(folder, index, frame, self._channels, self._images)
                 images[index][camera.name] = self._labels(frame, recorded)
         labels = {
