@@ -146,7 +146,7 @@ def test_a_borrowed_car_is_no_twin_of_the_recorded_one(copy, best):
     state = actor(best.kind, pose(9, yaw=0.8), size=best.size)
     original = drawn(actor_renderer, replace(state, looks_like=best.id))
     for seed in range(6):
-        borrowed = drawn(actor_renderer, replace(state, seed=seed))
+        borrowed = drawn(actor_renderer, replace(state, id=f"new {seed}"))
         assert (borrowed.instances == original.instances).all()
         changes = np.abs(np.log((borrowed.rgb + 15.0) / (original.rgb + 15.0))).max(axis=2)
         assert np.mean(changes[original.instances > 0] > 0.2) > 0.3

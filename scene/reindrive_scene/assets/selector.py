@@ -41,6 +41,10 @@ LEAST_SCORE = 0.45
 """Below this a built-in model looks better."""
 NEARLY_AS_GOOD = 0.15
 MOST_MISMATCH = 0.55
+MOST_BORROWED = 16
+LEAST_LOOKS = 18
+_AS_IT_WAS = 5
+"""For how many of its other colours a donor's vehicle's own paint counts."""
 
 
 class SceneAssets:
@@ -58,6 +62,9 @@ class SceneAssets:
         if hull is None:
             raise InputError(f"{self.scene.folder}: the model of {actor_id!r} is no vehicle's. Build the scene again")
         return Paintwork(model, hull, self.light.levels[1] * entry.gain)
+
+
+_Look = tuple[SceneAssets, RecordedActor, Rgb | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +114,13 @@ class AssetSelector:
             raise InputError(f"actor {actor_id!r} is to look like {looks_like!r}, which no scene recorded. {known}")
         if actor_id in home.scene.actors:
             return self._copy(home, home.scene.actors[actor_id], colour)
-        borrowed = self._borrow(kind, size, looks_like or "rear", colour, variety) if kind.is_vehicle else None
-        return borrowed or Asset(builtin_model(kind, size, variety, colour=colour))
+        looks = self._looks(kind, size, looks_like or "rear", colour) if kind.is_vehicle else []
+        # A seed asks for variety, so built-in vehicles make up for a scene that recorded too few.
+        lacking = LEAST_LOOKS - len(looks) if seed is not None and colour is None else 0
+        if not looks or (borrowed := variety.in_turn([*looks, *[None] * lacking])) is None:
+            return Asset(builtin_model(kind, size, variety, colour=colour))
+        source, recorded, paint = borrowed
+        return self._copy(source, recorded, colour or (paint and variety.main_colour([paint])), variety.plate())
 
     @cached_property
     def _named(self) -> dict[str, tuple[SceneAssets, RecordedActor]]:
@@ -120,19 +132,16 @@ class AssetSelector:
             for name in (recorded.id, f"{source.scene.name}:{recorded.id}")
         }
 
-    def _borrow(self, kind: Kind, size: Size, side: str, colour: Rgb | None, variety: Variety) -> Asset | None:
-        """A well-seen vehicle with a new plate. The scene's own may be in sight, so they always change colour."""
-        good = self._best(kind, size, side)
-        if colour is not None:
-            good = [(source, each) for source, each in good if source.paintwork(each.id).can_take(colour)]
-        if not good:
-            return None
-        source, recorded = variety.pick("donor", good)
-        if colour is None and (source.scene.name == self._scenes[0].name or variety.pick("repaint", (True, False))):
+    def _looks(self, kind: Kind, size: Size, side: str, colour: Rgb | None) -> list[_Look]:
+        """Well-seen vehicles in the paints they can take. The scene's own may be in sight, so never in their own."""
+        looks: list[_Look] = []
+        for source, recorded in self._best(kind, size, side):
             paintwork = source.paintwork(recorded.id)
-            others = [paint for paint in PAINTS if paintwork.differs_from(paint)]
-            colour = variety.main_colour([paint for paint in others if paintwork.can_take(paint)] or others)
-        return self._copy(source, recorded, colour, variety.plate())
+            paints = [colour] if colour else [paint for paint in PAINTS if paintwork.differs_from(paint)]
+            looks += [(source, recorded, paint) for paint in paints if paintwork.can_take(paint)]
+            if colour is None and source.scene.name != self._scenes[0].name:
+                looks += [(source, recorded, None)] * _AS_IT_WAS
+        return looks
 
     def _best(self, kind: Kind, size: Size, side: str) -> list[tuple[SceneAssets, RecordedActor]]:
         scored = []
@@ -147,7 +156,8 @@ class AssetSelector:
                 if mismatch <= MOST_MISMATCH and score >= LEAST_SCORE and _may_play(recorded, kind):
                     scored.append((score, source, recorded))
         least = max((score for score, _, _ in scored), default=0) - NEARLY_AS_GOOD
-        return [(source, recorded) for score, source, recorded in scored if score >= least]
+        scored.sort(key=lambda each: -each[0])
+        return [(source, recorded) for score, source, recorded in scored[:MOST_BORROWED] if score >= least]
 
     def _copy(
         self, source: SceneAssets, recorded: RecordedActor, colour: Rgb | None, plate: str | None = None

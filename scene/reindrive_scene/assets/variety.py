@@ -28,7 +28,7 @@ COLOURS: dict[str, Rgb] = {
 PAINTS = (
     *(COLOURS["white"], (48, 62, 96), COLOURS["silver"], (116, 36, 38), COLOURS["grey"], COLOURS["beige"]),
     *(COLOURS["black"], (44, 64, 54), (186, 184, 176), (72, 34, 40), (104, 122, 142), (58, 62, 68), (80, 66, 54)),
-    *((32, 40, 62), (124, 124, 122)),
+    *((32, 40, 62), (124, 124, 122), (62, 94, 136), (126, 76, 46), (96, 104, 88), (54, 86, 90), (122, 106, 92)),
 )
 """What traffic is painted in, unless a colour is asked for."""
 _GOLDEN = 2654435769
@@ -48,10 +48,14 @@ class Variety:
     def pick(self, purpose: str, choices: Sequence[_Item]) -> _Item:
         return choices[int(self._random(purpose).integers(len(choices)))]
 
+    def in_turn(self, choices: Sequence[_Item]) -> _Item:
+        """Seeds in a row get different ones, and go through them all about evenly."""
+        return choices[self._seed * _GOLDEN % 2**32 * len(choices) >> 32]
+
     def main_colour(self, colours: Sequence[Rgb]) -> Rgb:
-        """A shade of one of these. Seeds in a row get different ones, so the actors of a scenario do."""
-        random, colour = self._random("shade"), colours[self._seed * _GOLDEN % 2**32 * len(colours) >> 32]
-        shade = np.multiply(colour, random.uniform(0.88, 1.12)) + random.uniform(-3, 3, 3)
+        """A shade of one of these. The actors of a scenario have seeds in a row, so they differ in it."""
+        random = self._random("shade")
+        shade = np.multiply(self.in_turn(colours), random.uniform(0.88, 1.12)) + random.uniform(-3, 3, 3)
         red, green, blue = np.clip(shade, 0, 255).astype(int).tolist()
         return red, green, blue
 

@@ -23,7 +23,7 @@ _SHADES = {
 _VEHICLE_SHADE = (0.98, 0.94)
 _REACH_BELOW, _REACH_ABOVE = 3, 0.4
 """Metres below and above an actor's lowest point within which a surface is shaded."""
-_OUTLINE_CELLS, _FINEST_CELL = 160, 0.03
+_OUTLINE_CELLS, _FINEST_CELL = 160, 0.02
 
 
 class _Shadow(NamedTuple):
