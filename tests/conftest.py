@@ -30,7 +30,7 @@ def built(tmp_path_factory):
         from reindrive_scene.build import build_scene
 
         with FileLock(shelf / f"{name}.lock"):
-            return Scene.open(shelf / name) if (shelf / name).exists() else build_scene(log, shelf / name)
+            return Scene.open(shelf / name) if (shelf / name).exists() else build_scene(log, shelf / name, quality=0.1)
 
     return build_once
 

@@ -106,14 +106,24 @@ class Camera:
     def may_see(self, x: Array, y: Array, z: Array, radius: Array | float) -> Array:
         """Whether spheres with these centres, in the camera's frame, may reach into its view."""
         seen = z > -radius
-        for along, (low, high) in zip((x, y), _extent(self.lens), strict=True):
+        for along, (low, high) in zip((x, y), self.extent, strict=True):
             seen &= (along - low * z > -radius * math.hypot(1, low)) & (along - high * z < radius * math.hypot(1, high))
         return seen
 
     @property
+    def extent(self) -> list[tuple[float, float]]:
+        """The least and greatest x, and then y, of its rays."""
+        return _extent(self.lens)
+
+    @property
+    def corner(self) -> float:
+        """The squared tangent of the angle from its axis to its farthest corner."""
+        return sum(max(-low, high) ** 2 for low, high in self.extent)
+
+    @property
     def spread(self) -> float:
         """The tangent of the angle from its axis to the farther of its left and right edges."""
-        low, high = _extent(self.lens)[0]
+        low, high = self.extent[0]
         return max(-low, high)
 
     @property
@@ -141,7 +151,6 @@ def _fold_limit(distortion: tuple[float, ...]) -> float:
 
 @functools.lru_cache(64)
 def _extent(lens: tuple[float, ...]) -> list[tuple[float, float]]:
-    """The least and greatest x, and y, of the rays."""
     x, y = _rays(lens)
     return [(float(edges.min()), float(edges.max())) for edges in (x[:, [0, -1]], y[[0, -1]])]
 

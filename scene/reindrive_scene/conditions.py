@@ -64,18 +64,19 @@ class Conditions:
     classes: Array | None = None
     """uint8 `PixelClass`."""
     reprojected: Array | None = None
-    """uint8 RGB: the recorded images seen through `depth`, with actors and their shadows. Black where unknown."""
+    """uint8 RGB: the fitted model with the recorded images' detail, and the actors. Black where unknown."""
     unknown: Array | None = None
     """bool: what no camera saw, so `reprojected` has no colour for it."""
     edited: Array | None = None
     """bool: actors drawn from a model, because they were moved or inserted or are seen from a new side."""
     reference: Array | None = None
     """uint8 RGB: the nearest recorded image, cropped and scaled to this camera."""
+    observed_share: float | None = None
+    """Comes with the unknown and edited channels."""
 
     @property
     def observed(self) -> float:
-        """The share of the pixels, edited actors aside, that a recorded camera really saw."""
-        if self.unknown is None or self.edited is None:
+        """The share of the street that a recorded camera saw from near enough, and from much the same side."""
+        if self.observed_share is None:
             raise ValueError("the observed share needs the unknown and edited channels")
-        street = self.edited.size - int(np.count_nonzero(self.edited))
-        return float(1 - np.count_nonzero(self.unknown) / max(street, 1))
+        return self.observed_share

@@ -126,6 +126,22 @@ BOX_EDGES = np.array([(corner, corner | bit) for corner in range(8) for bit in (
 """The 12 pairs of indices into `box_corners` that an edge joins."""
 
 
+def spline_poses(times: Array, poses: Array, wanted: Array) -> Array:
+    """`pose_at` for many times, along a smooth curve that goes on past the track's ends."""
+    from scipy.interpolate import CubicSpline  # Here, so that opening a scene stays quick.
+    from scipy.spatial.transform import Rotation, RotationSpline
+
+    found = np.tile(np.eye(4), (len(wanted), 1, 1))
+    found[:, :3, :3] = RotationSpline(times, Rotation.from_matrix(poses[:, :3, :3]))(wanted).as_matrix()
+    found[:, :3, 3] = CubicSpline(times, poses[:, :3, 3], bc_type="natural")(wanted)
+    return found
+
+
+def median_pose(poses: Array) -> Pose:
+    """Of small motions."""
+    return twist_pose(np.median([[*rotation_vector(each[:3, :3]), *each[:3, 3]] for each in poses], axis=0))
+
+
 def box_corners(frame_from_actor: Pose, size: Size) -> Array:
     """The (8, 3) corners of a box standing on its origin. Bits 2, 1 and 0 of the index mean front, left and top."""
     return transform_points(frame_from_actor, _UNIT_CORNERS * size)

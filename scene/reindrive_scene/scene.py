@@ -10,6 +10,7 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.cloud import Cloud
+from reindrive_scene.gaussians import Gaussians
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
@@ -44,6 +45,8 @@ class Scene:
     cloud: Cloud
     views: Sequence[View]
     map_features: Sequence[MapFeature]
+    gaussians: Gaussians | None = None
+    """The fitted model. A scene of format 1 has none."""
 
     @staticmethod
     def open(folder: str | os.PathLike[str]) -> "Scene":

@@ -2,17 +2,19 @@
 
 import itertools
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Any, Literal, NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.cloud import CLOUD_POINT, Cloud
+from reindrive_scene.gaussians import BODY, CORRECTION, FIELDS, GROUP, PAGE, SKY, Gaussians, Role
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
@@ -24,12 +26,20 @@ from reindrive_scene.support.files import new_folder
 from reindrive_scene.support.inventory import checksums_in
 from reindrive_scene.support.stored import read_stored, write_stored
 from reindrive_scene.tracks import ACTOR_POINT, RecordedActor
-from reindrive_scene.views import VIEW_RECORD, View
+from reindrive_scene.views import UNLABELLED_MOVER, VIEW_RECORD, View
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "scene.json"
 IMAGES = "images.bin"
 _TRACK_POSE = np.dtype([("frame", "<i4"), ("time", "<f8"), ("pose", "<f8", (4, 4))])
+MODELS = "models"
+_MODEL_FILES = {
+    "groups": "gaussians",
+    "pages": "gaussian-pages",
+    "bodies": "gaussian-bodies",
+    "corrections": "actor-corrections",
+    "vignettes": "vignettes",
+}
 _REMEDY = "Copy or build the scene again"
 
 
@@ -43,6 +53,8 @@ class _Manifest(TypedDict):
     cameras: list[dict[str, Any]]
     actors: list[dict[str, Any]]
     map: list[dict[str, Any]]
+    fitted: NotRequired[bool]
+    """Whether it has Gaussians. Format 1 had none."""
     checksums: NotRequired[dict[str, str]]
     """By path within the folder. Release 0.1.0 wrote none."""
 
@@ -76,17 +88,10 @@ def _new_mapped_array(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
 
 
 def write_scene(scene: Scene) -> None:
-    """Write all but the images and their maps, which the build puts into the folder as it goes."""
+    """Write all but the images and their maps, which the build puts into the folder as it goes, and the fit."""
     actors = list(scene.actors.values())
-    views, offset = [], 0
-    for view in scene.views:
-        placing = (view.frame, view.time, view.world_from_camera, view.shutter, view.gain)
-        views.append((scene.cameras.index(view.camera), *placing, offset, offset + len(view.encoded)))
-        offset += len(view.encoded)
     poses = [row for actor in actors for row in zip(actor.frames, actor.times, actor.world_from_actor, strict=True)]
-    arrays = {
-        "ego": np.array(list(zip(scene.frame_numbers, scene.times, scene.world_from_ego, strict=True)), _TRACK_POSE),
-        "views": np.array(views, VIEW_RECORD),
+    arrays = _poses(scene) | {
         "points": scene.cloud.points,
         "chunks": scene.cloud.chunks,
         "ground-heights": scene.ground.heights,
@@ -112,7 +117,42 @@ def write_scene(scene: Scene) -> None:
         ],
         "map": [{"id": each.id, "kind": each.kind, "points": len(each.points)} for each in scene.map_features],
     }
-    (scene.folder / MANIFEST).write_text(json.dumps(manifest, indent=1, default=lambda value: value.tolist()))
+    _write_manifest(scene.folder, manifest)
+
+
+def write_fit(scene: Scene) -> None:
+    """Add the Gaussians to a scene's folder, with the poses, exposures and mounts that were fitted beside them."""
+    model = {name: getattr(scene.gaussians, field) for field, name in _MODEL_FILES.items()}
+    for name, array in (_poses(scene) | model).items():
+        np.save(scene.folder / f"{name}.npy", array)
+    changed = {"format_version": FORMAT_VERSION, "cameras": [asdict(each) for each in scene.cameras], "fitted": True}
+    _write_manifest(scene.folder, {**_read_manifest(scene.folder), **changed})
+
+
+def copy_recording(scene: Scene, folder: Path) -> None:
+    """Copy what `write_fit` does not replace. Files that the user keeps in the scene's folder are not ours to copy."""
+    maps = (f"{name}-{number}" for name in ("inverse-depth", "owners") for number in range(len(scene.cameras)))
+    arrays = ("points", "chunks", "ground-heights", "ground-flags", "actor-poses", "actor-points", "map-points", *maps)
+    for name in (MANIFEST, IMAGES, *(f"{each}.npy" for each in arrays)):
+        shutil.copyfile(scene.folder / name, folder / name)
+    (folder / MODELS).mkdir()
+    for path in (scene.folder / MODELS).iterdir():
+        if path.suffix in (".npz", ".json"):
+            shutil.copyfile(path, folder / MODELS / path.name)
+
+
+def _poses(scene: Scene) -> dict[str, Array]:
+    views, offset = [], 0
+    for view in scene.views:
+        placing = (view.frame, view.time, view.world_from_camera, view.shutter, view.gain)
+        views.append((scene.cameras.index(view.camera), *placing, offset, offset + len(view.encoded)))
+        offset += len(view.encoded)
+    ego = list(zip(scene.frame_numbers, scene.times, scene.world_from_ego, strict=True))
+    return {"ego": np.array(ego, _TRACK_POSE), "views": np.array(views, VIEW_RECORD)}
+
+
+def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, default=lambda value: value.tolist()))
 
 
 def read_scene(folder: Path) -> Scene:
@@ -181,7 +221,23 @@ def _read(folder: Path, manifest: _Manifest) -> Scene:
             MapFeature(id=entry["id"], kind=entry["kind"], points=points)
             for entry, points in zip(features, rows_of("map-points", features, "points"), strict=True)
         ],
+        gaussians=_read_gaussians(folder, len(cameras), len(entries)) if manifest.get("fitted") else None,
     )
+
+
+def _read_gaussians(folder: Path, cameras: int, actors: int) -> Gaussians:
+    # Copy on write, as the kernels would be compiled again for arrays that are read-only.
+    model = Gaussians(**{field: _load(folder, name, "c") for field, name in _MODEL_FILES.items()})
+    groups, pages, bodies = model.groups, model.pages, model.bodies
+    layout = groups.dtype, groups.shape[1:], pages.dtype, bodies.dtype, model.corrections.dtype, model.vignettes.shape
+    if layout != (np.float32, (FIELDS, GROUP), PAGE, BODY, CORRECTION, (cameras, 3, 2)) or not (
+        np.all((pages["start"] >= 0) & (pages["start"] <= pages["stop"]) & (pages["stop"] <= len(groups)))
+        and np.all((pages["body"] >= 0) & (pages["body"] < len(bodies)) & np.isin(pages["role"], list(Role)))
+        and np.isin(bodies["actor"], [*range(actors + 1), UNLABELLED_MOVER]).all()
+        and len(bodies) > SKY
+    ):
+        raise ValueError("the files of its Gaussians do not agree")
+    return model
 
 
 def _read_cloud(folder: Path) -> Cloud:
@@ -224,9 +280,9 @@ def _read_views(folder: Path, cameras: tuple[Camera, ...]) -> list[View]:
     return views
 
 
-def _load(folder: Path, name: str) -> Array:
+def _load(folder: Path, name: str, mode: Literal["r", "c"] = "r") -> Array:
     path = folder / f"{name}.npy"
     try:
-        return np.asarray(np.load(path, mmap_mode="r"))
+        return np.asarray(np.load(path, mmap_mode=mode))
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"{path}: missing or damaged ({error}). {_REMEDY}") from error

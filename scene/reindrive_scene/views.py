@@ -54,6 +54,17 @@ class View:
     owners: Array
     """uint16: 0 for the street, `RecordedActor.number` for an actor, or see the constants above."""
 
+    @property
+    def shows_actor(self) -> Array:
+        return (self.owners > 0) & (self.owners < UNLABELLED_MOVER)
+
+    @property
+    def inside_actor(self) -> Array:
+        """`shows_actor` without the rim, by which stereo widens every outline."""
+        import cv2
+
+        return cv2.erode(self.shows_actor.view(np.uint8), None).view(bool)
+
     def image(self, camera: Camera | None = None) -> Array:
         """uint8 RGB at the size of `camera`, which is this view's own or a stretched copy."""
         import cv2  # Here, so that opening a scene stays quick.

@@ -8,6 +8,7 @@ from reindrive.ego_vehicle import VehicleSpec as VehicleSpec
 from reindrive.jobs import Job as Job
 from reindrive.jobs import dry_run as dry_run
 from reindrive.jobs import run_job as run_job
+from reindrive.outputs.ply import export_scene as export_scene
 from reindrive.rendering import render as render
 from reindrive.rig import Rig as Rig
 from reindrive.server import serve as serve
@@ -24,6 +25,7 @@ from reindrive_scenarios.edits import Edits as Edits
 from reindrive_scenarios.staging import FitError as FitError
 from reindrive_scenarios.staging import stage as stage
 from reindrive_scene.build import build_scene as build_scene
+from reindrive_scene.build import fit_scene as fit_scene
 from reindrive_scene.camera import Camera as Camera
 from reindrive_scene.conditions import Channel as Channel
 from reindrive_scene.conditions import Conditions as Conditions

@@ -30,7 +30,7 @@ MIN_USUAL_OBSERVED = 0.25
 """A camera is refused if, at most places along the recorded drive, less of its view than this was recorded."""
 MIN_OBSERVED = 0.1
 """The ego has left the scene when less than this of one camera's view was recorded,"""
-MIN_SHARE_OF_USUAL = 0.5
+MIN_SHARE_OF_USUAL = 0.3
 """or when its cameras together see less than this share of what they usually do."""
 USUAL_PLACES = (0.1, 0.5, 0.9)
 """Shares of the recorded drive's duration."""

@@ -221,12 +221,12 @@ def test_a_completer_shapes_the_body(copy, entries, best):
         build_models(alone, completer=lambda points, size: points * np.nan)
 
 
-def test_building_again_gives_the_same_model(scene, copy, best):
+def test_building_again_gives_the_same_model(copy, best):
+    path = copy.folder / f"models/{best.number}.npz"
     build_models(copy)
-    with (
-        np.load(copy.folder / f"models/{best.number}.npz") as new,
-        np.load(scene.folder / f"models/{best.number}.npz") as old,
-    ):
+    old = dict(np.load(path))
+    build_models(copy)
+    with np.load(path) as new:
         assert all(np.array_equal(new[name], old[name]) for name in old)
 
 

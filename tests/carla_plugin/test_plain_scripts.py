@@ -341,7 +341,7 @@ def test_what_the_scene_cannot_serve_is_refused_by_name(world):
     for kind in ("other.radar", "camera.dvs"):
         with pytest.raises(Refused, match=f"sensor.{kind} cannot be served"):
             listening(world, kind, ego)
-    with pytest.raises(Refused, match=r"'sensor.camera.rgb \d+' faces what small street never saw"):
+    with pytest.raises(Refused, match=r"'sensor.camera.rgb \d+' faces what was never seen"):
         listening(world, "camera.rgb", ego, mount=carla.Transform(ROOF.location, carla.Rotation(yaw=180)))
     with pytest.raises(Refused, match="must be attached"):
         listening(world, "camera.rgb", None)

@@ -1,7 +1,7 @@
 """Scenes that users have built must keep opening.
 
-`format-1.tar.xz` is three frames of the synthetic street, cut down to be small. Never write it again: a new format
-gets a new archive beside it.
+`format-1.tar.xz` is three frames of the synthetic street, cut down to be small, and `format-2.tar.xz` is the same
+after `scene fit`. Never write either again: a new format gets a new archive beside them.
 """
 
 import json
@@ -15,18 +15,22 @@ import cv2
 import numpy as np
 import pytest
 
-from reindrive import Channel, InputError, Kind, PixelClass, Renderer, Scene, pose
+from reindrive import Channel, InputError, Kind, PixelClass, Renderer, Scene, fit_scene, pose
 from reindrive_scene.storage import FORMAT_VERSION
 
 
-@pytest.fixture
-def folder(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "scene"
+def unpacked(version, folder):
+    with tarfile.open(Path(__file__).with_name(f"format-{version}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "scene"
 
 
-def test_format_1_opens(folder):
+@pytest.fixture(params=[1, 2])
+def folder(request, tmp_path):
+    return unpacked(request.param, tmp_path)
+
+
+def test_every_format_opens(folder):
     scene = Scene.open(folder)
     assert scene.times == pytest.approx([0, 0.2, 0.4])
     assert scene.world_from_ego[:, 0, 3] == pytest.approx([0, 1, 2], abs=0.1)
@@ -39,7 +43,7 @@ def test_format_1_opens(folder):
     assert [(each.kind, each.points.shape) for each in scene.map_features] == [("lane", (5, 3))]
 
 
-def test_format_1_renders(folder):
+def test_every_format_renders(folder):
     scene = Scene.open(folder)
     renderer, camera, state = Renderer(scene), scene.cameras[0], scene.state_at(0.2)
     replay = renderer.conditions(camera, state)
@@ -57,14 +61,37 @@ def layout(folder):
     arrays = {path.name: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
     manifest, models = (json.loads((folder / name).read_bytes()) for name in ("scene.json", "models/models.json"))
     model, *_ = models["models"].values()
-    manifest.pop("checksums", None)  # Optional, and release 0.1.0 passes over it.
-    manifest["actors"][0].pop("found", None)  # Likewise.
+    manifest["actors"][0].pop("found", None)  # It is optional.
     sections = manifest, model, *(manifest[key][0] for key in ("cameras", "actors", "map"))
     return {name: (array.dtype, array.ndim) for name, array in arrays.items()}, list(map(set, sections))
 
 
-def test_what_is_written_changes_only_with_the_version(folder, scene):
-    assert FORMAT_VERSION > 1 or layout(scene.folder) == layout(folder)
+def test_what_is_written_changes_only_with_the_version(tmp_path, scene):
+    assert layout(scene.folder) == layout(unpacked(FORMAT_VERSION, tmp_path))
+
+
+def test_format_1_is_fitted_without_its_log_and_left_as_it_was(tmp_path):
+    old = unpacked(1, tmp_path)
+    (old / "notes.txt").write_text("mine")
+    before = {path: path.read_bytes() for path in old.rglob("*") if path.is_file()}
+    scene = fit_scene(old, tmp_path / "fitted", quality=0.1)
+    assert layout(scene.folder) == layout(unpacked(FORMAT_VERSION, tmp_path / "newest"))
+    assert (
+        cv2.PSNR(Renderer(scene).conditions(scene.cameras[0], scene.state_at(0.2)).reprojected, scene.views[1].image())
+        > 40
+    )
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+@pytest.mark.parametrize(("field", "value"), [("stop", 1 << 20), ("start", -1), ("body", 99), ("role", 7)])
+def test_gaussians_that_point_outside_their_files_are_refused_whatever_the_checksums_say(tmp_path, field, value):
+    folder = unpacked(2, tmp_path)
+    manifest, pages = json.loads((folder / "scene.json").read_bytes()), np.load(folder / "gaussian-pages.npy")
+    pages[field][3] = value
+    np.save(folder / "gaussian-pages.npy", pages)
+    (folder / "scene.json").write_text(json.dumps(manifest | {"checksums": {}}))
+    with pytest.raises(InputError, match="Gaussians do not agree"):
+        Scene.open(folder)
 
 
 @pytest.mark.parametrize(

@@ -242,12 +242,17 @@ def test_running_out_of_memory_says_how_to_need_less(open_small, causal):
 )
 def test_bad_options_are_named(small_model, typed, message):
     with pytest.raises(InputError, match=message):
-        choose_generator("vace", str(small_model), 2, typed).open()
+        opened_as_typed(small_model, 2, typed)
+
+
+def opened_as_typed(model, steps, typed):
+    chosen = choose_generator("vace", str(model), steps, typed)
+    return open_generator(chosen["generator"], **chosen["generator_options"])
 
 
 def test_options_are_read_as_typed(small_model):
     typed = ["guided-share=0.5", "size=64X32", "prompt=A scene=night", "causal=yes", "tiny_vae=False", "device=cpu"]
-    options = choose_generator("vace", str(small_model), None, [*typed, "timesteps=1e3, 757"]).open().model.options
+    options = opened_as_typed(small_model, None, [*typed, "timesteps=1e3, 757"]).model.options
     assert options.timesteps == (1000, 757)
     assert (options.guided_share, options.size, options.prompt) == (0.5, (64, 32), "A scene=night")
     assert (options.causal, options.tiny_vae, options.steps) == (True, False, 50)

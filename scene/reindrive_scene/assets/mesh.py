@@ -89,6 +89,11 @@ class ActorModel:
         b, c = np.where(spread[:, 1:].sum(axis=1, keepdims=True) > 1, 1 - spread[:, 1:], spread[:, 1:]).T
         return np.searchsorted(areas, spread[:, 0] * areas[-1]), np.stack([1 - b - c, b, c], axis=1, dtype=np.float32)
 
+    def on_surface(self, vertices: Array, count: int) -> Array:
+        """The first of its `samples`, for one pose of its vertices."""
+        faces, weights = self.samples
+        return (weights[:count, None] @ vertices[self.levels[0].triangles[faces[:count]]])[:, 0]
+
 
 def loft(rings: Array, chart: int = 0) -> Mesh:
     """Skin (poses, R, N, 3) closed rings, each anticlockwise as seen from the next. Its image wraps round them."""

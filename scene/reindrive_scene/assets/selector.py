@@ -22,11 +22,12 @@ from reindrive_scene.assets.light import Light
 from reindrive_scene.assets.model_files import is_model_file, read_model_file
 from reindrive_scene.assets.repaint import Paintwork
 from reindrive_scene.assets.shapes import SHAPES
-from reindrive_scene.assets.store import FOLDER, Entry, read_index, read_model
+from reindrive_scene.assets.store import Entry, read_index, read_model
 from reindrive_scene.assets.variety import PAINTS, Variety, seed_of
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, Rgb
+from reindrive_scene.storage import MODELS
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.tracks import RecordedActor
 
@@ -52,8 +53,8 @@ class SceneAssets:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self.light, self.entries = read_index(scene.folder / FOLDER)
-        self.model = lru_cache(256)(lambda actor_id: read_model(scene.folder / FOLDER, self.entries[actor_id]))
+        self.light, self.entries = read_index(scene.folder / MODELS)
+        self.model = lru_cache(256)(lambda actor_id: read_model(scene.folder / MODELS, self.entries[actor_id]))
         self.paintwork = lru_cache(256)(self._paintwork)
 
     def _paintwork(self, actor_id: str) -> Paintwork:

@@ -17,7 +17,6 @@ from reindrive_scene.geometry import Pose, Size, pose
 from reindrive_scene.support.errors import InputError
 
 FORMAT_VERSION = 1
-FOLDER = "models"
 INDEX = "models.json"
 
 

@@ -22,6 +22,8 @@ FEATURES = 500
 PIXEL_NOISE = 0.3
 POSE_TRUST = np.array([1 / np.radians(0.15)] * 3 + [1 / 0.03] * 3) ** 2
 """How firmly an image is held to its LiDAR pose, by rotation and translation."""
+RIG_TRUST = np.array([1 / np.radians(0.02)] * 3 + [1 / 0.005] * 3) ** 2
+"""How firmly the images of one frame are held together. Without it each camera's chain of images drifts its own way."""
 EXPOSURE_TRUST = 0.002
 RUN = 16
 """Images that one thread works through in order, so that most are decoded once."""
@@ -58,6 +60,7 @@ def align_views(recording: Recording, street: StreetPoints, ego_masks: dict[str,
     ]
     by_frame = {frame: list(views) for frame, views in itertools.groupby(recording.views, lambda view: view.frame)}
     links = [link for run in threaded(lambda run: list(_links(run, by_frame, street, ego_masks)), runs) for link in run]
+    links += [_rig_link(*pair) for views in by_frame.values() for pair in itertools.combinations(views, 2)]
     corrections = dict(zip(recording.views, _pose_corrections(recording.views, links), strict=True))
     _solve_gains(recording.views, links)
     cameras = []
@@ -116,6 +119,10 @@ def _links(
             if shared.mean() > 0.01:
                 log_gain = _log_gain(later.small, other.image(other.map_camera), warped, shared)
                 yield _Link(view, other, log_gain, np.eye(4), np.zeros((6, 6)))
+
+
+def _rig_link(first: View, second: View) -> _Link:
+    return _Link(first, second, None, invert(second.world_from_camera) @ first.world_from_camera, np.diag(RIG_TRUST))
 
 
 def _shows_street(warped: Array, view: View, ego_masks: dict[str, Array]) -> Array:

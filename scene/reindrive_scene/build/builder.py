@@ -14,15 +14,16 @@ from reindrive_scene.build.boxes import gather_tracks
 from reindrive_scene.build.colours import colour_points
 from reindrive_scene.build.detection import find_road_users
 from reindrive_scene.build.ego_body import ego_mask
+from reindrive_scene.build.fitting.scenes import check_quality, fitted
 from reindrive_scene.build.maps import map_views
 from reindrive_scene.build.odometry import fill_gaps, register_sweeps
 from reindrive_scene.build.points import sort_points
 from reindrive_scene.build.recording import SCANS, Recording, spool_log
 from reindrive_scene.build.vehicles.models import Completer, build_models
-from reindrive_scene.geometry import Array, invert, pose_at, transform_points
+from reindrive_scene.geometry import Array, invert, median_pose, spline_poses, transform_points
 from reindrive_scene.logs import Log, MapFeature, checked_map, open_log
 from reindrive_scene.scene import Scene
-from reindrive_scene.storage import is_scene, new_scene_folder, write_scene
+from reindrive_scene.storage import is_scene, new_scene_folder, write_fit, write_scene
 from reindrive_scene.support.errors import InputError
 
 
@@ -33,10 +34,15 @@ def build_scene(
     frames: range | None = None,
     cameras: Collection[str] | None = None,
     completer: Completer | None = None,
+    quality: float = 1.0,
     overwrite: bool = False,
     progress: Callable[[str], object] = lambda step: None,
 ) -> Scene:
-    """Build a scene from a log or its path. `progress` is told each step's name as it starts."""
+    """Build a scene from a log or its path. `progress` is told each step's name as it starts.
+
+    The time spent on fitting is in proportion to `quality`.
+    """
+    check_quality(quality)
     if isinstance(log, str | os.PathLike):
         if is_scene(Path(log)):
             raise InputError(f"{log}: is already a scene, and a build takes a log")
@@ -59,6 +65,7 @@ def build_scene(
             camera.name: ego_mask(recording.views_of(camera), street, possible=log.sees_own_body)
             for camera in recording.cameras
         }
+        rough_poses = _rough_ego_poses(recording)
         align_views(recording, street, ego_masks)
         for camera in recording.cameras:
             progress(f"Finding depth in {camera.name}")
@@ -74,7 +81,7 @@ def build_scene(
             world_from_log=recording.world_from_log,
             frame_numbers=np.array([sweep.number for sweep in recording.sweeps]),
             times=np.array([sweep.time - recording.sweeps[0].time for sweep in recording.sweeps]),
-            world_from_ego=_ego_poses(recording),
+            world_from_ego=_ego_poses(recording, rough_poses),
             actors={actor.id: actor for actor in street.actors},
             ground=street.ground,
             cloud=street.cloud,
@@ -83,18 +90,37 @@ def build_scene(
         )
         write_scene(scene)
         progress("Modelling the actors")
-        build_models(Scene.open(partial), completer=completer)
+        scene = Scene.open(partial)
+        build_models(scene, completer=completer)
+        write_fit(fitted(scene, quality, progress))
     return Scene.open(folder)
 
 
-def _ego_poses(recording: Recording) -> Array:
+def _rough_ego_poses(recording: Recording) -> Array:
+    """The log's pose at each of the main camera's exposures, whether or not it kept the image.
+
+    A spline through the scans' poses and the images' own follows the body's pitching, which a straight line cuts.
+    """
+    main, times = recording.cameras[0], np.array([sweep.time for sweep in recording.sweeps])
+    swept = np.array([sweep.world_from_ego for sweep in recording.sweeps])
+    if len(times) == 1:
+        return swept
+    views = [view for view in recording.views_of(main) if np.abs(times - view.time).min() > 0.1 * np.diff(times).min()]
+    if not views:
+        return spline_poses(times, swept, times + recording.delay)
+    exposures = np.array([view.time for view in views])
+    seen = np.array([view.world_from_camera for view in views]) @ invert(main.ego_from_camera)
+    # An error in the mount would set the two kinds of pose apart, and the spline would swing between them.
+    offset = median_pose(invert(spline_poses(times, swept, exposures)) @ seen)
+    knots, order = np.unique(np.concatenate([times, exposures]), return_index=True)
+    return spline_poses(knots, np.concatenate([swept @ offset, seen])[order], times + recording.delay)
+
+
+def _ego_poses(recording: Recording, rough: Array) -> Array:
     """The ego's pose at each of the main camera's exposures, so that a replay sees what that camera saw."""
     main = recording.cameras[0]
     seen = {view.frame: view.world_from_camera @ invert(main.ego_from_camera) for view in recording.views_of(main)}
-    times = np.array([sweep.time for sweep in recording.sweeps])
-    swept = np.array([sweep.world_from_ego for sweep in recording.sweeps])
-    rough = np.array([pose_at(times, swept, time + recording.delay) for time in times])
-    return np.array(fill_gaps(rough, seen, times.tolist()))
+    return np.array(fill_gaps(rough, seen, [sweep.time for sweep in recording.sweeps]))
 
 
 def _corrected(feature: MapFeature, recording: Recording, recorded_poses: Array) -> MapFeature:

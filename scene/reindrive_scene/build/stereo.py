@@ -11,9 +11,9 @@ import numpy as np
 
 from reindrive_scene.build.alignment import warp_map
 from reindrive_scene.build.priors import BOX_MARGIN, Prior, box_span
+from reindrive_scene.build.sampling import STILL, as_pixels, carry
 from reindrive_scene.geometry import Array, invert
 from reindrive_scene.render.projection import FAR, project, unproject
-from reindrive_scene.render.sampling import STILL, as_pixels, carry
 from reindrive_scene.support.threads import kernel
 from reindrive_scene.views import UNLABELLED_MOVER as STRAY
 from reindrive_scene.views import View

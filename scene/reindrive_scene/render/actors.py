@@ -215,7 +215,7 @@ class ActorRenderer:
         if asset not in self._clouds:
             colours = model.colours_at(faces, weights) * asset.look.tints[mesh.charts[faces]]
             cloud = np.ones(len(faces), CLOUD_POINT)
-            cloud["xyz"] = _on_surface(model, mesh.vertices[-1], len(faces))
+            cloud["xyz"] = model.on_surface(mesh.vertices[-1], len(faces))
             cloud["rgb"] = np.minimum(
                 colours * self._selector.light.on(mesh.normals[-1][mesh.triangles[faces, 0]]), 255
             )
@@ -223,7 +223,7 @@ class ActorRenderer:
         points = self._clouds[asset][: int(len(faces) * share) + 50]
         if model.cycle:
             points = points.copy()
-            points["xyz"] = _on_surface(model, _posed(model, mesh, actor, scale).vertices, len(points))
+            points["xyz"] = model.on_surface(_posed(model, mesh, actor, scale).vertices, len(points))
         return points
 
 
@@ -246,11 +246,6 @@ def _level_of_detail(model: ActorModel, actor: ActorState, pixels_per_metre: flo
     detail = pixels_per_metre * (1 if actor.kind.is_vehicle else 0.6)
     level = 0 if detail >= 24 else 1 if detail >= 7 else 2
     return model.levels[min(level, len(model.levels) - 1)]
-
-
-def _on_surface(model: ActorModel, vertices: Array, count: int) -> Array:
-    faces, weights = model.samples
-    return (weights[:count, None] @ vertices[model.levels[0].triangles[faces[:count]]])[:, 0]
 
 
 def _in_view(

@@ -13,23 +13,27 @@ from reindrive_scene.views import EGO, View
 
 
 def draw_own_body(picture: StreetPicture, library: Library, ego_size: Size) -> Array | None:
-    """Paste it from the nearest recorded image, and return its mask, if that image shows any."""
-    canvas, view = picture.canvas, picture.nearest
+    """Paste it from the nearest recorded images, and return its mask, if they show any."""
+    canvas, view = picture.canvas, picture.neighbours[0][0]
     camera = canvas.camera
     if not (view.owners[-1] == EGO).any() or not np.allclose(
         camera.ego_from_camera, view.camera.ego_from_camera, atol=1e-3
     ):
         return None
-    owners = cv2.remap(view.owners, _lookup(camera.lens, view.map_camera.lens), None, cv2.INTER_NEAREST)
-    mask = owners == EGO
-    top = int(mask.any(axis=1).argmax())
+    body = cv2.blur((view.owners == EGO).view(np.uint8) * np.uint8(255), (2, 2))
+    cover = cv2.remap(
+        body, _lookup(camera.lens, view.map_camera.lens), None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+    )
+    mask = cover > 127
+    top = int((cover > 0).any(axis=1).argmax())
     if canvas.rgb is not None:
-        image_camera, pixels = library.pixels(view, camera.fx)
-        where = _lookup(camera.lens, image_camera.lens)[top:]
-        body = cv2.remap(
-            pixels[..., None].view(np.uint8), where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-        )
-        cv2.copyTo(cv2.cvtColor(body, cv2.COLOR_RGBA2RGB), mask[top:].view(np.uint8), canvas.rgb[top:])
+        # What it mirrors changes from one image to the next, so they fade into each other.
+        colours = np.zeros(canvas.rgb[top:].shape, np.float32)
+        for neighbour, share in picture.neighbours:
+            image_camera, pixels = library.pixels(neighbour, camera.fx)
+            colours += np.float32(share) * _remapped(pixels, _lookup(camera.lens, image_camera.lens)[top:])
+        opacity = cover[top:] / np.float32(255)
+        canvas.rgb[top:] = cv2.blendLinear(cv2.convertScaleAbs(colours), canvas.rgb[top:], opacity, 1 - opacity)
     # Its true shape is not known, so it lies on the roof of the ego's box.
     falling = -(camera.ego_from_camera[2, :2] @ camera.rays[:, mask] + camera.ego_from_camera[2, 2])
     drop = max(camera.ego_from_camera[2, 3] - ego_size[2], 0.1)
@@ -49,6 +53,10 @@ def reference_image(camera: Camera, view: View, library: Library) -> Array:
         and where[..., 1].max() < image_camera.height
     ):
         where = _lookup(image_camera.resized(camera.width, camera.height).lens, image_camera.lens)
+    return _remapped(pixels, where)
+
+
+def _remapped(pixels: Array, where: Array) -> Array:
     image = cv2.remap(pixels[..., None].view(np.uint8), where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return cv2.cvtColor(image, cv2.COLOR_RGBA2RGB)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
@@ -14,6 +14,7 @@ from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.lidar import Lidar, LidarScan, scan
 from reindrive_scene.render.own_body import draw_own_body, reference_image
+from reindrive_scene.render.seeding import seed_gaussians
 from reindrive_scene.render.splats import draw_cloud
 from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer, within_reach
 from reindrive_scene.scene import Scene
@@ -24,6 +25,7 @@ from reindrive_scene.support.threads import start
 POINT_PIXELS = 3.0
 """Of the pseudo-image: points are thinned until their voxels are at most this wide."""
 MAX_ACTORS = 10_000
+SKY_WEIGHT = 0.05
 _MASKS = frozenset({Channel.UNKNOWN, Channel.EDITED})
 _SURFACES = _MASKS | {Channel.REPROJECTED, Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES}
 
@@ -38,7 +40,11 @@ class Renderer:
     def __init__(self, scene: Scene, *, donors: Sequence[Scene] = (), completion: bool = True) -> None:
         self.scene, self._completion = scene, completion
         self.actor_renderer = ActorRenderer(scene, donors)
-        self._street = StreetRenderer(scene, self.actor_renderer)
+
+    @cached_property
+    def _street(self) -> StreetRenderer:
+        model = self.scene.gaussians or seed_gaussians(self.scene)
+        return StreetRenderer(self.scene, model, self.actor_renderer)
 
     def conditions(
         self, camera: Camera, state: WorldState, channels: Collection[Channel] = tuple(Channel)
@@ -52,7 +58,7 @@ class Renderer:
             draw = partial(draw_cloud, points, self.scene.cloud, pixels=POINT_PIXELS)
             # Beside the surfaces, it fills the time in which they keep only one thread busy.
             finish_points = start(draw) if wanted & _SURFACES else draw
-        images = self._surfaces(camera, state, wanted) if wanted & _SURFACES else {}
+        images, observed = self._surfaces(camera, state, wanted) if wanted & _SURFACES else ({}, None)
         if Channel.PSEUDO in wanted:
             finish_points()
             self.actor_renderer.draw_points(
@@ -66,6 +72,7 @@ class Renderer:
             camera=camera,
             time=state.time,
             actor_ids=tuple(actor.id for actor in state.actors),
+            observed_share=observed,
             **{channel.value: images[channel] for channel in wanted},
         )
 
@@ -78,7 +85,9 @@ class Renderer:
         small = camera.stretched(min(camera.width, 160), max(camera.height * min(camera.width, 160) // camera.width, 1))
         return self.conditions(small, state, _MASKS).observed
 
-    def _surfaces(self, camera: Camera, state: WorldState, wanted: frozenset[Channel]) -> dict[Channel, Array | None]:
+    def _surfaces(
+        self, camera: Camera, state: WorldState, wanted: frozenset[Channel]
+    ) -> tuple[dict[Channel, Array | None], float | None]:
         picture = self._street.draw(
             camera, state, colour=Channel.REPROJECTED in wanted, visibility=bool(wanted & _MASKS)
         )
@@ -86,7 +95,7 @@ class Renderer:
         if picture.left_over:
             street_depth = canvas.inverse_depth.copy()
             if canvas.rgb is not None:
-                self.actor_renderer.draw_shadows(canvas, [actor for _, actor in picture.left_over])
+                self.actor_renderer.draw_shadows(canvas, [actor for _, actor in picture.left_over], gain=picture.gain)
             self.actor_renderer.draw(canvas, picture.left_over, gain=picture.gain)
             drawn = canvas.inverse_depth > street_depth
             unknown, edited = unknown & ~drawn, edited | drawn
@@ -104,13 +113,20 @@ class Renderer:
         if Channel.DEPTH in wanted:
             depth = images[Channel.DEPTH] = 1 / canvas.inverse_depth
             np.putmask(depth, depth > SKY_DEPTH, np.inf)
-        if Channel.CLASSES in wanted:
-            classes = images[Channel.CLASSES] = picture.classes
-            if picture.left_over:
-                classes[drawn] = classes_by_instance(state)[canvas.instances[drawn]]
-            if own_body is not None:
-                np.putmask(classes, own_body, PixelClass.EGO)
-        return images
+        classes = images[Channel.CLASSES] = picture.classes
+        if picture.left_over:
+            classes[drawn] = classes_by_instance(state)[canvas.instances[drawn]]
+        if own_body is not None:
+            np.putmask(classes, own_body, PixelClass.EGO)
+        return images, _observed_share(picture.observed, edited, classes) if wanted & _MASKS else None
+
+
+def _observed_share(observed: Array, edited: Array, classes: Array) -> float:
+    """The sky looks right from anywhere, so it would hide a street that does not."""
+    street = ~edited & (classes != np.uint8(PixelClass.EGO))
+    sky = street & observed & (classes == np.uint8(PixelClass.SKY))
+    discount = (1 - SKY_WEIGHT) * np.count_nonzero(sky)
+    return float((np.count_nonzero(street & observed) - discount) / max(np.count_nonzero(street) - discount, 1e-6))
 
 
 def _check(state: WorldState) -> None:

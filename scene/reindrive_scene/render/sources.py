@@ -1,159 +1,170 @@
-"""Recorded views, decoded and ready to be reprojected."""
+"""Recorded views, decoded and ready to lend a frame their detail."""
 
 import functools
-from collections.abc import Collection
+import threading
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, Pose, box_corners, invert
-from reindrive_scene.render.projection import unproject
-from reindrive_scene.render.sampling import DROPPED, STILL, as_pixels
+from reindrive_scene.gaussians import Gaussians
+from reindrive_scene.geometry import Array, Pose, invert
+from reindrive_scene.render.bodies import Placement, recorded_placement
+from reindrive_scene.render.splatting.footprints import ROLES
+from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians
+from reindrive_scene.render.splatting.tiles import CLEAR, LABELS, MEDIAN_DEPTH
+from reindrive_scene.render.splatting.vectors import Optics, optics_of
 from reindrive_scene.scene import Scene
-from reindrive_scene.state import WorldState
-from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import DISTANT_MOVER as DISTANT_STRAY
-from reindrive_scene.views import HALO, NUMBER, SHADOW, View
-from reindrive_scene.views import UNLABELLED_MOVER as STRAY
+from reindrive_scene.support.threads import f32
+from reindrive_scene.views import DISTANT_MOVER, EGO, HALO, NUMBER, UNLABELLED_MOVER, View
 
-IN_STEP = 0.65
-"""Seconds. Further from a view's own time than this, what moves in it no longer looks right or stands right."""
-WIDEST_TURN, WIDEST_TURN_OF_PEOPLE = np.radians(25), np.radians(12)
-WIDEST_STEP = 0.7
-"""Metres that the camera may move, relative to an actor that its view shows only in part."""
 CACHED_VIEWS = 48
+MODEL_WHITE = 160.0
+"""The byte for a colour of 1 in a model's picture, which leaves room for what the photograph burnt out."""
+UNMOVED = 0.03
+FRINGE = 0.1
+"""The worth of the street's pixels around an actor that has moved on since."""
+SLOT_OWNER, SLOT_PENALTY = 12, 13
+"""The columns of `Source.slots` after those of its pose."""
+LIMB_PENALTY, BODY_PENALTY = 0.5, 0.03
+"""For each second between a view and the frame, on an actor that changes shape and on one that only moves."""
+
+
+class Exposure(NamedTuple):
+    """How a camera turns the model's colours into its own."""
+
+    gain: tuple[float, ...]
+    first: tuple[float, ...]
+    second: tuple[float, ...]
+    """Each colour's terms of `Gaussians.vignettes`."""
+    corner: float
+    """The squared length of the farthest corner's ray, less 1."""
+
+
+def exposure_of(gain: Array, camera: Camera, vignette: Array) -> Exposure:
+    gains, first, second = (tuple(each.astype(np.float32)) for each in (gain, *vignette.T))
+    return Exposure(gains, first, second, f32(camera.corner))
+
+
+class Source(NamedTuple):
+    """A view as it serves one frame."""
+
+    optics: Optics
+    """Of `photograph`."""
+    exposure: Exposure
+    photograph: Array
+    modelled: Array
+    """The model's picture from there. Like the photograph, it has a word for each pixel."""
+    surfaces: Array
+    """The model's inverse depth and then the index of the owner, for each pixel of `modelled`."""
+    owners: Array
+    """By index: the owner, and its worth for the street."""
+    slots: Array
+    """By the frame's slot: the 3x4 pose that takes the frame's camera to the view's, as that body sees it; the owner
+    that shows it, or 0 for whatever stands still; and the penalty of the view."""
 
 
 @dataclass(frozen=True, eq=False)
-class Geometry:
-    """A view's maps, unpacked."""
-
-    points: Array
-    inverse_depth: Array
-    nearest: Array
-    """The largest inverse depth nearby: colours bleed this far from a foreground."""
+class ModelledView:
+    colours: Array
+    surfaces: Array
     owners: Array
-    actor_from_world: dict[int, Pose]
-    """Of the moving actors in it, by number."""
+    placement: Placement
 
 
 class Library:
-    """Decodes views on demand and keeps the recent ones."""
+    """Decodes and draws views on demand, and keeps the recent ones."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._actors = list(scene.actors.values())
-        self.geometry = functools.lru_cache(CACHED_VIEWS)(self._geometry)
+    def __init__(self, scene: Scene, model: Gaussians) -> None:
+        self._scene, self._model = scene, model
+        self._ageing = np.zeros(NUMBER + 1)
+        """By number, an actor's penalty for each second. It is zero for whatever stands still."""
+        self._ageing[UNLABELLED_MOVER] = LIMB_PENALTY
+        for actor in scene.actors.values():
+            if not actor.parked:
+                self._ageing[actor.number] = LIMB_PENALTY if actor.kind.is_deformable else BODY_PENALTY
+        self._threads = threading.local()
+        self.modelled = functools.lru_cache(CACHED_VIEWS)(self._modelled)
         self._pixels = functools.lru_cache(CACHED_VIEWS)(_pixels)
 
     def pixels(self, view: View, focal: float) -> tuple[Camera, Array]:
         """The image, halved as long as that keeps it nearly as sharp as a camera with this focal length."""
         return self._pixels(view, 2 ** int(np.clip(np.log2(1.2 * view.camera.fx / focal), 0, 4)))
 
-    def _geometry(self, view: View) -> Geometry:
-        inverse_depth = view.inverse_depth.astype(np.float32)
-        numbers = np.flatnonzero(np.bincount(view.owners[view.owners > 0] & NUMBER))
-        actors = (self._actors[number - 1] for number in numbers if number < STRAY)
-        return Geometry(
-            points=unproject(view.map_camera, inverse_depth, view.shutter),
-            inverse_depth=inverse_depth,
-            nearest=cv2.dilate(inverse_depth, np.ones((3, 3), np.uint8)),
-            owners=np.array(view.owners),
-            actor_from_world={each.number: invert(each.pose_at(view.time)) for each in actors if not each.parked},
+    def source(
+        self, view: View, penalty: float, now: Placement, world_from_camera: Pose, focal: float | None
+    ) -> Source:
+        """With no `focal`, it lends no colour, and its image is not decoded."""
+        modelled = self.modelled(view)
+        slots, unmoved, moved = self._slots(view, penalty, modelled.placement, now, world_from_camera)
+        worth = np.ones(NUMBER + 1, np.float32)  # An actor that has no body is too small to tell from the street.
+        worth[modelled.placement.actors] = worth[EGO] = 0
+        worth[unmoved] = 1
+        fringe = worth.copy()
+        fringe[moved] = FRINGE
+        numbers = modelled.owners & NUMBER
+        worth = np.where(modelled.owners & HALO, fringe[numbers], worth[numbers])
+        worth[modelled.owners == DISTANT_MOVER] = 1
+        camera, photograph = self.pixels(view, focal) if focal else (view.map_camera, modelled.colours)
+        vignette = self._model.vignettes[self._scene.cameras.index(view.camera)]
+        return Source(
+            optics_of(camera, view.shutter),
+            exposure_of(view.gain, view.camera, vignette),
+            photograph,
+            modelled.colours,
+            modelled.surfaces,
+            np.column_stack([modelled.owners, worth]).astype(np.float32),
+            slots,
         )
+
+    def _slots(
+        self, view: View, penalty: float, then: Placement, now: Placement, world_from_camera: Pose
+    ) -> tuple[Array, Array, Array]:
+        """`Source.slots`, and the actors of the view that still stand where they did, and that now stand elsewhere."""
+        seconds = abs(view.time - now.time)
+        numbers, before, after = np.intersect1d(then.actors, now.actors, return_indices=True)
+        motions = np.tile(np.eye(4), (len(now.actors) + 1, 1, 1))
+        motions[after + 1] = then.world_from_bodies[before] @ invert(now.world_from_bodies[after])
+        shifts = np.abs(then.world_from_bodies[before] - now.world_from_bodies[after]).max(axis=(1, 2))
+        has_moved = (shifts > UNMOVED) | ((numbers == UNLABELLED_MOVER) & (seconds > 0.01))
+        slots = np.zeros((len(motions), 16), np.float32)
+        slots[:, :SLOT_OWNER] = (invert(view.world_from_camera) @ motions @ world_from_camera)[:, :3].reshape(-1, 12)
+        slots[1:, SLOT_OWNER] = now.actors * (self._ageing[now.actors] > 0)
+        slots[:, SLOT_PENALTY] = penalty + seconds * self._ageing[np.append(0, now.actors)]
+        return slots, numbers[~has_moved], numbers[has_moved]
+
+    def _modelled(self, view: View) -> ModelledView:
+        if not hasattr(self._threads, "scratch"):
+            self._threads.scratch = Scratch()
+        placement = recorded_placement(self._scene, self._model, view)
+        height, width = view.owners.shape
+        drawing = draw_gaussians(self._model, placement.seen_by(self._model, view), self._threads.scratch)
+        planes = drawing.planes[:, :height, :width]
+        covered = 1 - planes[CLEAR]
+        scale = MODEL_WHITE / np.maximum(covered, np.float32(0.02))
+        colours = cv2.merge(
+            [cv2.convertScaleAbs(plane * scale) for plane in planes[:3]] + [np.zeros_like(scale, np.uint8)]
+        )
+        # Where the model has no actor, the view's own map knows of fringes, shadows and the ego's body.
+        drawn = np.repeat([0, *placement.actors], ROLES).astype(np.uint16).take(planes[LABELS].astype(np.int32))
+        mapped = view.owners
+        fringe = np.where(view.shows_actor, mapped | HALO, mapped)
+        owners = np.where((drawn > 0) & (mapped != EGO), drawn, fringe)
+        present = np.flatnonzero(np.bincount(owners.ravel()))
+        indices = np.zeros(1 << 16, np.float32)
+        indices[present] = np.arange(len(present))
+        depth = np.where(covered > 0.3, planes[MEDIAN_DEPTH], view.inverse_depth)
+        surfaces = cv2.merge([depth, indices.take(owners)]).reshape(height, -1)
+        return ModelledView(_padded(colours), surfaces, present, placement)
 
 
 def _pixels(view: View, reduction: int) -> tuple[Camera, Array]:
     camera = view.camera.stretched(max(view.camera.width // reduction, 2), max(view.camera.height // reduction, 2))
-    return camera, as_pixels(cv2.cvtColor(view.image(camera), cv2.COLOR_RGB2RGBA))
+    return camera, _padded(cv2.cvtColor(view.image(camera), cv2.COLOR_RGB2RGBA))
 
 
-@dataclass(frozen=True, eq=False)
-class Roll:
-    """Which recorded actors a world state leaves as they were, so that the recorded images can show them."""
-
-    time: float
-    kept: dict[int, tuple[RecordedActor, Pose]]
-    """By number, with the actor's pose now."""
-    still: Array
-    """Slots by owner, with everything that moves dropped."""
-    is_replay: bool
-    pose_slack: float
-    """Only views this close in time show people and what is around a moving actor, as limbs and shade change."""
-
-    @staticmethod
-    def call(scene: Scene, state: WorldState, nearest: View, eye: Array) -> "Roll":
-        time = scene.held(state.time)
-        in_step = abs(nearest.time - time) <= IN_STEP
-        kept = {}
-        for actor in state.actors:
-            recorded = scene.actors.get(actor.id)
-            if recorded and (recorded.parked or in_step) and scene.is_unedited(actor, time):
-                kept[recorded.number] = recorded, actor.world_from_actor
-        still = np.full(1 << 16, DROPPED, np.uint16)
-        still[_with_surroundings([0, *(number for number, (actor, _) in kept.items() if actor.parked)])] = STILL
-        still[DISTANT_STRAY] = STILL
-        # What moves without a box is in no world state, so it is shown only while nothing else has been changed.
-        is_replay = in_step and len(kept) == len(state.actors)
-        kept = {number: each for number, each in kept.items() if _looks_the_same(*each, nearest, eye)}
-        return Roll(time, kept, still, is_replay, 1.3 * abs(nearest.time - time) + 0.04)
-
-    def slots(self, view: View, moving: Collection[int]) -> Array:
-        """Slots by owner for a view, in which the motions of the `moving` actors follow `STILL` in order."""
-        if abs(view.time - self.time) > IN_STEP:
-            return self.still
-        slots = self.still.copy()
-        slots[STRAY] = STILL if self.is_replay else DROPPED
-        for slot, number in enumerate(moving, STILL + 1):
-            if abs(view.time - self.time) <= self.pose_slack:
-                slots[number], slots[number | SHADOW], slots[number | HALO] = slot, slot, STILL
-            elif not self.kept[number][0].kind.is_deformable:
-                slots[number] = slots[number | SHADOW] = slot
-        return slots
-
-
-def _looks_the_same(actor: RecordedActor, world_from_actor: Pose, view: View, eye: Array) -> bool:
-    """Whether a view saw a moving actor much as the camera does. If not, its model looks better than its picture."""
-    if actor.parked:
-        return True
-    now, then = eye - world_from_actor[:3, 3], view.world_from_camera[:3, 3] - actor.pose_at(view.time)[:3, 3]
-    if np.linalg.norm(now - then) > WIDEST_STEP and _is_cut_off(actor, view):
-        return False
-    widest = WIDEST_TURN_OF_PEOPLE if actor.kind.is_deformable else WIDEST_TURN
-    return bool(now @ then >= np.cos(widest) * np.sqrt((now @ now) * (then @ then)))
-
-
-def _is_cut_off(actor: RecordedActor, view: View) -> bool:
-    """Its model would have to supply the rest, and loose labels put the two too far apart to join."""
-    corners = box_corners(invert(view.world_from_camera) @ actor.pose_at(view.time), actor.size)
-    columns = view.camera.project(corners)[:, 0]
-    return not np.all((columns > 0) & (columns < view.camera.width))
-
-
-def _with_surroundings(numbers: list[int]) -> Array:
-    return np.bitwise_or.outer(numbers, [0, HALO, SHADOW])
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """A view as it serves one frame."""
-
-    view: View
-    geometry: Geometry
-    slots: Array
-    motions: Array
-    """By slot, from where an actor was in the view to where it is now, in world coordinates."""
-    handicap: float
-    """Added to the angle by which its rays differ from the camera's. See `selection.handicaps`."""
-    weight: float
-
-    @staticmethod
-    def of(view: View, geometry: Geometry, roll: Roll, handicap: float, weight: float) -> "Source":
-        moving = [number for number in geometry.actor_from_world if number in roll.kept]
-        motions = [np.eye(4)] * (STILL + 1) + [roll.kept[each][1] @ geometry.actor_from_world[each] for each in moving]
-        return Source(view, geometry, roll.slots(view, moving), np.array(motions), handicap, weight)
-
-    def motions_in(self, world_from_frame: Pose, *, backwards: bool = False) -> Array:
-        motions = invert(self.motions) if backwards else self.motions
-        return (invert(world_from_frame) @ motions @ world_from_frame).astype(np.float32)
+def _padded(four_channels: Array) -> Array:
+    """A word for each pixel, with the last row and column repeated so that every pixel has a next."""
+    return cv2.copyMakeBorder(four_channels, 0, 1, 0, 1, cv2.BORDER_REPLICATE).view(np.uint32)[..., 0]

@@ -1,8 +1,8 @@
 """The recorded street, and the actors left as they were recorded, seen from any camera."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 
 import cv2
 import numpy as np
@@ -10,25 +10,25 @@ import numpy as np
 from reindrive_scene.camera import Camera
 from reindrive_scene.cloud import DRAW_DISTANCE
 from reindrive_scene.conditions import PixelClass, classes_by_instance
+from reindrive_scene.gaussians import Gaussians, Role
 from reindrive_scene.geometry import Array, Pose
-from reindrive_scene.render.actors import ActorRenderer as Cast
-from reindrive_scene.render.blending import blend_weights, paint
-from reindrive_scene.render.canvas import Canvas, draw_ground
-from reindrive_scene.render.selection import Selector
-from reindrive_scene.render.sources import Library, Roll, Source
-from reindrive_scene.render.splats import draw_cloud
-from reindrive_scene.render.surfaces import blank_layers, close_gaps, coarse_indices, enlarged, settle_depth, warp_layer
+from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.backstop import backstop_of, fill_gaps
+from reindrive_scene.render.bodies import Placement, placement_of, unedited_actors
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.detail import MODELLED, OBSERVED, UNKNOWN, Frame, compose
+from reindrive_scene.render.selection import MAX_SOURCES, Selector
+from reindrive_scene.render.sources import Exposure, Library, exposure_of
+from reindrive_scene.render.splatting.footprints import ROLES
+from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians, viewpoint_of
+from reindrive_scene.render.splatting.tiles import LABELS, MEDIAN_DEPTH
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
-from reindrive_scene.support.threads import start, threaded
-from reindrive_scene.views import NUMBER, View
-from reindrive_scene.views import UNLABELLED_MOVER as STRAY
+from reindrive_scene.support.threads import in_bands, start, threaded
+from reindrive_scene.views import UNLABELLED_MOVER, View
 
 SKY_DEPTH = 1000.0
-GROUND_HEIGHT = 0.15
-COARSE_PIXELS = 135_000
-"""Depth and blend weights are found on a grid of at most this size, like the views' own maps."""
-UNCOVERED_SHARE, UNCOVERED_PIXELS = 0.25, 20
+UNCOVERED_SHARE, UNCOVERED_PIXELS = 0.35, 20
 
 Numbered = list[tuple[int, ActorState]]
 
@@ -39,113 +39,80 @@ class StreetPicture:
     """Its instances count the state's actors from 1."""
     classes: Array
     unknown: Array
+    observed: Array
     modelled: Array
-    """Pixels of unedited actors that no source sees, and which their models have coloured."""
+    """Pixels of unedited actors that no camera saw, and which their completed shapes have coloured."""
     left_over: Numbered
     """The actors that are not in it, with their instance values."""
-    nearest: View
+    neighbours: list[tuple[View, float]]
+    """The views that give it its exposure, with their shares."""
     gain: Array
 
 
 class StreetRenderer:
-    def __init__(self, scene: Scene, cast: Cast) -> None:
-        self._scene, self._cast = scene, cast
-        self.selector, self.library = Selector(scene), Library(scene)
+    def __init__(self, scene: Scene, model: Gaussians, actor_renderer: ActorRenderer) -> None:
+        self._scene, self._model, self._actor_renderer = scene, model, actor_renderer
+        self.selector, self.library = Selector(scene), Library(scene, model)
+        self._scratch = Scratch()
 
     def draw(self, camera: Camera, state: WorldState, *, colour: bool, visibility: bool) -> StreetPicture:
         """`visibility` asks for the masks, which `colour` needs anyway."""
-        world_from_camera = state.world_from_ego @ camera.ego_from_camera
-        nearest = self.selector.nearest(world_from_camera, state.time)
-        roll = Roll.call(self._scene, state, nearest, world_from_camera[:3, 3])
-        numbers = {actor.id: number for number, (actor, _) in roll.kept.items()}
-        instance_of = np.zeros(1 << 16, np.uint16)
-        instance_of[list(numbers.values())] = [i for i, actor in enumerate(state.actors, 1) if actor.id in numbers]
+        scene, model = self._scene, self._model
+        world_from_camera, time = state.world_from_ego @ camera.ego_from_camera, scene.held(state.time)
+        backstop = start(lambda: backstop_of(scene, camera, world_from_camera))
+        nearest = self.selector.nearest(world_from_camera, time)
+        kept = unedited_actors(scene, model, state, camera, nearest)
+        shown = placement_of(model, time, kept)
+        poses, magnification = (shown.bodies, shown.world_from_bodies), camera.fx / scene.views[0].map_camera.fx
+        viewpoint = viewpoint_of(model, camera, world_from_camera, *poses, magnification=magnification)
+        planes = draw_gaussians(model, viewpoint, self._scratch).planes
+        fill_gaps(planes, camera, *backstop())
 
-        kept = [(numbers[each.id], each) for _, each in within_reach(state, world_from_camera) if each.id in numbers]
-        rough = Canvas.blank(_coarse(camera, nearest), world_from_camera, colour=colour)
-        floor, floor_seen = self._draw_rough(rough, kept, nearest.gain)
-        chosen = self.selector.choose(rough, roll, [n for n, (actor, _) in roll.kept.items() if not actor.parked])
-        layers = blank_layers(rough, len(chosen))
-
-        def prepare(index: int) -> Source:
-            view, handicap, weight = chosen[index]
-            source = Source.of(view, self.library.geometry(view), roll, handicap, weight)
-            warp_layer(source, rough, layers[index])
-            return source
-
-        images = [start(partial(self.library.pixels, view, camera.fx)) for view, _, _ in chosen if colour]
-        sources = list(threaded(prepare, range(len(chosen))))
-        coarse = Canvas.blank(rough.camera, world_from_camera)
-        coarse.inverse_depth, coarse.instances = settle_depth(rough, sources, layers)
-        close_gaps(coarse.inverse_depth, floor, floor_seen)
-        canvas = Canvas.blank(camera, world_from_camera, colour=colour)
-        canvas.inverse_depth, canvas.instances = enlarged(
-            coarse.inverse_depth, coarse.instances, camera.width, camera.height
-        )
-        # A gain that followed the mix of sources would flicker with it; the recorded exposure changes smoothly.
-        shares = np.array([source.handicap**-3 * (source.view.camera is nearest.camera) for source in sources])
-        gain = np.exp(np.log([source.view.gain for source in sources]).T @ shares / shares.sum())
-
-        unknown = modelled = np.zeros(canvas.instances.shape, bool)
+        crop = slice(camera.height), slice(camera.width)
+        canvas = Canvas.blank(camera, world_from_camera)
+        canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
+        labels = planes[LABELS][crop].astype(np.int32)
+        instance_of, class_of = _meanings(scene, state, shown)
+        canvas.instances, classes = instance_of.take(labels), class_of.take(labels)
+        # The camera takes on the look of the recorded one that is mounted most like it.
+        like = int(np.argmax([each.ego_from_camera[:3, 2] @ camera.ego_from_camera[:3, 2] for each in scene.cameras]))
+        neighbours = self.selector.neighbours(scene.cameras[like], world_from_camera, time)
+        gain = np.prod([view.gain**share for view, share in neighbours], axis=0)
+        support = np.full(labels.shape, OBSERVED, np.uint8)
         if colour or visibility:
-            weights = blend_weights(coarse, sources)
-            # Lone pixels that show in a hole are more often a foreground's fringe than a glimpse of what is behind.
-            holes = (weights.max(axis=0) == 0).view(np.uint8)
-            unseen = cv2.morphologyEx(holes, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)).view(bool)
-            shown = rough.instances * (coarse.instances == rough.instances)
-            uncovered = _uncovered(kept, shown, unseen)
-            backed = unseen & (shown > 0)
-            for number, _ in uncovered:
-                backed &= shown != number
-            unknown, modelled = (_finer(mask.view(np.uint8), camera).view(bool) for mask in (unseen & ~backed, backed))
-            if canvas.rgb is not None:
-                paint(canvas, sources, [image() for image in images], weights, gain)
-                if backed.any():
-                    _paste(rough, modelled, canvas.rgb)
-            if uncovered:
-                drawn = self._draw_over(canvas, uncovered, gain)
-                unknown, modelled = unknown & ~drawn, modelled | drawn
-        instances = instance_of.take(coarse.instances)
-        canvas.instances = _finer(instances, camera)
-        eye_level = max(world_from_camera[2, 3] - self._scene.ground.height(world_from_camera[:2, 3]), 0.3)
-        classes = classes_by_instance(state).take(instances)
-        on_ground = (floor > coarse.inverse_depth * np.float32(1 - GROUND_HEIGHT / eye_level)) & (instances == 0)
-        np.putmask(classes, on_ground, PixelClass.GROUND)
-        np.putmask(classes, (coarse.instances & NUMBER == STRAY) & ~on_ground, PixelClass.UNLABELLED)
-        np.putmask(classes, coarse.inverse_depth < 1 / SKY_DEPTH, PixelClass.SKY)
-        left_over = [(index, actor) for index, actor in enumerate(state.actors, 1) if actor.id not in numbers]
-        return StreetPicture(canvas, _finer(classes, camera), unknown, modelled, left_over, nearest, gain)
+            exposure = exposure_of(gain, scene.cameras[like], model.vignettes[like])
+            support = self._add_detail(canvas, planes, shown, exposure, colour=colour)
+        modelled = (support <= MODELLED) & (canvas.instances > 0)
+        if uncovered := _uncovered(state, canvas.instances, modelled):
+            modelled |= self._draw_over(canvas, uncovered, gain)
+        unedited = {actor.id for actor, _ in kept}
+        left_over = [(index, actor) for index, actor in enumerate(state.actors, 1) if actor.id not in unedited]
+        unknown = (support == UNKNOWN) & ~modelled
+        return StreetPicture(canvas, classes, unknown, support == OBSERVED, modelled, left_over, neighbours, gain)
+
+    def _add_detail(
+        self, canvas: Canvas, planes: Array, shown: Placement, exposure: Exposure, *, colour: bool
+    ) -> Array:
+        """Give the canvas its colours, if asked. Returns each pixel's support."""
+        camera, world_from_camera = canvas.camera, canvas.world_from_camera
+        chosen = self.selector.choose(camera, world_from_camera, canvas.inverse_depth, shown)
+        focal = camera.fx if colour else None
+        sources = list(threaded(lambda each: self.library.source(*each, shown, world_from_camera, focal), chosen))
+        rgb, support = np.empty((3 * colour, *planes.shape[1:]), np.uint8), np.empty(planes.shape[1:], np.uint8)
+        frame = Frame(_padded_rays(camera, *support.shape), planes, exposure, rgb, support)
+        # Always as many, as each length of tuple would be compiled anew.
+        padded = (*sources, *sources[:1] * (MAX_SOURCES - len(sources)))
+        in_bands(lambda first, stop: compose(frame, padded, len(sources), first, stop), camera.height)
+        if colour:
+            canvas.rgb = cv2.merge(list(rgb[:, : camera.height, : camera.width]))
+        return support[: camera.height, : camera.width]
 
     def _draw_over(self, canvas: Canvas, actors: Numbered, gain: Array) -> Array:
-        """Colour kept actors from their models, over their own pictures. Returns where. Instances are owners."""
-        behind = canvas.inverse_depth.copy()
-        for number, _ in actors:
-            np.putmask(behind, canvas.instances == number, 0)
-        models = replace(canvas, inverse_depth=behind, instances=np.zeros_like(canvas.instances))
-        self._cast.draw(models, actors, gain=gain, as_recorded=True)
-        return models.instances > 0
-
-    def _draw_rough(self, rough: Canvas, kept: Numbered, gain: Array) -> tuple[Array, Array]:
-        """Draw the ground, points and kept actors' models, which back up the sources' depth.
-
-        Returns the inverse depth of the ground alone, and where that was seen.
-        """
-        camera, world_from_camera = rough.camera, rough.world_from_camera
-        floor = Canvas.blank(camera, world_from_camera)
-
-        def street_depth() -> tuple[Array, Array]:
-            seen = draw_ground(floor, self._scene.ground)
-            half = Canvas.blank(camera.stretched(-(-camera.width // 2), -(-camera.height // 2)), world_from_camera)
-            draw_cloud(half, self._scene.cloud, ground=False)
-            closed = cv2.morphologyEx(half.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-            return np.maximum(floor.inverse_depth, _finer(closed, camera)), seen
-
-        street = start(street_depth)
-        self._cast.draw(rough, kept, gain=gain, as_recorded=True, rough=True)
-        inverse_depth, floor_seen = street()
-        rough.instances *= rough.inverse_depth > inverse_depth
-        rough.inverse_depth = np.maximum(rough.inverse_depth, inverse_depth)
-        return floor.inverse_depth, floor_seen
+        """Colour unedited actors from their meshes, over their own pictures. Returns where."""
+        own = np.isin(canvas.instances, [instance for instance, _ in actors])
+        meshes = replace(canvas, inverse_depth=canvas.inverse_depth * ~own, instances=np.zeros_like(canvas.instances))
+        self._actor_renderer.draw(meshes, actors, gain=gain, as_recorded=True)
+        return meshes.instances > 0
 
 
 def within_reach(state: WorldState, world_from_camera: Pose) -> Numbered:
@@ -157,37 +124,31 @@ def within_reach(state: WorldState, world_from_camera: Pose) -> Numbered:
     ]
 
 
-def _uncovered(kept: Numbered, shown: Array, unseen: Array) -> Numbered:
+def _meanings(scene: Scene, state: WorldState, shown: Placement) -> tuple[Array, Array]:
+    """The instance and the class of each label of a drawing."""
+    by_number = {scene.actors[each.id].number: i for i, each in enumerate(state.actors, 1) if each.id in scene.actors}
+    instances = np.zeros((len(shown.actors) + 1, ROLES), np.uint16)
+    instances[1:, [Role.SOLID, Role.COMPLETED]] = [[by_number.get(number, 0)] for number in shown.actors.tolist()]
+    classes = classes_by_instance(state)[instances]
+    classes[1:][shown.actors == UNLABELLED_MOVER] = PixelClass.UNLABELLED
+    classes[:, [Role.GROUND, Role.SHADOW]], classes[:, Role.SKY] = PixelClass.GROUND, PixelClass.SKY
+    return instances.ravel(), classes.ravel()
+
+
+def _uncovered(state: WorldState, instances: Array, modelled: Array) -> Numbered:
     """The vehicles of which no source saw much, as when the one in front has been removed.
 
     Scraps of picture between patches of coarse model would not look like that vehicle, or like any one vehicle.
     """
-    missing = np.bincount(shown[unseen])
+    missing = np.bincount(instances[modelled])
     return [
-        (number, actor)
-        for number, actor in kept
-        if actor.kind.is_vehicle
-        and number < len(missing)
-        and missing[number] > UNCOVERED_PIXELS
-        and missing[number] > UNCOVERED_SHARE * np.count_nonzero(shown == number)
+        (instance, state.actors[instance - 1])
+        for instance in np.flatnonzero(missing > UNCOVERED_PIXELS).tolist()
+        if state.actors[instance - 1].kind.is_vehicle
+        and missing[instance] > UNCOVERED_SHARE * np.count_nonzero(instances == instance)
     ]
 
 
-def _paste(rough: Canvas, mask: Array, rgb: Array) -> None:
-    """Enlarge the models' colours into the mask."""
-    assert rough.rgb is not None
-    # Carried a pixel past their outlines, or the black around them would be blended in.
-    colours = cv2.copyTo(rough.rgb, (rough.instances > 0).view(np.uint8), cv2.dilate(rough.rgb, None))
-    cv2.copyTo(cv2.resize(colours, rgb.shape[1::-1]), mask.view(np.uint8), rgb)
-
-
-def _coarse(camera: Camera, nearest: View) -> Camera:
-    """No finer than the views' maps, which hold no more detail to find."""
-    scale = min(1 / np.ceil(np.sqrt(camera.width * camera.height / COARSE_PIXELS)), nearest.map_camera.fx / camera.fx)
-    scale = max(scale, min(0.25, np.sqrt(COARSE_PIXELS / camera.width / camera.height)))
-    return camera.stretched(int(np.ceil(camera.width * scale)), int(np.ceil(camera.height * scale)))
-
-
-def _finer(coarse: Array, camera: Camera) -> Array:
-    columns = coarse.take(coarse_indices(camera.width, coarse.shape[1]), axis=1)
-    return columns.take(coarse_indices(camera.height, len(coarse)), axis=0)
+@functools.lru_cache(16)
+def _padded_rays(camera: Camera, height: int, width: int) -> Array:
+    return np.pad(camera.rays, ((0, 0), (0, height - camera.height), (0, width - camera.width)), mode="edge")

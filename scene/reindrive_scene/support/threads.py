@@ -91,5 +91,5 @@ def start(function: Callable[[], Result]) -> Callable[[], Result]:
 
 def in_bands(function: Callable[[int, int], object], rows: int) -> None:
     """Call `function(start, stop)` on bands that together cover `rows`, in parallel."""
-    step = -(-rows // (2 * THREADS))
+    step = max(-(-rows // (2 * THREADS)), 1)
     list(threaded(lambda first: function(first, min(first + step, rows)), range(0, rows, step)))

@@ -18,9 +18,9 @@ app = typer.Typer(
 )
 app.command()(render.demo)
 app.command()(render.render)
-scene_app = typer.Typer(help="Build and inspect scenes.", no_args_is_help=True)
+scene_app = typer.Typer(help="Build, inspect and export scenes.", no_args_is_help=True)
 app.add_typer(scene_app, name="scene")
-for command in (scene.build, scene.info, scene.view):
+for command in (scene.build, scene.fit, scene.info, scene.view, scene.export):
     scene_app.command()(command)
 for closed_loop in (drive.drive, drive.replay, drive.compare):
     app.command()(closed_loop)

@@ -18,6 +18,10 @@ from reindrive.cli.options import (
 from reindrive.cli.progress import status_line
 from reindrive_scene.support.errors import require_extra
 
+QualityOption = Annotated[
+    float, typer.Option(help="The time spent on fitting, as a multiple of the usual. 0 fits nothing.")
+]
+
 
 def build(
     log: Annotated[Path, typer.Argument(help="nuScenes, Waymo, KITTI, py123d, MCAP or a ROS bag.")],
@@ -33,6 +37,7 @@ def build(
     completer: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Complete vehicles with what `train completion` wrote.")
     ] = None,
+    quality: QualityOption = 1.0,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Rebuild a recorded drive as a scene."""
@@ -51,8 +56,36 @@ def build(
         source: Log | Path = log
         if name or boxes:
             source = with_boxes(open_log(log, name), boxes) if boxes else open_log(log, name)
-        scene = build_scene(source, output, **chosen, completer=learned, overwrite=overwrite, progress=show)
+        scene = build_scene(
+            source, output, **chosen, completer=learned, quality=quality, overwrite=overwrite, progress=show
+        )
     typer.echo(f"{scene_summary(scene, with_actors=False)}\nWrote {output}")
+
+
+def fit(
+    scene: SceneArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="SCENE", help="The folder to write.")],
+    quality: QualityOption = 1.0,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Fit a scene's Gaussians, or fit them further, without its log."""
+    from reindrive_scene.build import fit_scene
+
+    with status_line() as show:
+        fit_scene(scene, output, quality=quality, overwrite=overwrite, progress=show)
+    typer.echo(f"Wrote {output}")
+
+
+def export(
+    scene: SceneArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Write a scene's coloured points and its Gaussians as PLY files."""
+    from reindrive.outputs.ply import GAUSSIANS, POINTS, export_scene
+
+    export_scene(scene, output, overwrite=overwrite)
+    typer.echo(f"Wrote {output / POINTS} and {output / GAUSSIANS}")
 
 
 def info(scene: SceneArgument, as_json: JsonOption = False) -> None:

@@ -11,6 +11,8 @@ from reindrive_scene.support.files import new_folder
 from reindrive_scene.synthetic import demo_street, write_waymo_tfrecord
 
 LOG, SCENARIO, SCENE, FRAMES = "demo-drive.tfrecord", "cut-in.xosc", "scene", "frames"
+QUALITY = 0.1
+"""A made-up street needs little fitting, and a first try should not take minutes."""
 
 
 def run_demo(
@@ -22,7 +24,7 @@ def run_demo(
         write_waymo_tfrecord(demo_street(), folder / LOG)
         for name in (SCENARIO, "road.xodr"):
             (folder / name).write_bytes(resources.files(__name__).joinpath(name).read_bytes())
-        scene = build_scene(folder / LOG, folder / SCENE, progress=progress)
+        scene = build_scene(folder / LOG, folder / SCENE, quality=QUALITY, progress=progress)
         main = scene.cameras[0].name
         render(scene, folder / FRAMES, scenario=folder / SCENARIO, cameras=[main], progress=progress)
     return Path(output, FRAMES, f"{main}.mp4")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from reindrive_scene.gaussians import OPACITY
 from reindrive_scene.geometry import invert
 from reindrive_scene.scene import Scene
 from reindrive_scene.tracks import distances_and_speeds
@@ -37,6 +38,7 @@ def describe_scene(scene: Scene) -> dict[str, Any]:
         "duration": round(scene.duration, 2),
         "length": round(scene.length, 1),
         "points": len(scene.cloud.points),
+        "gaussians": int(np.count_nonzero(scene.gaussians.groups[:, OPACITY])) if scene.gaussians else 0,
         "map_features": len(scene.map_features),
         "terms": scene.terms,
         "cameras": [
@@ -57,6 +59,7 @@ def scene_summary(scene: Scene, *, with_actors: bool = True) -> str:
     lines = [
         "{name}: {frames} frames ({frame_numbers[0]} to {frame_numbers[1]}), {duration} s, {length} m, ".format(**info)
         + f"{info['points']:,} points, {len(info['actors'])} actors, {info['map_features'] or 'no'} map features",
+        f"{info['gaussians']:,} Gaussians" if info["gaussians"] else "not fitted: `scene fit` gives better pictures",
         *("camera {name}: {width}x{height}, {images} images".format(**camera) for camera in info["cameras"]),
         *([f"terms: {scene.terms}"] if scene.terms else []),
     ]

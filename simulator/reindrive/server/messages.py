@@ -119,7 +119,7 @@ class ConditionsMessage(Message):
                 got = "nothing" if image is None else f"{image.dtype} {image.shape}"
                 raise InputError(f"the generator needs the channel {channel.value!r} as {dtype} {shape}, got {got}")
         images = {channel.value: self.channels[channel] for channel in needed}
-        return Conditions(camera=camera, time=self.time, actor_ids=self.actor_ids, **images)
+        return Conditions(camera=camera, time=self.time, actor_ids=self.actor_ids, observed_share=None, **images)
 
 
 class StateMessage(Message):

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from reindrive_scene.assets.mesh import ActorModel
-from reindrive_scene.assets.store import FOLDER, Entry, write_index, write_model
+from reindrive_scene.assets.store import Entry, write_index, write_model
 from reindrive_scene.build.vehicles.bake import bake
 from reindrive_scene.build.vehicles.fit import LEAST_POINTS, fit_hull
 from reindrive_scene.build.vehicles.light import light_of
@@ -13,6 +13,7 @@ from reindrive_scene.build.vehicles.photo import photos_of
 from reindrive_scene.build.vehicles.sightings import Sightings
 from reindrive_scene.geometry import Array, Size, angles_of
 from reindrive_scene.scene import Scene
+from reindrive_scene.storage import MODELS
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.threads import threaded
 from reindrive_scene.tracks import RecordedActor
@@ -27,7 +28,7 @@ class Completer(Protocol):
 
 def build_models(scene: Scene, *, completer: Completer | None = None) -> None:
     """Write the `models` folder of an otherwise complete scene. Bodies are fitted to a completer's points too."""
-    folder = scene.folder / FOLDER
+    folder = scene.folder / MODELS
     folder.mkdir(exist_ok=True)
     light, sightings = light_of(scene), Sightings(scene)
 

@@ -1,0 +1,53 @@
+"""How much a video from beside the recorded path flickers.
+
+Usage: python benchmarks/flicker.py SCENE...
+
+Each frame of the main camera, at 832x480 and 20 Hz, is compared with the one before, warped to it by its depth and the
+known motion. The figure is the mean absolute difference, out of 255, over the street's pixels that the earlier frame
+had in view. "Blurred" is the same after a blur of one pixel, which takes out most of what resampling itself adds.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from reindrive import Channel, Frame, LiveCamera, PixelClass, Renderer, Scene, open_generator, pose
+
+TICK, TICKS = 0.05, 40
+
+
+def difference(earlier: Frame, later: Frame) -> tuple[float, float]:
+    camera = later.camera
+    poses = (frame.state.world_from_ego @ camera.ego_from_camera for frame in (earlier, later))
+    earlier_from_later = np.linalg.solve(*poses)
+    points = np.dstack([*camera.rays, np.ones(camera.rays.shape[1:]), 1 / later.conditions.depth])
+    where = np.nan_to_num(camera.project(points @ earlier_from_later[:3].T), nan=-9).astype(np.float32)
+    before, now = ((frame.conditions.classes <= PixelClass.STRUCTURE).view(np.uint8) for frame in (earlier, later))
+    counted = cv2.erode(cv2.remap(before, where, None, cv2.INTER_NEAREST) & now, np.ones((7, 7), np.uint8)) > 0
+    change = cv2.remap(earlier.rgb, where, None, cv2.INTER_CUBIC).astype(np.float32) - later.rgb
+    return np.abs(change)[counted].mean(), np.abs(cv2.GaussianBlur(change, (0, 0), 1))[counted].mean()
+
+
+def frames_aside(scene: Scene, left: float) -> list[Frame]:
+    camera, channels = scene.cameras[0].resized(832, 480), [Channel.DEPTH, Channel.CLASSES]
+    live = LiveCamera(Renderer(scene), open_generator(), camera, channels=channels)
+    first = max(scene.duration - TICK * TICKS, 0) / 2
+    states = (scene.state_at(first + TICK * tick) for tick in range(TICKS))
+    return [live.step(replace(state, world_from_ego=state.world_from_ego @ pose(0, left))) for state in states]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("scenes", nargs="+", type=Path)
+    for folder in parser.parse_args().scenes:
+        for left in (2.0, 3.5):
+            frames = frames_aside(Scene.open(folder), left)
+            plain, blurred = np.mean(list(map(difference, frames, frames[1:])), axis=0)
+            print(f"{folder.name}, {left} m to the left: {plain:.2f}; blurred {blurred:.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

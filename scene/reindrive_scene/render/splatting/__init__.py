@@ -1,0 +1,1 @@
+"""The rasteriser of Gaussians, which both drawing and fitting use."""
