@@ -10,6 +10,7 @@ import importlib.util
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from reindrive import (
     WorldState,
     build_scene,
     open_generator,
+    pose,
     stage,
 )
 from reindrive_scene.geometry import invert
@@ -78,11 +80,15 @@ def measure(folder: Path) -> None:
         renderer = Renderer(scene)
         return lambda state: renderer.conditions(camera, state, channels)
 
+    def aside(state: WorldState) -> WorldState:
+        return replace(state, world_from_ego=state.world_from_ego @ pose(0, 2))
+
     replay, scanner = states(), Renderer(scene)
     rows = {
         "frames, replay": (frames(), replay),
         "frames, 2 m to the left": (frames(), states(shift=2.0)),
         "frames, lead-collision": (frames(), states("lead-collision")),
+        "frames, both": (frames(), [aside(state) for state in states("lead-collision")]),
         "frames with depth and masks": (frames(Channel.DEPTH, Channel.INSTANCES), replay),
         "pseudo-image": (conditions(Channel.PSEUDO), replay),
         "pseudo-image and depth": (conditions(Channel.PSEUDO, Channel.DEPTH), replay),

@@ -216,8 +216,10 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
 
 
 def test_two_runs_of_one_policy_are_compared(scene, tmp_path):
+    # A copy of a recorded car looks the same under every seed, so the second episode only repeats the first.
+    options = QUICK | {"scenario": car_ahead(24, looks_like="lane1_0")}
     for name, speed in (("old", "10"), ("new", "9")):
-        drive(scene, tmp_path / name, policy="cruise", policy_options={"speed": speed}, episodes=2, **QUICK)
+        drive(scene, tmp_path / name, policy="cruise", policy_options={"speed": speed}, episodes=2, **options)
     results = compare_runs([tmp_path / "old", tmp_path / "new"], tmp_path / "both")
     (comparison,) = results["comparisons"]
     assert [comparison[key] for key in ("first", "second", "pairs", "repeats")] == [

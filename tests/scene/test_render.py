@@ -99,15 +99,16 @@ def test_an_inserted_car_is_in_every_channel(scene):
 
 
 def test_the_pseudo_image_shows_coloured_points_and_black_sky(scene, street):
-    camera, state = scene.cameras[0], scene.state_at(1.1)
-    found, truth = (
-        Renderer(scene).conditions(camera, state, [Channel.PSEUDO]),
-        street.truth(camera, true_state(scene, state)),
-    )
-    drawn = found.pseudo.any(axis=2)
-    assert found.depth is None and found.reprojected is None
-    assert drawn[truth.classes == PixelClass.SKY].mean() < 0.03 < 0.6 < drawn[truth.depth < 30].mean()
-    assert np.median(np.abs(found.pseudo.astype(int) - truth.rgb)[drawn]) < 8
+    camera, on_sky = scene.cameras[0], []
+    # In one frame, a hundredth of a degree can move a whole row of the skyline.
+    for state in map(scene.state_at, (0.7, 1.1, 1.5, 2.3)):
+        found = Renderer(scene).conditions(camera, state, [Channel.PSEUDO])
+        truth, drawn = street.truth(camera, true_state(scene, state)), found.pseudo.any(axis=2)
+        on_sky.append(drawn[truth.classes == PixelClass.SKY].mean())
+        assert found.depth is None and found.reprojected is None
+        assert drawn[truth.depth < 30].mean() > 0.6
+        assert np.median(np.abs(found.pseudo.astype(int) - truth.rgb)[drawn]) < 8
+    assert np.mean(on_sky) < 0.03
 
 
 def test_a_frame_does_not_depend_on_earlier_ones_or_on_the_channels_asked_for(scene):
