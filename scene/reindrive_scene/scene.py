@@ -15,6 +15,7 @@ from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
 from reindrive_scene.state import ActorState, WorldState
+from reindrive_scene.storage import read_scene
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.tracks import RecordedActor, distances_and_speeds
 from reindrive_scene.views import View
@@ -50,9 +51,7 @@ class Scene:
 
     @staticmethod
     def open(folder: str | os.PathLike[str]) -> "Scene":
-        from reindrive_scene.storage import read_scene
-
-        return read_scene(Path(folder))
+        return Scene(**read_scene(Path(folder)))
 
     @property
     def duration(self) -> float:

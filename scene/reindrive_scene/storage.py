@@ -1,11 +1,8 @@
 """The scene folder. docs/scenes.md describes the format."""
 
 import itertools
-import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, NotRequired
 
@@ -18,22 +15,21 @@ from reindrive_scene.gaussians import BODY, CORRECTION, FIELDS, GROUP, PAGE, SKY
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
-from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind
 from reindrive_scene.support.checksums import checksum
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import new_folder
 from reindrive_scene.support.inventory import checksums_in
 from reindrive_scene.support.stored import read_stored, write_stored
-from reindrive_scene.tracks import ACTOR_POINT, RecordedActor
-from reindrive_scene.views import UNLABELLED_MOVER, VIEW_RECORD, View
+from reindrive_scene.tracks import RecordedActor
+from reindrive_scene.views import UNLABELLED_MOVER, View
 
 FORMAT_VERSION = 2
 MANIFEST = "scene.json"
 IMAGES = "images.bin"
-_TRACK_POSE = np.dtype([("frame", "<i4"), ("time", "<f8"), ("pose", "<f8", (4, 4))])
+TRACK_POSE = np.dtype([("frame", "<i4"), ("time", "<f8"), ("pose", "<f8", (4, 4))])
 MODELS = "models"
-_MODEL_FILES = {
+MODEL_FILES = {
     "groups": "gaussians",
     "pages": "gaussian-pages",
     "bodies": "gaussian-bodies",
@@ -69,7 +65,7 @@ def new_scene_folder(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     with new_folder(path, marker=MANIFEST, overwrite=overwrite) as folder:
         yield folder
         checksums = {name: found for name, found in checksums_in(folder).items() if name != MANIFEST}
-        write_stored(folder / MANIFEST, _read_manifest(folder) | {"checksums": checksums})
+        write_stored(folder / MANIFEST, read_manifest(folder) | {"checksums": checksums})
 
 
 def new_maps(folder: Path, camera_number: int, shape: tuple[int, int, int]) -> tuple[Array, Array]:
@@ -87,81 +83,14 @@ def _new_mapped_array(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
     return np.asarray(np.load(path, mmap_mode="r+"))
 
 
-def write_scene(scene: Scene) -> None:
-    """Write all but the images and their maps, which the build puts into the folder as it goes, and the fit."""
-    actors = list(scene.actors.values())
-    poses = [row for actor in actors for row in zip(actor.frames, actor.times, actor.world_from_actor, strict=True)]
-    arrays = _poses(scene) | {
-        "points": scene.cloud.points,
-        "chunks": scene.cloud.chunks,
-        "ground-heights": scene.ground.heights,
-        "ground-flags": scene.ground.flags,
-        "actor-poses": np.array(poses, _TRACK_POSE),
-        "actor-points": np.concatenate([np.zeros(0, ACTOR_POINT), *(actor.points for actor in actors)]),
-        "map-points": np.concatenate([np.zeros((0, 3)), *(feature.points for feature in scene.map_features)]),
-    }
-    for name, array in arrays.items():
-        np.save(scene.folder / f"{name}.npy", array)
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "name": scene.name,
-        "terms": scene.terms,
-        "ego_size": scene.ego_size,
-        "world_from_log": scene.world_from_log,
-        "grid_from_world": scene.ground.grid_from_world,
-        "cameras": [asdict(camera) for camera in scene.cameras],
-        "actors": [
-            {name: getattr(actor, name) for name in ("id", "kind", "size", "parked", "found", "present")}
-            | {"poses": len(actor.frames), "points": len(actor.points)}
-            for actor in actors
-        ],
-        "map": [{"id": each.id, "kind": each.kind, "points": len(each.points)} for each in scene.map_features],
-    }
-    _write_manifest(scene.folder, manifest)
-
-
-def write_fit(scene: Scene) -> None:
-    """Add the Gaussians to a scene's folder, with the poses, exposures and mounts that were fitted beside them."""
-    model = {name: getattr(scene.gaussians, field) for field, name in _MODEL_FILES.items()}
-    for name, array in (_poses(scene) | model).items():
-        np.save(scene.folder / f"{name}.npy", array)
-    changed = {"format_version": FORMAT_VERSION, "cameras": [asdict(each) for each in scene.cameras], "fitted": True}
-    _write_manifest(scene.folder, {**_read_manifest(scene.folder), **changed})
-
-
-def copy_recording(scene: Scene, folder: Path) -> None:
-    """Copy what `write_fit` does not replace. Files that the user keeps in the scene's folder are not ours to copy."""
-    maps = (f"{name}-{number}" for name in ("inverse-depth", "owners") for number in range(len(scene.cameras)))
-    arrays = ("points", "chunks", "ground-heights", "ground-flags", "actor-poses", "actor-points", "map-points", *maps)
-    for name in (MANIFEST, IMAGES, *(f"{each}.npy" for each in arrays)):
-        shutil.copyfile(scene.folder / name, folder / name)
-    (folder / MODELS).mkdir()
-    for path in (scene.folder / MODELS).iterdir():
-        if path.suffix in (".npz", ".json"):
-            shutil.copyfile(path, folder / MODELS / path.name)
-
-
-def _poses(scene: Scene) -> dict[str, Array]:
-    views, offset = [], 0
-    for view in scene.views:
-        placing = (view.frame, view.time, view.world_from_camera, view.shutter, view.gain)
-        views.append((scene.cameras.index(view.camera), *placing, offset, offset + len(view.encoded)))
-        offset += len(view.encoded)
-    ego = list(zip(scene.frame_numbers, scene.times, scene.world_from_ego, strict=True))
-    return {"ego": np.array(ego, _TRACK_POSE), "views": np.array(views, VIEW_RECORD)}
-
-
-def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1, default=lambda value: value.tolist()))
-
-
-def read_scene(folder: Path) -> Scene:
+def read_scene(folder: Path) -> dict[str, Any]:
+    """The fields of its `Scene`."""
     if not is_scene(folder):
         if inner := sorted(folder.glob(f"[!.]*/{MANIFEST}")):
             raise InputError(f"{folder}: not a scene. Did you mean {inner[0].parent}?")
         cause = f"it has no {MANIFEST}" if folder.exists() else "no such folder"
         raise InputError(f"{folder}: not a scene ({cause}). Make one with `reindrive scene build`")
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder)
     for name, written in manifest.get("checksums", {}).items():
         path = folder / name
         if not path.is_file() or checksum(path) != written:
@@ -172,11 +101,11 @@ def read_scene(folder: Path) -> Scene:
         raise InputError(f"{folder / MANIFEST}: damaged ({error!r}). {_REMEDY}") from error
 
 
-def _read_manifest(folder: Path) -> _Manifest:
+def read_manifest(folder: Path) -> _Manifest:
     return read_stored(folder / MANIFEST, _Manifest, newest=FORMAT_VERSION, remedy=_REMEDY)
 
 
-def _read(folder: Path, manifest: _Manifest) -> Scene:
+def _read(folder: Path, manifest: _Manifest) -> dict[str, Any]:
     def rows_of(name: str, entries: list[dict[str, Any]], count: str) -> list[Array]:
         return np.split(_load(folder, name), np.cumsum([entry[count] for entry in entries], dtype=int))[:-1]
 
@@ -186,7 +115,7 @@ def _read(folder: Path, manifest: _Manifest) -> Scene:
         entries, rows_of("actor-poses", entries, "poses"), rows_of("actor-points", entries, "points"), strict=True
     )
     ego = _load(folder, "ego")
-    return Scene(
+    return dict(  # noqa: C408
         folder=folder,
         name=manifest["name"],
         terms=manifest["terms"],
@@ -227,7 +156,7 @@ def _read(folder: Path, manifest: _Manifest) -> Scene:
 
 def _read_gaussians(folder: Path, cameras: int, actors: int) -> Gaussians:
     # Copy on write, as the kernels would be compiled again for arrays that are read-only.
-    model = Gaussians(**{field: _load(folder, name, "c") for field, name in _MODEL_FILES.items()})
+    model = Gaussians(**{field: _load(folder, name, "c") for field, name in MODEL_FILES.items()})
     groups, pages, bodies = model.groups, model.pages, model.bodies
     layout = groups.dtype, groups.shape[1:], pages.dtype, bodies.dtype, model.corrections.dtype, model.vignettes.shape
     if layout != (np.float32, (FIELDS, GROUP), PAGE, BODY, CORRECTION, (cameras, 3, 2)) or not (

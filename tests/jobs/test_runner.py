@@ -79,7 +79,7 @@ def test_pruning_keeps_only_what_the_job_would_make(output, scene, tmp_path):
     assert len(list((output / "coco" / "images").rglob("*.jpg"))) == len(images) == 4
 
 
-def test_failures_and_misfits_do_not_stop_the_rest(scene, tmp_path, output):
+def test_errors_and_refusals_do_not_stop_the_rest(scene, tmp_path, output):
     (tmp_path / "edit.yaml").write_text("actors: {nobody: {remove: true}}")
     quick = {"scenario": "replay", "window": [0.4, 0.6]}
     same_title = quick | {"shift": 60, "window": [0.2, 0.6]}

@@ -200,3 +200,14 @@ def test_an_actor_that_has_moved_on_leaves_no_double_before_a_waiting_ego(scene,
         np.abs(each.astype(int) - after.rgb)[vacated].mean() for each in (frame_of(scene, camera, now).rgb, before.rgb)
     )
     assert vacated.sum() > 100 and error < 0.5 * double
+
+
+def test_what_parked_cars_always_hid_is_unknown_and_has_the_depth_of_the_street(scene, street):
+    camera, state = scene.cameras[0], scene.state_at(2.6)
+    empty = replace(state, actors=())
+    found = Renderer(scene).conditions(camera, empty)
+    before, after = (street.truth(camera, true_state(scene, each)) for each in (state, empty))
+    parked = [index for index, actor in enumerate(state.actors, 1) if scene.actors[actor.id].parked]
+    hidden = np.isin(before.instances, parked) & (after.depth < 40)
+    assert hidden.sum() > 2000 and np.mean(found.classes[hidden] == PixelClass.SKY) < 0.01
+    assert found.unknown[hidden].mean() > 0.3 and np.median(np.abs(found.depth[hidden] / after.depth[hidden] - 1)) < 0.1

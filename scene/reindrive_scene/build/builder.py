@@ -19,11 +19,12 @@ from reindrive_scene.build.maps import map_views
 from reindrive_scene.build.odometry import fill_gaps, register_sweeps
 from reindrive_scene.build.points import sort_points
 from reindrive_scene.build.recording import SCANS, Recording, spool_log
+from reindrive_scene.build.saving import write_fit, write_scene
 from reindrive_scene.build.vehicles.models import Completer, build_models
 from reindrive_scene.geometry import Array, invert, median_pose, spline_poses, transform_points
 from reindrive_scene.logs import Log, MapFeature, checked_map, open_log
 from reindrive_scene.scene import Scene
-from reindrive_scene.storage import is_scene, new_scene_folder, write_fit, write_scene
+from reindrive_scene.storage import is_scene, new_scene_folder
 from reindrive_scene.support.errors import InputError
 
 

@@ -29,12 +29,8 @@ def backstop_of(scene: Scene, camera: Camera, world_from_camera: Pose) -> tuple[
     return floor.inverse_depth, cv2.morphologyEx(standing.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
 
 
-def fill_gaps(planes: Array, camera: Camera, floor: Array, standing: Array) -> None:
-    _fill_gaps(planes, camera.height, camera.width, floor, standing)
-
-
 @lean_kernel
-def _fill_gaps(planes: Array, height: int, width: int, floor: Array, standing: Array) -> None:
+def fill_gaps(planes: Array, height: int, width: int, floor: Array, standing: Array) -> None:
     rows, columns = floor.shape
     for row in range(height):
         down = (row + 0.5) * rows / height

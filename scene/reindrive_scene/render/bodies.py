@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
@@ -55,21 +56,23 @@ def placement_of(model: Gaussians, time: float, actors: Iterable[tuple[RecordedA
     return Placement(time, *map(np.array, zip(*rows, strict=True)))
 
 
-def recorded_placement(scene: Scene, model: Gaussians, view: View) -> Placement:
-    """What may show in a recorded image."""
-    time, camera_from_world, actors = view.time, invert(view.world_from_camera), []
-    for actor in scene.actors.values():
-        if actor.present[0] - LABEL_SLACK <= time <= actor.present[1] + LABEL_SLACK:
-            actors.append(actor)
+def recorded_in_view(scene: Scene, camera: Camera, world_from_camera: Pose, time: float) -> list[RecordedActor]:
+    """The actors that the recording has in or near a camera's view at a time."""
+    actors = [
+        each for each in scene.actors.values() if each.present[0] - LABEL_SLACK <= time <= each.present[1] + LABEL_SLACK
+    ]
     # The nearest label is enough to tell that most are out of view.
     nearest = [
         each.world_from_actor[min(int(each.times.searchsorted(time)), len(each.times) - 1), :, 3] for each in actors
     ]
-    x, y, z, _ = camera_from_world @ np.reshape(nearest, (-1, 4)).T
-    in_view = view.map_camera.may_see(x, y, z, np.array([each.size[0] + 12 for each in actors]))
-    return placement_of(
-        model, time, ((each, each.pose_at(time)) for each, seen in zip(actors, in_view, strict=True) if seen)
-    )
+    x, y, z, _ = invert(world_from_camera) @ np.reshape(nearest, (-1, 4)).T
+    return list(itertools.compress(actors, camera.may_see(x, y, z, np.array([each.size[0] + 12 for each in actors]))))
+
+
+def recorded_placement(scene: Scene, model: Gaussians, view: View) -> Placement:
+    """What may show in a recorded image."""
+    actors = recorded_in_view(scene, view.map_camera, view.world_from_camera, view.time)
+    return placement_of(model, view.time, ((each, each.pose_at(view.time)) for each in actors))
 
 
 def unedited_actors(
@@ -93,6 +96,21 @@ def unedited_actors(
         if shown:
             kept.append((recorded, pose))
     return kept
+
+
+def vacated(scene: Scene, camera: Camera, world_from_camera: Pose, shown: Placement) -> Array | None:
+    """The mask of where recorded actors that are not shown would be, with their shade, if there are any."""
+    mask, numbers = np.zeros((camera.height, camera.width), np.uint8), set(shown.actors.tolist())
+    for actor in recorded_in_view(scene, camera, world_from_camera, shown.time):
+        if actor.number in numbers:
+            continue
+        camera_from_actor, (length, width, height) = invert(world_from_camera) @ actor.pose_at(shown.time), actor.size
+        sizes = (length + 1, width + 1, height + 0.5), (length + 2 * height, width + 2 * height, 0)
+        corners = np.vstack([box_corners(camera_from_actor, size) for size in sizes])
+        if corners[:, 2].max() > 1:
+            pixels = corners[:, :2] / np.maximum(corners[:, 2:], 0.2) * (camera.fx, camera.fy) + (camera.cx, camera.cy)
+            cv2.fillConvexPoly(mask, cv2.convexHull(np.clip(pixels, -3e4, 3e4).astype(np.int32)), 1)
+    return mask.view(bool) if mask.any() else None
 
 
 def _body(model: Gaussians, actor: int, time: float) -> int | None:

@@ -14,14 +14,14 @@ from reindrive_scene.gaussians import Gaussians, Role
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.backstop import backstop_of, fill_gaps
-from reindrive_scene.render.bodies import Placement, placement_of, unedited_actors
+from reindrive_scene.render.bodies import Placement, placement_of, unedited_actors, vacated
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.detail import MODELLED, OBSERVED, UNKNOWN, Frame, compose
 from reindrive_scene.render.selection import MAX_SOURCES, Selector
 from reindrive_scene.render.sources import Exposure, Library, exposure_of
 from reindrive_scene.render.splatting.footprints import ROLES
 from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians, viewpoint_of
-from reindrive_scene.render.splatting.tiles import LABELS, MEDIAN_DEPTH
+from reindrive_scene.render.splatting.tiles import CLEAR, LABELS, MEDIAN_DEPTH
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
 from reindrive_scene.support.threads import in_bands, start, threaded
@@ -66,22 +66,30 @@ class StreetRenderer:
         poses, magnification = (shown.bodies, shown.world_from_bodies), camera.fx / scene.views[0].map_camera.fx
         viewpoint = viewpoint_of(model, camera, world_from_camera, *poses, magnification=magnification)
         planes = draw_gaussians(model, viewpoint, self._scratch).planes
-        fill_gaps(planes, camera, *backstop())
+        fill_gaps(planes, camera.height, camera.width, *backstop())
 
-        crop = slice(camera.height), slice(camera.width)
-        canvas = Canvas.blank(camera, world_from_camera)
-        canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
-        labels = planes[LABELS][crop].astype(np.int32)
-        instance_of, class_of = _meanings(scene, state, shown)
-        canvas.instances, classes = instance_of.take(labels), class_of.take(labels)
         # The camera takes on the look of the recorded one that is mounted most like it.
         like = int(np.argmax([each.ego_from_camera[:3, 2] @ camera.ego_from_camera[:3, 2] for each in scene.cameras]))
         neighbours = self.selector.neighbours(scene.cameras[like], world_from_camera, time)
         gain = np.prod([view.gain**share for view, share in neighbours], axis=0)
-        support = np.full(labels.shape, OBSERVED, np.uint8)
-        if colour or visibility:
+        crop, canvas = (slice(camera.height), slice(camera.width)), Canvas.blank(camera, world_from_camera)
+        canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
+        support, left = (
+            np.full(canvas.instances.shape, OBSERVED, np.uint8),
+            vacated(scene, camera, world_from_camera, shown),
+        )
+        if colour or visibility or left is not None:
             exposure = exposure_of(gain, scene.cameras[like], model.vignettes[like])
             support = self._add_detail(canvas, planes, shown, exposure, colour=colour)
+        instance_of, class_of = _meanings(scene, state, shown)
+        if left is not None:
+            # Behind an actor the model has only scraps that no image checked, and stray parts of its shade.
+            unchecked = left & (support <= MODELLED) & (instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0)
+            support[unchecked], planes[CLEAR][crop][unchecked] = UNKNOWN, 1
+            fill_gaps(planes, camera.height, camera.width, *backstop())
+            canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
+        labels = planes[LABELS][crop].astype(np.int32)
+        canvas.instances, classes = instance_of.take(labels), class_of.take(labels)
         modelled = (support <= MODELLED) & (canvas.instances > 0)
         if uncovered := _uncovered(state, canvas.instances, modelled):
             modelled |= self._draw_over(canvas, uncovered, gain)

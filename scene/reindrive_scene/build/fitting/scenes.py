@@ -9,9 +9,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from reindrive_scene.build.fitting.fitter import Fitter
+from reindrive_scene.build.saving import copy_recording, write_fit
 from reindrive_scene.render.seeding import seed_gaussians
 from reindrive_scene.scene import Scene
-from reindrive_scene.storage import copy_recording, new_scene_folder, write_fit
+from reindrive_scene.storage import new_scene_folder
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.progress import Share
 
