@@ -19,7 +19,7 @@ from reindrive_scene.geometry import pose
 from reindrive_scene.logs import Image, checked_frames, open_log
 from reindrive_scene.synthetic import Street, write_waymo_tfrecord
 from reindrive_scene.synthetic.rig import CAMERA_YAWS
-from reindrive_scene.synthetic.street import Sweep
+from reindrive_scene.synthetic.street import TracedSweep
 
 UPSCALE = 4
 
@@ -56,7 +56,7 @@ class WaymoSizedStreet(Street):
         pixels = cv2.add(cv2.resize(pixels, (camera.width, camera.height)), self._grain[: camera.height])
         return replace(small, data=cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes())
 
-    def sweeps(self, number: int) -> list[Sweep]:
+    def sweeps(self, number: int) -> list[TracedSweep]:
         """Real sensors lose some returns, and the four small ones fill only a few cells of their range images."""
         sweeps = super().sweeps(number)
         rng = np.random.default_rng(number)

@@ -14,7 +14,7 @@ from srunner.scenariomanager.timer import GameTime
 
 from reindrive_bridge import motions
 from reindrive_bridge.axes import pose_of, transform_of
-from reindrive_bridge.plugin.actors import Body
+from reindrive_bridge.plugin.actors import ActorBody
 from reindrive_bridge.wire import Array
 
 __all__ = ["Drift", "Rollover", "Spin"]
@@ -108,7 +108,7 @@ class Rollover(_Stunt):
         self, actor: Any, *, degrees: float = 180.0, duration: float = 2.0, speed: float | None = None
     ) -> None:
         super().__init__(actor, duration, degrees, speed)
-        self._body = Body.of(actor)
+        self._body = ActorBody.of(actor)
 
     def _motion(self, share: float) -> Array:
         base = self._body.origin_from_base

@@ -11,7 +11,7 @@ from srunner.tools.openscenario_parser import OpenScenarioParser
 
 from reindrive_bridge.axes import pose_from_carla, pose_of, transform_of
 from reindrive_bridge.motions import Trajectory
-from reindrive_bridge.plugin.actors import Body
+from reindrive_bridge.plugin.actors import ActorBody
 from reindrive_bridge.wire import Array
 
 
@@ -27,7 +27,7 @@ class TrajectoryControl(BasicControl):
     def __init__(self, actor: Any, args: dict[str, str] | None = None) -> None:
         super().__init__(actor)
         # A position in the file is on the ground, and a walker's origin is at mid-height.
-        lift = -Body.of(actor).origin_from_base[2, 3] if isinstance(actor, carla.Walker) else 0.0
+        lift = -ActorBody.of(actor).origin_from_base[2, 3] if isinstance(actor, carla.Walker) else 0.0
         self._ground_from_origin = pose_from_carla(z=lift)
         self._trajectory: Trajectory | None = None
         self._began = self._travelled = 0.0

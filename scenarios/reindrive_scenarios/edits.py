@@ -73,7 +73,7 @@ class SpeedChange(Change):
     to: _Speed
 
 
-class Light(YamlModel):
+class LightEdit(YamlModel):
     """Lamps that are on from `start`, for `duration` seconds or to the end. Indicators flash."""
 
     name: Annotated[Literal["brake", "left", "right", "hazard", "head", "reverse"], BeforeValidator(_lower)]
@@ -124,7 +124,7 @@ class ActorEdit(EgoEdit):
     place: Place | None = None
     path: Annotated[list[Waypoint], Field(max_length=10_000)] = Field(default_factory=list)
     rotate: _OneOrMore[Rotate] = Field(default_factory=list)
-    lights: _OneOrMore[Annotated[Light, BeforeValidator(_light)]] = Field(default_factory=list)
+    lights: _OneOrMore[Annotated[LightEdit, BeforeValidator(_light)]] = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod

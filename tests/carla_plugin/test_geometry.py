@@ -14,7 +14,7 @@ from reindrive_scene.state import Kind
 carla = pytest.importorskip("carla")
 
 from reindrive_bridge.plugin import encodings  # noqa: E402
-from reindrive_bridge.plugin.actors import Body, kind_of  # noqa: E402
+from reindrive_bridge.plugin.actors import ActorBody, kind_of  # noqa: E402
 
 MIRROR = np.diag([1.0, -1.0, 1.0, 1.0])
 CAR = (4.5, 1.8, 1.5)
@@ -67,7 +67,7 @@ def test_what_is_drawn_for_an_actor(type_id, attributes, kind):
 def test_a_vehicle_stands_on_its_origin_and_a_walker_on_its_boxs_bottom():
     box = carla.BoundingBox(carla.Location(0.1, 0.0, 0.65), carla.Vector3D(2.5, 1.0, 0.85))
     for on_wheels, bottom in ((True, 0.0), (False, -0.2)):
-        body = Body.of_box(box, on_wheels=on_wheels)
+        body = ActorBody.of_box(box, on_wheels=on_wheels)
         assert body.size == pytest.approx((5, 2, 1.5 - bottom))
         np.testing.assert_allclose(body.origin_from_base, pose(0.1, 0, bottom), atol=1e-6)
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from reindrive_scene.geometry import invert, pose, transform_points
 from reindrive_scene.logs.image_files import decoded
-from reindrive_scene.logs.trajectory import Trajectory
+from reindrive_scene.logs.trajectory import EgoTrajectory
 
 EPOCH = 1_700_000_000
 SWEEP = 0.1
@@ -98,7 +98,9 @@ class Recorder:
             for frame in frames
             if (image := frame.images.get(camera.name)) and image.time is not None
         ]
-        path = Trajectory.through(np.array([time - start for time, _ in known]), np.array([each for _, each in known]))
+        path = EgoTrajectory.through(
+            np.array([time - start for time, _ in known]), np.array([each for _, each in known])
+        )
         ego_from_lidar, ego_from_imu = pose(*frames[0].scans[0].origin, yaw=1.0), pose(0.5, -0.2, 0.3, yaw=-0.5)
         mounts = {"lidar": ego_from_lidar, "imu": ego_from_imu} | {each.name: each.ego_from_camera for each in cameras}
         for name, mount in mounts.items():

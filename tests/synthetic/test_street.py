@@ -10,7 +10,7 @@ from reindrive_scene.logs import checked_frames
 from reindrive_scene.state import USUAL_SIZE, ActorState, Kind
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.synthetic import write_waymo_tfrecord
-from reindrive_scene.synthetic.road import Road
+from reindrive_scene.synthetic.road import SyntheticRoad
 from support.streets import REMOTE_ORIGIN, awkward_street, long_street, small_street, tiny_street
 
 
@@ -99,7 +99,7 @@ def test_the_egos_lane_stays_free_on_a_long_winding_street():
 
 @pytest.mark.parametrize("curvature", [-0.04, 0.0, 1e-4, 0.02])
 def test_stations_are_metres_along_the_heading(curvature):
-    road, stations = Road(400, 2, curvature, 0), np.arange(-100, 500, 0.1)
+    road, stations = SyntheticRoad(400, 2, curvature, 0), np.arange(-100, 500, 0.1)
     steps = np.diff(road.points(stations), axis=0) @ (1, 1j, 0)
     assert np.abs(steps - 0.1 * np.exp(1j * road.heading(stations[:-1] + 0.05))).max() < 2e-4
 

@@ -16,7 +16,7 @@ _SIDES = (0.05, 50.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Body:
+class ActorBody:
     """An actor's box. Reading one is a round trip to CARLA, so it is kept."""
 
     size: tuple[float, ...]
@@ -24,11 +24,11 @@ class Body:
     """From the centre of the box's bottom face to CARLA's origin, which for a walker is at mid-height."""
 
     @classmethod
-    def of(cls, actor: Any) -> "Body":
+    def of(cls, actor: Any) -> "ActorBody":
         return cls.of_box(actor.bounding_box, on_wheels=isinstance(actor, carla.Vehicle))
 
     @classmethod
-    def of_box(cls, box: Any, *, on_wheels: bool) -> "Body":
+    def of_box(cls, box: Any, *, on_wheels: bool) -> "ActorBody":
         centre, half = box.location, box.extent
         # A vehicle's origin is on the ground, and some of their boxes reach well below it.
         buried = max(half.z - centre.z, 0.0) if on_wheels else 0.0
@@ -41,12 +41,12 @@ def in_the_air(over: Any) -> Any:
     return carla.Transform(over + carla.Location(z=200.0))
 
 
-def measure(carla_client: Any, blueprint: Any, over: Any) -> Body | None:
+def measure(carla_client: Any, blueprint: Any, over: Any) -> ActorBody | None:
     """A blueprint does not know its size, so it is spawned for a moment."""
     actor = carla_client.get_world().try_spawn_actor(blueprint, in_the_air(over))
     if actor is None:
         return None
-    body = Body.of(actor)
+    body = ActorBody.of(actor)
     destroy(carla_client, [actor])
     return body
 

@@ -20,7 +20,7 @@ LEFT_SCENE = "Left the recorded scene"
 def main(run: Launch) -> None:
     """Runs on `sys.argv`."""
     with (
-        patch.object(stock, "ScenarioManager", lambda *arguments: _Manager(run, *arguments)),
+        patch.object(stock, "ScenarioManager", lambda *arguments: _RouteManager(run, *arguments)),
         patch.object(stock, "LeaderboardEvaluator", lambda *arguments: _Evaluator(run, *arguments)),
     ):
         stock.main()
@@ -63,7 +63,7 @@ class _Evaluator(stock.LeaderboardEvaluator):
         super()._cleanup()
 
 
-class _Manager(ScenarioManager):
+class _RouteManager(ScenarioManager):
     _agent_wrapper: Any
 
     def __init__(self, run: Launch, *arguments: Any) -> None:
@@ -110,7 +110,7 @@ class _Manager(ScenarioManager):
 class _FedAgent:
     """Wraps the Leaderboard's wrapper."""
 
-    def __init__(self, wrapper: Any, manager: _Manager) -> None:
+    def __init__(self, wrapper: Any, manager: _RouteManager) -> None:
         self._wrapper = wrapper
         self._manager = manager
         self.cleanup = wrapper.cleanup

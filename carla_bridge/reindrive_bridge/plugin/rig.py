@@ -9,7 +9,7 @@ import numpy as np
 from reindrive_bridge.axes import pose_of
 from reindrive_bridge.client import Actor, Client
 from reindrive_bridge.errors import LeftScene
-from reindrive_bridge.plugin.actors import Body, destroy, kind_of
+from reindrive_bridge.plugin.actors import ActorBody, destroy, kind_of
 from reindrive_bridge.plugin.placement import Placement
 from reindrive_bridge.plugin.sensors import Sensor
 
@@ -18,12 +18,12 @@ _ON_BOARD = 1.0
 """A sensor further than this outside its parent's footprint sees its parent, as a chase camera does."""
 
 
-def sees_parent(body: Body, transform: Any) -> bool:
+def sees_parent(body: ActorBody, transform: Any) -> bool:
     offset = np.linalg.solve(body.origin_from_base, pose_of(transform))[:2, 3]
     return bool((np.abs(offset) > np.array(body.size[:2]) / 2 + _ON_BOARD).any())
 
 
-class Rig:
+class AttachedSensors:
     def __init__(
         self, carla_client: Any, parent: Any, server: Client, placement: Placement, *, draws_parent: bool, seed: int
     ) -> None:
@@ -34,7 +34,7 @@ class Rig:
         self._draws_parent = draws_parent
         self._seed = seed
         self._carla = carla_client
-        self._body = Body.of(parent)
+        self._body = ActorBody.of(parent)
         self._hit_scenery: str | None = None
         self._bumper: Any = None
         if placement.has_scenery:

@@ -9,10 +9,10 @@ import carla
 from reindrive_bridge.axes import pose_of, transform_of
 from reindrive_bridge.client import Client
 from reindrive_bridge.errors import Refused
-from reindrive_bridge.plugin.actors import Body, destroy, kind_of
+from reindrive_bridge.plugin.actors import ActorBody, destroy, kind_of
 from reindrive_bridge.plugin.placement import Placement
-from reindrive_bridge.plugin.rig import Rig, sees_parent
-from reindrive_bridge.plugin.sensors import SERVED, Camera, Lidar, Sensor, check_servable
+from reindrive_bridge.plugin.rig import AttachedSensors, sees_parent
+from reindrive_bridge.plugin.sensors import SERVED, CameraSensor, LidarSensor, Sensor, check_servable
 from reindrive_bridge.plugin.tracker import Tracker
 
 _RANGING = ("sensor.lidar.", "sensor.other.radar")
@@ -52,7 +52,7 @@ class SensingWorld:
         self._carla, self._placement = carla_client, placement
         self._connect, self._seed = connect, seed
         self._tracker = Tracker(carla_client, placement)
-        self._rigs: dict[tuple[int, bool], Rig] = {}
+        self._rigs: dict[tuple[int, bool], AttachedSensors] = {}
         self._ours: set[int] = set()
         self._lock = threading.RLock()
         self._delivered = -1
@@ -82,7 +82,7 @@ class SensingWorld:
         with self._lock:
             rig = self._rig(attach_to, transform)
             actor = self.carla_world.spawn_actor(blueprint, transform, attach_to)
-            sensor = (Camera if "camera" in blueprint.id else Lidar)(actor, transform, self._name(actor))
+            sensor = (CameraSensor if "camera" in blueprint.id else LidarSensor)(actor, transform, self._name(actor))
             try:
                 rig.set_sensors([*rig.sensors, sensor])
             except BaseException:
@@ -130,14 +130,16 @@ class SensingWorld:
         """What messages call a sensor."""
         return f"{actor.type_id} {actor.id}"
 
-    def _rig(self, parent: Any, transform: Any) -> Rig:
-        key = parent.id, sees_parent(Body.of(parent), transform)
+    def _rig(self, parent: Any, transform: Any) -> AttachedSensors:
+        key = parent.id, sees_parent(ActorBody.of(parent), transform)
         if key not in self._rigs:
             server = self._connect()
-            self._rigs[key] = Rig(self._carla, parent, server, self._placement, draws_parent=key[1], seed=self._seed)
+            self._rigs[key] = AttachedSensors(
+                self._carla, parent, server, self._placement, draws_parent=key[1], seed=self._seed
+            )
         return self._rigs[key]
 
-    def _remount(self, rig: Rig, sensor: Sensor, transform: Any) -> None:
+    def _remount(self, rig: AttachedSensors, sensor: Sensor, transform: Any) -> None:
         with self._lock:
             before = sensor.mount
             sensor.mount = pose_of(transform)

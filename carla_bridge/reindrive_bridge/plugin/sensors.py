@@ -66,7 +66,7 @@ class Sensor(ABC):
         return float(self._attributes.get(attribute, default))
 
 
-class Camera(Sensor):
+class CameraSensor(Sensor):
     def request(self, mount: Array) -> Fields:
         width = int(self._number("image_size_x", 800))
         height = int(self._number("image_size_y", 600))
@@ -85,7 +85,7 @@ class Camera(Sensor):
         return Image(snapshot, transform, pixels, self._number("fov", 90.0))
 
 
-class Lidar(Sensor):
+class LidarSensor(Sensor):
     """Like CARLA's, it sweeps part of a turn each tick, and its intensity and losses depend on distance alone."""
 
     def __init__(self, actor: Any, transform: Any, name: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from reindrive_bridge.axes import poses_of
 from reindrive_bridge.client import Actor
-from reindrive_bridge.plugin.actors import Body, kind_of, measure
+from reindrive_bridge.plugin.actors import ActorBody, kind_of, measure
 from reindrive_bridge.plugin.parked import as_recorded
 from reindrive_bridge.plugin.placement import Placement
 
@@ -18,7 +18,7 @@ _TELEPORT_SPEED = 100.0
 @dataclass
 class _Tracked:
     actor: Actor
-    body: Body
+    body: ActorBody
     drawn: Actor
     """The actor, or the recorded car that it stands for."""
     position: list[float] | None = None
@@ -36,7 +36,7 @@ class Tracker:
         self._recorded = set(self._road["actors"] if self._road else ())
         self._met: set[int] = set()
         self._tracked: dict[int, _Tracked] = {}
-        self._props: dict[tuple[str, ...], Body | None] = {}
+        self._props: dict[tuple[str, ...], ActorBody | None] = {}
         self._seconds = 0.0
         self.sensors: dict[int, Any] = {}
         """The sensor actors in the latest snapshot, whoever spawned them."""
@@ -78,14 +78,14 @@ class Tracker:
             self._tracked[actor.id] = _Tracked(ours, body, drawn=ours)
         self._met.add(actor.id)
 
-    def _body(self, actor: Any) -> Body | None:
+    def _body(self, actor: Any) -> ActorBody | None:
         """None while CARLA has no box for it: it was just destroyed, or is dormant far away in a large map."""
         if actor.is_dormant or not (box := actor.bounding_box).extent.length():
             return None
         twin = self._unturned_prop(actor) if box.rotation != carla.Rotation() else None
-        return twin or Body.of_box(box, on_wheels=isinstance(actor, carla.Vehicle))
+        return twin or ActorBody.of_box(box, on_wheels=isinstance(actor, carla.Vehicle))
 
-    def _unturned_prop(self, actor: Any) -> Body | None:
+    def _unturned_prop(self, actor: Any) -> ActorBody | None:
         """CARLA's server gets the sides of a prop wrong if it is spawned turned, so an unturned twin is measured."""
         shape = {name: value for name, value in actor.attributes.items() if name in ("mesh_path", "scale")}
         key = (actor.type_id, *shape.values())

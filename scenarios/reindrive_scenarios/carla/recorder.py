@@ -36,7 +36,7 @@ _SPEED_WINDOW = 0.05
 
 
 @dataclass
-class _Actor:
+class _RecorderActor:
     blueprint: str
     kind: Kind
     role: str
@@ -66,9 +66,9 @@ class _Cursor:
 
 
 @dataclass
-class _Log:
+class _RecorderLog:
     map_name: str
-    actors: dict[int, _Actor] = field(default_factory=dict)
+    actors: dict[int, _RecorderActor] = field(default_factory=dict)
     pose_times: list[float] = field(default_factory=list)
     poses: list[Array] = field(default_factory=list)
     end: float = 0.0
@@ -114,17 +114,19 @@ class _Log:
         # A bare mesh is part of the map, which lists its loose street furniture as actors.
         is_prop = blueprint.startswith("static.prop.") and blueprint != "static.prop.mesh"
         if kind is not None and (kind is not Kind.OBSTACLE or is_prop):
-            self.actors[number] = _Actor(blueprint, kind, attributes.get("role_name", ""), self.end, tuple(pose))
+            self.actors[number] = _RecorderActor(
+                blueprint, kind, attributes.get("role_name", ""), self.end, tuple(pose)
+            )
 
 
-def _read_log(path: Path) -> _Log:
+def _read_log(path: Path) -> _RecorderLog:
     with path.open("rb") as file:
         if file.read(2 + len(_MAGIC))[2:] != _MAGIC:
             raise InputError(f"{path}: is not a CARLA recorder file: it does not begin with CARLA_RECORDER")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             cursor = _Cursor(data, 2 + len(_MAGIC) + 8)
             try:
-                log = _Log(cursor.text())
+                log = _RecorderLog(cursor.text())
                 while cursor.at + 5 <= len(data):
                     kind, size = cursor.read("<BI")
                     if kind in (_FRAME, _ADDED, _REMOVED, _POSES, _BOXES) and cursor.at + size <= len(data):
@@ -137,10 +139,10 @@ def _read_log(path: Path) -> _Log:
     return log
 
 
-class _Track:
+class _RecorderTrack:
     """One actor's path in right-handed metres and radians, with z at the bottom of its box."""
 
-    def __init__(self, actor: _Actor, times: Array, raw: Array) -> None:
+    def __init__(self, actor: _RecorderActor, times: Array, raw: Array) -> None:
         self.begin, self.end = actor.added, actor.removed
         sound = (np.abs(raw) < 1e9).all(axis=1) & (np.diff(times, append=math.inf) > 0)
         times, raw = times[sound], raw[sound].astype(float)
@@ -180,7 +182,7 @@ class _Track:
 
 
 class CarlaRecording(Scenario):
-    def __init__(self, path: Path, log: _Log, *, road: Path | None, ego: str | None) -> None:
+    def __init__(self, path: Path, log: _RecorderLog, *, road: Path | None, ego: str | None) -> None:
         self.path, self.duration, self.description = path, log.end, f"CARLA recording on {log.map_name}"
         self.parameters = self.variation = {}
         self.features = ["CarlaRecording"]
@@ -194,15 +196,15 @@ class CarlaRecording(Scenario):
         order = np.argsort(records["id"], kind="stable")
         numbers = records["id"][order]
         roles = Counter(actor.role for actor in log.actors.values())
-        self.tracks: dict[str, _Track] = {}
+        self.tracks: dict[str, _RecorderTrack] = {}
         entities = {}
         for number, actor in log.actors.items():
             name = actor.role if actor.role and roles[actor.role] == 1 else f"{actor.role or actor.kind}_{number}"
             rows = order[numbers.searchsorted(np.uint32(number)) : numbers.searchsorted(np.uint32(number), "right")]
             if len(rows):
-                self.tracks[name] = _Track(actor, times[rows], records["values"][rows])
+                self.tracks[name] = _RecorderTrack(actor, times[rows], records["values"][rows])
             else:
-                self.tracks[name] = _Track(actor, np.array([actor.added]), np.array([actor.first_pose]))
+                self.tracks[name] = _RecorderTrack(actor, np.array([actor.added]), np.array([actor.first_pose]))
             entities[name] = actor.entity(name)
         if not entities:
             raise InputError(f"{path}: records no vehicle, walker or prop")
@@ -217,10 +219,10 @@ class CarlaRecording(Scenario):
                 track.hidden_below = min(float(np.percentile(heights, 10)), 0.0) + HIDDEN_DEPTH
 
     def start(self, *, ego_speed: float | None = None, continuous: bool = False) -> Playback:
-        return _Replay(self, continuous)
+        return _RecorderReplay(self, continuous)
 
 
-class _Replay(Playback):
+class _RecorderReplay(Playback):
     def __init__(self, recording: CarlaRecording, continuous: bool) -> None:
         self._continuous = continuous
         self._recording, self.log = recording, []

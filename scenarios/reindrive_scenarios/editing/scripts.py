@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reindrive_scenarios.editing.planning import edited_ego
-from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, Light, Move, Rotate, SpeedChange, Waypoint
+from reindrive_scenarios.edits import ActorEdit, Edits, EgoEdit, LightEdit, Move, Rotate, SpeedChange, Waypoint
 from reindrive_scenarios.road.boxes import time_to_collision
 from reindrive_scenarios.road.curve import composed, relative, stacked
 from reindrive_scenarios.road.street import RecordedStreet
@@ -91,8 +91,8 @@ class Layout:
     def during(self, begins: float, ends: float) -> dict[str, float]:
         return {"start": self.at(begins), "duration": self.at(ends) - self.at(begins)}
 
-    def indicating(self, side: int, begins: float, ends: float) -> list[Light]:
-        return [Light(name="left" if side > 0 else "right", **self.during(begins, ends))]
+    def indicating(self, side: int, begins: float, ends: float) -> list[LightEdit]:
+        return [LightEdit(name="left" if side > 0 else "right", **self.during(begins, ends))]
 
     def value(self, values: Array, share: float) -> float:
         return float(np.interp(self.at(share), self.times, values))

@@ -42,7 +42,7 @@ _TRIES_PER_FAMILY = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Job:
+class _FitRequest:
     street: RecordedStreet
     rollout: SourceRollout
     encounter: Encounter
@@ -72,7 +72,7 @@ def fit_scenario(
         chosen = choose_window(rollout, encounter, closed_loop=closed_loop, lead_time=lead_time)
         if closed_loop and placement is None:  # A test starts at the same moment on every street.
             chosen = replace(chosen, latest_start=chosen.start)
-    job = _Job(street=street, rollout=rollout, encounter=encounter, window=chosen, closed_loop=closed_loop)
+    job = _FitRequest(street=street, rollout=rollout, encounter=encounter, window=chosen, closed_loop=closed_loop)
     adverse = adverse_environment(rollout, chosen)
     try:
         if adverse and closed_loop and not ignore_environment:
@@ -111,7 +111,7 @@ def _played(scenario: Scenario, ego_speed: float | None, until: float | None) ->
     return play(scenario, ego_speed=slower, until=until) if slower < EGO_SPEED else rollout
 
 
-def _check_length(job: _Job) -> None:
+def _check_length(job: _FitRequest) -> None:
     ego, window = job.rollout.ego, job.window
     travelled = np.interp([window.latest_start, window.earliest_end], ego.times, ego.travelled)
     if (length := travelled[1] - travelled[0]) > job.street.length + sum(EGO_OVERRUN):
@@ -129,13 +129,13 @@ def _how_to_slow(scenario: Scenario) -> str:
     return f". A lower speed needs less: --set takes {', '.join(speeds[:4])}" if speeds else ". A longer drive would do"
 
 
-def _cut_to_window(job: _Job) -> _Job:
+def _cut_to_window(job: _FitRequest) -> _FitRequest:
     rows = slice(math.floor(job.window.start / STEP + 1e-6), math.floor((job.window.end + AFTERMATH) / STEP))
     ego, *actors = (track.part(rows) for track in (job.rollout.ego, *job.rollout.actors))
     return replace(job, rollout=replace(job.rollout, ego=ego, actors=actors))
 
 
-def _search(job: _Job, placement: EgoStart | None) -> Plan:
+def _search(job: _FitRequest, placement: EgoStart | None) -> Plan:
     reason = ""
     for window in _windows_to_try(job.window, placement):
         ranking = Ranking(job.street, job.rollout, job.encounter, window, placement)
@@ -171,7 +171,7 @@ def _windows_to_try(window: Window, placement: EgoStart | None) -> Iterator[Wind
         yield replace(window, start=start, latest_start=start)
 
 
-def _plan(job: _Job, candidate: Candidate) -> Plan:
+def _plan(job: _FitRequest, candidate: Candidate) -> Plan:
     """Look closely at a candidate, on the scenario's clock, and if it holds move it to the scene's."""
     street, rollout, encounter = job.street, job.rollout, job.encounter
     warp, start, end = candidate.warp(), candidate.start, candidate.end

@@ -40,7 +40,7 @@ class _Picture:
 
 
 @dataclass(frozen=True, eq=False)
-class _Link:
+class _ViewLink:
     """What one image measured of another."""
 
     first: View
@@ -98,7 +98,7 @@ def _picture(view: View) -> _Picture:
 
 def _links(
     run: list[View], by_frame: dict[int, list[View]], street: StreetPoints, ego_masks: dict[str, Array]
-) -> Iterator[_Link]:
+) -> Iterator[_ViewLink]:
     # The later image is the nearer one, so all that it shows is also in the earlier one.
     for earlier, later in itertools.pairwise(map(_picture, run)):
         view = later.view
@@ -109,7 +109,7 @@ def _links(
         warped = warp_map(points, view, earlier.view, earlier.view.map_camera)
         shared = usable & _shows_street(warped, earlier.view, ego_masks)
         log_gain = _log_gain(later.small, earlier.small, warped, shared)
-        yield _Link(
+        yield _ViewLink(
             view, earlier.view, log_gain, *_relative_pose(later, earlier, points, warped, shared, prior.measured)
         )
         others = [other for other in by_frame[view.frame] if other.camera.name < view.camera.name]
@@ -118,11 +118,13 @@ def _links(
             shared = usable & _shows_street(warped, other, ego_masks)
             if shared.mean() > 0.01:
                 log_gain = _log_gain(later.small, other.image(other.map_camera), warped, shared)
-                yield _Link(view, other, log_gain, np.eye(4), np.zeros((6, 6)))
+                yield _ViewLink(view, other, log_gain, np.eye(4), np.zeros((6, 6)))
 
 
-def _rig_link(first: View, second: View) -> _Link:
-    return _Link(first, second, None, invert(second.world_from_camera) @ first.world_from_camera, np.diag(RIG_TRUST))
+def _rig_link(first: View, second: View) -> _ViewLink:
+    return _ViewLink(
+        first, second, None, invert(second.world_from_camera) @ first.world_from_camera, np.diag(RIG_TRUST)
+    )
 
 
 def _shows_street(warped: Array, view: View, ego_masks: dict[str, Array]) -> Array:
@@ -204,7 +206,7 @@ def _fit(second: _Picture, second_from_first: Pose, features: Array, spread: Arr
     return twist_pose(twist) @ second_from_first, information * (weights.sum() > 20)
 
 
-def _pose_corrections(views: list[View], links: list[_Link]) -> Array:
+def _pose_corrections(views: list[View], links: list[_ViewLink]) -> Array:
     """One linear step, as the corrections are tiny. Each is a motion of the camera in its own axes."""
     number = {view: index for index, view in enumerate(views)}
     rows, columns, values = [np.arange(6 * len(views))], [np.arange(6 * len(views))], [np.tile(POSE_TRUST, len(views))]
@@ -224,7 +226,7 @@ def _pose_corrections(views: list[View], links: list[_Link]) -> Array:
     return spsolve(normal, pull).reshape(-1, 6)
 
 
-def _solve_gains(views: list[View], links: list[_Link]) -> None:
+def _solve_gains(views: list[View], links: list[_ViewLink]) -> None:
     number = {view: index for index, view in enumerate(views)}
     measured = [link for link in links if link.log_gain is not None]
     if not measured:

@@ -7,7 +7,7 @@ import numpy as np
 from reindrive_scene.build.halos import mark_halos
 from reindrive_scene.build.points import StreetPoints
 from reindrive_scene.build.priors import lidar_prior
-from reindrive_scene.build.stereo import Shot, estimate_depth
+from reindrive_scene.build.stereo import StereoImage, estimate_depth
 from reindrive_scene.geometry import Array
 from reindrive_scene.support.threads import THREADS, threaded
 from reindrive_scene.views import EGO, View
@@ -21,8 +21,8 @@ def map_views(views: list[View], street: StreetPoints, own_body: Array) -> None:
     positions = np.array([view.world_from_camera[:3, 3] for view in views])
 
     @functools.lru_cache(8 + 4 * THREADS)
-    def shot(index: int) -> Shot:
-        return Shot.of(views[index], own_body)
+    def shot(index: int) -> StereoImage:
+        return StereoImage.of(views[index], own_body)
 
     def neighbours(index: int) -> list[int]:
         """The nearest view on each side that stands far enough away to show depth."""

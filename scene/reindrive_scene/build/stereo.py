@@ -31,7 +31,7 @@ GROUND_CLEARANCE = 0.12
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class StereoImage:
     """A view with its image in the form that is matched."""
 
     view: View
@@ -42,7 +42,7 @@ class Shot:
     """The same at twice the size, so that looking up stands in for interpolating. Zero where it shows no street."""
 
     @staticmethod
-    def of(view: View, own_body: Array) -> "Shot":
+    def of(view: View, own_body: Array) -> "StereoImage":
         image = view.image(view.map_camera)
         curves = np.clip(255 * (np.arange(256)[:, None] / 255 / view.gain / 1.3) ** 0.7, 0, 255).astype(np.uint8)
         levelled = cv2.LUT(image, curves[:, None])
@@ -51,10 +51,12 @@ class Shot:
         features = cv2.merge([*cv2.split(levelled), np.maximum(detail, 1)])
         finer = as_pixels(cv2.resize(features, None, fx=2, fy=2))
         finer[own_body.repeat(2, axis=0).repeat(2, axis=1)] = finer[0, 0] = 0
-        return Shot(view, image, features, finer)
+        return StereoImage(view, image, features, finer)
 
 
-def estimate_depth(shot: Shot, neighbours: Sequence[Shot], prior: Prior, own_body: Array) -> tuple[Array, Array]:
+def estimate_depth(
+    shot: StereoImage, neighbours: Sequence[StereoImage], prior: Prior, own_body: Array
+) -> tuple[Array, Array]:
     """The inverse depth and the owner of each pixel of the view's maps."""
     view = shot.view
     points = unproject(view.map_camera, prior.inverse_depth, view.shutter)
@@ -105,7 +107,9 @@ def estimate_depth(shot: Shot, neighbours: Sequence[Shot], prior: Prior, own_bod
     return inverse_depth, owners
 
 
-def _settled(shot: Shot, neighbours: Sequence[Shot], points: Array, prior: Prior, sky: Array, moves: Array) -> Array:
+def _settled(
+    shot: StereoImage, neighbours: Sequence[StereoImage], points: Array, prior: Prior, sky: Array, moves: Array
+) -> Array:
     """Where no search is needed: in open sky, on open ground, and within smooth surfaces that the images confirm."""
     mismatches = []
     for other in neighbours:

@@ -29,7 +29,7 @@ def with_boxes(log: Log, path: str | os.PathLike[str]) -> Log:
 
 
 @dataclass(frozen=True, eq=False)
-class _Track:
+class _CsvTrack:
     id: str
     kind: Kind
     rows: Array
@@ -79,7 +79,7 @@ class _WithBoxes(Log):
     def map_features(self) -> Sequence[MapFeature]:
         return self._log.map_features()
 
-    def _box(self, track: _Track, frame: LogFrame, when: float) -> Box | None:
+    def _box(self, track: _CsvTrack, frame: LogFrame, when: float) -> Box | None:
         clock, *columns = track.rows.T
         if not clock[0] - EARLY_OR_LATE <= when <= clock[-1] + EARLY_OR_LATE or (self._by_frame and when not in clock):
             return None
@@ -87,7 +87,9 @@ class _WithBoxes(Log):
         world_from_ego = frame.world_from_ego if self._in_world else np.eye(4)
         return box_at(track.id, track.kind, (length, width, height), pose(x, y, z, yaw=heading), world_from_ego)
 
-    def _read_tracks(self, header: list[str], columns: list[str], lines: list[tuple[int, list[str]]]) -> list[_Track]:
+    def _read_tracks(
+        self, header: list[str], columns: list[str], lines: list[tuple[int, list[str]]]
+    ) -> list[_CsvTrack]:
         kinds: dict[str, Kind] = {}
         rows: dict[str, dict[float, list[float]]] = defaultdict(dict)
         for line, cells in lines:
@@ -104,7 +106,7 @@ class _WithBoxes(Log):
                 raise InputError(f"{where}: the size must be positive, and the heading in radians")
             kinds.setdefault(track, Kind(kind.lower()))
             rows[track][row[0]] = row
-        tracks = [_Track(track, kinds[track], np.array(sorted(rows[track].values()))) for track in rows]
+        tracks = [_CsvTrack(track, kinds[track], np.array(sorted(rows[track].values()))) for track in rows]
         for each in tracks:
             each.rows[:, -1] = np.unwrap(each.rows[:, -1])
         return tracks

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from reindrive_scene.geometry import Array, Pose, invert, pose, transform_points, twist_pose
 from reindrive_scene.logs.log import Log, LogFrame
-from reindrive_scene.logs.trajectory import Trajectory
+from reindrive_scene.logs.trajectory import EgoTrajectory
 from reindrive_scene.registration import Prepared, correction, prepared, registered
 from reindrive_scene.support.errors import InputError
 
@@ -40,7 +40,7 @@ def with_lidar_poses(frames: Iterator[LogFrame], log: Log) -> Iterator[LogFrame]
     yield from (_posed(each, odometry.trajectory(), log) for each in waiting)
 
 
-def _posed(frame: LogFrame, path: Trajectory, log: Log) -> LogFrame:
+def _posed(frame: LogFrame, path: EgoTrajectory, log: Log) -> LogFrame:
     mounts = {camera.name: camera.ego_from_camera for camera in log.cameras}
     images = {
         name: image if image.time is None else replace(image, world_from_camera=path.at(image.time) @ mounts[name])
@@ -56,9 +56,9 @@ class _Odometry:
         self._keyframes: deque[tuple[Pose, Prepared]] = deque(maxlen=KEYFRAMES)
         self._first: LogFrame | None = None
 
-    def trajectory(self) -> Trajectory:
+    def trajectory(self) -> EgoTrajectory:
         times, poses = zip(*self.recent, strict=True)
-        return Trajectory(np.array(times), np.array(poses))
+        return EgoTrajectory(np.array(times), np.array(poses))
 
     def add(self, frame: LogFrame) -> None:
         if self._first is None:
@@ -71,7 +71,7 @@ class _Odometry:
             # Before any speed is known, both scans are equally skewed.
             first, second = (self._scenery(each, self.trajectory()) for each in (self._first, frame))
             step = _first_step(first, second, frame.time - self._first.time)
-            path = Trajectory(np.array([self._first.time, frame.time]), np.array([np.eye(4), step]))
+            path = EgoTrajectory(np.array([self._first.time, frame.time]), np.array([np.eye(4), step]))
             self._keyframes.append((np.eye(4), prepared(self._scenery(self._first, path), SPACING)))
         scan = prepared(self._scenery(frame, path), SPACING)
         world_from_ego = self._fitted(scan, path.at(frame.time))
@@ -85,7 +85,7 @@ class _Odometry:
         if np.linalg.norm(world_from_ego[:3, 3] - world_from_key[:3, 3]) > KEYFRAME_STEP:
             self._keyframes.append((world_from_ego, scan))
 
-    def _scenery(self, frame: LogFrame, path: Trajectory) -> Array:
+    def _scenery(self, frame: LogFrame, path: EgoTrajectory) -> Array:
         points = np.concatenate([path.deskewed(scan, frame.time).points for scan in frame.scans])
         distances = np.hypot(*(points[:, :2] - self._log.ego_center).T)
         scenery = points[(distances > 0.7 * self._log.ego_size[0]) & (distances < 70)]

@@ -14,14 +14,14 @@ _STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Trajectory:
+class EgoTrajectory:
     """Poses at increasing times. Past either end, the last motion goes on."""
 
     times: Array
     poses: Array
 
     @classmethod
-    def through(cls, times: Array, poses: Array) -> "Trajectory":
+    def through(cls, times: Array, poses: Array) -> "EgoTrajectory":
         """From poses in any order. Of those with one time, the first counts."""
         times, first = np.unique(times, return_index=True)
         return cls(times, poses[first])
@@ -53,6 +53,8 @@ def deskewed_frames(frames: Iterator[LogFrame]) -> Iterator[LogFrame]:
     for frame, following in pairwise(chain(frames, [None])):
         assert frame is not None
         around = [each for each in (previous, frame, following) if each is not None]
-        path = Trajectory(np.array([each.time for each in around]), np.array([each.world_from_ego for each in around]))
+        path = EgoTrajectory(
+            np.array([each.time for each in around]), np.array([each.world_from_ego for each in around])
+        )
         previous = replace(frame, scans=(), images={})
         yield replace(frame, scans=[path.deskewed(scan, frame.time) for scan in frame.scans])

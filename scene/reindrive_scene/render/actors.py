@@ -20,8 +20,8 @@ from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.glow import draw_lamp
 from reindrive_scene.render.lamps import lamps_of
 from reindrive_scene.render.projection import project_points
-from reindrive_scene.render.raster import Target, draw_mesh
-from reindrive_scene.render.shading import Lighting, Material, Placement, PosedMesh
+from reindrive_scene.render.raster import DrawTarget, draw_mesh
+from reindrive_scene.render.shading import Lighting, Material, MeshPlacement, PosedMesh
 from reindrive_scene.render.shadows import draw_cast_shadow, draw_shadow
 from reindrive_scene.render.splats import draw_points
 from reindrive_scene.render.sun import USUAL_SUNSHINE, Sun, find_sun
@@ -117,9 +117,9 @@ class ActorRenderer:
             in_street = canvas.rgb is not None and not as_recorded
             draw_rows = partial(
                 draw_mesh,
-                Target(projector, *canvas.planes, int(instance), grid=1 if canvas.rgb is None or rough else grid),
+                DrawTarget(projector, *canvas.planes, int(instance), grid=1 if canvas.rgb is None or rough else grid),
                 posed,
-                Placement(camera_from_world @ world_from_model, world_from_model, scale),
+                MeshPlacement(camera_from_world @ world_from_model, world_from_model, scale),
                 Material(*model.texture, asset.look.tints, model.photographed),
                 self._lit_where_it_stands(lighting, asset, actor) if in_street else lighting,
             )

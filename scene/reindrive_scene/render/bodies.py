@@ -27,7 +27,7 @@ LABEL_SLACK = 0.06
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class PlacedBodies:
     """Entry i of each array has slot i + 1 in a drawing. The first two are the street and the sky."""
 
     time: float
@@ -42,7 +42,7 @@ class Placement:
         return viewpoint_of(model, view.map_camera, view.world_from_camera, *poses, shutter=view.shutter)
 
 
-def placement_of(model: Gaussians, time: float, actors: Iterable[tuple[RecordedActor, Pose]]) -> Placement:
+def placement_of(model: Gaussians, time: float, actors: Iterable[tuple[RecordedActor, Pose]]) -> PlacedBodies:
     """`actors` come with the poses of their labels."""
     rows = [(STREET, 0, np.eye(4)), (SKY, 0, np.eye(4))]
     for actor, world_from_label in actors:
@@ -53,7 +53,7 @@ def placement_of(model: Gaussians, time: float, actors: Iterable[tuple[RecordedA
             rows.append((body, actor.number, pose))
     if (body := _body(model, UNLABELLED_MOVER, time)) is not None:
         rows.append((body, UNLABELLED_MOVER, np.eye(4)))
-    return Placement(time, *map(np.array, zip(*rows, strict=True)))
+    return PlacedBodies(time, *map(np.array, zip(*rows, strict=True)))
 
 
 def recorded_in_view(scene: Scene, camera: Camera, world_from_camera: Pose, time: float) -> list[RecordedActor]:
@@ -69,7 +69,7 @@ def recorded_in_view(scene: Scene, camera: Camera, world_from_camera: Pose, time
     return list(itertools.compress(actors, camera.may_see(x, y, z, np.array([each.size[0] + 12 for each in actors]))))
 
 
-def recorded_placement(scene: Scene, model: Gaussians, view: View) -> Placement:
+def recorded_placement(scene: Scene, model: Gaussians, view: View) -> PlacedBodies:
     """What may show in a recorded image."""
     actors = recorded_in_view(scene, view.map_camera, view.world_from_camera, view.time)
     return placement_of(model, view.time, ((each, each.pose_at(view.time)) for each in actors))
@@ -98,7 +98,7 @@ def unedited_actors(
     return kept
 
 
-def vacated(scene: Scene, camera: Camera, world_from_camera: Pose, shown: Placement) -> Array | None:
+def vacated(scene: Scene, camera: Camera, world_from_camera: Pose, shown: PlacedBodies) -> Array | None:
     """The mask of where recorded actors that are not shown would be, with their shade, if there are any."""
     mask, numbers = np.zeros((camera.height, camera.width), np.uint8), set(shown.actors.tolist())
     for actor in recorded_in_view(scene, camera, world_from_camera, shown.time):

@@ -56,7 +56,7 @@ UNKNOWN, MODELLED, DEGRADED, OBSERVED = 0, 1, 2, 3
 """A pixel's support: nothing has its colour; only the model has; a source saw it poorly; or one saw it well."""
 
 
-class Frame(NamedTuple):
+class Composition(NamedTuple):
     """What `compose` reads and writes, all padded to whole tiles."""
 
     rays: Array
@@ -122,7 +122,7 @@ def _entries(table: Array, slots: Lanes, shared: int, column: int) -> Vector:
 
 
 @lean_kernel
-def compose(frame: Frame, sources: tuple[Source, ...], count: int, start: int, stop: int) -> None:
+def compose(frame: Composition, sources: tuple[Source, ...], count: int, start: int, stop: int) -> None:
     """Fill some rows, from the first `count` sources."""
     zero, one, planes = every(0), every(1), frame.planes
     for row in range(start, stop):

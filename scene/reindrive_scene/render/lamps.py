@@ -24,7 +24,7 @@ class Lamp:
 
 
 @dataclass(frozen=True, eq=False)
-class _End:
+class _VehicleEnd:
     """The surface of a model as seen from behind or from ahead."""
 
     points: Array
@@ -32,7 +32,7 @@ class _End:
     colours: Array
 
     @classmethod
-    def of(cls, model: ActorModel, sign: int) -> "_End":
+    def of(cls, model: ActorModel, sign: int) -> "_VehicleEnd":
         mesh, (length, width, height) = model.levels[0], model.size
         x, y, z = mesh.vertices[-1].T
         screen = np.array([(y + width / 2) / SPACING, z / SPACING, 1 + sign * x / (2 * length)], np.float32)
@@ -61,7 +61,7 @@ class _End:
 
 
 def lamps_of(model: ActorModel) -> list[tuple[Lights, Lamp]]:
-    rear, front = _End.of(model, -1), _End.of(model, 1)
+    rear, front = _VehicleEnd.of(model, -1), _VehicleEnd.of(model, 1)
     _, width, height = model.size
     half, is_narrow = width / 2, width < 1.2
     tail = _red_lamps(rear, model, is_narrow)
@@ -85,7 +85,7 @@ def lamps_of(model: ActorModel) -> list[tuple[Lights, Lamp]]:
     return lamps
 
 
-def _red_lamps(rear: _End, model: ActorModel, is_narrow: bool) -> Array | None:
+def _red_lamps(rear: _VehicleEnd, model: ActorModel, is_narrow: bool) -> Array | None:
     _, y, z = np.abs(rear.points.T)
     zone = (z > min(0.38 * model.size[2], 0.6)) & (z < 0.8 * model.size[2]) & (is_narrow | (y > 0.2 * model.size[1]))
     if not zone.any():

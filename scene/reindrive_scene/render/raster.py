@@ -16,7 +16,7 @@ from reindrive_scene.render.shading import (
     FACE,
     Lighting,
     Material,
-    Placement,
+    MeshPlacement,
     PosedMesh,
     light_vertices,
     set_up_faces,
@@ -30,7 +30,7 @@ _SMOOTH = 0.08
 """Metres by which a surface may bend within a pixel that is shaded only once."""
 
 
-class Target(NamedTuple):
+class DrawTarget(NamedTuple):
     """A canvas's projector and planes, and how to draw into them."""
 
     projector: Array
@@ -43,7 +43,7 @@ class Target(NamedTuple):
     """Samples a pixel each way: even, or 1 for no smoothing."""
 
 
-class _Window(NamedTuple):
+class _PixelWindow(NamedTuple):
     """Pixels, without the right column and the bottom row."""
 
     left: int
@@ -52,7 +52,7 @@ class _Window(NamedTuple):
     bottom: int
 
 
-class _Samples(NamedTuple):
+class _Subsamples(NamedTuple):
     """The nearest face at each point of a window's fine grid."""
 
     inverse_depth: Array
@@ -61,7 +61,13 @@ class _Samples(NamedTuple):
 
 @kernel
 def draw_mesh(
-    target: Target, mesh: PosedMesh, placement: Placement, material: Material, lighting: Lighting, start: int, stop: int
+    target: DrawTarget,
+    mesh: PosedMesh,
+    placement: MeshPlacement,
+    material: Material,
+    lighting: Lighting,
+    start: int,
+    stop: int,
 ) -> None:
     """Draw rows `start` to `stop`."""
     screen = _project_vertices(target.projector, mesh.vertices, placement)
@@ -73,16 +79,16 @@ def draw_mesh(
 
     grid = target.grid
     shape = (min(BAND, window.bottom - window.top) * grid + 1, (window.right - window.left) * grid + 1)
-    samples = _Samples(np.empty(shape, np.float32), np.empty(shape, np.int32))
+    samples = _Subsamples(np.empty(shape, np.float32), np.empty(shape, np.int32))
     for top in range(window.top, window.bottom, BAND):
-        band = _Window(window.left, window.right, top, min(top + BAND, window.bottom))
+        band = _PixelWindow(window.left, window.right, top, min(top + BAND, window.bottom))
         samples.inverse_depth[:] = 0
         _cover(samples, band, grid, faces, screen, mesh.triangles)
         _resolve(target, band, samples, faces, material, lighting)
 
 
 @kernel
-def _project_vertices(projector: Array, vertices: Array, placement: Placement) -> Array:
+def _project_vertices(projector: Array, vertices: Array, placement: MeshPlacement) -> Array:
     """(3, V): column, row and inverse depth."""
     points = np.ones((4, len(vertices)), np.float32)
     for i in range(len(vertices)):
@@ -99,7 +105,7 @@ def _project_vertices(projector: Array, vertices: Array, placement: Placement) -
 
 
 @kernel
-def _visible_faces(screen: Array, triangles: Array, width: int, start: int, stop: int) -> tuple[Array, _Window]:
+def _visible_faces(screen: Array, triangles: Array, width: int, start: int, stop: int) -> tuple[Array, _PixelWindow]:
     """A `FACE` for each triangle that faces the camera within these rows, and the window that holds them."""
     us, vs, inverse_depths = screen[0], screen[1], screen[2]
     faces = np.empty(len(triangles), FACE)
@@ -122,7 +128,7 @@ def _visible_faces(screen: Array, triangles: Array, width: int, start: int, stop
             count += 1
             least_u, most_u = min(least_u, left), max(most_u, right)
             least_v, most_v = min(least_v, top), max(most_v, bottom)
-    window = _Window(
+    window = _PixelWindow(
         int(max(least_u, f32(0))),
         int(min(most_u + f32(2), f32(width))),
         int(max(least_v, f32(start))),
@@ -132,7 +138,7 @@ def _visible_faces(screen: Array, triangles: Array, width: int, start: int, stop
 
 
 @lean_kernel
-def _cover(samples: _Samples, band: _Window, grid: int, faces: Array, screen: Array, triangles: Array) -> None:
+def _cover(samples: _Subsamples, band: _PixelWindow, grid: int, faces: Array, screen: Array, triangles: Array) -> None:
     """Find the nearest face at each sample, a row of a triangle at a time."""
     rows, columns = samples.inverse_depth.shape
     left, top = band.left - grid // 2 / grid, band.top - grid // 2 / grid
@@ -171,7 +177,7 @@ def _cover(samples: _Samples, band: _Window, grid: int, faces: Array, screen: Ar
 
 @lean_kernel
 def _resolve(
-    target: Target, band: _Window, samples: _Samples, faces: Array, material: Material, lighting: Lighting
+    target: DrawTarget, band: _PixelWindow, samples: _Subsamples, faces: Array, material: Material, lighting: Lighting
 ) -> None:
     """Turn the samples into pixels. Depth and instance are the centre's, and colour is the mean of all."""
     grid, fine, rgb = target.grid, samples.inverse_depth, target.rgb

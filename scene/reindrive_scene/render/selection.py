@@ -4,7 +4,7 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, distances_along, invert
-from reindrive_scene.render.bodies import IN_STEP, Placement
+from reindrive_scene.render.bodies import IN_STEP, PlacedBodies
 from reindrive_scene.render.detail import BLUR_PENALTY
 from reindrive_scene.render.projection import FAR, project_homogeneous
 from reindrive_scene.scene import Scene
@@ -56,7 +56,7 @@ class Selector:
         return [(self._views[own[place]], share) for place, share in pairs if share > 0]
 
     def choose(
-        self, camera: Camera, world_from_camera: Pose, inverse_depth: Array, shown: Placement
+        self, camera: Camera, world_from_camera: Pose, inverse_depth: Array, shown: PlacedBodies
     ) -> list[tuple[View, float]]:
         """Views with their penalties, given the surfaces that the camera sees. The first is the nearest."""
         penalties = self.penalties(world_from_camera, shown.time)
@@ -90,7 +90,7 @@ class Selector:
         best = np.argsort(penalties, kind="stable")[:2]
         return np.concatenate([best, ranked[~np.isin(ranked, best)]])
 
-    def _visibility(self, candidates: Array, points: Array, shown: Placement) -> Array:
+    def _visibility(self, candidates: Array, points: Array, shown: PlacedBodies) -> Array:
         """(candidates, points): whether each has them in view, with nothing in front that has since gone."""
         views = [self._views[index] for index in candidates]
         u, v, expected = np.stack([project_homogeneous(each, points) for each in self._projectors[candidates]], axis=1)

@@ -38,7 +38,7 @@ class PosedMesh(NamedTuple):
     charts: Array
 
 
-class Placement(NamedTuple):
+class MeshPlacement(NamedTuple):
     """Rigid poses, and the scale along each of the model's axes."""
 
     camera_from_model: Pose
@@ -72,7 +72,9 @@ class Colour(NamedTuple):
 
 
 @kernel
-def light_vertices(mesh: PosedMesh, placement: Placement, lighting: Lighting, photographed: bool, count: int) -> Array:
+def light_vertices(
+    mesh: PosedMesh, placement: MeshPlacement, lighting: Lighting, photographed: bool, count: int
+) -> Array:
     """For the first `count` vertices: diffuse light, the place in the surroundings that each mirrors, and how much."""
     lit = np.empty(count, _LIT_VERTEX)
     seen, turn, scale = placement.camera_from_model, placement.world_from_model, placement.scale

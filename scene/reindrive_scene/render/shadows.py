@@ -35,7 +35,7 @@ class _Shadow(NamedTuple):
     darkness: float
 
 
-class _Window(NamedTuple):
+class _ShadowWindow(NamedTuple):
     left: int
     top: int
     right: int
@@ -116,7 +116,7 @@ def _shadow_of(actor: ActorState) -> tuple[_Shadow, Pose]:
     return _Shadow(*np.array([*halves, blur, darkness], np.float32)), shadow_from_world
 
 
-def _window(canvas: Canvas, shadow: _Shadow, shadow_from_world: Pose) -> _Window | None:
+def _window(canvas: Canvas, shadow: _Shadow, shadow_from_world: Pose) -> _ShadowWindow | None:
     """The pixels that it can reach, or None if it is behind the camera."""
     margin = 4 * shadow.blur + 0.6
     signs = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 0.1)])
@@ -126,8 +126,10 @@ def _window(canvas: Canvas, shadow: _Shadow, shadow_from_world: Pose) -> _Window
         return None
     height, width = canvas.inverse_depth.shape
     if (inverse_depth <= 0).any() or inverse_depth.max() >= 1 / NEAREST_DEPTH:
-        return _Window(0, 0, width, height)
-    return _Window(*map(int, np.clip([u.min() - 2, v.min() - 2, u.max() + 3, v.max() + 3], 0, [width, height] * 2)))
+        return _ShadowWindow(0, 0, width, height)
+    return _ShadowWindow(
+        *map(int, np.clip([u.min() - 2, v.min() - 2, u.max() + 3, v.max() + 3], 0, [width, height] * 2))
+    )
 
 
 @kernel
@@ -135,7 +137,7 @@ def _darken(
     rgb: Array,
     rays: Array,
     inverse_depth: Array,
-    window: _Window,
+    window: _ShadowWindow,
     shadow: _Shadow,
     shadow_from_camera: Array,
     black: float,
@@ -167,7 +169,7 @@ def _darken(
 
 
 @kernel
-def _cast(rgb: Array, rays: Array, inverse_depth: Array, window: _Window, outline: _Outline) -> None:
+def _cast(rgb: Array, rays: Array, inverse_depth: Array, window: _ShadowWindow, outline: _Outline) -> None:
     xa, xb, xc, xd = outline.cells_from_camera[0]
     ya, yb, yc, yd = outline.cells_from_camera[1]
     za, zb, zc, zd = outline.cells_from_camera[2]

@@ -11,7 +11,7 @@ import numpy as np
 from reindrive_scene.camera import Camera
 from reindrive_scene.gaussians import Gaussians
 from reindrive_scene.geometry import Array, Pose, invert
-from reindrive_scene.render.bodies import Placement, recorded_placement
+from reindrive_scene.render.bodies import PlacedBodies, recorded_placement
 from reindrive_scene.render.splatting.footprints import ROLES
 from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians
 from reindrive_scene.render.splatting.tiles import CLEAR, LABELS, MEDIAN_DEPTH
@@ -71,7 +71,7 @@ class ModelledView:
     colours: Array
     surfaces: Array
     owners: Array
-    placement: Placement
+    placement: PlacedBodies
 
 
 class Library:
@@ -94,7 +94,7 @@ class Library:
         return self._pixels(view, 2 ** int(np.clip(np.log2(1.2 * view.camera.fx / focal), 0, 4)))
 
     def source(
-        self, view: View, penalty: float, now: Placement, world_from_camera: Pose, focal: float | None
+        self, view: View, penalty: float, now: PlacedBodies, world_from_camera: Pose, focal: float | None
     ) -> Source:
         """With no `focal`, it lends no colour, and its image is not decoded."""
         modelled = self.modelled(view)
@@ -120,7 +120,7 @@ class Library:
         )
 
     def _slots(
-        self, view: View, penalty: float, then: Placement, now: Placement, world_from_camera: Pose
+        self, view: View, penalty: float, then: PlacedBodies, now: PlacedBodies, world_from_camera: Pose
     ) -> tuple[Array, Array, Array]:
         """`Source.slots`, and the actors of the view that still stand where they did, and that now stand elsewhere."""
         seconds = abs(view.time - now.time)

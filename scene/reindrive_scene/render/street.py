@@ -14,9 +14,9 @@ from reindrive_scene.gaussians import Gaussians, Role
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.backstop import backstop_of, fill_gaps
-from reindrive_scene.render.bodies import Placement, placement_of, unedited_actors, vacated
+from reindrive_scene.render.bodies import PlacedBodies, placement_of, unedited_actors, vacated
 from reindrive_scene.render.canvas import Canvas
-from reindrive_scene.render.detail import MODELLED, OBSERVED, UNKNOWN, Frame, compose
+from reindrive_scene.render.detail import MODELLED, OBSERVED, UNKNOWN, Composition, compose
 from reindrive_scene.render.selection import MAX_SOURCES, Selector
 from reindrive_scene.render.sources import Exposure, Library, exposure_of
 from reindrive_scene.render.splatting.footprints import ROLES
@@ -99,7 +99,7 @@ class StreetRenderer:
         return StreetPicture(canvas, classes, unknown, support == OBSERVED, modelled, left_over, neighbours, gain)
 
     def _add_detail(
-        self, canvas: Canvas, planes: Array, shown: Placement, exposure: Exposure, *, colour: bool
+        self, canvas: Canvas, planes: Array, shown: PlacedBodies, exposure: Exposure, *, colour: bool
     ) -> Array:
         """Give the canvas its colours, if asked. Returns each pixel's support."""
         camera, world_from_camera = canvas.camera, canvas.world_from_camera
@@ -107,7 +107,7 @@ class StreetRenderer:
         focal = camera.fx if colour else None
         sources = list(threaded(lambda each: self.library.source(*each, shown, world_from_camera, focal), chosen))
         rgb, support = np.empty((3 * colour, *planes.shape[1:]), np.uint8), np.empty(planes.shape[1:], np.uint8)
-        frame = Frame(_padded_rays(camera, *support.shape), planes, exposure, rgb, support)
+        frame = Composition(_padded_rays(camera, *support.shape), planes, exposure, rgb, support)
         # Always as many, as each length of tuple would be compiled anew.
         padded = (*sources, *sources[:1] * (MAX_SOURCES - len(sources)))
         in_bands(lambda first, stop: compose(frame, padded, len(sources), first, stop), camera.height)
@@ -132,7 +132,7 @@ def within_reach(state: WorldState, world_from_camera: Pose) -> Numbered:
     ]
 
 
-def _meanings(scene: Scene, state: WorldState, shown: Placement) -> tuple[Array, Array]:
+def _meanings(scene: Scene, state: WorldState, shown: PlacedBodies) -> tuple[Array, Array]:
     """The instance and the class of each label of a drawing."""
     by_number = {scene.actors[each.id].number: i for i, each in enumerate(state.actors, 1) if each.id in scene.actors}
     instances = np.zeros((len(shown.actors) + 1, ROLES), np.uint16)

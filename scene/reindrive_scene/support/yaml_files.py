@@ -39,7 +39,7 @@ class YamlModel(BaseModel):
 _Model = TypeVar("_Model", bound=YamlModel)
 
 
-class _Loader(yaml.BaseLoader):
+class _YamlLoader(yaml.BaseLoader):
     """Reads values as text or null, so that ids such as 007 or `no` stay as written, and refuses repeated keys."""
 
     def __init__(self, text: bytes) -> None:
@@ -83,7 +83,7 @@ def load_yaml(path: str | os.PathLike[str], model: type[_Model]) -> _Model:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise InputError(f"{path}: may be at most {MAX_FILE_BYTES // 10**6} MB")
-        content = yaml.load(text, _Loader)
+        content = yaml.load(text, _YamlLoader)
         count = _count(content, {})
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

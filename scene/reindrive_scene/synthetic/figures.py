@@ -11,10 +11,10 @@ import numpy as np
 from reindrive_scene.conditions import PixelClass
 from reindrive_scene.geometry import Array, Size, pose
 from reindrive_scene.state import USUAL_SIZE, ActorState, Kind
-from reindrive_scene.synthetic.meshes import Colour, Mesh, Part, ball, block, lathe, scaling, span
+from reindrive_scene.synthetic.meshes import Colour, Part, TracedMesh, ball, block, lathe, scaling, span
 from reindrive_scene.synthetic.vehicles import BODIES, vehicle_mesh
 
-_Piece: TypeAlias = tuple[Mesh, Array, Colour]
+_Piece: TypeAlias = tuple[TracedMesh, Array, Colour]
 _PAINTS: tuple[Colour, ...] = (
     (0.9, 0.9, 0.9),
     (0.62, 0.64, 0.67),
@@ -30,7 +30,7 @@ _SKIN, _HAIR, _TROUSERS, _BLACK = (0.84, 0.64, 0.52), (0.2, 0.14, 0.1), (0.17, 0
 
 
 @cache
-def _shapes() -> dict[str, Mesh]:
+def _shapes() -> dict[str, TracedMesh]:
     around = np.linspace(0, math.tau, 5)
     return {
         "limb": lathe([(0, -0.08), (0.9, 0), (1, 0.3), (0.78, 1), (0, 1.08)], "cloth", sides=8),
@@ -41,7 +41,7 @@ def _shapes() -> dict[str, Mesh]:
     }
 
 
-def actor_meshes() -> list[Mesh]:
+def actor_meshes() -> list[TracedMesh]:
     return [*_shapes().values(), *map(vehicle_mesh, BODIES)]
 
 

@@ -16,7 +16,7 @@ WHITE: Colour = (1.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Mesh:
+class TracedMesh:
     corners: Array
     """(T, 3, 3), anticlockwise seen from outside."""
     normals: Array
@@ -28,7 +28,7 @@ class Mesh:
     colours: Array
     """(T, 3), which multiply the texture."""
 
-    def moved(self, transform: Array) -> "Mesh":
+    def moved(self, transform: Array) -> "TracedMesh":
         """Under any affine transform."""
         normals = self.normals @ np.linalg.inv(transform[:3, :3])
         return replace(self, corners=transform_points(transform, self.corners), normals=unit(normals))
@@ -38,7 +38,7 @@ class Mesh:
 class Part:
     """A mesh placed in the street."""
 
-    mesh: Mesh
+    mesh: TracedMesh
     street_from_mesh: Array
     """Affine, so it may stretch."""
     paint: Colour = WHITE
@@ -56,11 +56,11 @@ def face_normals(corners: Array) -> Array:
     return np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
 
 
-def join(meshes: Sequence[Mesh]) -> Mesh:
-    return Mesh(*(np.concatenate(field) for field in zip(*(vars(mesh).values() for mesh in meshes), strict=True)))
+def join(meshes: Sequence[TracedMesh]) -> TracedMesh:
+    return TracedMesh(*(np.concatenate(field) for field in zip(*(vars(mesh).values() for mesh in meshes), strict=True)))
 
 
-def sheet(points: Array, uv: Array, texture: str, colour: Colour = WHITE, *, smooth: bool = False) -> Mesh:
+def sheet(points: Array, uv: Array, texture: str, colour: Colour = WHITE, *, smooth: bool = False) -> TracedMesh:
     """A surface through an (M, N, 3) grid. It faces along the cross product of the grid's two directions."""
     index = np.arange(points.shape[0] * points.shape[1]).reshape(points.shape[:2])
     a, b, c, d = index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]
@@ -77,7 +77,7 @@ def sheet(points: Array, uv: Array, texture: str, colour: Colour = WHITE, *, smo
         normals = sums[shared]
     count = len(triangles)
     textures, colours = np.full(count, texture, dtype=object), np.tile(colour, (count, 1))
-    return Mesh(points[triangles], unit(normals), uv.reshape(-1, 2)[triangles], textures, colours)
+    return TracedMesh(points[triangles], unit(normals), uv.reshape(-1, 2)[triangles], textures, colours)
 
 
 def grid_uv(us: ArrayLike, vs: ArrayLike) -> Array:
@@ -91,13 +91,13 @@ def wall(
     texture: str,
     repeats: tuple[float, float] = (1.0, 1.0),
     colour: Colour = WHITE,
-) -> Mesh:
+) -> TracedMesh:
     """An upright rectangle, which runs from left to right for someone who faces it."""
     points = np.array([[(*xy, z) for z in heights] for xy in (start, end)])
     return sheet(points, grid_uv([0, repeats[0]], [repeats[1], 0]), texture, colour)
 
 
-def block(low: Sequence[float], high: Sequence[float], texture: str = "plain", colour: Colour = WHITE) -> Mesh:
+def block(low: Sequence[float], high: Sequence[float], texture: str = "plain", colour: Colour = WHITE) -> TracedMesh:
     ring = [(low[0], low[1]), (high[0], low[1]), (high[0], high[1]), (low[0], high[1])]
     sides = [wall(ring[i - 1], ring[i], (low[2], high[2]), texture, colour=colour) for i in range(4)]
     for z, order in ((high[2], [0, 3, 1, 2]), (low[2], [0, 1, 3, 2])):
@@ -106,7 +106,7 @@ def block(low: Sequence[float], high: Sequence[float], texture: str = "plain", c
     return join(sides)
 
 
-def lathe(profile: ArrayLike, texture: str = "plain", colour: Colour = WHITE, *, sides: int = 10) -> Mesh:
+def lathe(profile: ArrayLike, texture: str = "plain", colour: Colour = WHITE, *, sides: int = 10) -> TracedMesh:
     """Spin (radius, z) pairs, listed from the bottom up, about the z axis."""
     radius, z = np.array(profile, dtype=np.float64).T
     angles = np.linspace(0, math.tau, sides + 1)[:, None]
@@ -114,7 +114,7 @@ def lathe(profile: ArrayLike, texture: str = "plain", colour: Colour = WHITE, *,
     return sheet(points, grid_uv(np.linspace(0, 2, sides + 1), np.linspace(1, 0, len(z))), texture, colour, smooth=True)
 
 
-def ball(texture: str = "plain", colour: Colour = WHITE, *, rings: int = 6) -> Mesh:
+def ball(texture: str = "plain", colour: Colour = WHITE, *, rings: int = 6) -> TracedMesh:
     angles = np.linspace(0, math.pi, rings + 1)
     return lathe(np.column_stack([np.sin(angles), -np.cos(angles)]), texture, colour, sides=2 * rings - 2)
 

@@ -19,7 +19,7 @@ MAX_HEADING = 1.1
 CROSSING_LENGTH = 4.0
 
 
-class Road:
+class SyntheticRoad:
     """The ego's lane is the rightmost of `lanes` that run its way. One more lane is oncoming."""
 
     def __init__(self, length: float, lanes: int, curvature: float, slope: float) -> None:

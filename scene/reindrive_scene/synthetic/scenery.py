@@ -12,8 +12,8 @@ from reindrive_scene.geometry import Array, pose, unit
 from reindrive_scene.synthetic import textures
 from reindrive_scene.synthetic.meshes import (
     Colour,
-    Mesh,
     Part,
+    TracedMesh,
     ball,
     block,
     grid_uv,
@@ -24,7 +24,7 @@ from reindrive_scene.synthetic.meshes import (
     span,
     wall,
 )
-from reindrive_scene.synthetic.road import CROSSING_LENGTH, KERB_HEIGHT, PAVEMENT_WIDTH, Road
+from reindrive_scene.synthetic.road import CROSSING_LENGTH, KERB_HEIGHT, PAVEMENT_WIDTH, SyntheticRoad
 from reindrive_scene.synthetic.textures import BAY, GROUND_FLOOR, ROAD_REPEAT, STOREY
 
 _DEPTH = 3 * BAY
@@ -37,7 +37,7 @@ _WALL_PAINTS: tuple[tuple[Colour, ...], ...] = (
 _STEEL = (0.3, 0.33, 0.35)
 
 
-def scenery(road: Road, seed: int) -> list[Part]:
+def scenery(road: SyntheticRoad, seed: int) -> list[Part]:
     parts = list(_ground(road))
     for side in (1, -1):
         # Each row draws from its own stream, so a longer street begins as the shorter one does.
@@ -50,11 +50,11 @@ def scenery(road: Road, seed: int) -> list[Part]:
     return parts
 
 
-def trees() -> tuple[Mesh, ...]:
+def trees() -> tuple[TracedMesh, ...]:
     return tuple(_tree(variant) for variant in range(3))
 
 
-def _ground(road: Road) -> Iterator[Part]:
+def _ground(road: SyntheticRoad) -> Iterator[Part]:
     reach = min(60.0, 0.9 / max(abs(road.curvature), 1e-9))
     for start in np.arange(road.start, road.end, ROAD_REPEAT):
         stations = np.linspace(0, ROAD_REPEAT, 25 if road.curvature else 2)[:, None] + start
@@ -83,7 +83,7 @@ def _ground(road: Road) -> Iterator[Part]:
         yield Part(join(bars), np.eye(4), pixel_class=PixelClass.GROUND)
 
 
-def _buildings(road: Road, side: int, rng: np.random.Generator) -> Iterator[Part]:
+def _buildings(road: SyntheticRoad, side: int, rng: np.random.Generator) -> Iterator[Part]:
     kerb = road.left_kerb if side > 0 else road.right_kerb
     station = road.start
     while station < road.end:
@@ -100,7 +100,7 @@ def _buildings(road: Road, side: int, rng: np.random.Generator) -> Iterator[Part
 
 
 @cache
-def _building(bays: int, storeys: int, style: int, first_shop: int) -> Mesh:
+def _building(bays: int, storeys: int, style: int, first_shop: int) -> TracedMesh:
     """Its front is centred on the origin and faces -y."""
     half, top = bays * BAY / 2, GROUND_FLOOR + storeys * STOREY
     ring = [(-half, 0.0), (half, 0.0), (half, _DEPTH), (-half, _DEPTH)]
@@ -116,7 +116,7 @@ def _building(bays: int, storeys: int, style: int, first_shop: int) -> Mesh:
     return join(pieces)
 
 
-def _furniture(road: Road, side: int, rng: np.random.Generator) -> Iterator[Part]:
+def _furniture(road: SyntheticRoad, side: int, rng: np.random.Generator) -> Iterator[Part]:
     offset = (road.left_kerb if side > 0 else road.right_kerb) + side * 0.8
     for index, station in enumerate(np.arange(road.start + 8 + 3 * side, road.end - 5, 11.0)):
         place = road.pose(station + rng.uniform(-1, 1), offset, KERB_HEIGHT - 0.05, upright=True)
@@ -131,14 +131,14 @@ def _furniture(road: Road, side: int, rng: np.random.Generator) -> Iterator[Part
 
 
 @cache
-def _lamp() -> Mesh:
+def _lamp() -> TracedMesh:
     arm = lathe([(1, 0), (1, 1)], colour=_STEEL, sides=6).moved(span((0, 0, 6.9), (1.6, 0, 7.3), 0.045))
     post = lathe([(0.13, 0), (0.12, 1.0), (0.085, 1.1), (0.06, 7.0)], colour=_STEEL, sides=8)
     return join([post, arm, block((1.4, -0.15, 7.22), (2.2, 0.15, 7.36), colour=(0.6, 0.62, 0.64))])
 
 
 @cache
-def _sign() -> Mesh:
+def _sign() -> TracedMesh:
     blue, white = (0.1, 0.3, 0.7), (0.95, 0.95, 0.95)
     letter = [(0.08, 2.3, 0.15, 2.75), (-0.12, 2.68, 0.08, 2.75), (-0.12, 2.48, 0.08, 2.55), (-0.15, 2.52, -0.08, 2.71)]
     return join(
@@ -151,7 +151,7 @@ def _sign() -> Mesh:
 
 
 @cache
-def _tree(variant: int) -> Mesh:
+def _tree(variant: int) -> TracedMesh:
     rng = np.random.default_rng(variant)
     pieces = [lathe([(0.22, 0), (0.16, 0.6), (0.12, 4.6)], "bark", sides=7)]
     middle = np.array([0.0, 0.0, 5.2])
@@ -165,10 +165,12 @@ def _tree(variant: int) -> Mesh:
     return join(pieces)
 
 
-def _sprigs(rng: np.random.Generator, places: Array, outward: Array) -> Mesh:
+def _sprigs(rng: np.random.Generator, places: Array, outward: Array) -> TracedMesh:
     """Loose triangles of leaves that break up a crown's outline."""
     count = len(places)
     corners = places[:, None] + 0.27 * unit(rng.normal(size=(count, 3, 3)))
     normals = unit(outward + rng.normal((0, 0, 0.3), 0.3, (count, 3)))[:, None].repeat(3, axis=1)
     colours = rng.uniform(0.75, 1.25, (count, 1)).repeat(3, axis=1)
-    return Mesh(corners, normals, rng.uniform(0, 0.25, (count, 3, 2)), np.full(count, "leaves", dtype=object), colours)
+    return TracedMesh(
+        corners, normals, rng.uniform(0, 0.25, (count, 3, 2)), np.full(count, "leaves", dtype=object), colours
+    )

@@ -17,10 +17,10 @@ from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.threads import threaded
 from reindrive_scene.synthetic import rig
-from reindrive_scene.synthetic.road import CROSSING_LENGTH, LANE_WIDTH, Road
+from reindrive_scene.synthetic.road import CROSSING_LENGTH, LANE_WIDTH, SyntheticRoad
 from reindrive_scene.synthetic.tracer import Stage
 from reindrive_scene.synthetic.traffic import StreetActor, usual_traffic
-from reindrive_scene.synthetic.world import Truth, World, camera_directions
+from reindrive_scene.synthetic.world import SyntheticWorld, Truth, camera_directions
 
 LABEL_RANGE = 75.0
 MAX_CURVATURE = 1 / 25
@@ -28,7 +28,7 @@ JPEG_QUALITY = 93
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class TracedSweep:
     """One LiDAR's range images in one frame."""
 
     lidar: rig.StreetLidar
@@ -105,7 +105,7 @@ class Street(Log):
         self.times = np.arange(frames) / rate
         self.speed = speed
         self.length = speed * float(self.times[-1])
-        self.road = Road(self.length, lanes, curvature, slope)
+        self.road = SyntheticRoad(self.length, lanes, curvature, slope)
         self.world_from_street = np.eye(4) if origin is None else origin
         self.cameras = tuple(rig.street_camera(name, image_size, distorted=distortion, low=bonnet) for name in cameras)
         self.lidars = (rig.roof_lidar(*lidar, lidar_fov), *(rig.near_lidars(*near_lidars) if near_lidars else ()))
@@ -116,7 +116,7 @@ class Street(Log):
         )
         self._second_returns, self._bonnet, self._rolling_shutter = second_returns, bonnet, rolling_shutter
         self._drift = drift
-        self._world = World(self.road, seed, self.world_from_street)
+        self._world = SyntheticWorld(self.road, seed, self.world_from_street)
         self._instant = lru_cache(maxsize=16)(self._staged)
 
     def pose_on_road(self, station: float, offset: float = 0.0) -> Pose:
@@ -174,7 +174,7 @@ class Street(Log):
                 boxes.append(Box(id=actor.id, kind=actor.kind, center=center, size=actor.size, heading=heading))
         return boxes
 
-    def sweeps(self, number: int) -> list[Sweep]:
+    def sweeps(self, number: int) -> list[TracedSweep]:
         """The ego moves during a sweep. Actors hold still in it, so that their points fit their boxes."""
         state, stage = self._instant(float(self.times[number]))
         sweeps = []
@@ -192,7 +192,7 @@ class Street(Log):
                 ranges[ranges > lidar.max_range] = np.inf
             for ranges in returns[1:]:
                 ranges[ranges <= returns[0] + 0.01] = np.inf
-            sweeps.append(Sweep(lidar, returns, invert(state.world_from_ego) @ poses))
+            sweeps.append(TracedSweep(lidar, returns, invert(state.world_from_ego) @ poses))
         return sweeps
 
     def image(self, number: int, camera: Camera) -> Image:

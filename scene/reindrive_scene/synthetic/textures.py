@@ -6,7 +6,7 @@ import numpy as np
 from reindrive_scene.geometry import Array
 from reindrive_scene.synthetic.kernels import SKY_SCALE, SUN
 from reindrive_scene.synthetic.painting import GLASS, Finish, Painting, matt, noise
-from reindrive_scene.synthetic.road import CYCLE_LANE_WIDTH, LANE_WIDTH, PARKING_WIDTH, Road
+from reindrive_scene.synthetic.road import CYCLE_LANE_WIDTH, LANE_WIDTH, PARKING_WIDTH, SyntheticRoad
 
 ROAD_REPEAT = 24.0
 BAY, STOREY, GROUND_FLOOR = 3.0, 3.2, 3.8
@@ -56,7 +56,7 @@ def _sky(rng: np.random.Generator) -> Painting:
     return painting
 
 
-def road_texture(road: Road) -> Array:
+def road_texture(road: SyntheticRoad) -> Array:
     """From kerb to kerb, and `ROAD_REPEAT` long."""
     rng = np.random.default_rng(2)
     painting = Painting((512, 512), (road.right_kerb, 0.0, road.left_kerb, ROAD_REPEAT), matt(0.37, 0.37, 0.38))

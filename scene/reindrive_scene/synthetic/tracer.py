@@ -10,7 +10,7 @@ import numpy as np
 
 from reindrive_scene.geometry import Array, unit
 from reindrive_scene.synthetic import kernels
-from reindrive_scene.synthetic.meshes import Mesh, Part, face_normals, join
+from reindrive_scene.synthetic.meshes import Part, TracedMesh, face_normals, join
 
 _VISIBLE_STEP = 16
 _SUBPIXELS = np.array([[-0.375, -0.125, 0], [0.125, -0.375, 0], [0.375, 0.125, 0], [-0.125, 0.375, 0]], np.float32)
@@ -58,12 +58,12 @@ def _tree(low: Array, high: Array, depth: int) -> tuple[Array, Array, Array]:
     return order, (np.vstack(boxes) + padding).astype(np.float32), np.vstack(links).astype(np.int32)
 
 
-class Library:
+class MeshLibrary:
     """Meshes in the form that the kernels read."""
 
-    def __init__(self, meshes: Sequence[Mesh], atlas: Atlas) -> None:
+    def __init__(self, meshes: Sequence[TracedMesh], atlas: Atlas) -> None:
         self.atlas = atlas
-        self.roots: dict[Mesh, int] = {}
+        self.roots: dict[TracedMesh, int] = {}
         orders, boxes, links = [], [], []
         nodes = triangles = 0
         for mesh in dict.fromkeys(meshes):
@@ -80,7 +80,7 @@ class Library:
         self.planes, self.looks = (table[np.concatenate(orders)].astype(np.float32) for table in (planes, looks))
 
 
-def _triangle_tables(mesh: Mesh, atlas: Atlas) -> tuple[Array, Array]:
+def _triangle_tables(mesh: TracedMesh, atlas: Atlas) -> tuple[Array, Array]:
     """Each triangle's plane and two barycentric coordinates as linear functions, and what shading needs."""
     first = mesh.corners[:, 0]
     axes = np.stack([unit(face_normals(mesh.corners)), mesh.corners[:, 1] - first, mesh.corners[:, 2] - first], axis=2)
@@ -107,7 +107,7 @@ class Hits:
 class Stage:
     """The street at one instant."""
 
-    def __init__(self, library: Library, parts: Sequence[Part]) -> None:
+    def __init__(self, library: MeshLibrary, parts: Sequence[Part]) -> None:
         self.parts = parts
         self._library = library
         transforms = np.array([part.street_from_mesh for part in parts])

@@ -8,7 +8,7 @@ import numpy as np
 
 from reindrive_scene.geometry import Pose, Size, pose
 from reindrive_scene.state import USUAL_SIZE, ActorState, Kind
-from reindrive_scene.synthetic.road import CYCLE_LANE_WIDTH, LANE_WIDTH, PARKING_WIDTH, Road
+from reindrive_scene.synthetic.road import CYCLE_LANE_WIDTH, LANE_WIDTH, PARKING_WIDTH, SyntheticRoad
 from reindrive_scene.synthetic.vehicles import BODIES
 
 
@@ -30,7 +30,7 @@ class StreetActor:
     def station_at(self, time: float) -> float:
         return self.station + (-1 if self.oncoming else 1) * self.speed * time
 
-    def state(self, road: Road, world_from_street: Pose, time: float) -> ActorState:
+    def state(self, road: SyntheticRoad, world_from_street: Pose, time: float) -> ActorState:
         place = road.pose(self.station_at(time), self.offset, road.surface_height(self.offset))
         return ActorState(
             id=self.id,
@@ -42,7 +42,7 @@ class StreetActor:
         )
 
 
-def usual_traffic(road: Road, seed: int, ego_speed: float, duration: float) -> Iterator[StreetActor]:
+def usual_traffic(road: SyntheticRoad, seed: int, ego_speed: float, duration: float) -> Iterator[StreetActor]:
     """Parked and moving vehicles, pedestrians and a cyclist. None of them enters the ego's lane."""
     cycle_lane = -(LANE_WIDTH + CYCLE_LANE_WIDTH) / 2
     yield StreetActor(id="cyclist", kind=Kind.CYCLIST, station=17.0, offset=cycle_lane, speed=4.0)

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from reindrive_scene.geometry import Array, Size, pose
-from reindrive_scene.synthetic.meshes import Mesh, face_normals, join, lathe, sheet
+from reindrive_scene.synthetic.meshes import TracedMesh, face_normals, join, lathe, sheet
 from reindrive_scene.synthetic.painting import GLASS, Finish, Painting, matt
 
 _PAINT: Finish = (1.0, 1.0, 1.0, 1.0, 0.75)
@@ -19,7 +19,7 @@ _SILL = 0.22
 
 
 @dataclass(frozen=True)
-class Body:
+class BodyStyle:
     """A body style. Positions along it are in metres from its middle."""
 
     size: Size
@@ -43,15 +43,15 @@ class Body:
 
 
 BODIES = {
-    "saloon": Body((4.6, 1.82, 1.45), 0.96, (-1.75, -0.95, 0.3, 1.1), 0.33, 1.38),
-    "hatchback": Body((4.15, 1.78, 1.48), 0.97, (-1.93, -1.45, 0.25, 1.05), 0.32, 1.28),
-    "suv": Body((4.65, 1.9, 1.68), 1.1, (-2.18, -1.8, 0.35, 1.05), 0.37, 1.38),
-    "van": Body((5.1, 1.98, 2.05), 1.2, (-2.42, -2.27, 1.0, 1.7), 0.35, 1.6),
+    "saloon": BodyStyle((4.6, 1.82, 1.45), 0.96, (-1.75, -0.95, 0.3, 1.1), 0.33, 1.38),
+    "hatchback": BodyStyle((4.15, 1.78, 1.48), 0.97, (-1.93, -1.45, 0.25, 1.05), 0.32, 1.28),
+    "suv": BodyStyle((4.65, 1.9, 1.68), 1.1, (-2.18, -1.8, 0.35, 1.05), 0.37, 1.38),
+    "van": BodyStyle((5.1, 1.98, 2.05), 1.2, (-2.42, -2.27, 1.0, 1.7), 0.35, 1.6),
 }
 
 
 @cache
-def vehicle_mesh(style: str) -> Mesh:
+def vehicle_mesh(style: str) -> TracedMesh:
     body = BODIES[style]
     shell = _shell(body)
     width = body.size[1]
@@ -72,7 +72,7 @@ def vehicle_mesh(style: str) -> Mesh:
     return join([replace(shell, uv=uv, textures=textures), *wheels])
 
 
-def _shell(body: Body) -> Mesh:
+def _shell(body: BodyStyle) -> TracedMesh:
     end, half = body.size[0] / 2, body.size[1] / 2 - 0.01
     ends = end - np.array([0, 0.05, 0.16, 0.45])
     x = np.unique(np.concatenate([-ends, ends, body.cabin, np.linspace(*body.cabin[1:3], 5)]).round(2))
@@ -101,7 +101,7 @@ def _shell(body: Body) -> Mesh:
     return sheet(points, points[..., :2], "paint", smooth=True)
 
 
-def _wheel(radius: float) -> Mesh:
+def _wheel(radius: float) -> TracedMesh:
     tread = lathe([(0, 0), (radius, 0), (radius, 0.2), (0.92 * radius, 0.24)], "wheel", sides=16)
     face = lathe([(0.92 * radius, 0.24), (0, 0.241)], "wheel", sides=16)
     rubber = replace(tread, uv=np.full_like(tread.uv, 0.03))
@@ -124,7 +124,7 @@ def _wheel_face() -> Painting:
     return painting
 
 
-def _side(body: Body) -> Painting:
+def _side(body: BodyStyle) -> Painting:
     end, height = body.size[0] / 2, body.size[2]
     painting = Painting((256, 128), (-end, 0, end, height), _PAINT)
     painting.shade(np.interp(np.linspace(height, 0, 128), [0.2, 0.5, body.belt - 0.15], [0.62, 0.85, 1])[:, None])
@@ -152,7 +152,7 @@ def _side(body: Body) -> Painting:
     return painting
 
 
-def _end(body: Body, plate_height: float) -> Painting:
+def _end(body: BodyStyle, plate_height: float) -> Painting:
     """What the front and the rear share: a window, a bumper and a number plate."""
     half, height = body.size[1] / 2, body.size[2]
     painting = Painting((256, 128), (-half, 0, half, height), _PAINT)
@@ -170,7 +170,7 @@ def _end(body: Body, plate_height: float) -> Painting:
     return painting
 
 
-def _rear(body: Body) -> Painting:
+def _rear(body: BodyStyle) -> Painting:
     half, lamps = body.size[1] / 2, body.belt - 0.15
     painting = _end(body, lamps - 0.09)
     painting.line([(-0.6, body.belt + 0.05), (-0.56, 0.6), (0.56, 0.6), (0.6, body.belt + 0.05)], _SEAM)
@@ -184,7 +184,7 @@ def _rear(body: Body) -> Painting:
     return painting
 
 
-def _front(body: Body) -> Painting:
+def _front(body: BodyStyle) -> Painting:
     half, lamps = body.size[1] / 2, body.belt - 0.29
     painting = _end(body, 0.46)
     painting.oval(0, lamps - 0.02, 0.4, 0.08, _TRIM, squareness=5)

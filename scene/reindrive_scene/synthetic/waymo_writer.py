@@ -16,7 +16,7 @@ from reindrive_scene.logs.waymo.records import framed
 from reindrive_scene.state import Kind
 from reindrive_scene.support.files import new_file
 from reindrive_scene.support.threads import threaded
-from reindrive_scene.synthetic.street import Street, Sweep
+from reindrive_scene.synthetic.street import Street, TracedSweep
 
 START_MICROS = 1_600_000_000_000_000
 EGO_FROM_VEHICLE = pose(-segment.WaymoSegment.ego_center[0])
@@ -117,7 +117,7 @@ def _image(image: Image, world_from_ego: Pose, frame_time: float) -> dict[str, A
     }
 
 
-def _range_images(sweep: Sweep, world_from_ego: Pose) -> dict[str, Any]:
+def _range_images(sweep: TracedSweep, world_from_ego: Pose) -> dict[str, Any]:
     shape = sweep.returns[0].shape
     images = {}
     for which, ranges in enumerate([*sweep.returns, np.full(shape, np.inf)][:2], 1):

@@ -13,10 +13,10 @@ from reindrive_scene.state import ActorState
 from reindrive_scene.synthetic.figures import actor_meshes, actor_parts
 from reindrive_scene.synthetic.meshes import Part, scaling
 from reindrive_scene.synthetic.rig import EGO_SIZE
-from reindrive_scene.synthetic.road import Road
+from reindrive_scene.synthetic.road import SyntheticRoad
 from reindrive_scene.synthetic.scenery import scenery, trees
 from reindrive_scene.synthetic.textures import road_texture, street_textures
-from reindrive_scene.synthetic.tracer import Atlas, Library, Stage
+from reindrive_scene.synthetic.tracer import Atlas, MeshLibrary, Stage
 from reindrive_scene.synthetic.vehicles import BODIES, vehicle_mesh, vehicle_textures
 
 
@@ -34,7 +34,7 @@ class Truth:
 
 @cache
 def _atlas(lanes: int) -> Atlas:
-    return Atlas(street_textures() | vehicle_textures() | {"road": road_texture(Road(0.0, lanes, 0.0, 0.0))})
+    return Atlas(street_textures() | vehicle_textures() | {"road": road_texture(SyntheticRoad(0.0, lanes, 0.0, 0.0))})
 
 
 @lru_cache(maxsize=8)
@@ -42,13 +42,13 @@ def camera_directions(camera: Camera) -> Array:
     return np.dstack([*camera.rays, np.ones((camera.height, camera.width), np.float32)])
 
 
-class World:
+class SyntheticWorld:
     """The scenery. Poses are given in the log's world, and traced in the street's own axes to keep float32 exact."""
 
-    def __init__(self, road: Road, seed: int, world_from_street: Pose) -> None:
+    def __init__(self, road: SyntheticRoad, seed: int, world_from_street: Pose) -> None:
         self._street_from_world = invert(world_from_street)
         self._scenery = scenery(road, seed)
-        self._library = Library([*(part.mesh for part in self._scenery), *actor_meshes()], _atlas(road.lanes))
+        self._library = MeshLibrary([*(part.mesh for part in self._scenery), *actor_meshes()], _atlas(road.lanes))
         body = scaling(*np.divide(EGO_SIZE, BODIES["suv"].size))
         self._ego = Stage(self._library, [Part(vehicle_mesh("suv"), body, (0.75, 0.1, 0.45), PixelClass.EGO)])
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reindrive.datasets.ignore import IgnoreRegion, covered_share
-from reindrive.datasets.labels import Sighting
+from reindrive.datasets.labels import ImageLabel
 from reindrive.datasets.unlabelled_objects import KINDS_OF_LABEL
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
@@ -58,7 +58,7 @@ def survey(scene: Scene, views: Sequence[int], detect: Detect, key: str) -> dict
 def disagreement(
     detections: Sequence[Detection],
     state: WorldState,
-    sightings: Sequence[Sighting],
+    sightings: Sequence[ImageLabel],
     regions: Sequence[IgnoreRegion],
     image_height: int,
 ) -> str | None:

@@ -9,13 +9,13 @@ from reindrive.datasets.classes import ClassMap
 from reindrive.datasets.clips import Exporter, Record, StoredClip
 from reindrive.datasets.coco import Coco
 from reindrive.datasets.kitti import Kitti
-from reindrive.datasets.nuscenes import NuScenes
+from reindrive.datasets.nuscenes import NuScenesExporter
 from reindrive.datasets.preview import PREVIEW, Preview
 from reindrive.datasets.yolo import Yolo
 from reindrive_scene.support.files import new_folder
 
 CARD = "README.md"
-EXPORTERS: dict[str, type[Exporter]] = {"coco": Coco, "kitti": Kitti, "nuscenes": NuScenes, "yolo": Yolo}
+EXPORTERS: dict[str, type[Exporter]] = {"coco": Coco, "kitti": Kitti, "nuscenes": NuScenesExporter, "yolo": Yolo}
 
 
 def export(

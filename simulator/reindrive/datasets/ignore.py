@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from reindrive.datasets.labels import MIN_PIXELS, Box, Sighting
+from reindrive.datasets.labels import MIN_PIXELS, Box, ImageLabel
 from reindrive.datasets.unlabelled_objects import PEOPLE, POINTS, VEHICLES, UnlabelledObject, detected
 from reindrive_scene.conditions import Conditions, PixelClass
 from reindrive_scene.geometry import Array, invert, transform_points
@@ -44,7 +44,7 @@ class Unlabelled:
             for camera in scene.cameras
         ]
 
-    def regions(self, state: WorldState, conditions: Conditions, sightings: Sequence[Sighting]) -> list[IgnoreRegion]:
+    def regions(self, state: WorldState, conditions: Conditions, sightings: Sequence[ImageLabel]) -> list[IgnoreRegion]:
         boxes = [sighting.full_box for sighting in sightings if sighting.is_clear]
         regions = [
             IgnoreRegion(box=each.box, kinds=(state.actors[each.instance - 1].kind,), found_by="sliver")

@@ -26,7 +26,7 @@ _TORN_PIXELS, _TORN_SHARE = 1000, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sighting:
+class ImageLabel:
     instance: int
     box: Box
     """Around its visible pixels."""
@@ -62,7 +62,7 @@ class Labeller:
         self._actor_renderer, self._camera = actor_renderer, camera
         self._canvases = {2**level: Canvas.blank(_strided(camera, 2**level), np.eye(4)) for level in range(9)}
 
-    def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[Sighting]:
+    def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[ImageLabel]:
         """Every actor that has a pixel. `recorded` holds the ids of those that stand as the log had them."""
         assert conditions.instances is not None and conditions.depth is not None
         assert conditions.edited is not None and conditions.unknown is not None
@@ -94,7 +94,7 @@ class Labeller:
             own = np.s_[box[1] : box[3], box[0] : box[2]]
             pixels, modelled = int(np.count_nonzero(mask)), np.count_nonzero(mask & conditions.edited[own])
             seen = np.count_nonzero(mask & ~(conditions.edited[own] | conditions.unknown[own]))
-            sighting = Sighting(
+            sighting = ImageLabel(
                 instance=index + 1,
                 box=box,
                 full_box=full_box,

@@ -54,7 +54,7 @@ def _token(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
-class NuScenes(Exporter):
+class NuScenesExporter(Exporter):
     needs_lidar = True
 
     def __init__(self, folder: Path, splits: list[str], classes: ClassMap, files: ExitStack) -> None:

@@ -131,7 +131,7 @@ def dry_run(
         working_in(plan.settings.base),
         closing(Worker(plan.settings, Path(scratch), surveys=False)) as worker,
     ):
-        trial = _Sampler(plan, worker, Path(scratch), min(workers, max(len(missing), 1)))
+        trial = _RunSampler(plan, worker, Path(scratch), min(workers, max(len(missing), 1)))
         (trial.stage_all if thorough else trial.stage_a_spread)(tallies)
         try:
             seconds, size = trial.totals(tallies)
@@ -160,7 +160,7 @@ def dry_run(
     )
 
 
-class _Sampler:
+class _RunSampler:
     def __init__(self, plan: JobPlan, worker: Worker, scratch: Path, workers: int) -> None:
         self._settings = plan.settings
         self._worker = worker

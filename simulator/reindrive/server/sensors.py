@@ -28,7 +28,7 @@ _COLOUR = frozenset({"rgb", "bgra"})
 
 
 @dataclass
-class _Viewpoint:
+class _SensorViewpoint:
     """Cameras with the same lens and mount, which one rendering serves."""
 
     camera: Camera
@@ -48,7 +48,7 @@ class ServerSensors:
         self._names = [sensor.name for sensor in sensors]
         if len(set(self._names)) < len(self._names):
             raise InputError(f"two sensors have the same name, among {', '.join(self._names)}")
-        self._viewpoints: dict[object, _Viewpoint] = {}
+        self._viewpoints: dict[object, _SensorViewpoint] = {}
         self._lidars: list[Lidar] = []
         size = 0
         for sensor in sensors:
@@ -57,7 +57,7 @@ class ServerSensors:
                 size += len(sensor.elevations) * sensor.columns * _BYTES_PER_RAY
             else:
                 camera = sensor.camera()
-                viewpoint = self._viewpoints.setdefault(viewpoint_of(camera), _Viewpoint(camera))
+                viewpoint = self._viewpoints.setdefault(viewpoint_of(camera), _SensorViewpoint(camera))
                 viewpoint.outputs[sensor.name] = sensor.outputs
                 size += camera.width * camera.height * sum(_BYTES_PER_PIXEL[output] for output in sensor.outputs)
         if size > wire.MAX_MESSAGE - wire.MAX_BODY:
@@ -119,7 +119,7 @@ class ServerSensors:
         recorded = ", ".join(camera.name for camera in self._served.scene.cameras)
         return f"{reason}. The cameras of {self._served.name} are {recorded}"
 
-    def _look(self, viewpoint: _Viewpoint, state: WorldState, outputs: frozenset[Output]) -> tuple[Fields, float]:
+    def _look(self, viewpoint: _SensorViewpoint, state: WorldState, outputs: frozenset[Output]) -> tuple[Fields, float]:
         camera = viewpoint.camera
         images: Fields = {}
         channels = {Channel(output) for output in outputs - _COLOUR}

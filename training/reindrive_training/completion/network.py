@@ -66,7 +66,7 @@ def _with_summary(layer: nn.Linear, summary: Tensor, tokens: Tensor) -> Tensor:
     return F.linear(summary, shared, layer.bias)[:, None] + F.linear(tokens, own)
 
 
-class _Edges(nn.Linear):
+class _EdgeFeatures(nn.Linear):
     """A linear map of [neighbour - centre, centre], applied to each point once and not to each edge."""
 
     def halves(self, centres: Tensor, others: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,7 +77,7 @@ class _Edges(nn.Linear):
 class _EdgeConvolution(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.edges = _Edges(2 * inputs, outputs, bias=False)
+        self.edges = _EdgeFeatures(2 * inputs, outputs, bias=False)
         self.norm = nn.GroupNorm(4, outputs)
 
     def forward(self, centres: Tensor, others: Tensor, neighbours: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ class _Attention(nn.Module):
         super().__init__()
         self.heads = heads
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
-        self.edges = _Edges(2 * width, width) if local else None
+        self.edges = _EdgeFeatures(2 * width, width) if local else None
         self.merge = nn.Linear(2 * width, width) if local else None
 
     def forward(self, tokens: Tensor, others: Tensor, neighbours: Tensor, allowed: Tensor | None = None) -> Tensor:

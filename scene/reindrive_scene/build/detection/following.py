@@ -21,7 +21,7 @@ LEAST_POINTS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class ScanSighting:
     scan: Returns
     members: Array
     """Indices into the scan."""
@@ -33,7 +33,9 @@ class Sighting:
         return self.scan.points[self.members]
 
 
-def follow(first: Sighting, scans: Sequence[Returns], velocity: Array, doubt: float, radius: float) -> list[Sighting]:
+def follow(
+    first: ScanSighting, scans: Sequence[Returns], velocity: Array, doubt: float, radius: float
+) -> list[ScanSighting]:
     """Its sightings in `scans`, which lead away from `first`, later or earlier. `doubt` is the velocity's, in m/s.
 
     Points over `radius` from its middle are not its own.
@@ -64,7 +66,9 @@ def follow(first: Sighting, scans: Sequence[Returns], velocity: Array, doubt: fl
     return seen[1:]
 
 
-def _find(seen: list[Sighting], scan: Returns, expected: Array, spread: float, radius: float) -> Sighting | None:
+def _find(
+    seen: list[ScanSighting], scan: Returns, expected: Array, spread: float, radius: float
+) -> ScanSighting | None:
     recent = [each for each in seen[-MEMORY:] if abs(each.scan.time - seen[-1].scan.time) < MEMORY_SECONDS]
     shape = np.concatenate([each.points + np.append(expected - each.shift, 0) for each in recent])
     low, high = shape[:, :2].min(axis=0) - 5 * CELL, shape[:, :2].max(axis=0) + 5 * CELL
@@ -102,7 +106,7 @@ def _find(seen: list[Sighting], scan: Returns, expected: Array, spread: float, r
     members = _grown(scan, matched)
     centre = seen[0].points[:, :2].mean(axis=0) + expected + offset
     members = members[np.hypot(*(scan.points[members, :2] - centre).T) < radius]
-    return Sighting(scan, members, expected + offset) if len(members) >= LEAST_POINTS else None
+    return ScanSighting(scan, members, expected + offset) if len(members) >= LEAST_POINTS else None
 
 
 def _grown(scan: Returns, matched: Array) -> Array:

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from reindrive_scene.build.detection.following import LEAST_POINTS, PATIENCE, Sighting, follow
+from reindrive_scene.build.detection.following import LEAST_POINTS, PATIENCE, ScanSighting, follow
 from reindrive_scene.build.detection.found import Found
 from reindrive_scene.build.detection.moving import moves
 from reindrive_scene.build.detection.returns import MOVING_SHARE, REACH, Returns
@@ -46,7 +46,7 @@ def _continued(actor: RecordedActor, end: Returns, onwards: list[Returns]) -> Fo
 
     leaves = not stands or len(staying) < len(seen) or (len(members) and end.gone[members].mean() > MOVING_SHARE)
     if leaves and actor.kind is not Kind.OBSTACLE and len(members) >= LEAST_POINTS:
-        start = Sighting(end, members, np.zeros(2))
+        start = ScanSighting(end, members, np.zeros(2))
         doubt, radius = 1.5 if len(actor.times) > 1 else 15.0, np.hypot(*actor.size[:2])
         sightings = sorted([start, *follow(start, onwards, velocity, doubt, radius)], key=lambda each: each.scan.time)
         if moves(sightings) and (found := track_of(sightings, (actor.kind, actor.size))):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reindrive_scene.build.boxes import smoothed
-from reindrive_scene.build.detection.following import Sighting, follow
+from reindrive_scene.build.detection.following import ScanSighting, follow
 from reindrive_scene.build.detection.found import Found
 from reindrive_scene.build.detection.outlines import clusters_of, members_of
 from reindrive_scene.build.detection.returns import Returns
@@ -39,7 +39,7 @@ def moving_road_users(scans: list[Returns]) -> Iterator[Found]:
                 yield found.taking_points(scans[sightings[0].scan.index : sightings[-1].scan.index + 1])
 
 
-def _tracks_from(scans: list[Returns], index: int, members: Array) -> Iterator[list[Sighting]]:
+def _tracks_from(scans: list[Returns], index: int, members: Array) -> Iterator[list[ScanSighting]]:
     """People who walk together are followed one by one, each after the last has taken their points."""
     people = sorted(_people(scans[index], members), key=len, reverse=True)
     first = _both_ways(scans, index, people[0], 2.0, PERSON_RADIUS) if people else []
@@ -70,8 +70,8 @@ def _could_be_road_user(points: Array) -> bool:
     return bool(heights.max() > 0.8 and heights.min() < 1.3 and np.hypot(*np.ptp(points[:, :2], axis=0)) < LONGEST)
 
 
-def _both_ways(scans: list[Returns], index: int, members: Array, doubt: float, radius: float) -> list[Sighting]:
-    first = Sighting(scans[index], members, np.zeros(2))
+def _both_ways(scans: list[Returns], index: int, members: Array, doubt: float, radius: float) -> list[ScanSighting]:
+    first = ScanSighting(scans[index], members, np.zeros(2))
     later = follow(first, scans[index + 1 :], np.zeros(2), doubt, radius)
     velocity = np.zeros(2)
     if later:
@@ -80,17 +80,17 @@ def _both_ways(scans: list[Returns], index: int, members: Array, doubt: float, r
     return [*follow(first, scans[:index][::-1], velocity, doubt, radius)[::-1], first, *later]
 
 
-def _speeds(sightings: list[Sighting]) -> Array:
+def _speeds(sightings: list[ScanSighting]) -> Array:
     times, shifts = np.array([each.scan.time for each in sightings]), np.array([each.shift for each in sightings])
     return np.hypot(*np.gradient(smoothed(times, shifts, seconds=0.35), times, axis=0).T)
 
 
-def _is_upright(sightings: list[Sighting]) -> bool:
+def _is_upright(sightings: list[ScanSighting]) -> bool:
     """Spray, and the false returns that some LiDARs make beside the ego, hang at one height."""
     return bool(np.quantile([np.ptp(each.points[:, 2]) for each in sightings], 0.8) > 0.6)
 
 
-def moves(sightings: list[Sighting]) -> bool:
+def moves(sightings: list[ScanSighting]) -> bool:
     """Leaves and fences let beams through too, but get nowhere."""
     if len(sightings) < 3:
         return False

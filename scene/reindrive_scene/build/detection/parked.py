@@ -26,7 +26,7 @@ SLICE = 0.15
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _ParkedShape:
     """A family of vehicles."""
 
     heights: tuple[float, float]
@@ -38,7 +38,7 @@ class _Shape:
     """The least share of one side that must have been seen."""
 
 
-CARS = _Shape(
+CARS = _ParkedShape(
     heights=(1.12, 2.2),
     sizes=[
         (length, width, 40 * (length - 4.5) ** 2 + 200 * (width - 1.85) ** 2)
@@ -48,7 +48,7 @@ CARS = _Shape(
     cuts=((0.3, 0.3), (0.15, 0.5), (0.2, 1.1)),
     side_cover=0.5,
 )
-VANS = _Shape(
+VANS = _ParkedShape(
     heights=(2.0, 3.8),
     sizes=[(length, width, 10 * (length - 5.5) ** 2) for length in np.arange(4.8, 9, 0.4) for width in (2.0, 2.2, 2.5)],
     cuts=((0.3, 0.3), (0.15, 0.5)),
@@ -103,7 +103,7 @@ def _free_space_test(recording: Recording, scans: list[Returns], ground: Ground)
 
 
 def _candidates(
-    points: Array, shape: _Shape, is_free: Callable[[Array], Array], egos: Array
+    points: Array, shape: _ParkedShape, is_free: Callable[[Array], Array], egos: Array
 ) -> Iterator[tuple[Rectangle, float]]:
     """Rectangles that hold something of this shape, with its height."""
     points, tall = _under_the_trees(points, shape.heights[1])
@@ -147,7 +147,7 @@ def _under_the_trees(points: Array, roof: float) -> tuple[Array, Array]:
     return points[kept], tall[kept]
 
 
-def _seeds(points: Array, shape: _Shape) -> Iterator[Array]:
+def _seeds(points: Array, shape: _ParkedShape) -> Iterator[Array]:
     known = set()
     longest = max(length for length, _, _ in shape.sizes)
     for gap, least_height in shape.cuts:
@@ -188,7 +188,7 @@ def _past_its_ends(rectangle: Rectangle, points: Array, foreign: Array, seed: Ar
 
 
 def _judged(
-    rectangle: Rectangle, points: Array, foreign: Array, tall: Array, shape: _Shape, queuing: bool
+    rectangle: Rectangle, points: Array, foreign: Array, tall: Array, shape: _ParkedShape, queuing: bool
 ) -> tuple[Rectangle, float] | None:
     """The rectangle, facing the way that its vehicle does, and the height; or nothing if it holds something else."""
     local = rectangle.local(points)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reindrive_scene.build.boxes import smoothed
-from reindrive_scene.build.detection.following import Sighting
+from reindrive_scene.build.detection.following import ScanSighting
 from reindrive_scene.build.detection.found import Found
 from reindrive_scene.build.detection.outlines import best_yaw, turned
 from reindrive_scene.geometry import Array, Size
@@ -19,7 +19,7 @@ RUNNING, PEDALLING = 2.8, 9.0
 WALKER = (0.8, 0.7, 1.75)
 
 
-def track_of(sightings: list[Sighting], known: tuple[Kind, Size] | None = None) -> Found | None:
+def track_of(sightings: list[ScanSighting], known: tuple[Kind, Size] | None = None) -> Found | None:
     """Nothing if it is no road user's size. `known` is its kind and size, where a label gives them."""
     times, shifts = np.array([each.scan.time for each in sightings]), np.array([each.shift for each in sightings])
     counts = np.array([len(each.members) for each in sightings])
@@ -40,7 +40,7 @@ def track_of(sightings: list[Sighting], known: tuple[Kind, Size] | None = None) 
     return Found(kind, size, np.array([each.scan.frame for each in sightings]), times, centres, yaws)
 
 
-def _top(sighting: Sighting) -> float:
+def _top(sighting: ScanSighting) -> float:
     """Clusters stop below the tree crowns, so a tall vehicle's top is looked for above its cluster."""
     points, scan = sighting.points, sighting.scan
     top = float(points[:, 2].max())
@@ -58,7 +58,7 @@ def _headings(times: Array, velocities: Array) -> Array:
     return np.interp(times, times[going], np.unwrap(np.arctan2(velocities[going, 1], velocities[going, 0])))
 
 
-def _along_sides(sightings: list[Sighting], times: Array, yaws: Array, speeds: Array) -> Array:
+def _along_sides(sightings: list[ScanSighting], times: Array, yaws: Array, speeds: Array) -> Array:
     """A slow vehicle's sides say more about its heading than its motion does."""
     yaws = np.unwrap(yaws, period=math.pi)
     turns = np.radians(np.arange(-30, 31, 1.5))
@@ -97,7 +97,7 @@ class _Views:
     counts: Array
 
     @classmethod
-    def of(cls, sightings: list[Sighting], yaws: Array) -> "_Views":
+    def of(cls, sightings: list[ScanSighting], yaws: Array) -> "_Views":
         points = [turned(each.points, yaw) for each, yaw in zip(sightings, yaws, strict=True)]
         lows, highs = np.array([np.quantile(each, (0.005, 0.995), axis=0) for each in points]).swapaxes(0, 1)
         sensors = np.array([turned(each.scan.sensor, yaw) for each, yaw in zip(sightings, yaws, strict=True)])

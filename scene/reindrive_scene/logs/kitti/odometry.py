@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reindrive_scene.geometry import checked_pose, invert
 from reindrive_scene.logs.files import numbered_files, read_number_rows
-from reindrive_scene.logs.kitti.rig import Calibration, KittiLog, read_velodyne
+from reindrive_scene.logs.kitti.rig import KittiCalibration, KittiLog, read_velodyne
 from reindrive_scene.logs.log import NO_POSE, FoundLogs, LogFrame, Scan
 from reindrive_scene.support.errors import InputError
 
@@ -36,7 +36,7 @@ class KittiOdometry(KittiLog):
         self._scans = numbered_files(folder / "velodyne", ".bin")
         if not self._scans:
             raise InputError(f"{folder / 'velodyne'}: is missing or empty. It comes in data_odometry_velodyne.zip")
-        rig = Calibration(folder / "calib.txt", "data_odometry_calib.zip")
+        rig = KittiCalibration(folder / "calib.txt", "data_odometry_calib.zip")
         rectified_from_ego = rig.transform("Tr")
         ego_from_rectified = invert(rectified_from_ego)
         self.cameras = tuple(

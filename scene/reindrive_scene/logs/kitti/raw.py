@@ -9,7 +9,7 @@ from lxml import etree
 from reindrive_scene.geometry import Array, Pose, invert, pose_after
 from reindrive_scene.logs.files import numbered_files, parse_numbers, read_bytes, read_text
 from reindrive_scene.logs.kitti.drive import OXTS_FIELDS, Fix, Turn, kind_of
-from reindrive_scene.logs.kitti.rig import Calibration, KittiLog
+from reindrive_scene.logs.kitti.rig import KittiCalibration, KittiLog
 from reindrive_scene.logs.kitti.timestamps import frame_times
 from reindrive_scene.logs.log import Box, FoundLogs, LogFrame
 from reindrive_scene.support.errors import InputError
@@ -73,13 +73,13 @@ class KittiRaw(KittiLog):
             )
 
 
-def _calibration(drive: Path, name: str) -> Calibration:
+def _calibration(drive: Path, name: str) -> KittiCalibration:
     # The folder that holds a link to a drive may differ from the one that holds the drive.
     places = [drive.absolute().parent / name, drive.resolve().parent / name, drive / name]
-    return Calibration(next((path for path in places if path.exists()), places[1]), "<date>_calib.zip")
+    return KittiCalibration(next((path for path in places if path.exists()), places[1]), "<date>_calib.zip")
 
 
-def _transform(calibration: Calibration) -> Pose:
+def _transform(calibration: KittiCalibration) -> Pose:
     transform = calibration.rotation("R")
     transform[:3, 3] = calibration.numbers("T", 3)
     return transform

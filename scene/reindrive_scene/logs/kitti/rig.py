@@ -39,7 +39,7 @@ class KittiLog(Log):
         }
 
 
-class Calibration:
+class KittiCalibration:
     """A file whose lines are a key and numbers."""
 
     def __init__(self, path: Path, source: str) -> None:

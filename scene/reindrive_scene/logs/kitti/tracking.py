@@ -10,7 +10,7 @@ import numpy as np
 from reindrive_scene.geometry import Pose, invert, transform_points
 from reindrive_scene.logs.files import numbered_files, parse_numbers, read_number_rows, read_text
 from reindrive_scene.logs.kitti.drive import OXTS_FIELDS, USUAL_SWEEP_SECONDS, Fix, Turn, kind_of
-from reindrive_scene.logs.kitti.rig import Calibration, KittiLog
+from reindrive_scene.logs.kitti.rig import KittiCalibration, KittiLog
 from reindrive_scene.logs.log import Box, FoundLogs, LogFrame
 from reindrive_scene.support.errors import InputError
 
@@ -38,7 +38,7 @@ class KittiTracking(KittiLog):
         self._scans = numbered_files(split / "velodyne" / sequence, ".bin")
         if not self._scans:
             raise InputError(f"{split / 'velodyne' / sequence}: is missing or empty, so the sequence has no scans")
-        rig = Calibration(split / "calib" / f"{sequence}.txt", "data_tracking_calib.zip")
+        rig = KittiCalibration(split / "calib" / f"{sequence}.txt", "data_tracking_calib.zip")
         self._ego_from_lidar = invert(rig.transform("Tr_imu_velo"))
         lidar_from_rectified = invert(rig.rotation("R_rect") @ rig.transform("Tr_velo_cam"))
         self.cameras = tuple(

@@ -50,7 +50,7 @@ def find_logs(path: Path) -> FoundLogs:
 
 
 @dataclass(frozen=True, eq=False)
-class _Record:
+class _SensorRecord:
     """One image or scan."""
 
     time: float
@@ -61,7 +61,7 @@ class _Record:
 
 
 @dataclass(frozen=True, eq=False)
-class _Track:
+class _AnnotatedTrack:
     id: str
     kind: Kind
     size: Size
@@ -129,7 +129,7 @@ class NuScenes(Log):
         positions = np.array([frame.world_from_ego[:3, 3] for frame in self._frames])
         return near_path(read_map(folder / f"{location}.json"), positions)
 
-    def _read_sensors(self, data: list[Row]) -> tuple[dict[str, list[_Record]], dict[str, Camera]]:
+    def _read_sensors(self, data: list[Row]) -> tuple[dict[str, list[_SensorRecord]], dict[str, Camera]]:
         """The cameras' and the LiDAR's records by channel, and the cameras."""
         sensors = read_table(self._tables, "sensor")
         mounts = read_table(self._tables, "calibrated_sensor")
@@ -143,7 +143,7 @@ class NuScenes(Log):
             name, is_camera = sensor["channel"], sensor["modality"] == "camera"
             if not is_camera and name != LIDAR:
                 continue
-            record = _Record(
+            record = _SensorRecord(
                 time=row["timestamp"] / 1e6,
                 path=self._root / row["filename"],
                 keyframe=row["is_key_frame"],
@@ -157,7 +157,7 @@ class NuScenes(Log):
                 cameras[name] = Camera(name=name, **lens, ego_from_camera=record.ego_from_sensor)
         return records, cameras
 
-    def _read_tracks(self, key_times: dict[str, float]) -> list[_Track]:
+    def _read_tracks(self, key_times: dict[str, float]) -> list[_AnnotatedTrack]:
         labels = read_rows(self._tables, "sample_annotation", "sample_token", key_times)
         if not labels:
             return []
@@ -176,7 +176,7 @@ class NuScenes(Log):
             width, length, height = rows[0]["size"]
             times = np.array([key_times[row["sample_token"]] for row in rows])
             poses = np.array([_pose(row, labels.path) for row in rows])
-            tracks.append(_Track(token, kind, (length, width, height), times, poses))
+            tracks.append(_AnnotatedTrack(token, kind, (length, width, height), times, poses))
         return tracks
 
     def _is_riderless(self, labels: list[Row]) -> bool:
@@ -186,7 +186,7 @@ class NuScenes(Log):
         attributes = read_table(self._tables, "attribute")
         return all(attributes[token]["name"] == "cycle.without_rider" for token in tokens)
 
-    def _boxes(self, frame: _Record) -> Iterator[Box]:
+    def _boxes(self, frame: _SensorRecord) -> Iterator[Box]:
         """Only keyframes are labelled, so the boxes of the frames between them are interpolated."""
         for track in self._tracks:
             if track.times[0] <= frame.time <= track.times[-1]:
@@ -194,7 +194,7 @@ class NuScenes(Log):
                 yield box_at(track.id, track.kind, track.size, world_from_center, frame.world_from_ego)
 
 
-def _downloaded(records: list[_Record]) -> list[_Record]:
+def _downloaded(records: list[_SensorRecord]) -> list[_SensorRecord]:
     """A sensor's sweeps are all there or all left out, so that a lost file is an error when it is read."""
     has_sweeps = any(not record.keyframe and record.path.exists() for record in records)
     return [record for record in records if record.keyframe or has_sweeps]
@@ -205,7 +205,7 @@ def _pose(row: Row, table: Path) -> Pose:
         return checked_pose(quaternion_poses(row["translation"], row["rotation"]), f"{table}, row {row['token']}")
 
 
-def _scan(record: _Record) -> Scan:
+def _scan(record: _SensorRecord) -> Scan:
     """nuScenes has already taken out the ego's motion."""
     rows = read_float_rows(record.path, 5)
     return Scan(
@@ -215,6 +215,6 @@ def _scan(record: _Record) -> Scan:
     )
 
 
-def _image(record: _Record, camera: Camera) -> Image:
+def _image(record: _SensorRecord, camera: Camera) -> Image:
     world_from_camera = record.world_from_ego @ record.ego_from_sensor
     return Image(data=read_image(record.path, camera), world_from_camera=world_from_camera, time=record.time)

@@ -9,7 +9,7 @@ from reindrive_scene.geometry import Pose, pose
 from reindrive_scene.logs.frames import box_at
 from reindrive_scene.logs.kinds import kind_of_size, vehicle_kind
 from reindrive_scene.logs.log import Box
-from reindrive_scene.logs.py123d.tables import Table, se3
+from reindrive_scene.logs.py123d.tables import ArrowTable, se3
 from reindrive_scene.state import Kind
 
 LABELS: dict[str, dict[str, Sequence[int]]] = {
@@ -69,7 +69,7 @@ RIDDEN_HEIGHT = 1.4
 _TWO_WHEELERS = (Kind.CYCLIST, Kind.MOTORCYCLE)
 
 
-def face_backwards(table: Table, dataset: str) -> bool:
+def face_backwards(table: ArrowTable, dataset: str) -> bool:
     """py123d 0.7 turns PandaSet's boxes end for end. The traffic shows whether the release that was used did."""
     if dataset != "pandaset":
         return False
@@ -82,7 +82,7 @@ def face_backwards(table: Table, dataset: str) -> bool:
     return forwards < 5.0
 
 
-def read_boxes(table: Table, row: int, world_from_ego: Pose, backwards: bool) -> Iterator[Box]:
+def read_boxes(table: ArrowTable, row: int, world_from_ego: Pose, backwards: bool) -> Iterator[Box]:
     turn = pose(yaw=np.pi * backwards)
     labels = LABELS.get(table.metadata["box_detection_label_class"].split(".")[-1].removesuffix("BoxDetectionLabel"))
     groups = {number: group for group, numbers in (labels or {}).items() for number in numbers}

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from reindrive_scene.logs.log import MapFeature
-from reindrive_scene.logs.py123d.tables import Table
+from reindrive_scene.logs.py123d.tables import ArrowTable
 
 LAYERS: dict[int, Literal["lane", "crosswalk", "road_edge", "road_line"]] = {
     0: "lane",
@@ -19,7 +19,7 @@ LAYERS: dict[int, Literal["lane", "crosswalk", "road_edge", "road_line"]] = {
 BIKE_LANE = 3
 
 
-def read_map(table: Table) -> Iterator[MapFeature]:
+def read_map(table: ArrowTable) -> Iterator[MapFeature]:
     columns = (table.columns[name].to_pylist() for name in ("object_id", "map_layer", "features", "wkb"))
     for number, layer, packed, wkb in zip(*columns, strict=True):
         if layer not in LAYERS:

@@ -18,8 +18,8 @@ from reindrive_scene.logs.log import Box, FoundLogs, Image, Log, LogFrame, MapFe
 from reindrive_scene.logs.maps import near_path
 from reindrive_scene.logs.py123d.labels import face_backwards, read_boxes
 from reindrive_scene.logs.py123d.map import read_map
-from reindrive_scene.logs.py123d.tables import CONVERT_AGAIN, Table, se3
-from reindrive_scene.logs.trajectory import Trajectory
+from reindrive_scene.logs.py123d.tables import CONVERT_AGAIN, ArrowTable, se3
+from reindrive_scene.logs.trajectory import EgoTrajectory
 from reindrive_scene.support.errors import InputError
 
 EGO, BOXES = "ego_state_se3", "box_detections_se3"
@@ -48,7 +48,7 @@ class Py123dLog(Log):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sync, self._ego = Table(folder / "sync.arrow"), Table(folder / f"{EGO}.arrow")
+        self._sync, self._ego = ArrowTable(folder / "sync.arrow"), ArrowTable(folder / f"{EGO}.arrow")
         with self._sync.understood():
             self._dataset = self._sync.metadata["dataset"]
             self.name = f"{self._dataset}-{self._sync.metadata['log_name']}"
@@ -58,9 +58,9 @@ class Py123dLog(Log):
             self.ego_size = (body["length"], body["width"], body["height"])
             self.ego_center = tuple(body["center_to_imu_se3"][:2])
             times = self._ego.columns["timestamp_us"].to_numpy() / 1e6
-            self._path = Trajectory(times, se3(self._ego.columns["imu_se3"].to_pylist()))
+            self._path = EgoTrajectory(times, se3(self._ego.columns["imu_se3"].to_pylist()))
         tables = {
-            key: Table(folder / f"{key}.arrow")
+            key: ArrowTable(folder / f"{key}.arrow")
             for key in self._sync.columns
             if key == BOXES or key.startswith(("camera.", "lidar."))
         }
@@ -77,7 +77,7 @@ class Py123dLog(Log):
         self.cameras = [view.camera for view in self._views]
 
     def frames(self, numbers: range | None = None, cameras: Collection[str] | None = None) -> Iterator[LogFrame]:
-        def row_of(table: Table) -> int | None:
+        def row_of(table: ArrowTable) -> int | None:
             return self._sync.value(table.path.stem, number)
 
         for number in range(len(self._sync.columns["timestamp_us"])):
@@ -109,7 +109,7 @@ class Py123dLog(Log):
             city = f"maps/{about.get('dataset')}/{about.get('dataset')}_{about.get('location')}.arrow"
             if not (path := self._folder.resolve().joinpath("../../..", city).resolve()).exists():
                 return ()
-        table, positions = Table(path), self._path.poses[:, :3, 3]
+        table, positions = ArrowTable(path), self._path.poses[:, :3, 3]
         with table.understood():
             features = near_path(read_map(table), positions)
         if table.metadata.get("map_has_z"):
@@ -119,7 +119,7 @@ class Py123dLog(Log):
         lifts = (positions[tree.query(feature.points[:, :2])[1]] * (0, 0, 1) for feature in features)
         return [replace(each, points=each.points + lift) for each, lift in zip(features, lifts, strict=True)]
 
-    def _scans(self, table: Table, row: int, time: float) -> Iterator[Scan]:
+    def _scans(self, table: ArrowTable, row: int, time: float) -> Iterator[Scan]:
         if (data := table.value("data", row)) is None:
             return
         if not isinstance(data, bytes) or not data.startswith(b"\xff\xff\xff\xff"):
@@ -144,7 +144,7 @@ class Py123dLog(Log):
 
 
 class _CameraFile:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: ArrowTable) -> None:
         self.table, self._rectifier = table, None
         about = table.metadata
         with table.understood():
@@ -166,7 +166,7 @@ class _CameraFile:
             self._rectifier = Rectifier(name, width, height, lens, mount)
             self.camera = self._rectifier.camera
 
-    def image(self, row: int, path: Trajectory) -> Image:
+    def image(self, row: int, path: EgoTrajectory) -> Image:
         data, time = self.table.value("data", row), self.table.time(row)
         if not isinstance(data, bytes):
             raise InputError(f"{self.table.path}: holds paths or video frames, and not images. {CONVERT_AGAIN}")

@@ -19,7 +19,7 @@ CONVERT_AGAIN = (
 )
 
 
-class Table:
+class ArrowTable:
     """A file mapped into memory. Columns go by their names without the modality's prefix."""
 
     def __init__(self, path: Path) -> None:

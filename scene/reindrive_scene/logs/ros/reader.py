@@ -20,7 +20,7 @@ from reindrive_scene.logs.ros.messages import camera_of, picture_of, poses_of, s
 from reindrive_scene.logs.ros.settings import IN_YAML, BagSettings
 from reindrive_scene.logs.ros.topics import Topics, lag_of
 from reindrive_scene.logs.ros.transforms import TransformTree
-from reindrive_scene.logs.trajectory import Trajectory
+from reindrive_scene.logs.trajectory import EgoTrajectory
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.yaml_files import load_yaml
 
@@ -52,7 +52,7 @@ def _name_of(path: Path) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class _Lidar:
+class _LidarTopic:
     topic: Topic
     ego_from_cloud: Pose
     origin: Array
@@ -61,7 +61,7 @@ class _Lidar:
 
 
 @dataclass(frozen=True, eq=False)
-class _Camera:
+class _CameraTopics:
     topic: Topic
     camera: Camera
     rectifier: Rectifier | None
@@ -88,12 +88,12 @@ class BagLog(Log):
 
     def frames(self, numbers: range | None = None, cameras: Collection[str] | None = None) -> Iterator[LogFrame]:
         wanted = [n for n, time in enumerate(self._times) if (numbers is None or n in numbers) and self._has_pose(time)]
-        sensors: list[_Lidar | _Camera] = [*self._lidars]
+        sensors: list[_LidarTopic | _CameraTopics] = [*self._lidars]
         sensors += [each for each in self._cameras if cameras is None or each.camera.name in cameras]
-        needs: dict[int, list[tuple[_Lidar | _Camera, int]]] = {number: [] for number in wanted}
+        needs: dict[int, list[tuple[_LidarTopic | _CameraTopics, int]]] = {number: [] for number in wanted}
         indices: dict[Topic, set[int]] = defaultdict(set)
         for sensor in sensors:
-            times = sensor.times if isinstance(sensor, _Lidar) else sensor.topic.stamps
+            times = sensor.times if isinstance(sensor, _LidarTopic) else sensor.topic.stamps
             for number, index in match_to_frames(self._times, times).items():
                 if number in needs:
                     needs[number].append((sensor, index))
@@ -108,11 +108,11 @@ class BagLog(Log):
             for sensor, index in parts:
                 arrived.pop((sensor.topic, index), None)
 
-    def _frame(self, number: int, parts: list[tuple[_Lidar | _Camera, int, Any]]) -> LogFrame:
+    def _frame(self, number: int, parts: list[tuple[_LidarTopic | _CameraTopics, int, Any]]) -> LogFrame:
         time, scans, images = float(self._times[number]), [], {}
         for sensor, index, message in parts:
             stamp, where = sensor.topic.stamps[index], f"{self._where}, {sensor.topic.name}, message {index}"
-            if isinstance(sensor, _Lidar):
+            if isinstance(sensor, _LidarTopic):
                 scans.append(self._scan(scan_of(message, sensor.ego_from_cloud, sensor.origin, where), stamp, time))
             else:
                 images[sensor.camera.name] = self._image(sensor, picture_of(message, where), stamp, where)
@@ -126,7 +126,7 @@ class BagLog(Log):
         scan = replace(scan, delays=delays + np.float32(stamp - time))
         return self._path.deskewed(scan, time) if self._path else scan
 
-    def _image(self, sensor: _Camera, picture: bytes | Array, stamp: float, where: str) -> Image:
+    def _image(self, sensor: _CameraTopics, picture: bytes | Array, stamp: float, where: str) -> Image:
         if sensor.rectifier:
             picture = sensor.rectifier.rectified(picture, where)
         data = picture if isinstance(picture, bytes) else encoded(picture)
@@ -162,7 +162,7 @@ class BagLog(Log):
             )
         return self._tree.at(self._ego_frame, frame, 0.0)
 
-    def _lidar(self, topic: Topic) -> _Lidar:
+    def _lidar(self, topic: Topic) -> _LidarTopic:
         frame = topic.frame
         if frame == self._ego_frame and (self._settings.lidar_frame or frame in EGO_FRAMES):
             if not self._settings.lidar_frame:
@@ -175,9 +175,9 @@ class BagLog(Log):
         # A stamp may mark the sweep's start or its end.
         delays = scan_of(topic.first, ego_from_cloud, origin, f"{self._where}, {topic.name}").delays
         middle = 0.0 if delays is None or not len(delays) else float(delays.min() + delays.max()) / 2
-        return _Lidar(topic, ego_from_cloud, origin, np.array(topic.stamps) + middle)
+        return _LidarTopic(topic, ego_from_cloud, origin, np.array(topic.stamps) + middle)
 
-    def _read_cameras(self, topics: Topics) -> list[_Camera]:
+    def _read_cameras(self, topics: Topics) -> list[_CameraTopics]:
         chosen = topics.cameras()
         infos = {name: topics.named(each.info, [CAMERA_INFO]) for name, each in chosen.items()}
         cameras = []
@@ -190,13 +190,15 @@ class BagLog(Log):
             shared = sum(other.frame == info.frame for other in infos.values()) > 1
             made = camera_of(name, info.first, mount, rectified, shared, f"{self._where}, {info.name}")
             cameras.append(
-                _Camera(images, made.camera, made) if isinstance(made, Rectifier) else _Camera(images, made, None)
+                _CameraTopics(images, made.camera, made)
+                if isinstance(made, Rectifier)
+                else _CameraTopics(images, made, None)
             )
         if self._settings.cameras:
             return cameras
         return sorted(cameras, key=lambda each: -round(each.camera.ego_from_camera[0, 2], 1))
 
-    def _read_poses(self, topics: Topics) -> tuple[Trajectory | None, dict[str, float]]:
+    def _read_poses(self, topics: Topics) -> tuple[EgoTrajectory | None, dict[str, float]]:
         """The ego's path, if the bag has one, and the lag of each topic that it came from."""
         choice, ego = self._settings.poses, self._ego_frame
         if choice == "lidar":
@@ -218,5 +220,5 @@ class BagLog(Log):
         where = f"{self._where}, {topic.name}"
         poses = poses_of([each.position for each in given], [each.orientation for each in given], where)
         child = getattr(topic.first, "child_frame_id", "").lstrip("/") or ego
-        path = Trajectory.through(np.array(topic.stamps), poses @ self._tree.at(child, ego, topic.stamps[0]))
+        path = EgoTrajectory.through(np.array(topic.stamps), poses @ self._tree.at(child, ego, topic.stamps[0]))
         return path, {topic.name: lag_of(topic)}

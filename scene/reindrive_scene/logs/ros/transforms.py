@@ -11,7 +11,7 @@ from reindrive_scene.logs.frames import quaternion_poses
 from reindrive_scene.logs.ros.bag import Topic
 from reindrive_scene.logs.ros.messages import poses_of, stamp_of
 from reindrive_scene.logs.ros.settings import IN_YAML, Transform
-from reindrive_scene.logs.trajectory import Trajectory
+from reindrive_scene.logs.trajectory import EgoTrajectory
 from reindrive_scene.support.errors import InputError
 
 
@@ -20,7 +20,7 @@ class TransformTree:
         self, topics: Iterable[Topic], added: Iterable[Transform], time_offsets: Mapping[str, float], where: str
     ) -> None:
         self._where = where
-        self._links: dict[str, tuple[str, Trajectory]] = {}
+        self._links: dict[str, tuple[str, EgoTrajectory]] = {}
         """By frame: its parent, and its poses in that."""
         self.lags: dict[str, tuple[str, float]] = {}
         """By frame that moves: its topic, and the usual seconds from a stamp to its recording."""
@@ -38,10 +38,10 @@ class TransformTree:
             label = f"{where}, {topic.name}, frame {child}"
             poses = poses_of([each.translation for each in transforms], [each.rotation for each in transforms], label)
             stamps = np.array([stamp_of(each) for _, _, each in entries]) + time_offsets.get(topic.name, 0.0)
-            path = Trajectory.through(stamps, poses)
+            path = EgoTrajectory.through(stamps, poses)
             # ROS 1 repeats a fixed transform for as long as it runs.
             if topic.name.endswith("static") or np.allclose(poses, poses[0], rtol=0, atol=1e-9):
-                path = Trajectory(np.zeros(1), poses[-1:])
+                path = EgoTrajectory(np.zeros(1), poses[-1:])
             else:
                 arrivals = np.array([arrival for _, arrival, _ in entries]) / 1e9
                 self.lags[child] = topic.name, float(np.median(arrivals - stamps))
@@ -50,7 +50,7 @@ class TransformTree:
             if not any(transform.rotation):
                 raise InputError(f"{where}: the rotation of {transform.child} is no quaternion")
             fixed = quaternion_poses([transform.translation], [np.roll(transform.rotation, 1)])
-            self._links[transform.child] = transform.parent, Trajectory(np.zeros(1), fixed)
+            self._links[transform.child] = transform.parent, EgoTrajectory(np.zeros(1), fixed)
             self.lags.pop(transform.child, None)
 
     @property
@@ -70,7 +70,7 @@ class TransformTree:
         """The frames on the way from one to the other that move in their parents."""
         return [frame for side in self._sides(target, source) for frame in side if frame in self.lags]
 
-    def trajectory(self, target: str, source: str) -> Trajectory:
+    def trajectory(self, target: str, source: str) -> EgoTrajectory:
         """`target_from_source`, at the times of the link that changes most often, for as long as all are known."""
         paths = [self._links[frame][1] for frame in self.moving_between(target, source)]
         times = max((path.times for path in paths), key=len)
@@ -79,7 +79,7 @@ class TransformTree:
         ]
         if not len(times):
             raise InputError(f"{self._where}: the transforms between {target} and {source} are not on one clock")
-        return Trajectory(times, np.array([self.at(target, source, time) for time in times]))
+        return EgoTrajectory(times, np.array([self.at(target, source, time) for time in times]))
 
     def at(self, target: str, source: str, time: float) -> Pose:
         """`target_from_source`."""

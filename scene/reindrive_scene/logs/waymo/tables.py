@@ -20,7 +20,7 @@ TIMESTAMP = "key.frame_timestamp_micros"
 class Row:
     """Columns go by their names without the `[Component].` in front."""
 
-    def __init__(self, table: "Table", batch: pa.RecordBatch, index: int) -> None:
+    def __init__(self, table: "WaymoTable", batch: pa.RecordBatch, index: int) -> None:
         self._table, self._batch, self._index = table, batch, index
 
     def _cell(self, name: str) -> Any:
@@ -44,7 +44,7 @@ class Row:
         return np.empty(0) if values is None else values.to_numpy(zero_copy_only=False)
 
 
-class Table:
+class WaymoTable:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._open() as file:

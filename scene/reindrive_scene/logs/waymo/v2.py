@@ -8,7 +8,7 @@ from pathlib import Path
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.logs.log import FoundLogs, LogFrame, Scan
 from reindrive_scene.logs.waymo.segment import HALF_SWEEP, RawImage, RawLabel, WaymoSegment, boxes, matrix, transform
-from reindrive_scene.logs.waymo.tables import TIMESTAMP, Row, Table
+from reindrive_scene.logs.waymo.tables import TIMESTAMP, Row, WaymoTable
 from reindrive_scene.state import Kind
 from reindrive_scene.support.errors import InputError
 
@@ -45,7 +45,7 @@ class WaymoParquet(WaymoSegment):
         # Every one is needed: a component that was not downloaded would quietly spoil the scene.
         if missing := [f"{path} ({_PURPOSES[name]})" for name, path in paths.items() if not path.exists()]:
             raise InputError(f"{split}: segment {segment} lacks these files:\n  " + "\n  ".join(missing))
-        self._tables = {component: Table(path) for component, path in paths.items()}
+        self._tables = {component: WaymoTable(path) for component, path in paths.items()}
 
         where = str(paths["camera_calibration"])
         for row in self._tables["camera_calibration"].rows():

@@ -26,7 +26,7 @@ LONGEST_DISC = 12.0
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class PixelPoints:
     """Some pixels of a view, as points in the world."""
 
     points: Array
@@ -39,17 +39,19 @@ class Samples:
     def positions(self) -> Array:
         return (self.points[:3] / self.points[3]).T
 
-    def __getitem__(self, chosen: Array) -> "Samples":
-        return Samples(self.points[:, chosen], self.colours[chosen], self.owners[chosen], self.on_ground[chosen])
+    def __getitem__(self, chosen: Array) -> "PixelPoints":
+        return PixelPoints(self.points[:, chosen], self.colours[chosen], self.owners[chosen], self.on_ground[chosen])
 
 
-def samples_of(view: View, image: Array, inverse_depth: Array, pixels: tuple[Array, Array], ground: Ground) -> Samples:
+def samples_of(
+    view: View, image: Array, inverse_depth: Array, pixels: tuple[Array, Array], ground: Ground
+) -> PixelPoints:
     """`image` is on the scale where the gain is 1, and `pixels` are rows and columns."""
     seen = unproject(view.map_camera, np.maximum(inverse_depth, FAR, dtype=np.float32), view.shutter)[:, *pixels]
     points = np.einsum("ij,jn->in", view.world_from_camera.astype(np.float32), seen)
     positions = (points[:3] / points[3]).T
     on_ground = np.abs(positions[:, 2] - ground.height(positions[:, :2])) < GROUND_BAND
-    return Samples(points, image[pixels], view.owners[pixels], on_ground)
+    return PixelPoints(points, image[pixels], view.owners[pixels], on_ground)
 
 
 def seeds_of_views(
@@ -60,7 +62,7 @@ def seeds_of_views(
     def seeds(view: View) -> GaussianList:
         image = cv2.GaussianBlur(view.image(view.map_camera), (3, 3), 0) / (255 * view.gain).astype(np.float32)
 
-        def sampled(wanted: Array, stride: int) -> Samples:
+        def sampled(wanted: Array, stride: int) -> PixelPoints:
             shift = view.frame % stride
             rows, columns = (stride * each + shift for each in np.nonzero(wanted[shift::stride, shift::stride]))
             return samples_of(view, image, view.inverse_depth, (rows, columns), scene.ground)
@@ -86,7 +88,7 @@ def still_owners(scene: Scene) -> Array:
     return still
 
 
-def gaussians_of(samples: Samples, view: View, scene: Scene, bodies: Array, stride: int) -> GaussianList:
+def gaussians_of(samples: PixelPoints, view: View, scene: Scene, bodies: Array, stride: int) -> GaussianList:
     """A Gaussian for each sample, in the body that it belongs to."""
     samples = samples[samples.points[3] > 1 / SKY_DISTANCE]
     actors, spacing = list(scene.actors.values()), stride / view.map_camera.fx
@@ -114,7 +116,7 @@ def gaussians_of(samples: Samples, view: View, scene: Scene, bodies: Array, stri
     return GaussianList.joined(parts)
 
 
-def _solid(samples: Samples, view: View, spacing: float, body: int) -> GaussianList:
+def _solid(samples: PixelPoints, view: View, spacing: float, body: int) -> GaussianList:
     positions = samples.positions
     far = farthest(np.linalg.norm(positions - view.world_from_camera[:3, 3], axis=1))
     return new_gaussians(
@@ -123,7 +125,7 @@ def _solid(samples: Samples, view: View, spacing: float, body: int) -> GaussianL
 
 
 def _discs(
-    samples: Samples, view: View, spacing: float, body: int, ground: Ground, *, shadow: bool = False
+    samples: PixelPoints, view: View, spacing: float, body: int, ground: Ground, *, shadow: bool = False
 ) -> GaussianList:
     """Flat on the ground, and as long as the gap to the next row of pixels."""
     positions = samples.positions
