@@ -26,7 +26,12 @@ def backstop_of(scene: Scene, camera: Camera, world_from_camera: Pose) -> tuple[
     floor, standing = Canvas.blank(coarse, world_from_camera), Canvas.blank(coarse, world_from_camera)
     draw_ground(floor, scene.ground)
     draw_cloud(standing, scene.cloud, ground=False)
-    return floor.inverse_depth, cv2.morphologyEx(standing.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    closed = cv2.morphologyEx(standing.inverse_depth, cv2.MORPH_CLOSE, np.ones((3, 5), np.uint8))
+    # The median rounds off the grid's steps, which would show in the outline of whatever fills a gap.
+    rounded = cv2.medianBlur(
+        cv2.resize(cv2.medianBlur(closed, 3), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST), 5
+    )
+    return cv2.resize(floor.inverse_depth, rounded.shape[::-1]), rounded
 
 
 @lean_kernel

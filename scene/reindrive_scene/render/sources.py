@@ -1,7 +1,6 @@
 """Recorded views, decoded and ready to lend a frame their detail."""
 
 import functools
-import threading
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from reindrive_scene.gaussians import Gaussians
 from reindrive_scene.geometry import Array, Pose, invert
 from reindrive_scene.render.bodies import PlacedBodies, recorded_placement
 from reindrive_scene.render.splatting.footprints import ROLES
-from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians
+from reindrive_scene.render.splatting.rasteriser import ScratchPerThread, draw_gaussians
 from reindrive_scene.render.splatting.tiles import CLEAR, LABELS, MEDIAN_DEPTH
 from reindrive_scene.render.splatting.vectors import Optics, optics_of
 from reindrive_scene.scene import Scene
@@ -85,7 +84,7 @@ class Library:
         for actor in scene.actors.values():
             if not actor.parked:
                 self._ageing[actor.number] = LIMB_PENALTY if actor.kind.is_deformable else BODY_PENALTY
-        self._threads = threading.local()
+        self._scratch = ScratchPerThread()
         self.modelled = functools.lru_cache(CACHED_VIEWS)(self._modelled)
         self._pixels = functools.lru_cache(CACHED_VIEWS)(_pixels)
 
@@ -136,11 +135,9 @@ class Library:
         return slots, numbers[~has_moved], numbers[has_moved]
 
     def _modelled(self, view: View) -> ModelledView:
-        if not hasattr(self._threads, "scratch"):
-            self._threads.scratch = Scratch()
         placement = recorded_placement(self._scene, self._model, view)
         height, width = view.owners.shape
-        drawing = draw_gaussians(self._model, placement.seen_by(self._model, view), self._threads.scratch)
+        drawing = draw_gaussians(self._model, placement.seen_by(self._model, view), self._scratch)
         planes = drawing.planes[:, :height, :width]
         covered = 1 - planes[CLEAR]
         scale = MODEL_WHITE / np.maximum(covered, np.float32(0.02))

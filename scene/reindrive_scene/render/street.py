@@ -84,7 +84,8 @@ class StreetRenderer:
         instance_of, class_of = _meanings(scene, state, shown)
         if left is not None:
             # Behind an actor the model has only scraps that no image checked, and stray parts of its shade.
-            unchecked = left & (support <= MODELLED) & (instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0)
+            unseen = cv2.morphologyEx((support <= MODELLED).view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 11), np.uint8))
+            unchecked = left & (unseen > 0) & (instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0)
             support[unchecked], planes[CLEAR][crop][unchecked] = UNKNOWN, 1
             fill_gaps(planes, camera.height, camera.width, *backstop())
             canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]

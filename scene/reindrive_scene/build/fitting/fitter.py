@@ -10,10 +10,10 @@ from reindrive_scene.build.fitting.gradients import backpropagate
 from reindrive_scene.build.fitting.growth import missing_gaussians, regrown
 from reindrive_scene.build.fitting.loss import Weights, loss_gradient
 from reindrive_scene.build.fitting.poses import Calibration
-from reindrive_scene.build.fitting.targets import targets_of
+from reindrive_scene.build.fitting.targets import Targets
 from reindrive_scene.gaussians import GaussianList, Gaussians, aligned
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians
+from reindrive_scene.render.splatting.rasteriser import Scratch, ScratchPerThread, draw_gaussians
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.threads import THREADS, threaded
 
@@ -39,10 +39,10 @@ class Fitter:
         self._scene, self._model = scene, model
         self._moments = Moments(*(aligned(*model.groups.shape) for _ in range(2)))
         self._moments.first[:] = self._moments.second[:] = 0
-        self._targets, self._calibration = targets_of(scene), Calibration(scene, model)
+        self._targets, self._calibration = Targets(scene), Calibration(scene, model)
         # It follows from the scene and not from the cores, so that any number of them gives the same bytes.
         self._batch = int(np.clip(len(scene.views) // 24 * 2, 4, 16))
-        self._scratch = [Scratch() for _ in range(self._batch)]
+        self._scratch, self._gradients = ScratchPerThread(), [Scratch() for _ in range(self._batch)]
         self._weights = Weights(*np.array(Weights(), np.float32))
 
     def run(self, passes: int, progress: Callable[[float], object]) -> Scene:
@@ -61,7 +61,7 @@ class Fitter:
         return self._calibration.applied(self._model)
 
     def _step(self, views: Sequence[int], pace: float, *, grow: bool) -> list[GaussianList]:
-        found = list(threaded(lambda job: self._gradient(*job, grow=grow), zip(views, self._scratch, strict=False)))
+        found = list(threaded(lambda job: self._gradient(*job, grow=grow), zip(views, self._gradients, strict=False)))
         model, rates = self._model, learning_rates() * np.float32(pace)
 
         def step_share(share: int) -> None:
@@ -83,12 +83,12 @@ class Fitter:
             self._calibration.step(each.view, each.by_poses, each.by_exposure, pace)
         return [each.missing for each in found if each.missing is not None]
 
-    def _gradient(self, view: int, scratch: Scratch, *, grow: bool) -> _Gradient:
-        model, target = self._model, self._targets[view]
+    def _gradient(self, view: int, kept: Scratch, *, grow: bool) -> _Gradient:
+        model, target, scratch = self._model, self._targets[view], self._scratch
         viewpoint, gain, vignette = self._calibration.of(view)
         drawing = draw_gaussians(model, viewpoint, scratch, labelled=grow)
         by_planes, by_exposure = loss_gradient(drawing.planes, target, gain, vignette, self._weights, scratch)
-        by_groups, by_poses = backpropagate(model, viewpoint, drawing, by_planes, scratch)
+        by_groups, by_poses = backpropagate(model, viewpoint, drawing, by_planes, kept)
         missing = None
         if grow:
             seen = self._calibration.view(view)

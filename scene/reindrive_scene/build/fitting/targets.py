@@ -21,21 +21,30 @@ MEASURED, CONFIRMED, SKY = 255, 80, 40
 COARSE = 4
 
 
-def targets_of(scene: Scene) -> list[Target]:
-    keys = KeyViews(scene.views)
-    radii = {camera: _radii(view.map_camera) for camera, view in {view.camera: view for view in scene.views}.items()}
+class Targets:
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._keys = scene, KeyViews(scene.views)
+        map_cameras = {view.camera: view.map_camera for view in scene.views}
+        self._radii = {camera: _radii(map_camera) for camera, map_camera in map_cameras.items()}
+        self._pixels = list(threaded(self._pixels_of, scene.views))
 
-    def target(view: View) -> Target:
+    def __getitem__(self, index: int) -> Target:
+        # Depth is unpacked each time, as it would nearly double the memory.
+        view = self._scene.views[index]
+        return Target(self._pixels[index], _padded(_inverse_depth(view)), self._radii[view.camera])
+
+    def _pixels_of(self, view: View) -> Array:
         height, width = view.owners.shape
-        pixels = np.zeros((OF_STREET + 1, *radii[view.camera].shape), np.uint8)
+        pixels, used = np.zeros((OF_STREET + 1, *self._radii[view.camera].shape), np.uint8), view.owners != EGO
         pixels[:USED, :height, :width] = view.image(view.map_camera).transpose(2, 0, 1)
-        pixels[USED, :height, :width] = view.owners != EGO
+        pixels[USED, :height, :width] = used
+        pixels[ANCHOR, :height, :width] = _anchors(self._scene, self._keys, view, _inverse_depth(view)) * used
         pixels[OF_STREET, :height, :width] = ~view.inside_actor
-        inverse_depth = np.maximum(view.inverse_depth, FAR, dtype=np.float32)
-        pixels[ANCHOR, :height, :width] = _anchors(scene, keys, view, inverse_depth) * (view.owners != EGO)
-        return Target(pixels, _padded(inverse_depth), radii[view.camera])
+        return pixels
 
-    return list(threaded(target, scene.views))
+
+def _inverse_depth(view: View) -> Array:
+    return np.maximum(view.inverse_depth, FAR, dtype=np.float32)
 
 
 def _anchors(scene: Scene, keys: KeyViews, view: View, inverse_depth: Array) -> Array:

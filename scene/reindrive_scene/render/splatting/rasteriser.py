@@ -1,5 +1,6 @@
 """Draw the fitted model from one viewpoint."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -48,6 +49,10 @@ class Scratch:
         if len(self._arrays.get(name, ())) < max(size, 1):
             self._arrays[name] = aligned(size + size // 4 + 1)
         return self._arrays[name][:size].reshape(shape)
+
+
+class ScratchPerThread(Scratch, threading.local):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
