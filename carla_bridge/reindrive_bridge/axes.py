@@ -1,5 +1,7 @@
 """The only conversion between CARLA's axes (y to the right, degrees) and ours (y to the left, radians)."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from typing import Any

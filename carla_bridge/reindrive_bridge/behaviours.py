@@ -3,6 +3,8 @@
 Each takes over the actor at the pose and speed that it then has, and succeeds after `duration` seconds.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import carla

@@ -1,18 +1,23 @@
 """World state in, sensor frames out. Metres and radians; x forward, y left, z up."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from reindrive_bridge.connection import PATIENCE, TIMEOUT, Connection, log
 from reindrive_bridge.errors import Refused, StateLost
 from reindrive_bridge.security import DEFAULT_ADDRESS, FilePath
 from reindrive_bridge.wire import Array, Fields
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
-@dataclass(eq=False, kw_only=True)
+
+@dataclass(eq=False)
 class Actor:
     """Its origin is the centre of its box's bottom face. An id that the scene recorded has that actor's looks."""
 
@@ -97,7 +102,8 @@ class Client(Connection):
             return self.call("render", state=state, sensors=sensors)
         except StateLost:
             request, served = self._opened
-            if (now := self.call("open_sensors", **request)) != served:
+            now = self.call("open_sensors", **request)
+            if now != served:
                 self.close()
                 raise StateLost(f"{self.address} served {served} when we began, and now serves {now}") from None
             log.warning("The server had lost our sensors, so the generator's streams begin again.")

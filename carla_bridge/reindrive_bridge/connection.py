@@ -1,5 +1,7 @@
 """The asking side of request and reply. It knows nothing of what is asked."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import logging
@@ -38,8 +40,9 @@ class _TcpLink:
             zmq.HEARTBEAT_TTL: _FORGET_US_AFTER_MS,
         }
         if keys:
-            options |= {zmq.CURVE_PUBLICKEY: keys.public, zmq.CURVE_SECRETKEY: keys.secret}
-            options |= {zmq.CURVE_SERVERKEY: keys.peer}
+            options[zmq.CURVE_PUBLICKEY] = keys.public
+            options[zmq.CURVE_SECRETKEY] = keys.secret
+            options[zmq.CURVE_SERVERKEY] = keys.peer
         for option, value in options.items():
             self.socket.set(option, value)
         self.monitor = watch(self.socket, zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED)
@@ -86,16 +89,16 @@ class Connection:
         self._lock = threading.Lock()
         self._link: _TcpLink | None = None
 
-    def call(self, method: str, /, **arguments: Any) -> Any:
+    def call(self, __method: str, **arguments: Any) -> Any:
         """The method's result. Arguments and results are what msgpack holds, and NumPy arrays."""
         number = next(self._numbers)
-        request = wire.encode(number, {"method": method, "arguments": arguments})
+        request = wire.encode(number, {"method": __method, "arguments": arguments})
         with self._lock:
             try:
                 link = self._connected()
                 with contextlib.suppress(zmq.Again):  # The link has just broken, which `_reply` reports.
                     send(link.socket, request, copy_writable=False)
-                reply = wire.decode(self._reply(link, number, method))
+                reply = wire.decode(self._reply(link, number, __method))
             except BaseException:  # Ctrl-C too: the server's state is now a step that we never saw.
                 self._drop()
                 raise
@@ -127,8 +130,8 @@ class Connection:
             self._drop()
         self._link = link = _TcpLink(self._endpoint, self._keys, self._timeout)
         deadline = time.monotonic() + self._timeout
-        while not link.greeted and (left := deadline - time.monotonic()) > 0:
-            link.monitor.poll(round(left * 1000) + 1)
+        while not link.greeted and time.monotonic() < deadline:
+            link.monitor.poll(round(max(deadline - time.monotonic(), 0) * 1000) + 1)
             link.refresh()
         if link.greeted:
             return link
@@ -140,8 +143,10 @@ class Connection:
     def _reply(self, link: _TcpLink, number: int, method: str) -> list[Any]:
         started = time.monotonic()
         remind_after = max(self._timeout, 30.0)
-        while (waited := time.monotonic() - started) < self._patience:
+        waited = 0.0
+        while waited < self._patience:
             ready = dict(link.poller.poll(round(min(self._patience - waited, 1.0) * 1000) + 1))
+            waited = time.monotonic() - started
             if link.socket in ready:
                 parts = receive(link.socket)
                 if wire.request_number(parts) == number:

@@ -1,5 +1,7 @@
 """`reindrive-carla`: ScenarioRunner or the Leaderboard, unmodified, with an agent that sees a served scene."""
 
+from __future__ import annotations
+
 import argparse
 import functools
 import importlib.util

@@ -1,5 +1,7 @@
 """Scripted motion as poses over time. Each stunt is in the frame of the actor's box at its start."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 
@@ -21,10 +23,11 @@ class Trajectory:
         lengths = np.linalg.norm(steps, axis=1)
         self.timed = bool(times and len(times) == len(rows) and times[-1] > times[0] and np.diff(times).min() >= 0)
         self._marks = np.array(times) if self.timed else np.append(0, np.cumsum(lengths))
-        if not self._rows[:, 4].any() and len(moving := np.flatnonzero(lengths > 1e-3)):
+        moving = np.flatnonzero(lengths > 1e-3)
+        if not self._rows[:, 4].any() and len(moving):
             ahead = steps[moving[np.minimum(np.searchsorted(moving, np.arange(len(rows))), len(moving) - 1)]]
             self._rows[:, 4] = np.degrees(np.arctan2(ahead[:, 1], ahead[:, 0]))
-        self._rows[:, 3:] = np.unwrap(self._rows[:, 3:], period=360.0, axis=0)
+        self._rows[:, 3:] = np.degrees(np.unwrap(np.radians(self._rows[:, 3:]), axis=0))
         self.end = float(self._marks[-1])
 
     def pose(self, progress: float) -> Array:

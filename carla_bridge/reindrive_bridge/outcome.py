@@ -1,5 +1,7 @@
 """The exit codes of `reindrive-carla`."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from enum import IntEnum
 

@@ -1,5 +1,7 @@
 """A service's TCP connections: which have closed, and whether one is sending more than a message may hold."""
 
+from __future__ import annotations
+
 import contextlib
 import logging
 import os

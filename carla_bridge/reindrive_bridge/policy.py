@@ -4,6 +4,8 @@ A policy is a class with `act(observation)`. It may have `reset(setup)`, `close(
 optional sensors that it reads. docs/driving.md describes what they are given.
 """
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import copy
@@ -57,7 +59,7 @@ class Hosted:
             return {str(key): _numbers(value) for key, value in action.items()}
         return _numbers(action)
 
-    def for_twin(self) -> "Hosted":
+    def for_twin(self) -> Hosted:
         """One to drive the coming episode again. With no `reset`, what that episode sets would carry over."""
         if not hasattr(self._policy, "reset"):
             with contextlib.suppress(Exception):

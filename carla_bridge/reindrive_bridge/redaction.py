@@ -4,6 +4,8 @@ A name does not tell whether text is secret, so all text is hidden. Numbers and 
 name suggests a secret.
 """
 
+from __future__ import annotations
+
 import math
 import os
 import re
@@ -36,25 +38,25 @@ def scrubbed(message: str, options: Mapping[str, Any]) -> str:
 def _shareable(value: Any, hide: bool) -> Any:
     if isinstance(value, Mapping):
         return shareable(value, hide=hide)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_shareable(each, hide) for each in value]
-    if isinstance(value, str | os.PathLike):
+    if isinstance(value, (str, os.PathLike)):
         text = os.fspath(value)
-        return HIDDEN if hide and not isinstance(value_of(text), int | float) else text
+        return HIDDEN if hide and not isinstance(value_of(text), (int, float)) else text
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
-    return value if isinstance(value, int | float | None) else f"<{type(value).__name__}>"
+    return value if value is None or isinstance(value, (int, float)) else f"<{type(value).__name__}>"
 
 
 def _secrets(value: Any, *, named: bool) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, each in value.items():
             yield from _secrets(each, named=named or bool(_SECRET_NAME.search(str(key))))
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         for each in value:
             yield from _secrets(each, named=named)
-    elif isinstance(value, str) and not isinstance(parsed := value_of(value), str):
-        yield from _secrets(parsed, named=named)
+    elif isinstance(value, str) and not isinstance(value_of(value), str):
+        yield from _secrets(value_of(value), named=named)
     elif isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
         yield value
     elif named and len(str(value)) > 3:

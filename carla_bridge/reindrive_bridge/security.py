@@ -1,5 +1,7 @@
 """Addresses and CURVE keys. Only loopback is ever used without keys."""
 
+from __future__ import annotations
+
 import ipaddress
 import json
 import os
@@ -7,7 +9,7 @@ import re
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Union
 
 import zmq
 from zmq.utils import z85
@@ -17,7 +19,7 @@ from reindrive_bridge.errors import Refused
 DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 KEYS_VARIABLE = "REINDRIVE_KEYS"
 KEY_FORMAT = 1
-FilePath: TypeAlias = str | os.PathLike[str]
+FilePath = Union[str, "os.PathLike[str]"]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The answering side of request and reply. It knows nothing of what is asked."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import logging
@@ -25,7 +27,7 @@ QUEUE = 4
 """Messages held for each client, each way. A client that waits for its replies needs one."""
 
 
-@functools.lru_cache
+@functools.lru_cache(maxsize=128)
 def _check_arguments(function: Callable[..., Any], names: tuple[str, ...]) -> None:
     inspect.signature(function).bind(None, **dict.fromkeys(names))
 
@@ -142,7 +144,7 @@ class Service:
             self._guard.stop()
         self._context.term()
 
-    def __enter__(self) -> "Service":
+    def __enter__(self) -> Service:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -191,7 +193,8 @@ class Service:
                 self._forget(identity, f"was idle for {self._idle_timeout:g} s")
 
     def _forget(self, identity: bytes, reason: str) -> None:
-        if client := self._clients.pop(identity, None):
+        client = self._clients.pop(identity, None)
+        if client:
             try:
                 client.session.close()
             except Exception:

@@ -1,5 +1,7 @@
 """What both sides do with a socket: pass messages, and watch its connections come and go."""
 
+from __future__ import annotations
+
 import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """An OpenSCENARIO controller for the stock ScenarioRunner. Its `module` property is this module's name."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import carla

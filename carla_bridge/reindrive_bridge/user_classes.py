@@ -1,5 +1,7 @@
 """Finding and constructing a user's class, such as a policy or a generator, from `MODULE:CLASS` or `FILE.py:CLASS`."""
 
+from __future__ import annotations
+
 import contextlib
 import importlib
 import importlib.util

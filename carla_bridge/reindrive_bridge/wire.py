@@ -1,18 +1,19 @@
 """A message is a fixed header, a msgpack body, and one raw buffer for each array. docs/bridge.md is the contract."""
 
+from __future__ import annotations
+
 import functools
 import struct
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Dict
 
 import msgpack
 import numpy as np
-from numpy.typing import NDArray
 
 from reindrive_bridge.errors import Refused, WrongVersion
 
-Array: TypeAlias = NDArray[Any]
-Fields: TypeAlias = dict[str, Any]
+Array = np.ndarray
+Fields = Dict[str, Any]
 
 VERSION = 1
 MAGIC = b"RDGN"
@@ -44,7 +45,7 @@ def encode(number: int, body: Fields) -> list[Any]:
     return [HEADER.pack(MAGIC, VERSION, number), packed, *buffers]
 
 
-@functools.lru_cache
+@functools.lru_cache(maxsize=128)
 def _description(dtype: str, shape: tuple[int, ...]) -> msgpack.ExtType:
     return msgpack.ExtType(_ARRAY, msgpack.packb([dtype, shape]))
 

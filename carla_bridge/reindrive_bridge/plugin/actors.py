@@ -1,5 +1,7 @@
 """What a CARLA actor is: its box and its kind."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 from reindrive_bridge.axes import pose_from_carla
 from reindrive_bridge.wire import Array
 
-_KINDS = {kind: kind for kind in ("car", "van", "truck", "bus", "motorcycle")} | {"bicycle": "cyclist"}
+_KINDS = {"bicycle": "cyclist", **{kind: kind for kind in ("car", "van", "truck", "bus", "motorcycle")}}
 _SIDES = (0.05, 50.0)
 """Some of CARLA's boxes are flat or absurd."""
 
@@ -24,11 +26,11 @@ class ActorBody:
     """From the centre of the box's bottom face to CARLA's origin, which for a walker is at mid-height."""
 
     @classmethod
-    def of(cls, actor: Any) -> "ActorBody":
+    def of(cls, actor: Any) -> ActorBody:
         return cls.of_box(actor.bounding_box, on_wheels=isinstance(actor, carla.Vehicle))
 
     @classmethod
-    def of_box(cls, box: Any, *, on_wheels: bool) -> "ActorBody":
+    def of_box(cls, box: Any, *, on_wheels: bool) -> ActorBody:
         centre, half = box.location, box.extent
         # A vehicle's origin is on the ground, and some of their boxes reach well below it.
         buried = max(half.z - centre.z, 0.0) if on_wheels else 0.0

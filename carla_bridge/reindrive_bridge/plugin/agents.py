@@ -1,5 +1,7 @@
 """What ScenarioRunner and the Leaderboard have in common: one agent, in one scenario, on the scene's sensors."""
 
+from __future__ import annotations
+
 import queue
 import time
 from collections.abc import Callable, Iterator
@@ -116,8 +118,9 @@ class AgentWorld(SensingWorld):
         for name, readings, callback in self._of_motion:
             frame = self.carla_world.get_snapshot().frame
             try:
-                while (reading := readings.get(timeout=_SENSOR_WAIT)).frame < frame:
-                    pass
+                reading = readings.get(timeout=_SENSOR_WAIT)
+                while reading.frame < frame:
+                    reading = readings.get(timeout=_SENSOR_WAIT)
             except queue.Empty:
                 raise BridgeError(f"CARLA's {name} sent nothing for {_SENSOR_WAIT:g} s") from None
             callback(reading)
@@ -135,6 +138,6 @@ def _is_our_export(config: Any) -> bool:
 def _drop_signal_criteria(scenario: Any) -> None:
     """They are taken out, and not passed: the picture shows none of CARLA's lights and signs."""
     for criterion in scenario.get_criteria():
-        if isinstance(criterion, RunningRedLightTest | RunningStopTest):
+        if isinstance(criterion, (RunningRedLightTest, RunningStopTest)):
             log.info("%s is not scored: the picture does not show CARLA's signals.", criterion.name)
             criterion.parent.replace_child(criterion, py_trees.behaviours.Running(criterion.name))

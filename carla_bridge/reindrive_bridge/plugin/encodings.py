@@ -1,5 +1,7 @@
 """Our depth, classes and instances as CARLA's BGRA pixels, and its colour converters."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np

@@ -19,9 +19,10 @@ LEFT_SCENE = "Left the recorded scene"
 
 def main(run: Launch) -> None:
     """Runs on `sys.argv`."""
-    with (
-        patch.object(stock, "ScenarioManager", lambda *arguments: _RouteManager(run, *arguments)),
-        patch.object(stock, "LeaderboardEvaluator", lambda *arguments: _Evaluator(run, *arguments)),
+    with patch.multiple(
+        stock,
+        ScenarioManager=lambda *arguments: _RouteManager(run, *arguments),
+        LeaderboardEvaluator=lambda *arguments: _Evaluator(run, *arguments),
     ):
         stock.main()
 
@@ -101,8 +102,8 @@ class _RouteManager(ScenarioManager):
         return self.ended_by is None
 
     def close_world(self) -> None:
-        if world := self._world:
-            self._world = None
+        world, self._world = self._world, None
+        if world:
             world.close()
             world.tick()  # Or the Leaderboard finds our sensors in its snapshot, and destroys them again.
 

@@ -4,6 +4,8 @@ CARLA's measurement classes cannot be constructed. These subclasses skip their c
 so they pass the `isinstance` checks of ScenarioRunner and the Leaderboard.
 """
 
+from __future__ import annotations
+
 import struct
 import zlib
 from collections.abc import Iterator
@@ -32,7 +34,9 @@ class _Measurement:
 
     @property
     def raw_data(self) -> memoryview:
-        return self._rows.reshape(-1).view(np.uint8).data.toreadonly()
+        view = self._rows.reshape(-1).view(np.uint8)
+        view.flags.writeable = False
+        return view.data
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -1,6 +1,7 @@
 """The scene's parked cars, as vehicles that CARLA can collide with."""
 
-import math
+from __future__ import annotations
+
 from typing import Any
 
 import carla
@@ -58,10 +59,11 @@ def park(carla_client: Any, road: Fields) -> list[Any]:
 
     wanted = [car for car in road["parked"] if is_free(car)]
     blueprints = world.get_blueprint_library().filter("vehicle.*") if wanted else ()
-    models = [(each, body) for each in blueprints if (body := measure(carla_client, each, carla.Location()))]
+    measured = ((each, measure(carla_client, each, carla.Location())) for each in blueprints)
+    models = [(each, body) for each, body in measured if body]
     spawned = []
     for number, car in enumerate(wanted, 1):
-        blueprint, body = min(models, key=lambda model: math.dist(model[1].size, car["size"]))
+        blueprint, body = min(models, key=lambda model: np.linalg.norm(np.subtract(model[1].size, car["size"])))
         blueprint.set_attribute("role_name", car["id"])
         # Spawned in the air and then put down, since CARLA refuses a spawn that touches a neighbour.
         actor = world.spawn_actor(blueprint, in_the_air(carla.Location(z=10.0 * number)))

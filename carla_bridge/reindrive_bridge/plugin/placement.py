@@ -1,5 +1,7 @@
 """Where CARLA's world lies in the scene. The mapping is always rigid, so both agree on every gap and collision."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +24,7 @@ _OVERSHOOT = 3.0
 """Metres past a fitted route's ends that still count, so that a route is finished before it is left."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Placement:
     scene: str
     scene_from_world: Array = field(default_factory=lambda: np.eye(4))
@@ -118,7 +120,10 @@ def fit_town(world: Any, server: Client, scene: str | None, route: Sequence[Any]
 def lane_ahead(town: Any, start: Any) -> list[Any]:
     """Waypoints a metre apart from a `carla.Location`, going as straight as the junctions allow."""
     waypoints = [town.get_waypoint(start)]
-    while len(waypoints) < LANE_AHEAD and (choices := waypoints[-1].next(1.0)):
+    while len(waypoints) < LANE_AHEAD:
+        choices = waypoints[-1].next(1.0)
+        if not choices:
+            break
         heading = waypoints[-1].transform.get_forward_vector()
 
         def straightness(choice: Any, heading: Any = heading) -> float:

@@ -1,5 +1,7 @@
 """The served sensors of one CARLA actor, which share a connection and one request a tick."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -28,7 +30,7 @@ class AttachedSensors:
         self, carla_client: Any, parent: Any, server: Client, placement: Placement, *, draws_parent: bool, seed: int
     ) -> None:
         self.parent_id = parent.id
-        self.sensors = list[Sensor]()
+        self.sensors: list[Sensor] = []
         self._server = server
         self._placement = placement
         self._draws_parent = draws_parent
@@ -80,9 +82,9 @@ class AttachedSensors:
         if reply["outside"]:
             raise LeftScene(reply["outside"])
         return [
-            (callback, sensor.measurement(reply["sensors"][sensor.name], snapshot, drawn))
+            (sensor.callback, sensor.measurement(reply["sensors"][sensor.name], snapshot, drawn))
             for sensor in due
-            if (callback := sensor.callback)
+            if sensor.callback
         ]
 
     def close(self) -> None:

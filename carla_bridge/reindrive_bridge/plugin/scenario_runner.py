@@ -1,6 +1,8 @@
 """ScenarioRunner's own `main`, with an agent on the scene's sensors in every mode."""
 
-from contextlib import suppress
+from __future__ import annotations
+
+from contextlib import ExitStack, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -38,12 +40,11 @@ def main(run: Launch, agent: str | None) -> None:
         control.control_instance = _AgentControl(actor)
         return control
 
-    with (
-        patch.object(stock, "ScenarioRunner", new_runner),
-        patch.object(atomic_behaviors, "ActorControl", new_control),
-        patch.object(carla, "OpendriveGenerationParameters", road_parameters),
-        suppress(Abort),
-    ):
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(stock, "ScenarioRunner", new_runner))
+        stack.enter_context(patch.object(atomic_behaviors, "ActorControl", new_control))
+        stack.enter_context(patch.object(carla, "OpendriveGenerationParameters", road_parameters))
+        stack.enter_context(suppress(Abort))
         if stock.main():
             run.outcomes.append(LaunchOutcome.ERROR)
 
@@ -137,8 +138,8 @@ class _Manager(ScenarioManager):
         try:
             super().cleanup()
         finally:
-            if world := self._world:
-                self._world = None
+            world, self._world = self._world, None
+            if world:
                 world.close()
 
     def analyze_scenario(self, *outputs: Any) -> bool:

@@ -1,5 +1,7 @@
 """A CARLA world whose cameras and LiDARs are the scene's."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable
 from typing import Any

@@ -1,5 +1,7 @@
 """CARLA's sensors that a scene can serve: what to ask the server for, and how its answer becomes a measurement."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,5 +1,7 @@
 """CARLA's actors, tick by tick, as the actors of a world state."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,10 +69,12 @@ class Tracker:
 
     def _meet(self, actor: Any) -> None:
         attributes = actor.attributes
+        kind = kind_of(actor.type_id, attributes)
         if actor.type_id.startswith("sensor."):
             self.sensors[actor.id] = actor
-        elif kind := kind_of(actor.type_id, attributes):
-            if (body := self._body(actor)) is None:
+        elif kind:
+            body = self._body(actor)
+            if body is None:
                 return
             role = attributes.get("role_name", "")
             free = role in self._recorded and all(it.actor.id != role for it in self._tracked.values())
@@ -80,7 +84,8 @@ class Tracker:
 
     def _body(self, actor: Any) -> ActorBody | None:
         """None while CARLA has no box for it: it was just destroyed, or is dormant far away in a large map."""
-        if actor.is_dormant or not (box := actor.bounding_box).extent.length():
+        box = None if actor.is_dormant else actor.bounding_box
+        if box is None or not box.extent.length():
             return None
         twin = self._unturned_prop(actor) if box.rotation != carla.Rotation() else None
         return twin or ActorBody.of_box(box, on_wheels=isinstance(actor, carla.Vehicle))
@@ -99,7 +104,7 @@ class Tracker:
     def _move(self, moved: list[_Tracked], step: float) -> None:
         bases = np.array([it.body.origin_from_base for it in moved])
         poses = self._scene_from_world @ poses_of(it.transform for it in moved) @ bases
-        rows = zip(moved, poses, poses[:, :3, 3].tolist(), poses[:, :3, 0].tolist(), strict=True)
+        rows = zip(moved, poses, poses[:, :3, 3].tolist(), poses[:, :3, 0].tolist())
         for tracked, pose, at, ahead in rows:
             # From positions, because CARLA reports no velocity for an actor that is moved with physics off.
             x, y, z = tracked.position or at

@@ -1,5 +1,7 @@
 """The plugin for plain CARLA scripts."""
 
+from __future__ import annotations
+
 import atexit
 import functools
 import threading
@@ -50,7 +52,7 @@ class SceneWorld(SensingWorld):
         keys: FilePath | None = None,
         timeout: float = TIMEOUT,
         seed: int = 0,
-    ) -> "SceneWorld":
+    ) -> SceneWorld:
         """Have a `carla.Client` load the scene's road, with its parked cars, in place of the current world."""
         connect = functools.partial(Client, server, keys=keys, timeout=timeout)
         with connect() as connection:
@@ -71,7 +73,7 @@ class SceneWorld(SensingWorld):
         keys: FilePath | None = None,
         timeout: float = TIMEOUT,
         seed: int = 0,
-    ) -> "SceneWorld":
+    ) -> SceneWorld:
         """Keep a `carla.Client`'s world, and lay part of its town on the scene, or refuse.
 
         `route` is the ego's `carla.Location`s, a metre or two apart. One location alone means the lane ahead of it.
@@ -103,7 +105,7 @@ class SceneWorld(SensingWorld):
         self._stop_following()
         super().close()
 
-    def __enter__(self) -> "SceneWorld":
+    def __enter__(self) -> SceneWorld:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -123,8 +125,8 @@ class SceneWorld(SensingWorld):
                     self._failure = error
 
     def _raise_failure(self) -> None:
-        if failure := self._failure:
-            self._failure = None
+        failure, self._failure = self._failure, None
+        if failure:
             raise failure
 
     def _stop_following(self) -> None:
