@@ -4,7 +4,7 @@ All of its thresholds are here. docs/driving.md states them.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,14 +68,44 @@ class Bounds:
 
 
 class ViewWatch:
-    """Follows the observed shares of one ego's cameras. Cameras with the same lens and mount count as one."""
+    """Follows the observed shares of one ego's cameras. Cameras with the same lens and mount count as one.
 
-    def __init__(self, usual: Mapping[Camera, float], measure: Callable[[Camera, WorldState], float]) -> None:
+    A camera in `allow_unseen` is never refused, and never ends a run. `unseen` then says how little it saw.
+    """
+
+    def __init__(
+        self,
+        usual: Mapping[Camera, float],
+        measure: Callable[[Camera, WorldState], float],
+        allow_unseen: Collection[str] = (),
+    ) -> None:
         """`usual` are their shares along the recorded drive, and `measure` finds one anew."""
-        distinct = {viewpoint_of(camera): camera for camera in reversed(list(usual))}
+        allowed = {viewpoint_of(camera) for camera in usual if camera.name in allow_unseen}
+        self._allowed = {camera: share for camera, share in usual.items() if viewpoint_of(camera) in allowed}
+        distinct = {viewpoint_of(camera): camera for camera in reversed(list(usual)) if camera not in self._allowed}
         self._usual = {camera: share for camera, share in usual.items() if camera in distinct.values()}
         self._latest = dict(self._usual)
         self._measure = measure
+        self._least: dict[object, float] = {}
+
+    @property
+    def unseen(self) -> dict[str, float]:
+        """For each allowed camera, its least observed share so far, or its usual one before its first picture."""
+        return {camera.name: self._least.get(viewpoint_of(camera), share) for camera, share in self._allowed.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        """For the results."""
+        return [
+            f"The camera {camera.name!r} was allowed to face what was never seen. Along the drive, {share:.0%} of its "
+            "view was recorded, and the rest is made up."
+            for camera, share in self._allowed.items()
+        ]
+
+    @property
+    def refused(self) -> list[str]:
+        """The cameras that cannot be used on the scene unless they are allowed."""
+        return [camera.name for camera, share in self._usual.items() if share < MIN_USUAL_OBSERVED]
 
     @property
     def refusal(self) -> str | None:
@@ -87,6 +117,9 @@ class ViewWatch:
 
     def departure(self, state: WorldState, observed: Mapping[Camera, float]) -> Departure | None:
         """`observed` has the shares of the cameras that have just been rendered."""
+        for camera in observed.keys() & self._allowed.keys():
+            viewpoint = viewpoint_of(camera)
+            self._least[viewpoint] = min(observed[camera], self._least.get(viewpoint, 1.0))
         self._latest |= {camera: share for camera, share in observed.items() if camera in self._latest}
         if self._judge() is None:
             return None

@@ -89,13 +89,13 @@ class Simulator:
         """Says when an ego stands outside the scene."""
         return Bounds(street_of(self.scene), ego_size)
 
-    def watch(self, cameras: Iterable[Camera]) -> ViewWatch:
-        """Says when an ego's cameras look outside the scene."""
+    def watch(self, cameras: Iterable[Camera], *, allow_unseen: Collection[str] = ()) -> ViewWatch:
+        """Says when an ego's cameras look outside the scene, but for those that are allowed to by name."""
         usual = {}
         for camera in cameras:
             check_memory(camera)
             usual[camera] = self._usually_observed(camera)
-        return ViewWatch(usual, lambda camera, state: self.renderer.observed_share(camera, state))
+        return ViewWatch(usual, lambda camera, state: self.renderer.observed_share(camera, state), allow_unseen)
 
     def _usually_observed(self, camera: Camera) -> float:
         states = (self.scene.state_at(share * self.scene.duration) for share in USUAL_PLACES)

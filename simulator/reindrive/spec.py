@@ -20,6 +20,7 @@ from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.support.yaml_files import OneOrMore, load_yaml, validated
 
 ScenarioSource = FilePath | Edits | Mapping[str, Any] | None
+WarmUp = Annotated[float, Field(ge=0, le=30)]
 _NOT_STORED_AS_GIVEN = {"rig", "cameras", "size", "lidar", "fps", "depth", "generator", "generator_options", "donors"}
 
 
@@ -38,6 +39,8 @@ class RunKeywords(ScenarioKeywords, total=False):
 
 class ClosedLoopKeywords(RunKeywords, total=False):
     depth: bool
+    allow_unseen: str | Sequence[str] | None
+    warm_up: float | None
     vehicle: VehicleSpec | Mapping[str, Any] | FilePath | None
     criteria: str | Sequence[str]
 
@@ -57,6 +60,10 @@ class RunSpec(ScenarioSpec):
     fps: Annotated[float | None, Field(allow_inf_nan=True)] = None
     depth: bool = False
     """Give depth even to a policy that does not ask for it."""
+    allow_unseen: OneOrMore[str] = Field(default_factory=list)
+    """In closed loop, the cameras that may face what was never seen."""
+    warm_up: WarmUp | None = None
+    """Seconds for which a policy only watches, while the ego follows its route. By default its protocol's."""
 
     generator: str | InstanceOf[Generator] = DEFAULT_GENERATOR
     generator_options: dict[str, Any] = Field(default_factory=dict)

@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from reindrive import DrivingEnv, InputError, Rig, render
+from reindrive import DrivingEnv, InputError, Rig, drive, render, replay
 from reindrive.rig import choose_sensors
 from reindrive_bridge.client import Actor, Client
 from reindrive_bridge.errors import Refused
@@ -52,6 +52,20 @@ def test_the_same_rigs_are_refused_for_the_same_reason(scene, client):
         assert driven == served, yaw
         refused.append(driven is not None)
     assert True in refused and False in refused
+
+
+def test_a_camera_that_the_log_lacks_drives_only_if_it_is_allowed_by_name(scene, tmp_path):
+    options = {"scenario": {"end": 1}, "policy": "cruise", "rig": rig_facing(0, 180, -170), "fps": 2, "video": False}
+    with pytest.raises(InputError, match=r"'at -170' faces what was never seen.* --allow-unseen at 180,at -170$"):
+        drive(scene, tmp_path / "one", allow_unseen="at 180", **options)
+    with pytest.raises(InputError, match="there is no camera 'at 18'"):
+        drive(scene, tmp_path / "misspelt", allow_unseen="at 18", **options)
+    (episode,) = drive(scene, tmp_path / "both", allow_unseen=["at 180", "at -170"], **options)["episodes"]
+    assert episode["status"] == "passed"
+    assert list(episode["allowed_unseen"]) == ["at 180", "at -170"] and max(episode["allowed_unseen"].values()) < 0.25
+    assert "The camera 'at 180' was allowed" in episode["notes"][0]
+    assert "was allowed to face what was never seen" in (tmp_path / "both" / "report.html").read_text()
+    assert replay(tmp_path / "both" / episode["folder"]).difference is None
 
 
 @pytest.mark.parametrize("yaws", [(0,), (-25, 25)])

@@ -12,6 +12,7 @@ from reindrive.cli.options import (
     RunOptions,
     SceneArgument,
     choose_generator,
+    parse_names,
     parse_pairs,
     with_groups,
 )
@@ -44,6 +45,9 @@ def drive(
     ] = 0.0,
     fps: Annotated[float, typer.Option(help="How many times a second the policy sees and acts.")] = 10.0,
     depth: Annotated[bool, typer.Option("--depth", help="Give depth even to a policy that does not ask.")] = False,
+    allow_unseen: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help="Cameras that may face what the log never saw.")
+    ] = None,
     vehicle: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE|FILE", help="Your vehicle, such as friction=0.5 or latency=0.2. Repeatable."),
@@ -72,6 +76,7 @@ def drive(
             jitter=jitter,
             fps=fps,
             depth=depth,
+            allow_unseen=parse_names(allow_unseen) or (),
             vehicle=_vehicle(vehicle),
             criteria=criteria or (),
             video=video,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reindrive.bounds import Departure
+from reindrive.bounds import Departure, ViewWatch
 from reindrive.driving.baseline import Baseline, baseline_of
 from reindrive.driving.records import Action, Observation, Scores, Setup
 from reindrive.driving.sensing import Senses, describe_sensors
@@ -18,6 +18,7 @@ from reindrive.rig import Sensors
 from reindrive.simulator import Simulator
 from reindrive.spec import RunSpec
 from reindrive_scenarios.staging import FitError, Staging
+from reindrive_scene.support.errors import InputError, suggestion
 
 
 class Episode:
@@ -44,9 +45,7 @@ class Episode:
         self._truth = truth
         bounds = simulator.bounds(staging.ego_size)
         self.baseline = Baseline() if is_twin else baseline_of(staging, bounds)
-        self._watch = simulator.watch(sensors.cameras)
-        if refusal := self._watch.refusal:
-            raise FitError(staging.name, staging.scene.name, f"{refusal}. Turn it, or leave it out")
+        self.watch = _watch_of(simulator, spec, staging, sensors)
         self.simulation = Simulation(staging, bounds, fps=fps_of(spec), vehicle=spec.vehicle)
         self.observed: list[float] = []
         """For each observation, the share of its pixels that a recorded camera really saw."""
@@ -109,7 +108,20 @@ class Episode:
     def _observe(self) -> Departure | None:
         self.observation, shares = self._senses.observe(self.simulation)
         self.observed.append(statistics.fmean(shares.values()) if shares else 1.0)
-        return self._watch.departure(self.simulation.state, shares)
+        return self.watch.departure(self.simulation.state, shares)
+
+
+def _watch_of(simulator: Simulator, spec: RunSpec, staging: Staging, sensors: Sensors) -> ViewWatch:
+    names = [camera.name for camera in sensors.cameras]
+    for name in spec.allow_unseen:
+        if name not in names:
+            raise InputError(f"--allow-unseen: there is no camera {name!r}. {suggestion(name, names)}")
+    watch = simulator.watch(sensors.cameras, allow_unseen=spec.allow_unseen)
+    if watch.refusal:
+        allowed = ",".join([*spec.allow_unseen, *watch.refused])
+        reason = f"{watch.refusal}. Turn it, leave it out, or drive all the same with --allow-unseen {allowed}"
+        raise FitError(staging.name, staging.scene.name, reason)
+    return watch
 
 
 def _checksum(value: Any, running: int = 0) -> int:

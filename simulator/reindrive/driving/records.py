@@ -1,7 +1,7 @@
 """What closed loop stores, and what a policy is told, as plain dicts. docs/driving.md defines each key.
 
-An episode of release 0.1.0 lacks `parameters`, `test_speed`, `speed_reduction`, `finding`, `criteria`, `twin` and
-`vehicle`.
+An episode of release 0.1.0 lacks `parameters`, `test_speed`, `speed_reduction`, `finding`, `criteria`, `twin`,
+`vehicle` and `allowed_unseen`.
 """
 
 from typing import Any, NotRequired, TypedDict
@@ -168,6 +168,7 @@ class _Driven(EpisodeTask, Scores):
     vehicle: dict[str, float | None]
     steps: int
     min_observed: float
+    allowed_unseen: dict[str, float]
     road_source: str
     pairing: str
     checksum: str

@@ -15,6 +15,7 @@ from reindrive.datasets.scatter import Scatter, known_class
 from reindrive.ego_vehicle import VehicleSpec
 from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig
+from reindrive.spec import WarmUp
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import DEFAULT_GENERATOR
 from reindrive_scenarios.staging import REPLAY
@@ -154,6 +155,8 @@ class Job(YamlModel):
     vehicle: VehicleSpec | str = VehicleSpec()
     """A vehicle, or the name of its file."""
     criteria: OneOrMore[CriterionText] = Field(default=[])
+    allow_unseen: OneOrMore[_Text] = Field(default=[])
+    warm_up: WarmUp | None = None
     video: bool = True
 
     @model_validator(mode="before")

@@ -162,8 +162,9 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
     if isinstance(vehicle, str):
         vehicle = load_yaml(base / os.path.expanduser(vehicle), VehicleSpec)
     # Left out while they have their defaults, which keeps the ids of stored runs.
-    judging = {"vehicle": vehicle.model_dump(exclude_defaults=True), "criteria": job.criteria}
-    judging = {key: value for key, value in judging.items() if value}
+    judging: dict[str, Any] = {"vehicle": vehicle.model_dump(exclude_defaults=True), "criteria": job.criteria}
+    judging |= {"allow_unseen": sorted(job.allow_unseen), "warm_up": job.warm_up}
+    judging = {key: value for key, value in judging.items() if value not in (None, [], {})}
     generator = inputs.find_generator(job, base)
     donors = inputs.find_scenes(job.donors, base)
     detector, surveys = inputs.find_detector(job, base) if job.formats else ("", False)
@@ -194,6 +195,8 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
             fps=job.fps,
             vehicle=vehicle,
             criteria=job.criteria,
+            allow_unseen=job.allow_unseen,
+            warm_up=job.warm_up,
             generator=generator.source,
             generator_options=generator.options,
             donors=tuple(str(donor.folder) for donor in donors),
