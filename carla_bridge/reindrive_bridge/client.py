@@ -92,12 +92,19 @@ class Client(Connection):
         actors: Sequence[Actor] = (),
         *,
         ego_speed: float = 0.0,
+        visibility: float | None = None,
+        rain: float = 0.0,
         sensors: Sequence[str] | None = None,
     ) -> Fields:
-        """What all the sensors, or the named ones, see. Only the actors given are drawn."""
+        """What all the sensors, or the named ones, see. Only the actors given are drawn.
+
+        `visibility` in metres adds fog, and `rain` is in mm/h.
+        """
         if self._opened is None:
             raise Refused("call open_sensors before render")
         state = {"time": time, "world_from_ego": _rows(world_from_ego), "ego_speed": ego_speed, **_columns(actors)}
+        if visibility is not None or rain:  # Left out otherwise, as not every server of protocol 1 knows them.
+            state.update(visibility=visibility, rain=rain)
         try:
             return self.call("render", state=state, sensors=sensors)
         except StateLost:

@@ -11,6 +11,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.render.weather import with_weather, without_hidden
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
 
@@ -35,17 +36,23 @@ class Frame:
         return self.conditions.observed
 
 
-def _frame(state: WorldState, rgb: Array, conditions: Conditions) -> Frame:
+def _frame(renderer: Renderer, state: WorldState, rgb: Array, conditions: Conditions) -> Frame:
     """A user's generator may return anything."""
     shape = (conditions.camera.height, conditions.camera.width, 3)
     if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape != shape:
         got = f"{rgb.dtype} {rgb.shape}" if isinstance(rgb, np.ndarray) else f"a {type(rgb).__name__}"
         raise InputError(f"the generator must return a uint8 array of shape {shape}, not {got}")
+    if not state.weather.is_clear:
+        rgb = with_weather(renderer.scene, state, rgb, conditions)
     return Frame(state=state, rgb=rgb, conditions=conditions)
 
 
 def _needed(generator: Generator, channels: Collection[Channel]) -> frozenset[Channel]:
     return generator.channels | {*channels, Channel.UNKNOWN, Channel.EDITED}
+
+
+def _conditions(renderer: Renderer, camera: Camera, state: WorldState, channels: frozenset[Channel]) -> Conditions:
+    return renderer.conditions(camera, state, channels if state.weather.is_clear else channels | {Channel.DEPTH})
 
 
 def render_frames(
@@ -62,12 +69,12 @@ def render_frames(
 
     def conditions() -> Iterator[Conditions]:
         for state in states:
-            waiting.append((state, renderer.conditions(camera, state, _needed(generator, channels))))
+            waiting.append((state, _conditions(renderer, camera, state, _needed(generator, channels))))
             yield waiting[-1][1]
 
     for rgb in generator.clip(conditions(), seed=seed):
         state, shown = waiting.popleft()
-        yield _frame(state, rgb, shown)
+        yield _frame(renderer, state, rgb, shown if state.weather.is_clear else without_hidden(shown, state.weather))
 
 
 class LiveCamera:
@@ -88,8 +95,8 @@ class LiveCamera:
         self._stream = generator.stream(seed=seed)
 
     def step(self, state: WorldState) -> Frame:
-        conditions = self._renderer.conditions(self.camera, state, self._channels)
-        return _frame(state, self._stream.step(conditions), conditions)
+        conditions = _conditions(self._renderer, self.camera, state, self._channels)
+        return _frame(self._renderer, state, self._stream.step(conditions), conditions)
 
     def close(self) -> None:
         self._stream.close()

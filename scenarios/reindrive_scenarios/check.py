@@ -11,6 +11,7 @@ import numpy as np
 
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.edits import Edits
+from reindrive_scenarios.expressions import as_text
 from reindrive_scenarios.report import FitReport
 from reindrive_scenarios.retarget.rollout import EGO_SPEED
 from reindrive_scenarios.spec import FilePath, ScenarioKeywords, ScenarioSpec
@@ -93,7 +94,8 @@ def _uses(spec: ScenarioSpec) -> dict[str, str | list[str] | None]:
     if isinstance(loaded, str):
         return {"scenario": spec.source, "description": CORNER_CASES[loaded].description}
     if isinstance(loaded, Edits):
-        return {"scenario": spec.source, "actors": list(loaded.actors)}
+        values = [f"{name}={as_text(value)}" for name, value in loaded.parameters.items()]
+        return {"scenario": spec.source, "actors": list(loaded.actors), **({"parameters": values} if values else {})}
     ego = loaded.ego
     if loaded.ego_needs_driver:
         speed = EGO_SPEED if spec.ego_speed is None else spec.ego_speed
@@ -129,6 +131,8 @@ def _described(report: FitReport) -> list[str]:
         ]
         if report["share_off_road"]:
             lines.append(f"a vehicle is beside the road for {report['share_off_road']:.0%} of the time")
+    if weather := report.get("weather"):
+        lines.append(f"weather: {weather}")
     absent = {
         "recorded actors removed": report["removed"],
         "too far off to be in the scene": report.get("left_out"),

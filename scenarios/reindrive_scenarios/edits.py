@@ -2,17 +2,20 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from reindrive_scenarios.edit_parameters import with_parameters
+from reindrive_scenarios.scenario import ParameterValue
 from reindrive_scene.assets.model_files import is_model_file
 from reindrive_scene.assets.shapes import SHAPES
 from reindrive_scene.assets.variety import COLOURS
-from reindrive_scene.state import Kind
+from reindrive_scene.state import MAX_RAIN, MAX_VISIBILITY, MIN_VISIBILITY, Kind, Weather, checked_class_name
 from reindrive_scene.support.errors import suggestion
-from reindrive_scene.support.yaml_files import OneOrMore, Version1, YamlModel, load_yaml
+from reindrive_scene.support.yaml_files import OneOrMore, Version1, YamlModel, read_yaml, validated
 
 _Item = TypeVar("_Item")
 _OneOrMore = Annotated[OneOrMore[_Item], Field(max_length=2000)]
@@ -120,6 +123,8 @@ class ActorEdit(EgoEdit):
     looks_like: _Id | None = None
     """As `ActorState.looks_like`."""
     colour: Annotated[tuple[_Byte, _Byte, _Byte] | None, BeforeValidator(_colour)] = None
+    class_name: Annotated[str, AfterValidator(checked_class_name)] | None = None
+    """What labels call it, in place of its kind."""
     size: tuple[_Side, _Side, _Side] | None = None
     place: Place | None = None
     path: Annotated[list[Waypoint], Field(max_length=10_000)] = Field(default_factory=list)
@@ -157,13 +162,26 @@ class ActorEdit(EgoEdit):
         return self
 
 
+class WeatherEdit(YamlModel):
+    """As `Weather`: fog by its visibility in metres, and rain in mm/h."""
+
+    visibility: Annotated[float, Field(ge=MIN_VISIBILITY, le=MAX_VISIBILITY)] | None = None
+    rain: Annotated[float, Field(ge=0, le=MAX_RAIN)] = 0.0
+
+    def weather(self) -> Weather:
+        return Weather(visibility=self.visibility, rain=self.rain)
+
+
 class Edits(YamlModel):
     version: Version1 = 1
+    parameters: dict[str, ParameterValue] = Field(default_factory=dict)
+    """The values that `load_edits` has filled in, for reports."""
     start: _Seconds = 0.0
     end: _Seconds | None = None
     """By default the scene's end, or the ego's first contact with an edited actor."""
     critical: _Seconds | None = None
     """The moment that the edits are about, if it is no contact."""
+    weather: WeatherEdit = WeatherEdit()
     ego: EgoEdit = EgoEdit()
     actors: Annotated[dict[_Id, ActorEdit], Field(max_length=500)] = Field(default_factory=dict)
 
@@ -185,5 +203,8 @@ class Edits(YamlModel):
         return self.model_copy(update={"actors": self.actors | actors}) if actors else self
 
 
-def load_edits(path: str | os.PathLike[str]) -> Edits:
-    return load_yaml(path, Edits).with_models_in(Path(path).parent)
+def load_edits(path: str | os.PathLike[str], parameters: Mapping[str, ParameterValue] | None = None) -> Edits:
+    """`parameters` replace the defaults that the file declares."""
+    content = with_parameters(read_yaml(path, Edits), parameters or {}, str(path))
+    values = ", ".join(f"{name}={value}" for name, value in (parameters or {}).items())
+    return validated(content, Edits, f"{path} with {values}" if values else str(path)).with_models_in(Path(path).parent)

@@ -40,7 +40,7 @@ class MotionErrors(TypedDict, total=False):
 
 
 class _SearchResults(EncounterErrors, MotionErrors, total=False):
-    """A scenario file has all of these, a corner case has `parameters` and `cost`, and edits have none."""
+    """A scenario file has all of these, a corner case has `parameters` and `cost`, and edits their `parameters`."""
 
     onset: float | None
     placement: FitPlacement
@@ -50,6 +50,8 @@ class _SearchResults(EncounterErrors, MotionErrors, total=False):
     parameters: dict[str, ParameterValue]
     cost: float
     notes: list[str]
+    weather: str
+    """The fog and rain that are drawn, if any are."""
 
 
 class PlanReport(_SearchResults):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from reindrive_scenarios.opendrive import RoadNetwork
 from reindrive_scene.geometry import Size
-from reindrive_scene.state import Kind
+from reindrive_scene.state import Kind, Weather
 from reindrive_scene.support.errors import InputError, suggestion
 
 TIME_LIMIT = 600.0
@@ -39,6 +39,7 @@ class Entity:
     """The file's name for its looks, such as a CARLA blueprint."""
     model_file: str | None = None
     """The glTF or OBJ file that it is drawn with."""
+    class_name: str | None = None
     controller: str | None = None
     """The controller that the file gives it. Controllers are not run: an outside ego takes their place."""
 
@@ -79,10 +80,24 @@ class StoryboardEvent(NamedTuple):
 
 
 class Environment(NamedTuple):
-    """From `time` on, what the file asks for that a camera would notice, such as "night" or "rain"."""
+    """From `time` on, what the file asks for that a camera would notice."""
 
-    time: float
-    adverse: tuple[str, ...]
+    time: float = 0.0
+    visibility: float | None = None
+    rain: float = 0.0
+    night: bool = False
+    snow: bool = False
+    unreadable: str = ""
+    """Why the file's environment could not be read."""
+
+    @property
+    def weather(self) -> Weather:
+        return Weather(visibility=self.visibility, rain=self.rain)
+
+    @property
+    def undrawn(self) -> list[str]:
+        unknown = [f"an environment that cannot be read ({self.unreadable})"] if self.unreadable else []
+        return ["night"] * self.night + ["snow"] * self.snow + unknown
 
 
 def check_step(dt: float, ego: EntityState | None) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
-from reindrive_scenarios.edits import Edits
+from reindrive_scenarios.edits import Edits, WeatherEdit
 from reindrive_scenarios.scenario import ParameterValue
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.yaml_files import YamlModel
@@ -35,6 +35,7 @@ class ScenarioKeywords(TypedDict, total=False):
     ego_speed: float | None
     lead_time: float | None
     ignore_environment: bool
+    weather: WeatherEdit | Mapping[str, float | None] | None
     drivable_area: FilePath | None
 
 
@@ -59,7 +60,9 @@ class ScenarioSpec(YamlModel):
     lead_time: float | None = Field(default=None, gt=0, le=60)
     """Seconds from the start to a file's critical moment."""
     ignore_environment: bool = False
-    """Run a test that asks for night, fog or rain in the light and weather that the scene had."""
+    """Run a file in the light and weather that the scene had, whatever it asks for."""
+    weather: WeatherEdit | None = None
+    """Fog and rain for any scenario, in place of its own."""
     drivable_area: str | None = None
     """An OpenDRIVE or GeoJSON file that says where the ego may drive, in place of the scene's own area."""
 

@@ -9,7 +9,7 @@ from typing import Unpack, overload
 
 import numpy as np
 
-from reindrive_scenarios.editing.corner_cases import CORNER_CASES, plan_corner_case
+from reindrive_scenarios.editing.corner_cases import CORNER_CASES, check_parameter_names, plan_corner_case
 from reindrive_scenarios.editing.planning import plan_edits
 from reindrive_scenarios.edits import Edits, load_edits
 from reindrive_scenarios.playback import load_scenario
@@ -30,11 +30,11 @@ from reindrive_scenarios.spec import REPLAY, FilePath, ScenarioKeywords, Scenari
 from reindrive_scene.assets.model_files import is_model_file, read_model_file
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.scene import Scene
-from reindrive_scene.state import ActorState, Kind, WorldState
+from reindrive_scene.state import CLEAR, ActorState, Kind, WorldState
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.support.yaml_files import validated
 
-__all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "model_files", "spec_of", "stage"]
+__all__ = ["REPLAY", "FitError", "Staging", "Stepper", "load", "model_files", "own_classes", "spec_of", "stage"]
 
 MAX_SCENARIO_STEP = 0.1
 _FOR_FILES_ONLY = ("index", "placement", "road", "catalogs", "ego", "ego_speed", "lead_time")
@@ -80,6 +80,7 @@ def stage(
         if spec.window:
             edits = edits.model_copy(update={"start": spec.window[0], "end": spec.window[1]})
         plan = plan_edits(street, edits, spec.source, closed_loop=closed_loop)
+    plan = _in_weather(plan, spec)
     plan = _shifted(street, with_looks(plan, spec.seed), spec.shift, spec.source)
     parameters = loaded.variation if isinstance(loaded, Scenario) else plan.report.get("parameters", {})
     return Staging(scene, plan, spec.name, shift=spec.shift, replay=loaded is None, parameters=parameters, area=area)
@@ -104,12 +105,13 @@ def load(
         return spec.scenario
     if spec.scenario in CORNER_CASES:
         _refuse_unused(spec, *_FOR_FILES_ONLY)
+        check_parameter_names(spec.scenario, spec.parameters)
         return spec.scenario
     if path.is_dir():
         raise InputError(f"{path}: is a folder, where a scenario is needed. Are scenario and scene swapped?")
     if path.suffix.lower() in (".yaml", ".yml"):
-        _refuse_unused(spec, "parameters", *_FOR_FILES_ONLY)
-        return load_edits(path)
+        _refuse_unused(spec, *_FOR_FILES_ONLY)
+        return load_edits(path, spec.parameters)
     if not (path.suffix or path.is_file()):
         known = suggestion(spec.source, [*CORNER_CASES, REPLAY])
         raise InputError(f"{spec.source}: is no scenario file and no corner case. {known}")
@@ -122,6 +124,12 @@ def load(
         index=spec.index,
         ego=spec.ego,
     )
+
+
+def own_classes(loaded: Scenario | Edits) -> set[str]:
+    """The classes of the user's naming that a scenario gives its actors."""
+    actors = loaded.entities.values() if isinstance(loaded, Scenario) else loaded.actors.values()
+    return {actor.class_name for actor in actors if actor.class_name}
 
 
 def model_files(loaded: Scenario | Edits) -> list[Path]:
@@ -180,6 +188,11 @@ class Staging:
             "removed": sorted(self.plan.removed),
         }
 
+    @property
+    def own_classes(self) -> list[tuple[str, str]]:
+        """Each class of the user's naming, with the kind of an actor that has it."""
+        return sorted({(actor.class_name, actor.kind.value) for actor in self.plan.actors if actor.class_name})
+
     @cached_property
     def route(self) -> Array:
         """(N, 2): the ego's planned path every half metre, carried on to where the scene stops being good."""
@@ -214,7 +227,8 @@ class Staging:
             traffic = [state for state in states if state is not None]
         world_from_ego, speed = self.planned_ego(time)
         actors = (*self.planned_actors(time), *traffic)
-        return WorldState(time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=actors)
+        weather = self.plan.weather_at(time)
+        return WorldState(time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=actors, weather=weather)
 
     def without_actors(self) -> "Staging":
         """The twin of this staging: the same ego, route, time and traffic, and none of the scenario's own actors."""
@@ -264,9 +278,7 @@ class Stepper:
         time = staging.start_time
         world_from_ego, speed = staging.planned_ego(time)
         actors = self._live_actors.step(0.0, None, speed) if self._live_actors else staging.planned_actors(time)
-        self.state = WorldState(
-            time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=(*actors, *self._traffic.states)
-        )
+        self.state = self._state(time, world_from_ego, speed, actors)
 
     @property
     def done(self) -> bool:
@@ -290,10 +302,19 @@ class Stepper:
         ahead = staging.route[self._progress : self._progress + 40 + int(4 * abs(speed) * dt)]
         self._progress += int(np.argmin(np.hypot(*(ahead - pose2d[:2]).T)))
         self.arrived = self._progress == len(staging.route) - 1
-        self.state = WorldState(
-            time=time, world_from_ego=world_from_ego, ego_speed=speed, actors=(*actors, *self._traffic.states)
-        )
+        self.state = self._state(time, world_from_ego, speed, actors)
         return self.state
+
+    def _state(self, time: float, world_from_ego: Pose, speed: float, actors: Sequence[ActorState]) -> WorldState:
+        plan = self._staging.plan
+        live = None if plan.weather_is_fixed or self._live_actors is None else self._live_actors.weather
+        return WorldState(
+            time=time,
+            world_from_ego=world_from_ego,
+            ego_speed=speed,
+            actors=(*actors, *self._traffic.states),
+            weather=live or plan.weather_at(time),
+        )
 
 
 class _States(Sequence[WorldState]):
@@ -313,6 +334,16 @@ class _States(Sequence[WorldState]):
         if isinstance(index, slice):
             return _States(self._state_at, self._times[index])
         return self._state_at(float(self._times[index]))
+
+
+def _in_weather(plan: Plan, spec: ScenarioSpec) -> Plan:
+    if spec.weather or spec.ignore_environment:
+        plan = plan.in_weather(spec.weather.weather() if spec.weather else CLEAR)
+    shown = [plan.weather_at(plan.start), *(each for since, each in plan.weather if plan.start < since <= plan.end)]
+    if all(weather.is_clear for weather in shown):
+        return plan
+    names = dict.fromkeys(str(weather) or "clear" for weather in shown)
+    return replace(plan, report={**plan.report, "weather": ", then ".join(names)})
 
 
 def _shifted(street: RecordedStreet, plan: Plan, shift: float, name: str) -> Plan:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -140,6 +141,15 @@ class Camera:
     def rays(self) -> Array:
         """(2, height, width) float32: each pixel looks along (x, y, 1) in the camera's frame. Do not change it."""
         return _rays(self.lens)
+
+
+def read_image_size(given: object) -> tuple[int, int]:
+    """For a validator: WIDTHxHEIGHT, or a pair."""
+    text = "x".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    match = re.fullmatch(r"\s*([0-9]{1,6})\s*[xX\u00d7]\s*([0-9]{1,6})\s*", text)
+    if not match or not all(1 <= int(side) <= MAX_IMAGE_SIDE for side in match.groups()):
+        raise ValueError(f"write it as WIDTHxHEIGHT, such as 832x480, each 1 to {MAX_IMAGE_SIDE}, not {text[:40]!r}")
+    return int(match[1]), int(match[2])
 
 
 @functools.lru_cache(64)

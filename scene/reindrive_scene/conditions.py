@@ -40,6 +40,8 @@ class PixelClass(IntEnum):
     EGO = 11
     UNLABELLED = 12
     """Something that the log shows moving and has no box for."""
+    FOG = 13
+    """Whatever fog hides, in the masks that `render` and datasets write."""
 
 
 def classes_by_instance(state: WorldState) -> Array:

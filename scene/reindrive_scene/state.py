@@ -1,11 +1,15 @@
 """Where the ego and every actor are at one instant."""
 
+import math
+import re
 from dataclasses import dataclass
 from enum import IntFlag, StrEnum
 
 from reindrive_scene.geometry import Pose, Size
+from reindrive_scene.support.errors import InputError
 
 Rgb = tuple[int, int, int]
+MIN_VISIBILITY, MAX_VISIBILITY, MAX_RAIN = 1.0, 100_000.0, 300.0
 
 
 class Kind(StrEnum):
@@ -80,6 +84,48 @@ class ActorState:
     """Of a vehicle's paint, a person's top or an obstacle, from 0 to 255."""
     seed: int | None = None
     """Chooses whatever of an inserted actor's looks is left open. Without one, its id does."""
+    class_name: str | None = None
+    """What labels call it, in place of its kind."""
+
+
+def checked_class_name(name: str) -> str:
+    """For a validator. A kind may be spelt in any case."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]{0,59}", name):
+        raise ValueError(f"{name[:40]!r} goes into label files, so start with a letter, and use only A-Z, 0-9 and _.-")
+    return name.lower() if name.lower() in list(Kind) else name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weather:
+    """Fog and rain, on top of the weather that the scene was recorded in."""
+
+    visibility: float | None = None
+    """The metres of fog that leave 5% of a contrast, as weather services measure it."""
+    rain: float = 0.0
+    """In mm/h."""
+
+    def __post_init__(self) -> None:
+        if self.visibility is not None and not MIN_VISIBILITY <= self.visibility <= MAX_VISIBILITY:
+            limits = f"{MIN_VISIBILITY:g} to {MAX_VISIBILITY:g} m"
+            raise InputError(f"the visibility must be {limits}, not {self.visibility:g}")
+        if not 0 <= self.rain <= MAX_RAIN:
+            raise InputError(f"the rain must be 0 to {MAX_RAIN:g} mm/h, not {self.rain:g}")
+
+    @property
+    def is_clear(self) -> bool:
+        return self.visibility is None and not self.rain
+
+    @property
+    def extinction(self) -> float:
+        """Per metre. That of rain follows an empirical power law."""
+        return (math.log(20) / self.visibility if self.visibility else 0.0) + 0.312e-3 * math.pow(self.rain, 0.67)
+
+    def __str__(self) -> str:
+        fog = [f"fog ({self.visibility:g} m)"] if self.visibility else []
+        return " and ".join(fog + [f"rain ({self.rain:g} mm/h)"] * bool(self.rain))
+
+
+CLEAR = Weather()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,3 +138,4 @@ class WorldState:
     """The ego's origin is the centre of its box's bottom face, like any actor's."""
     actors: tuple[ActorState, ...] = ()
     ego_speed: float = 0.0
+    weather: Weather = CLEAR

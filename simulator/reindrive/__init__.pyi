@@ -37,6 +37,7 @@ from reindrive_scene.scene import Scene as Scene
 from reindrive_scene.state import ActorState as ActorState
 from reindrive_scene.state import Kind as Kind
 from reindrive_scene.state import Lights as Lights
+from reindrive_scene.state import Weather as Weather
 from reindrive_scene.state import WorldState as WorldState
 from reindrive_scene.support.errors import InputError as InputError
 from reindrive_training.completion.training import train_completion as train_completion

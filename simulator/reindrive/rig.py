@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -10,7 +9,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from reindrive_scene.camera import MAX_IMAGE_SIDE, MOUNT_FROM_OPTICAL, Camera
+from reindrive_scene.camera import MOUNT_FROM_OPTICAL, Camera, read_image_size
 from reindrive_scene.geometry import Pose, pose
 from reindrive_scene.logs import Log
 from reindrive_scene.render.lidar import MAX_BEAMS, MAX_ELEVATION, Lidar
@@ -24,15 +23,7 @@ MAX_CAMERAS = 32
 _NEW_CAMERA_SIZE = (832, 480)
 
 
-def _read_size(given: Any) -> tuple[int, int]:
-    text = "x".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
-    match = re.fullmatch(r"\s*([0-9]{1,6})\s*[xX\u00d7]\s*([0-9]{1,6})\s*", text)
-    if not match or not all(1 <= int(side) <= MAX_IMAGE_SIDE for side in match.groups()):
-        raise ValueError(f"write it as WIDTHxHEIGHT, such as 832x480, each 1 to {MAX_IMAGE_SIDE}, not {text[:40]!r}")
-    return int(match[1]), int(match[2])
-
-
-_ImageSize = Annotated[tuple[int, int], BeforeValidator(_read_size)]
+_ImageSize = Annotated[tuple[int, int], BeforeValidator(read_image_size)]
 _Metres = Annotated[float, Field(ge=-100, le=100)]
 _Degrees = Annotated[float, Field(ge=-360, le=360)]
 _Elevation = Annotated[float, Field(ge=-round(math.degrees(MAX_ELEVATION)), le=round(math.degrees(MAX_ELEVATION)))]
@@ -236,7 +227,7 @@ def choose_sensors(
                 raise InputError(f"{source}the rig has no camera {name!r}. {suggestion(name, entries)}")
         entries = {name: entries[name] if entries else RigCamera() for name in names}
     try:
-        wanted = None if size is None else _read_size(size)
+        wanted = None if size is None else read_image_size(size)
     except ValueError as error:
         raise InputError(f"--size: {error}") from None
     if wanted and entries:

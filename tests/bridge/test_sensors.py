@@ -187,3 +187,12 @@ def test_several_scenes_need_a_name_and_must_differ_in_it(scene, tmp_path):
         client.open_sensors([front()], scene="other")
     with pytest.raises(InputError, match="both be served as 'small street'"):
         serve([scene, scene.folder], bind=ANY_PORT)
+
+
+def test_fog_comes_over_the_bridge(client, scene):
+    client.open_sensors([front()])
+    ego = scene.world_from_ego[0]
+    clear, foggy = (client.render(0, ego, visibility=metres)["sensors"]["front"]["rgb"] for metres in (None, 5))
+    assert foggy[:32].std() < clear[:32].std() / 5
+    with pytest.raises(Refused, match="the rain must be 0 to 300"):
+        client.render(0, ego, rain=-1)

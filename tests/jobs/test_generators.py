@@ -34,3 +34,27 @@ def test_samples_trace_back_to_their_weights(scene, tmp_path, monkeypatch):
     images = json.loads((tmp_path / "out" / "coco" / "annotations.json").read_text())["images"]
     assert all(image["generator"].startswith("vace") and len(image["weights"]) == 16 for image in images)
     assert len({(tmp_path / "out" / "coco" / image["file_name"]).read_bytes() for image in images}) == 4
+
+
+LEAKY = """
+from reindrive import Generator
+
+class Leaky(Generator):
+    name, channels = "leaky", frozenset()
+
+    def __init__(self, token):
+        self.token = token
+
+    def stream(self, *, seed=0):
+        raise ConnectionError(f"401 for {self.token}")
+"""
+
+
+def test_a_secret_that_a_generator_s_error_quotes_reaches_no_file(scene, tmp_path):
+    (tmp_path / "leaky.py").write_text(LEAKY)
+    job = write_job(tmp_path, scene, generator="leaky.py:Leaky", generator_options={"token": "sesame-7731"})
+    summary = run_job(job, tmp_path / "out", workers=1)
+    assert [reason for _, reason in summary.errors] == ["ConnectionError: 401 for <hidden>"]
+    files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert sum(b"401 for <hidden>" in path.read_bytes() for path in files) == 2
+    assert not [path for path in files if b"sesame-7731" in path.read_bytes()]

@@ -43,14 +43,16 @@ def test_sweeps_multiply_and_ranges_reach_their_end(scene, tmp_path):
 
 def test_perturbations_follow_their_distributions_and_only_the_seed_changes_them(scene, tmp_path):
     drawn = {"a": {"uniform": [2, 4]}, "b": {"normal": [10, 3]}, "c": {"choice": ["x", "y"]}, "swept": [1, 2]}
-    job = write_job(tmp_path, scene, scenarios=[{"scenario": "spin", "parameters": drawn}], seeds={"range": [0, 1999]})
+    (tmp_path / "edits.yaml").write_text("parameters: {a: 0, b: 0, c: x, swept: 0}")
+    scenarios = [{"scenario": "edits.yaml", "parameters": drawn}]
+    job = write_job(tmp_path, scene, scenarios=scenarios, seeds={"range": [0, 1999]})
     runs = plan_job(job).runs
     a, b, c = ([run.parameters[name] for run in runs] for name in "abc")
     assert (a[:2000], b[:2000]) == (a[2000:], b[2000:])
     assert 2 <= min(a) < 2.01 and 3.99 < max(a) <= 4
     assert (statistics.fmean(b), statistics.stdev(b)) == pytest.approx((10, 3), abs=0.2)
     assert 0.45 < c.count("x") / len(c) < 0.55 and abs(statistics.correlation(a, b)) < 0.08
-    alone = plan_job(write_job(tmp_path, scene, scenarios=[{"scenario": "spin", "parameters": drawn}], seeds=[7])).runs
+    alone = plan_job(write_job(tmp_path, scene, scenarios=scenarios, seeds=[7])).runs
     assert alone == [run for run in runs if run.seed == 7]
 
 

@@ -5,6 +5,7 @@ import gzip
 import json
 import math
 
+import numpy as np
 import pytest
 
 from reindrive_scenarios.playback import load_permutations, load_scenario
@@ -14,6 +15,7 @@ from support.xosc import Played
 
 # docs/openscenario.md gives the reason for each.
 DIFFER_ON_PURPOSE = {"velodrome.xosc", "pedestrian_traj_synch.xosc", "NCAP_AEB_VRU_CPTAfo-50_10kph_2023.xosc"}
+TOLERANCES = {"xy_max": 0.25, "heading_p95": 0.02, "speed_p95": 0.2}
 
 
 @pytest.fixture(scope="module")
@@ -30,13 +32,21 @@ def options(folder, entry):
 def matches(folder, entry):
     run = Played(folder / entry["scenario"], until=60, step=0.1, **options(folder, entry))
     rows = list(csv.DictReader(gzip.decompress((folder / entry["trace"]).read_bytes()).decode().splitlines()))
-    errors = [
-        math.dist(state[:2], (float(row["x"]), float(row["y"])))
-        for row in rows
-        if (state := run.frames.get(float(row["time"]), {}).get(row["entity"]))
-    ]
-    whole = len(errors) > 0.95 * len(rows) and abs(run.playback.time - entry["duration"]) < 0.55
-    return whole and max(errors) <= 0.25 + 1.5 * entry["self_difference"]["xy_max"]
+    metres, radians, speeds = np.transpose(
+        [
+            (
+                math.dist(state[:2], (float(row["x"]), float(row["y"]))),
+                abs(math.remainder(state.heading - float(row["heading"]), math.tau)),
+                abs(state.speed - float(row["speed"])),
+            )
+            for row in rows
+            if (state := run.frames.get(float(row["time"]), {}).get(row["entity"]))
+        ]
+    )
+    whole = len(metres) > 0.95 * len(rows) and abs(run.playback.time - entry["duration"]) < 0.55
+    # Where a heading or a speed jumps, being one step apart makes any error, so the worst twentieth is left out.
+    errors = {"xy_max": metres.max(), "heading_p95": np.percentile(radians, 95), "speed_p95": np.percentile(speeds, 95)}
+    return whole and all(errors[name] <= TOLERANCES[name] + 1.5 * entry["self_difference"][name] for name in errors)
 
 
 def test_traces_match_the_reference(corpus):

@@ -9,9 +9,9 @@ import random
 import pytest
 from lxml import etree
 
+from reindrive_scenarios.expressions import ExpressionError, evaluate
 from reindrive_scenarios.opendrive import load_road
 from reindrive_scenarios.opendrive.travel import advance
-from reindrive_scenarios.openscenario.expressions import ExpressionError, evaluate
 from reindrive_scenarios.playback import load_scenario
 from reindrive_scene.support.errors import InputError
 from support import xosc

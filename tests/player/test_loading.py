@@ -3,7 +3,7 @@ import statistics
 import pytest
 from pytest import approx
 
-from reindrive_scenarios.openscenario.expressions import ExpressionError, evaluate
+from reindrive_scenarios.expressions import ExpressionError, evaluate
 from reindrive_scenarios.playback import load_permutations, load_scenario
 from reindrive_scenarios.scenario import ConstraintError
 from reindrive_scene.support.errors import InputError

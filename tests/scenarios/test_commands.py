@@ -84,10 +84,12 @@ def test_the_manual_s_examples_run(run, scene, page):
     Path("demo/scene").symlink_to(scene.folder)
     cheaper = {"render": ("--size", "48x32", "--cameras", "front"), "sheet": ("--case", "spin", "--width", 160)}
     text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
-    examples = re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
+    examples = re.findall(r"(?:as `(\S+)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL)
     assert examples
-    for language, example in examples:
-        if language == "yaml":
+    for name, language, example in examples:
+        if name:
+            Path(name).write_text(example)
+        elif language == "yaml":
             Path("edits.yaml").write_text(example)
             assert run("check", "edits.yaml", "demo/scene")[0] == 0
         elif language == "python":

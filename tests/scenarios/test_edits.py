@@ -6,7 +6,7 @@ import pytest
 from reindrive_scenarios.edits import ActorEdit, Edits, Move, Place, load_edits
 from reindrive_scenarios.staging import FitError, stage
 from reindrive_scene.geometry import angles_of, box_corners
-from reindrive_scene.state import Kind
+from reindrive_scene.state import Kind, Weather
 from reindrive_scene.support.errors import InputError
 from support.bare_scenes import Lane, bare_scene, by_id, gap_to_ego, recorded
 
@@ -82,6 +82,49 @@ def test_python_says_the_same_as_yaml(tmp_path):
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         (tmp_path / "edits.yaml").write_text(text, encoding=encoding, newline="\r\n")
         assert load_edits(tmp_path / "edits.yaml") == expected
+
+
+VARIED = """
+parameters: {gap: 20, what: cone, gone: '007', fog: 80}
+weather: {visibility: $fog}
+actors:
+  $gone: {remove: true}
+  near: {insert: $what, place: {along: $gap, left: 2}}
+  far: {insert: barrier, colour: yellow, class_name: roadworks, place: {along: "${$gap * 2 + 1}", left: 2}}
+"""
+
+
+def test_parameters_have_defaults_and_can_be_set(edited):
+    usual, other = edited(VARIED), edited(VARIED, parameters={"gap": "12.5", "what": "pedestrian", "gone": "car_3"})
+    assert [where(each, "far", 0)[0] for each in (usual, other)] == pytest.approx([41, 26], abs=0.1)
+    assert [each.report["removed"] for each in (usual, other)] == [["007"], ["car_3"]]
+    assert other.parameters == {"gap": 12.5, "what": "pedestrian", "gone": "car_3", "fog": 80}
+    state = usual.start().step(0.1)
+    near, far = by_id(state)["near"], by_id(state)["far"]
+    assert (near.kind, near.looks_like, near.class_name) == (Kind.OBSTACLE, "cone", None)
+    assert (far.looks_like, far.colour, far.class_name) == ("barrier", (208, 174, 44), "roadworks")
+    assert state.weather == usual.state_at(1).weather == Weather(visibility=80)
+    assert edited("actors: {$5: {insert: cone, place: {along: 20, left: 2}}}").actor_ids == ("$5",)
+
+
+@pytest.mark.parametrize(
+    ("text", "parameters", "message"),
+    [
+        (VARIED, {"gapp": 1}, "has no parameter 'gapp'. Did you mean 'gap'"),
+        ("end: 1", {"gap": 1}, "has no parameter 'gap'. It declares none"),
+        (VARIED, {"fog": -1}, "with fog=-1: weather.visibility"),
+        (VARIED, {"gap": "far"}, "actors.far.place.along: .*'far', which is no number"),
+        (VARIED, {"gone": "near"}, "two of its keys the same"),
+        ("parameters: {gap: 1}\nend: $gaps", {}, "end: .*unknown parameter 'gaps'. Did you mean 'gap'"),
+        ("parameters: {gap: 1}\nend: $gap + 1", {}, "Write a sum in quotes"),
+        ("parameters: {gap: [1, 2]}", {}, "parameters.gap: needs one number or word"),
+        ("parameters: [gap]", {}, "give each a name and its default"),
+        ("actors: {van_0: {class_name: a b}}", {}, "goes into label files"),
+    ],
+)
+def test_mistakes_in_parameters_name_the_place(edited, text, parameters, message):
+    with pytest.raises(InputError, match=rf"my edits\.yaml.*{message}"):
+        edited(text, parameters=parameters)
 
 
 def test_speeds(edited):

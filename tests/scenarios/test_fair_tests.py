@@ -5,7 +5,7 @@ import pytest
 
 from reindrive_scenarios.edits import ActorEdit, Edits, Place
 from reindrive_scenarios.staging import FitError, stage
-from reindrive_scene.state import Kind
+from reindrive_scene.state import CLEAR, Kind, Weather
 from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, drive
 from support.xosc import (
@@ -93,6 +93,7 @@ def with_weather(folder, *changes):
 
 NIGHT, NOON = (tag("Weather/Sun", elevation=1.1, illuminance=lux) for lux in (0.1, 1e5))
 RAIN = tag("Weather/Precipitation", precipitationType="rain", intensity=0.2)
+SNOW = tag("Weather/Precipitation", precipitationType="snow", precipitationIntensity=2)
 
 
 @pytest.mark.parametrize(
@@ -101,8 +102,8 @@ RAIN = tag("Weather/Precipitation", precipitationType="rain", intensity=0.2)
         ([(0, NIGHT)], "night"),
         ([(0, tag("Weather/Sun", elevation=-0.4, intensity=1))], "night"),
         ([(0, tag("TimeOfDay", dateTime="2020-01-01T23:00:00"))], "night"),
-        ([(0, tag("Weather/Fog", visualRange=50))], r"fog \(50 m\)"),
-        ([(0, RAIN), (1, NOON)], "rain"),
+        ([(0, SNOW), (1, NOON)], "snow"),
+        ([(0, SNOW), (1, RAIN)], None),
         ([(0, NOON), (6, NIGHT)], "night"),
         ([(0, NIGHT), (1, NOON)], None),
         ([(0, NOON), (30, NIGHT)], None),
@@ -116,6 +117,21 @@ def test_weather_that_cannot_be_shown_is_no_test(straight, tmp_path, changes, na
             stage(straight, path, closed_loop=True)
     notes = stage(straight, path, closed_loop=True, ignore_environment=bool(named)).report["notes"]
     assert any("asks for" in note for note in notes) == bool(named)
+
+
+def test_a_file_s_fog_and_rain_come_when_it_says_unless_the_caller_chooses(straight, tmp_path):
+    path = with_weather(tmp_path, (0, RAIN), (6, tag("Weather/Fog", visualRange=50)))
+    staging = stage(straight, path, closed_loop=True)
+    assert staging.report["weather"] == "rain (5 mm/h), then fog (50 m) and rain (5 mm/h)"
+    stepper = staging.start()
+    for states in (staging.states(0.25), [stepper.state, *(stepper.step(0.25) for _ in range(15))]):
+        for state in states:
+            if abs(late := state.time - staging.critical_time + 2) > 0.15:
+                assert state.weather == Weather(rain=5, visibility=50 if late > 0 else None)
+    assert staging.without_actors().start().state.weather == Weather(rain=5)
+    for option, expected in (({"ignore_environment": True}, CLEAR), ({"weather": {"rain": 1}}, Weather(rain=1))):
+        staging = stage(straight, path, closed_loop=True, **option)
+        assert {staging.states()[-1].weather, staging.start().step(3).weather} == {expected}
 
 
 def test_a_variation_s_values_are_exposed_in_their_types(straight, tmp_path):

@@ -1,11 +1,11 @@
 """What a checkpoint records about itself, and what a caller may ask for."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from reindrive_scene.camera import read_image_size
 from reindrive_scene.support.errors import InputError, suggestion
 
 DEFAULT_MODEL = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
@@ -15,14 +15,6 @@ CARD_FORMAT = 1
 Conditioning = Literal["inpaint", "pseudo"]
 Prediction = Literal["flow", "correction"]
 Precision = Literal["float32", "bfloat16", "float16"]
-
-
-def parse_size(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not (sides := re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", value)):
-        raise ValueError("expected WIDTHxHEIGHT, such as 832x480")
-    return sides.groups()
 
 
 def _listed(value: Any) -> Any:
@@ -48,7 +40,7 @@ class SamplingRecipe(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     conditioning: Conditioning = "inpaint"
-    size: Annotated[tuple[Side, Side], BeforeValidator(parse_size)] | None = None
+    size: Annotated[tuple[Side, Side], BeforeValidator(read_image_size)] | None = None
     """Frames are generated with about this many pixels, in the camera's shape."""
     prompt: str = "A realistic autonomous driving scene."
     negative_prompt: str = ""
@@ -61,7 +53,7 @@ class SamplingRecipe(BaseModel):
     """Frames generated at once by weights that are not causal."""
     predicts: Prediction = "flow"
     """What the transformer's output is: the flow's velocity, or what the control video's latents lack."""
-    tile: Annotated[tuple[Side, Side], BeforeValidator(parse_size)] | None = None
+    tile: Annotated[tuple[Side, Side], BeforeValidator(read_image_size)] | None = None
     """Of weights that were trained on small crops: they make a frame from overlapping tiles of this size."""
     causal: bool = False
     chunk: int = Field(3, ge=1, le=12)

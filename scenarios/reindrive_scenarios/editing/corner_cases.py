@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -141,11 +141,14 @@ def _layouts(
     return sorted(layouts, key=lambda each: each[0])
 
 
-def _read_parameters(name: str, parameters: Mapping[str, ParameterValue]) -> tuple[float | None, int | None]:
+def check_parameter_names(name: str, parameters: Iterable[str]) -> None:
     known = list(PARAMETERS) if CORNER_CASES[name].sided else ["distance"]
     for key in parameters:
         if key not in known:
             raise InputError(f"{name}: has no parameter {key!r}. {suggestion(key, known)}")
+
+
+def _read_parameters(name: str, parameters: Mapping[str, ParameterValue]) -> tuple[float | None, int | None]:
     side = str(parameters["side"]).strip().lower() if "side" in parameters else None
     if side not in (None, "left", "right"):
         raise InputError(f"{name}: side must be left or right, not {parameters['side']!r}")

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from reindrive_scenarios.edits import ActorEdit, Change, Edits, EgoEdit, Place, Waypoint
-from reindrive_scenarios.report import CriticalKind
+from reindrive_scenarios.report import CriticalKind, PlanReport
 from reindrive_scenarios.retarget.encounter import first_contact, time_to_settle, time_to_stop
 from reindrive_scenarios.retarget.rollout import AFTERMATH
 from reindrive_scenarios.road.curve import composed, stacked
@@ -70,6 +70,12 @@ def plan_edits(street: RecordedStreet, edits: Edits, name: str, *, closed_loop: 
     removed -= edits.actors.keys()
     removed |= {actor for actor, edit in edits.actors.items() if edit.remove}
     kind: CriticalKind = "contact" if contact else "none" if critical is None else "manoeuvre"
+    report: PlanReport = {
+        "window": [round(start, 3), round(end, 3)],
+        "critical": {"kind": kind, "time": critical and round(critical, 3), "with": partner.id if partner else None},
+    }
+    if edits.parameters:
+        report["parameters"] = edits.parameters
     return Plan(
         ego=ego,
         actors=actors,
@@ -82,14 +88,8 @@ def plan_edits(street: RecordedStreet, edits: Edits, name: str, *, closed_loop: 
         ego_as_recorded=as_recorded,
         removed=frozenset(removed),
         live_actors=partial(ScriptedActors, street, staying, start),
-        report={
-            "window": [round(start, 3), round(end, 3)],
-            "critical": {
-                "kind": kind,
-                "time": critical and round(critical, 3),
-                "with": partner.id if partner else None,
-            },
-        },
+        weather=[(0.0, edits.weather.weather())],
+        report=report,
     )
 
 
@@ -136,7 +136,8 @@ def _base(street: RecordedStreet, actor: str, edit: ActorEdit, times: Array) -> 
     own_size = _size_of_look(street, edit.looks_like or "", kind)
     size = edit.size or (recorded.size if recorded else own_size)
     base = Track(id=actor, kind=kind, size=size, times=times, poses2d=poses2d, present=present)
-    return replace(base, recorded=recorded, looks_like=edit.looks_like or edit.clone, colour=edit.colour), route
+    base = replace(base, looks_like=edit.looks_like or edit.clone, colour=edit.colour, class_name=edit.class_name)
+    return replace(base, recorded=recorded), route
 
 
 def _size_of_look(street: RecordedStreet, name: str, kind: Kind) -> Size:

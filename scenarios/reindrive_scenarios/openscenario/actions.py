@@ -7,7 +7,7 @@ from collections.abc import Callable
 from reindrive_scenarios.openscenario.conditions import read_moment, read_phase
 from reindrive_scenarios.openscenario.context import ParseContext
 from reindrive_scenarios.openscenario.entities import controller_name
-from reindrive_scenarios.openscenario.environment import adverse_conditions
+from reindrive_scenarios.openscenario.environment import read_environment
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.paths import ResolvedPosition
 from reindrive_scenarios.openscenario.positions import read_position, read_route, route_through, waypoint
@@ -88,16 +88,15 @@ class CustomCommand(Action):
 
 
 class SetEnvironment(Action):
-    """Nothing is drawn otherwise for it. Conditions see its time of day, and a test must know what it asked for."""
+    """Conditions see its time of day, its fog and rain are drawn, and a test must know what else it asked for."""
 
     def __init__(self, context: ParseContext, node: Node) -> None:
-        context.ignored[node.tag] = None
         self._context, self._node = context, node
         self._clock: tuple[float, float] | None = None
         try:
-            self._adverse = adverse_conditions(context.catalogs.inline_or_entry(node, "Environment"))
+            self._changes = read_environment(context.catalogs.inline_or_entry(node, "Environment"))
         except InputError as error:  # The motion can be played without it.
-            self._adverse = {"light": f"an environment that cannot be read ({error})"}
+            self._changes = {"unreadable": str(error)}
 
     def read_clock(self) -> None:
         """Called once the whole file is read, if a condition needs it."""
@@ -105,8 +104,8 @@ class SetEnvironment(Action):
             self._clock = read_moment(time), float(time.flag("animation", False))
 
     def start(self, world: World) -> None:
-        world.adverse |= self._adverse
-        world.environments.append(Environment(world.time, tuple(filter(None, world.adverse.values()))))
+        before = world.environments[-1] if world.environments else Environment()
+        world.environments.append(before._replace(time=world.time, **self._changes))
         if self._clock:
             moment, rate = self._clock
             world.clock = (moment - rate * world.time, rate)

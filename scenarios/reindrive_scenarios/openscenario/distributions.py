@@ -6,18 +6,21 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
+from reindrive_scenarios.expressions import as_text
 from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.scenario import ParameterValue
 
 Assignment = Mapping[str, ParameterValue]
 _Axis = tuple[int, Callable[[int], Assignment]]
 _Draw = Callable[[random.Random], ParameterValue]
+_LISTED, _COMPARED = 12, 1000
 
 
 class Distribution(Sequence[Assignment]):
@@ -34,6 +37,22 @@ class Distribution(Sequence[Assignment]):
         chosen = range(self._count)[index]
         return [self._permutation(i) for i in chosen] if isinstance(chosen, range) else self._permutation(chosen)
 
+    def varied(self, index: int) -> str:
+        """A permutation's values, without those that all the others share."""
+        values = self._permutation(index)
+        return ", ".join(f"{name}={as_text(value)}" for name, value in values.items() if name not in self._constants)
+
+    def listing(self) -> str:
+        """A line for each permutation, or for some that are spread over them all."""
+        shown = min(self._count, _LISTED)
+        indices = [place * (self._count - 1) // max(shown - 1, 1) for place in range(shown)]
+        head = "They are:" if shown == self._count else "Among them are:"
+        return "\n".join([head, *(f"  {index}: {self.varied(index)}" for index in indices)])
+
+    @cached_property
+    def _constants(self) -> set[str]:
+        return set()
+
     @abstractmethod
     def _permutation(self, index: int) -> Assignment: ...
 
@@ -44,6 +63,15 @@ class _Deterministic(Distribution):
     def __init__(self, node: Node, definition: Node) -> None:
         self._axes = [_axis(child) for child in definition.all()]
         super().__init__(node, math.prod(count for count, _ in self._axes))
+
+    @cached_property
+    def _constants(self) -> set[str]:
+        return {
+            name
+            for count, values in self._axes
+            for name, value in values(0).items()
+            if count <= _COMPARED and all(values(digit).get(name) == value for digit in range(count))
+        }
 
     def _permutation(self, index: int) -> Assignment:
         parts = []

@@ -9,7 +9,7 @@ from reindrive_scenarios.openscenario.nodes import Node
 from reindrive_scenarios.openscenario.world import Couplings
 from reindrive_scenarios.scenario import Entity
 from reindrive_scene.assets.model_files import is_model_file
-from reindrive_scene.state import USUAL_SIZE, Kind
+from reindrive_scene.state import USUAL_SIZE, Kind, checked_class_name
 from reindrive_scene.support.errors import suggestion
 
 MAX_ENTITIES = 500
@@ -90,6 +90,15 @@ def _model_file(context: ParseContext, thing: Node) -> str | None:
     return None
 
 
+def _class_name(thing: Node) -> str | None:
+    if (named := thing.find("Properties/Property[@name='class_name']")) is None:
+        return None
+    try:
+        return checked_class_name(named.text("value").strip())
+    except ValueError as error:
+        raise named.fault(f"names a class, and {error}") from None
+
+
 def _read_object(context: ParseContext, node: Node, name: str, marked: list[str]) -> None:
     if name in context.entities:
         raise node.fault(f"repeats the name {name!r}")
@@ -130,6 +139,7 @@ def _read_object(context: ParseContext, node: Node, name: str, marked: list[str]
         flat=is_flat(model) or thing.text("miscObjectCategory", "") in _FLAT_CATEGORIES,
         model=model,
         model_file=_model_file(context, thing),
+        class_name=_class_name(thing),
     )
     context.types[name] = _TYPE_OF_TAG[thing.tag]
     if thing.find("Properties/Property[@name='type'][@value='ego_vehicle']"):

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from reindrive_scenarios.openscenario.expressions import ExpressionError, as_number, as_text, evaluate
+from reindrive_scenarios.expressions import ExpressionError, as_number, as_text, evaluate
 from reindrive_scenarios.scenario import ConstraintError
 from reindrive_scenarios.scenario import ParameterValue as Value
 from reindrive_scenarios.xmlfile import Element, read_xml

@@ -126,10 +126,12 @@ def load_openscenario(
     root = Node.read(path)
     distribution = read_distribution(path, seed=seed, root=root)
     count = len(distribution) if distribution else 1
+    is_chosen = index is not None and 0 <= index < count
+    listing = f". {distribution.listing()}" if distribution and count > 1 and not is_chosen else ""
     if index is None and count > 1:
-        raise InputError(f"{path}: has {count} permutations. Choose one with --index, from 0 to {count - 1}")
+        raise InputError(f"{path}: has {count} permutations. Choose one with --index, from 0 to {count - 1}{listing}")
     if not 0 <= (index or 0) < count:
-        raise InputError(f"{path}: has no permutation {index}: they go from 0 to {count - 1}")
+        raise InputError(f"{path}: has no permutation {index}: they go from 0 to {count - 1}{listing}")
     parameters = {name.removeprefix("$"): value for name, value in parameters.items()}
     if distribution:
         parameters = {**distribution[index or 0], **parameters}

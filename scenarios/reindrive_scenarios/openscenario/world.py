@@ -75,7 +75,6 @@ class World:
         self.dice = random.Random(seed)
         self.clock: tuple[float, float] | None = None
         """The time of day at time 0 as a timestamp, and how fast it runs."""
-        self.adverse: dict[str, str] = {}
         self.environments: list[Environment] = []
         self.running: list[RunningAction] = []
         self._in_control: dict[Body, list[RunningAction]] = {}

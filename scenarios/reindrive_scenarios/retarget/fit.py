@@ -25,10 +25,10 @@ from reindrive_scenarios.retarget.fidelity import compare_encounter, measure_mot
 from reindrive_scenarios.retarget.live import LiveActors, find_cues
 from reindrive_scenarios.retarget.requirements import (
     DoesNotFit,
-    adverse_environment,
     check_test,
     check_window,
     missing_road,
+    undrawn_environment,
 )
 from reindrive_scenarios.retarget.rollout import AFTERMATH, EGO_SPEED, SourceRollout, cornering_speed, play
 from reindrive_scenarios.road.plan import Plan, colliding_actors, hiding, removal_cost, sample_times, unused_id
@@ -73,11 +73,11 @@ def fit_scenario(
         if closed_loop and placement is None:  # A test starts at the same moment on every street.
             chosen = replace(chosen, latest_start=chosen.start)
     job = _FitRequest(street=street, rollout=rollout, encounter=encounter, window=chosen, closed_loop=closed_loop)
-    adverse = adverse_environment(rollout, chosen)
+    undrawn = undrawn_environment(rollout, chosen)
     try:
-        if adverse and closed_loop and not ignore_environment:
+        if undrawn and closed_loop and not ignore_environment:
             remedy = "If the scene was recorded so, or it does not matter, pass --ignore-environment"
-            raise DoesNotFit(f"it asks for {adverse}, and a scene shows only the light and weather it had. {remedy}")
+            raise DoesNotFit(f"it asks for {undrawn}, and only fog and rain can be added to a scene. {remedy}")
         check_window(rollout, encounter, chosen)
         if lead_time is not None and (given := encounter.time - chosen.start) < lead_time - STEP:
             raise DoesNotFit(f"it has only {given:.1f} s before its critical moment. Give a shorter --lead-time")
@@ -91,8 +91,8 @@ def fit_scenario(
     except DoesNotFit as failure:
         raise FitError(str(scenario.path), street.name, str(failure)) from None
     notes = list(scenario.notes)
-    if adverse:
-        notes.append(f"It asks for {adverse}, and is shown in the light and weather that the scene had.")
+    if undrawn:
+        notes.append(f"It asks for {undrawn}, which is not drawn.")
     if rollout.never_started:
         notes.append(f"These events never start: {', '.join(rollout.never_started)}.")
     if left_out:
@@ -228,6 +228,7 @@ def _plan(job: _FitRequest, candidate: Candidate) -> Plan:
         ends_at_contact=ends_at_contact,
         removed=frozenset(removed),
         report=report,
+        weather=[(each.time + delay, each.weather) for each in rollout.environments],
         live_actors=partial(LiveActors, street, rollout, warp, dict(zip(names, actors, strict=True)), start, delay),
         cues=lambda: {names[name]: time + delay for name, time in find_cues(rollout, start, end).items()},
     )

@@ -14,7 +14,7 @@ from reindrive_scenarios.road.track import STEP, Track, poses2d_of, standing
 from reindrive_scenarios.road.vehicle_signals import lights_of_motion, steering_angle, switched
 from reindrive_scenarios.scenario import EntityState
 from reindrive_scene.geometry import Array, angles_of
-from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.state import CLEAR, ActorState, Kind, Weather
 
 _CLEAR_OF_THE_LANE = 2.0
 """Metres from the drive's line."""
@@ -40,6 +40,10 @@ class LiveActors:
         self._delay = delay
         self._last: dict[str, ActorState] = {}
         self._halted: set[str] = set()
+
+    @property
+    def weather(self) -> Weather:
+        return self._playback.environments[-1].weather if self._playback.environments else CLEAR
 
     def step(self, dt: float, ego: Array | None, speed: float) -> list[ActorState]:
         # Steps as short as the plan's keep triggers firing when they did there.
@@ -84,6 +88,7 @@ class LiveActors:
             size=track.size,
             speed=state.speed,
             travelled=travelled,
+            class_name=track.class_name,
         )
 
     def _signalling(self, name: str, actor: ActorState, dt: float, switches: tuple[int, int]) -> ActorState:

@@ -47,11 +47,11 @@ def missing_road(name: str) -> DoesNotFit:
     return DoesNotFit(f"its road {name!r} is not found, and without it the ego meets nobody. Give it with --road")
 
 
-def adverse_environment(rollout: SourceRollout, window: Window) -> str:
-    """What the file asks for during the window that a camera would notice, or ""."""
+def undrawn_environment(rollout: SourceRollout, window: Window) -> str:
+    """What the file asks for during the window that a camera would notice and that is not drawn, or ""."""
     in_force = [each for each in rollout.environments if each.time <= window.start][-1:]
     in_force += [each for each in rollout.environments if window.start < each.time <= window.end]
-    return " and ".join(dict.fromkeys(what for each in in_force for what in each.adverse))
+    return " and ".join(dict.fromkeys(what for each in in_force for what in each.undrawn))
 
 
 def _check_someone_is_met(rollout: SourceRollout, window: Window) -> None:

@@ -165,6 +165,7 @@ def _tracks(scenario: Scenario, rows: list[dict[str, EntityState]]) -> tuple[Tra
             present=present,
             tilts=tilts_of(own),
             looks_like=entity.model_file,
+            class_name=entity.class_name,
         )
     return tracks.pop(scenario.ego), list(tracks.values()), unmet
 

@@ -10,7 +10,7 @@ from reindrive_scenarios.road.plan import Plan, ScenarioActors, sample_times
 from reindrive_scenarios.road.track import Track
 from reindrive_scene.assets.variety import seed_of
 from reindrive_scene.geometry import Array
-from reindrive_scene.state import ActorState
+from reindrive_scene.state import ActorState, Weather
 
 
 def with_looks(plan: Plan, seed: int) -> Plan:
@@ -43,6 +43,10 @@ class _WithLooks:
 
     def __init__(self, actors: ScenarioActors, tracks: Sequence[Track]) -> None:
         self._actors, self._tracks = actors, {track.id: track for track in tracks}
+
+    @property
+    def weather(self) -> Weather | None:
+        return self._actors.weather
 
     def step(self, dt: float, ego: Array | None, speed: float) -> list[ActorState]:
         pairs = ((state, self._tracks[state.id]) for state in self._actors.step(dt, ego, speed))

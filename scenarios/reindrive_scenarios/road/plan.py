@@ -1,7 +1,8 @@
 """What every kind of scenario becomes once it has a place in a scene."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from reindrive_scenarios.road.street import RecordedStreet
 from reindrive_scenarios.road.track import Track
 from reindrive_scenarios.road.traffic import traffic_of
 from reindrive_scene.geometry import Array
-from reindrive_scene.state import ActorState
+from reindrive_scene.state import CLEAR, ActorState, Weather
 
 _CLEAR_VIEW = 3.0
 """Seconds before the critical moment in which no recorded vehicle may hide the other party."""
@@ -21,12 +22,18 @@ _CLEAR_VIEW = 3.0
 class ScenarioActors(Protocol):
     """One run of a scenario's own actors."""
 
+    @property
+    def weather(self) -> Weather | None:
+        """Where its changes may wait for the ego. None keeps to the plan."""
+
     def step(self, dt: float, ego: Array | None, speed: float) -> list[ActorState]:
         """Advance by `dt`, which may be 0. `ego` is the place that an outside driver has reached."""
 
 
 class ScriptedActors:
     """Actors that keep to their tracks whatever the ego does."""
+
+    weather = None
 
     def __init__(self, street: RecordedStreet, tracks: Sequence[Track], start: float) -> None:
         self._ground, self._tracks, self._time = street.ground, tracks, start
@@ -57,6 +64,16 @@ class Plan:
     """Starts the actors for a closed-loop run. Without it, they keep to the tracks of `actors`."""
     cues: Callable[[], Mapping[str, float]] = dict
     """For each actor that waits for the ego before it acts, when it does."""
+    weather: Sequence[tuple[float, Weather]] = ()
+    """Each from its time on."""
+    weather_is_fixed: bool = False
+    """The caller has chosen it, so the scenario's own counts for nothing."""
+
+    def weather_at(self, time: float) -> Weather:
+        return next((weather for since, weather in reversed(self.weather) if since <= time + 1e-6), CLEAR)
+
+    def in_weather(self, weather: Weather) -> "Plan":
+        return replace(self, weather=[(-math.inf, weather)], weather_is_fixed=True)
 
 
 def sample_times(start: float, end: float) -> Array:

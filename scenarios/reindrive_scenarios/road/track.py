@@ -49,6 +49,7 @@ class Track:
     looks_like: str | None = None
     colour: Rgb | None = None
     seed: int | None = None
+    class_name: str | None = None
     recorded: RecordedActor | None = None
     """The actor whose box this moves. Boxes are labelled a little off the ground, and that is kept."""
 
@@ -125,6 +126,7 @@ class Track:
             looks_like=self.looks_like,
             colour=self.colour,
             seed=self.seed,
+            class_name=self.class_name,
         )
 
 

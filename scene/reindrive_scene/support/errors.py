@@ -2,7 +2,8 @@
 
 import difflib
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class InputError(Exception):
@@ -16,6 +17,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
         return f"Did you mean {close[0]!r}?"
     shown = ", ".join(names[:15]) + (", ..." if len(names) > 15 else "")
     return f"Choose from: {shown}." if names else "There is none to choose from."
+
+
+def complaint(problem: Mapping[str, Any]) -> str:
+    """One of a pydantic `ValidationError`'s problems: where it is, what is wrong, and any text that was given."""
+    where = ".".join(map(str, problem["loc"]))
+    message = problem["msg"].removeprefix("Value error, ").split(" or instance of")[0]
+    if isinstance(problem.get("input"), str) and problem["type"] != "value_error":
+        message += f", not {problem['input'][:40]!r}"
+    return f"{where}: {message}" if where else str(message)
 
 
 def require_extra(extra: str, *modules: str) -> None:

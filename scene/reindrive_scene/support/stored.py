@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
-from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.errors import InputError, complaint
 from reindrive_scene.support.files import new_file
 
 _Record = TypeVar("_Record")
@@ -36,9 +36,8 @@ def read_stored(path: Path, kind: type[_Record], *, newest: int, remedy: str = "
     try:
         return _adapter(kind).validate_python(content, extra="allow" if is_typeddict(kind) else None)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path}: is damaged, or another kind of file ({where}: {first['msg']}){advice}") from None
+        cause = complaint(error.errors()[0])
+        raise InputError(f"{path}: is damaged, or another kind of file ({cause}){advice}") from None
 
 
 def write_stored(path: Path, content: object) -> None:

@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.support.errors import InputError, complaint, suggestion
 
 MAX_FILE_BYTES = 2_000_000
 MAX_VALUES = 1_000_000
@@ -77,6 +76,11 @@ class _YamlLoader(yaml.BaseLoader):
 
 def load_yaml(path: str | os.PathLike[str], model: type[_Model]) -> _Model:
     """Every value reaches the model as text, and the model's types say what it means."""
+    return validated(read_yaml(path, model), model, str(path))
+
+
+def read_yaml(path: str | os.PathLike[str], model: type[YamlModel]) -> dict[str, Any]:
+    """The content of a file that is meant for `model`, not yet checked against it."""
     path = Path(path)
     try:
         with path.open("rb") as file:
@@ -97,7 +101,7 @@ def load_yaml(path: str | os.PathLike[str], model: type[_Model]) -> _Model:
         raise InputError(f"{path}: its aliases stand for more than {MAX_VALUES} values")
     if not isinstance(content, dict):
         raise InputError(f"{path}: holds no `key: value` lines. Its keys can be: {', '.join(model.model_fields)}")
-    return validated(content, model, str(path))
+    return content
 
 
 def validated(content: Any, model: type[_Model], source: str) -> _Model:
@@ -105,7 +109,7 @@ def validated(content: Any, model: type[_Model], source: str) -> _Model:
     try:
         return model.model_validate(content)
     except ValidationError as error:
-        raise InputError(f"{source}: " + "; ".join(list(_complaints(error))[:3])) from None
+        raise InputError(f"{source}: " + "; ".join(map(complaint, error.errors()[:3]))) from None
 
 
 def _count(content: Any, counted: dict[int, int]) -> int:
@@ -115,12 +119,3 @@ def _count(content: Any, counted: dict[int, int]) -> int:
         children = content.values() if isinstance(content, dict) else content
         counted[id(content)] = 1 + sum(_count(child, counted) for child in children)
     return counted[id(content)]
-
-
-def _complaints(error: ValidationError) -> Iterator[str]:
-    for each in error.errors():
-        where = ".".join(map(str, each["loc"]))
-        message = each["msg"].removeprefix("Value error, ").split(" or instance of")[0]
-        plain = isinstance(each["input"], str) and each["type"] != "value_error"
-        given = f", not {each['input'][:40]!r}" if plain else ""
-        yield f"{where}: {message}{given}" if where else message

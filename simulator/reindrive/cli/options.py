@@ -163,8 +163,10 @@ def _staging(
         typer.Option(metavar="S", help="Start this long before a file's critical moment.  [default: 4 in closed loop]"),
     ] = None,
     ignore_environment: Annotated[
-        bool, typer.Option("--ignore-environment", help="Run a test for night, fog or rain as the scene was recorded.")
+        bool, typer.Option("--ignore-environment", help="Show the scene's own light and weather, whatever a file asks.")
     ] = False,
+    visibility: Annotated[float | None, typer.Option(metavar="METRES", help="Add fog, in place of any file's.")] = None,
+    rain: Annotated[float | None, typer.Option(metavar="MM/H", help="Add rain, in place of any file's.")] = None,
     drivable_area: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="OpenDRIVE or GeoJSON: where the ego may drive.  [default: from the scene]"),
@@ -175,6 +177,7 @@ def _staging(
         "drivable_area": drivable_area,
         "lead_time": lead_time,
         "ignore_environment": ignore_environment,
+        "weather": None if visibility is None and rain is None else {"visibility": visibility, "rain": rain},
         "shift": shift,
         "ego_speed": ego_speed,
         "window": None if window is None else _parse_window(window),

@@ -1,6 +1,6 @@
 """The classes that actors are exported as."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from reindrive_scene.assets.builtin import obstacle_shape
@@ -23,12 +23,17 @@ def finest_class(actor: Mapping[str, Any]) -> str:
 
 
 class ClassMap:
-    """A job's `classes`. A class that it does not name stays as it is."""
+    """A job's `classes`. A class that it does not name stays as it is.
 
-    def __init__(self, mapping: Mapping[str, str] | None = None) -> None:
+    `own` holds each `class_name` that an actor has, with that actor's kind.
+    """
+
+    def __init__(self, mapping: Mapping[str, str] | None = None, own: Iterable[Sequence[str]] = ()) -> None:
         self._mapping = dict(mapping or {})
-        kept = {self.of_kind(kind) for kind in Kind} | set(self._mapping.values())
-        order = dict.fromkeys([*map(str, Kind), *self._mapping.values()])
+        self._own = sorted({(self._mapping.get(name, name), kind) for name, kind in own})
+        added = [*self._mapping.values(), *(name for name, _ in self._own)]
+        kept = {self.of_kind(kind) for kind in Kind} | set(added)
+        order = dict.fromkeys([*map(str, Kind), *added])
         self.numbers = {name: number for number, name in enumerate(order, 1) if name in kept and name != IGNORE}
         """Of the classes that are exported. A kind keeps its number whatever else is mapped."""
 
@@ -36,11 +41,14 @@ class ClassMap:
         return self._mapping.get(kind, str(kind))
 
     def of_actor(self, actor: Mapping[str, Any]) -> str:
+        if name := actor.get("class_name"):
+            return str(self._mapping.get(name, name))
         return self._mapping.get(finest_class(actor), self.of_kind(actor["kind"]))
 
     def of_region(self, kinds: Sequence[str]) -> list[str]:
         """The classes that a region may hold, if it may hold these kinds."""
         names = [self.of_kind(kind) for kind in kinds]
+        names += [name for name, kind in self._own if kind in kinds]
         if Kind.OBSTACLE in kinds:
             names += [self._mapping[name] for name in (CONE, BARRIER) if name in self._mapping]
         return [name for name in dict.fromkeys(names) if name != IGNORE]

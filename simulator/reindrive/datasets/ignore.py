@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from reindrive.datasets.labels import MIN_PIXELS, Box, ImageLabel
+from reindrive.datasets.labels import MIN_CONTRAST, MIN_PIXELS, Box, ImageLabel
 from reindrive.datasets.unlabelled_objects import PEOPLE, POINTS, VEHICLES, UnlabelledObject, detected
 from reindrive_scene.conditions import Conditions, PixelClass
 from reindrive_scene.geometry import Array, invert, transform_points
@@ -27,7 +27,7 @@ class IgnoreRegion:
     kinds: tuple[Kind, ...]
     """What might be there."""
     found_by: str
-    """motion, detector, or sliver for a labelled actor of which too little shows."""
+    """motion or detector; or, for a labelled actor, sliver if too little of it shows and fog if it is too faint."""
 
 
 class Unlabelled:
@@ -47,7 +47,11 @@ class Unlabelled:
     def regions(self, state: WorldState, conditions: Conditions, sightings: Sequence[ImageLabel]) -> list[IgnoreRegion]:
         boxes = [sighting.full_box for sighting in sightings if sighting.is_clear]
         regions = [
-            IgnoreRegion(box=each.box, kinds=(state.actors[each.instance - 1].kind,), found_by="sliver")
+            IgnoreRegion(
+                box=each.box,
+                kinds=(state.actors[each.instance - 1].kind,),
+                found_by="fog" if each.contrast < MIN_CONTRAST else "sliver",
+            )
             for each in sightings
             if not each.is_clear and each.pixels >= MIN_PIXELS
         ]

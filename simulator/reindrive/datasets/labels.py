@@ -11,10 +11,12 @@ from reindrive_scene.conditions import Conditions, PixelClass
 from reindrive_scene.geometry import BOX_EDGES, Array, Pose, box_corners, invert
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import NEAREST_DEPTH, Canvas
-from reindrive_scene.state import ActorState, WorldState
+from reindrive_scene.render.weather import transmittance
+from reindrive_scene.state import ActorState, Weather, WorldState
 
 MIN_PIXELS = 12
 MIN_VISIBILITY = 0.1
+MIN_CONTRAST = 0.1
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels from the image's top left corner."""
 
@@ -35,6 +37,8 @@ class ImageLabel:
     pixels: int
     visibility: float
     """The share of its outline within the image that nothing hides."""
+    contrast: float = 1.0
+    """The share of its contrast that fog and rain leave."""
     truncation: float
     """The share of its projected 3D box that is outside the image."""
     edited: bool
@@ -47,7 +51,7 @@ class ImageLabel:
     @property
     def is_clear(self) -> bool:
         """Whether enough of it shows to deserve a label."""
-        return self.pixels >= MIN_PIXELS and self.visibility >= MIN_VISIBILITY
+        return self.pixels >= MIN_PIXELS and self.visibility >= MIN_VISIBILITY and self.contrast >= MIN_CONTRAST
 
     @property
     def is_torn(self) -> bool:
@@ -102,6 +106,7 @@ class Labeller:
                 edited=bool(modelled > pixels / 2),
                 observed=round(float(seen / pixels), 3),
                 visibility=round(visibility, 3),
+                contrast=_contrast(state.weather, conditions, own, mask),
                 truncation=round(1 - _area(np.clip(extents[index], 0, limits)) / whole, 3) if whole else 1.0,
                 mask=run_lengths(mask, box[0], box[1], camera.width, camera.height),
             )
@@ -141,6 +146,12 @@ class Labeller:
         shown = int(np.count_nonzero(own))
         full_box = min(box[0], x), min(box[1], y), max(box[2], right), max(box[3], bottom)
         return shown / (shown + int(np.count_nonzero(hidden))), full_box
+
+
+def _contrast(weather: Weather, conditions: Conditions, window: tuple[slice, slice], mask: Array) -> float:
+    if weather.is_clear:
+        return 1.0
+    return round(float(transmittance(weather, conditions, window)[mask].mean()), 3)
 
 
 def _may_be_hidden(instance: int, conditions: Conditions, window: Box, nearest: float, farthest: float) -> bool:

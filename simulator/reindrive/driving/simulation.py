@@ -278,7 +278,8 @@ def _side_of(point: Array) -> str:
 
 def _blended(first: WorldState, second: WorldState, share: float) -> WorldState:
     poses = {actor.id: actor.world_from_actor for actor in first.actors}
-    return WorldState(
+    return replace(
+        second,
         time=first.time + share * (second.time - first.time),
         world_from_ego=blend_poses(first.world_from_ego, second.world_from_ego, share),
         ego_speed=first.ego_speed + share * (second.ego_speed - first.ego_speed),

@@ -68,7 +68,9 @@ def _undamaged(run: Path) -> Path:
 
 def _export(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]], formats: list[str]) -> dict[str, Any]:
     job = plan.settings.job
-    classes = ClassMap(job.classes)
+    done = [run for run, entry in zip(plan.runs, entries, strict=True) if entry["status"] == Status.DONE]
+    own = (pair for run in done for pair in folder.record(run.id).get("own_classes", ()))
+    classes = ClassMap(job.classes, own)
     clips = (
         StoredClip(
             folder=_undamaged(folder.runs / run.id),
@@ -78,8 +80,8 @@ def _export(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]], for
             min_observed=job.min_observed,
             classes=classes,
         )
-        for run, entry in zip(plan.runs, entries, strict=True)
-        if entry["status"] == Status.DONE and not run.policy
+        for run in done
+        if not run.policy
     )
     counts = export(folder.path, clips, formats, list(job.splits), classes)
     return counts | {"notes": unfilled(job.splits, plan.splits)}

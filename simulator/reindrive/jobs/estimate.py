@@ -266,8 +266,9 @@ class _RunSampler:
             scene_folder=run.scene.folder,
             split="all",
             min_observed=0,
+            classes=ClassMap(own=staging.own_classes),
         )
-        export(folder, [clip], set(settings.job.formats), ["all"], ClassMap())
+        export(folder, [clip], set(settings.job.formats), ["all"], clip.classes)
         self.unseen = [
             camera.name
             for camera in clip.cameras

@@ -17,16 +17,18 @@ from typing import Any
 
 from reindrive.jobs import digests
 from reindrive.jobs.job import Job, ScenarioEntry
+from reindrive.jobs.values import Scalar
 from reindrive.rig import Rig
 from reindrive.spec import RunSpec
 from reindrive_bridge.redaction import shareable
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import check_generator, kind_of
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
-from reindrive_scenarios.edits import load_edits
+from reindrive_scenarios.edits import Edits, load_edits
 from reindrive_scenarios.playback import load_permutations, load_scenario
+from reindrive_scenarios.scenario import ConstraintError, Scenario
 from reindrive_scenarios.spec import ScenarioKeywords, ScenarioSpec
-from reindrive_scenarios.staging import REPLAY, model_files, spec_of
+from reindrive_scenarios.staging import REPLAY, load, model_files, own_classes, spec_of
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
 from reindrive_scene.support.errors import InputError, require_extra, suggestion
@@ -51,6 +53,7 @@ class ScenarioInput:
     digest: str
     stamps: tuple[tuple[Path, int], ...] = ()
     """Its files, and when each was last written."""
+    own_classes: frozenset[str] = frozenset()
 
     def check_unchanged(self) -> None:
         """Files are read for every run, and one edited meanwhile would give a run that belies its id."""
@@ -98,7 +101,7 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     road = _only(entry.road, base) if entry.road else None
     catalogs = [path for pattern in entry.catalogs for path in _matches(pattern, base)]
     fixed = {"window": entry.window, "placement": entry.placement, "ego": entry.ego}
-    fixed |= entry.model_dump(include={"lead_time", "ignore_environment"}, exclude_defaults=True)
+    fixed |= entry.model_dump(include={"lead_time", "ignore_environment", "weather"}, exclude_defaults=True)
     area = _only(entry.drivable_area, base) if entry.drivable_area else None
     if area:
         fixed["drivable_area"] = digests.of_files([area])
@@ -111,12 +114,14 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
         "drivable_area": area,
         "lead_time": entry.lead_time,
         "ignore_environment": entry.ignore_environment,
+        "weather": entry.weather,
     }
     if entry.scenario in (REPLAY, *CORNER_CASES):
         source = None if entry.scenario == REPLAY else entry.scenario
         scenario = ScenarioInput(
             entry.name or entry.scenario, spec_of(source, **options), digests.of_value([source, fixed])
         )
+        load(source, parameters=next(_trial_values(entry)))
         return [(scenario, _permutations(entry, entry.scenario, 1))]
     if not Path(entry.scenario).suffix and not glob.has_magic(entry.scenario) and not (base / entry.scenario).is_file():
         known = suggestion(entry.scenario, [REPLAY, *CORNER_CASES])
@@ -129,24 +134,42 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
     for path in paths:
         files = [path]
         count = None
+        versions: list[Scenario | Edits] = []
         if path.suffix.lower() in (".yaml", ".yml"):
             count = 1
             with contextlib.suppress(InputError):
-                files += model_files(load_edits(path))
+                versions.append(load_edits(path))
+            if versions:  # The values choose its models and classes.
+                versions = [load_edits(path, parameters) for parameters in _trial_values(entry)]
         else:
             files = digests.openscenario_files(path, catalogs) + ([road] if road and road.is_file() else [])
             with contextlib.suppress(InputError):  # Its runs will fail with the reason, and the others go on.
                 count = len(load_permutations(path))
                 first = load_scenario(path, road=road, catalogs=catalogs, index=0, ego=entry.ego)
                 files += [first.road.path] if first.road else []
-                files += model_files(first)
+                versions.append(first)
+            if versions and entry.parameters:
+                with contextlib.suppress(ConstraintError):  # Only the names are tried: a bad value fails its own runs.
+                    tried = {key: first.parameters.get(key, each) for key, each in next(_trial_values(entry)).items()}
+                    load_scenario(path, parameters=tried, road=road, catalogs=catalogs, index=0, ego=entry.ego)
+        with contextlib.suppress(InputError):
+            files += dict.fromkeys(file for version in versions for file in model_files(version))
+        classes = frozenset(name for version in versions for name in own_classes(version))
         own = path.stem if stems[path.stem] == 1 else f"{path.parent.name} {path.stem}"
         name = own if not entry.name else entry.name if len(paths) == 1 else f"{entry.name} {own}"
         stamps = tuple((file, file.stat().st_mtime_ns) for file in files)
         digest = digests.of_value([digests.of_files(files), fixed])
-        scenario = ScenarioInput(name, spec_of(path, **options), digest, stamps)
+        scenario = ScenarioInput(name, spec_of(path, **options), digest, stamps, classes)
         found.append((scenario, _permutations(entry, str(path), count) if count else [None]))
     return found
+
+
+def _trial_values(entry: ScenarioEntry) -> Iterator[dict[str, Scalar]]:
+    """The first value of each parameter, and then each other value in turn: enough to find a mistake before any run."""
+    first = {name: values.examples[0] for name, values in entry.parameters.items()}
+    yield first
+    for name, values in entry.parameters.items():
+        yield from (first | {name: value} for value in values.examples[1:])
 
 
 def _permutations(entry: ScenarioEntry, source: str, count: int) -> Sequence[int | None]:

@@ -18,8 +18,10 @@ from reindrive.rig import Rig
 from reindrive.spec import WarmUp
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import DEFAULT_GENERATOR
+from reindrive_scenarios.edits import WeatherEdit
 from reindrive_scenarios.staging import REPLAY
 from reindrive_scene.conditions import Channel
+from reindrive_scene.state import checked_class_name
 from reindrive_scene.support.errors import suggestion
 from reindrive_scene.support.yaml_files import OneOrMore, Version1, YamlModel, load_yaml
 
@@ -43,9 +45,7 @@ def _share_or_names(given: Any) -> Any:
 
 
 def _class_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]{0,59}", name):
-        raise ValueError(f"{name[:40]!r} goes into label files, so start with a letter, and use only A-Z, 0-9 and _.-")
-    return name.lower() if name.lower() in (*MAPPABLE, IGNORE) else name
+    return name.lower() if name.lower() in (*MAPPABLE, IGNORE) else checked_class_name(name)
 
 
 def _as_text(given: Any) -> Any:
@@ -53,6 +53,7 @@ def _as_text(given: Any) -> Any:
 
 
 _Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$"), BeforeValidator(_as_text)]
+_Class = Annotated[str, AfterValidator(_class_name)]
 _Shifts = Annotated[Values, AfterValidator(lambda values: values.check_numbers(-100, 100))]
 _Speeds = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0, 100))]
 _Counts = Annotated[Values, AfterValidator(lambda values: values.check_numbers(0, 1e15, whole=True))]
@@ -89,6 +90,7 @@ class ScenarioEntry(_JobEntry):
     ego: _Text | None = None
     lead_time: float | None = None
     ignore_environment: bool = False
+    weather: WeatherEdit | None = None
     drivable_area: _Text | None = None
 
     @field_validator("window", "placement", mode="before")
@@ -144,7 +146,7 @@ class Job(YamlModel):
     splits: dict[str, Annotated[float | list[str], BeforeValidator(_share_or_names)]] = Field(
         default={"train": 0.8, "val": 0.2}
     )
-    classes: dict[Annotated[str, _one_of(*MAPPABLE)], Annotated[str, AfterValidator(_class_name)]] = Field(default={})
+    classes: dict[_Class, _Class] = Field(default={})
     scatter: dict[Annotated[str, BeforeValidator(known_class)], Scatter] = Field(default={})
     min_observed: Annotated[float, Field(ge=0, le=1)] = 0.5
     ignore: Annotated[str, _one_of("geometry", "detector")] = "geometry"

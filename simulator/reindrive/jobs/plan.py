@@ -8,10 +8,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reindrive.datasets.classes import MAPPABLE
 from reindrive.datasets.export import EXPORTERS
 from reindrive.datasets.splits import assign_splits
 from reindrive.ego_vehicle import VehicleSpec
@@ -22,7 +24,8 @@ from reindrive.jobs.values import MAX_RUNS, Scalar, Values
 from reindrive.rig import Rig, load_rig
 from reindrive.spec import RunSpec
 from reindrive_generator.registry import device_of
-from reindrive_scene.support.errors import InputError
+from reindrive_scenarios.openscenario.distributions import Distribution, read_distribution
+from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.support.yaml_files import load_yaml
 
 
@@ -53,11 +56,28 @@ class JobRun(NamedTuple):
     @property
     def title(self) -> str:
         details = [f"{name}={value}" for name, value in self.parameters.items()]
-        varied = {"index": self.permutation, "shift": self.shift or None, "ego_speed": self.ego_speed}
+        if self.permutation is not None:
+            values = _varied(self.scenario, self.permutation, self.seed)
+            details.append(f"index {self.permutation}: {values}" if values else f"index {self.permutation}")
+        varied = {"shift": self.shift or None, "ego_speed": self.ego_speed}
         details += [f"{name} {value:.10g}" for name, value in varied.items() if value is not None]
         details.append(f"seed {self.seed}")
         driver = f" with {self.policy.name}" if self.policy else ""
         return f"{self.scenario.name} on {self.scene.folder.name}{driver} ({', '.join(details)})"
+
+
+def _varied(scenario: ScenarioInput, index: int, seed: int) -> str:
+    distribution = _distribution(scenario.spec.source, scenario.digest, seed)
+    return distribution.varied(index) if distribution and index < len(distribution) else ""
+
+
+@lru_cache(256)
+def _distribution(source: str, digest: str, seed: int) -> Distribution | None:
+    """`digest` only keeps a changed file from the cache. One that cannot be read has runs that say so."""
+    try:
+        return read_distribution(Path(source), seed=seed) if source.lower().endswith(".xosc") else None
+    except InputError:
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +133,10 @@ def _plan(job: Job, base: Path) -> JobPlan:
     settings = _settings(job, base)
     scenes = inputs.find_scenes(job.scenes, base, settings.rig)
     scenarios = [(entry, *found) for entry in job.scenarios for found in inputs.find_scenarios(entry, base)]
+    known = [*MAPPABLE, *sorted({name for _, scenario, _ in scenarios for name in scenario.own_classes})]
+    for name in job.classes:
+        if name not in known:
+            raise InputError(f"classes: unknown name {name!r}. {suggestion(name, known)}")
     policies = inputs.find_policies(job, base) if job.policies else []
     drivers: list[PolicyInput | None] = [None, *policies] if job.formats else [*policies]
     cases = sum(len(chosen) * math.prod(each.count for each in _axes(job, entry)) for entry, _, chosen in scenarios)

@@ -64,9 +64,20 @@ class Values(YamlModel):
         """The values that each make a run. One that is drawn stands for itself."""
         if self.range is None:
             return self.each or [self]
-        # In decimal, so that steps of 0.1 give 0.3 and reach the end.
+        return [self._step(place) for place in range(self.count)]
+
+    @property
+    def examples(self) -> Sequence[Scalar]:
+        """Every value that is written out, or else the ends of its range, or its mean."""
+        if self.range:
+            return [self._step(0), self._step(self.count - 1)]
+        return self.each or self.choice or self.uniform or (self.normal or ())[:1]
+
+    def _step(self, place: int) -> int | float:
+        """In decimal, so that steps of 0.1 give 0.3 and reach the end."""
+        assert self.range is not None
         first, _, step = (Decimal(repr(number)) for number in self.range)
-        return [_whole_if_possible(float(first + place * step)) for place in range(self.count)]
+        return _whole_if_possible(float(first + place * step))
 
     def draw(self, key: str) -> Scalar:
         """The same for the same key, everywhere."""

@@ -23,7 +23,9 @@ from reindrive.jobs.provenance import Provenance
 from reindrive.simulator import Simulator, sensors_on
 from reindrive.spec import RunSpec
 from reindrive.status import NOT_APPLICABLE, Status, reason_of
+from reindrive_bridge.redaction import scrubbed
 from reindrive_generator.generator import Generator
+from reindrive_generator.registry import kind_of
 from reindrive_scenarios.playback import load_permutations
 from reindrive_scenarios.report import FitReport
 from reindrive_scenarios.scenario import ParameterValue
@@ -82,6 +84,7 @@ class JobRunRecord(TypedDict):
     weights: str | None
     settings: dict[str, Any]
     fit: NotRequired[FitReport]
+    own_classes: NotRequired[list[tuple[str, str]]]
 
 
 class Worker:
@@ -118,7 +121,7 @@ class Worker:
                 self.detector  # noqa: B018 - loads it
             return Reply(WorkerEvent.READY, self.generator.name)
         except Exception as error:
-            return _failure(error)._replace(kind=WorkerEvent.UNUSABLE)
+            return self._failure(error)._replace(kind=WorkerEvent.UNUSABLE)
 
     def run(self, run: JobRun) -> Reply:
         folder = self._scratch / secrets.token_hex(8)
@@ -132,7 +135,7 @@ class Worker:
             flush(folder)
         except Exception as error:
             shutil.rmtree(folder, ignore_errors=True)
-            return _failure(error)
+            return self._failure(error)
         return Reply(record["status"], record["reason"] or "", folder)
 
     def record(self, run: JobRun) -> JobRunRecord:
@@ -210,6 +213,17 @@ class Worker:
         for policy in self._policies.values():
             policy.close()
 
+    def _failure(self, error: Exception) -> Reply:
+        """It goes into files that are made for sharing, and the user's own code may have quoted a secret option."""
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            return Reply(WorkerEvent.DISK_FULL, error.strerror or "")
+        spec = self._settings.spec
+        options = {"policies": [entry.options for entry in self._settings.job.policies]}
+        if kind_of(spec.generator).is_users_code:
+            options["generator"] = [spec.generator_options]
+        details = "" if isinstance(error, InputError) else "".join(traceback.format_exception(error))
+        return Reply(Status.ERROR, scrubbed(reason_of(error), options), details=scrubbed(details, options))
+
     def _clip_writer(self, run: JobRun) -> ClipWriter:
         simulator = self.simulator(run)
         settings = self._settings
@@ -254,6 +268,8 @@ class Worker:
             else:
                 self.write_clip(run, staging, self.states(run, staging), folder)
             record["fit"] = staging.report
+            if staging.own_classes:
+                record["own_classes"] = staging.own_classes
         except NOT_APPLICABLE as error:
             shutil.rmtree(folder)
             folder.mkdir()
@@ -267,10 +283,3 @@ class _OpenScene:
     source: SceneInput
     simulator: Simulator
     clips: ClipWriter | None = None
-
-
-def _failure(error: Exception) -> Reply:
-    if isinstance(error, OSError) and error.errno in NO_ROOM:
-        return Reply(WorkerEvent.DISK_FULL, error.strerror or "")
-    details = "" if isinstance(error, InputError) else "".join(traceback.format_exception(error))
-    return Reply(Status.ERROR, reason_of(error), details=details)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ def describe_ego(state: WorldState) -> dict[str, Any]:
         "time": round(float(state.time), 6),
         "world_from_ego": state.world_from_ego.round(9).tolist(),
         "ego_speed": round(float(state.ego_speed), 3),
-    }
+    } | ({} if state.weather.is_clear else {"weather": asdict(state.weather)})
 
 
 def describe_actor(instance: int, actor: ActorState) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def describe_actor(instance: int, actor: ActorState) -> dict[str, Any]:
         "size": np.round(actor.size, 3).tolist(),
         "world_from_actor": actor.world_from_actor.round(6).tolist(),
         "speed": round(float(actor.speed), 3),
-    }
+    } | ({"class_name": actor.class_name} if actor.class_name else {})
 
 
 def _depth_as_uint16(depth: Array) -> Array:

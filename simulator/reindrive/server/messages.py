@@ -9,8 +9,8 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.geometry import Pose, checked_pose
 from reindrive_scene.render.lidar import Lidar
-from reindrive_scene.state import ActorState, Kind, WorldState
-from reindrive_scene.support.errors import InputError, suggestion
+from reindrive_scene.state import ActorState, Kind, Weather, WorldState
+from reindrive_scene.support.errors import InputError, complaint, suggestion
 
 MAX_ACTORS = 5000
 MAX_COORDINATE = 1e7
@@ -128,6 +128,8 @@ class StateMessage(Message):
     time: Number
     world_from_ego: Matrix
     ego_speed: Number = 0.0
+    visibility: Number | None = None
+    rain: Number = 0.0
     ids: Annotated[list[Name], Field(max_length=MAX_ACTORS)] = []
     kinds: list[Kind] = []
     world_from_actors: Buffer = np.zeros((0, 4, 4))
@@ -156,6 +158,7 @@ class StateMessage(Message):
             time=self.time,
             world_from_ego=poses[-1],
             ego_speed=self.ego_speed,
+            weather=Weather(visibility=self.visibility, rain=self.rain),
             actors=tuple(
                 ActorState(id=id, kind=kind, world_from_actor=pose, size=tuple(size), speed=speed, travelled=travelled)
                 for id, kind, pose, size, speed, travelled in rows
@@ -168,7 +171,7 @@ def explain(error: ValidationError) -> str:
     problem = min(error.errors(include_input=False), key=lambda each: each["type"] != "extra_forbidden")
     path = [str(step) for step in problem["loc"]]
     if problem["type"] != "extra_forbidden":
-        return f"{'.'.join(path)}: {problem['msg']}"
+        return complaint(problem)
     messages = (CalibratedSensor, PinholeSensor, LidarSensor, ConditionsMessage, StateMessage)
     fields = dict.fromkeys(name for message in messages for name in message.model_fields if name != path[-1])
     return f"{'.'.join(path)}: there is no such field here. {suggestion(path[-1], fields)}"

@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from scipy import ndimage
 
 from reindrive_generator.vace.conditioning import GRID, working_size
-from reindrive_generator.vace.options import parse_size
-from reindrive_scene.camera import Camera
+from reindrive_scene.camera import Camera, read_image_size
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.renderer import Renderer
@@ -32,7 +31,7 @@ def _whole_latents(frames: int) -> int:
     return frames
 
 
-Size = Annotated[tuple[int, int], BeforeValidator(parse_size), AfterValidator(_on_grid)]
+Size = Annotated[tuple[int, int], BeforeValidator(read_image_size), AfterValidator(_on_grid)]
 OR_NONE = BeforeValidator(lambda value: None if str(value).lower() == "none" else value)
 Crop = Annotated[Size | None, OR_NONE]
 Frames = Annotated[int, Field(ge=5, le=241), AfterValidator(_whole_latents)]

@@ -1,0 +1,101 @@
+"""Fog and rain, laid over a finished picture by its depth. No generator needs to know of them."""
+
+import math
+import zlib
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import cv2
+import numpy as np
+from scipy.special import lambertw
+
+from reindrive_scene.camera import Camera
+from reindrive_scene.conditions import Conditions, PixelClass
+from reindrive_scene.geometry import Array
+from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import Weather, WorldState
+
+HIDDEN = 0.01
+"""The transmittance below which even black differs from the fog by only two grey levels."""
+_DARKEST_FOG, _BRIGHTEST_FOG = 20.0, 215.0
+_KNEE = 0.6
+"""The share of the fog's brightness above which the picture's tones are compressed."""
+_DROPS, _DROPS_WITHIN, _DROP_COVER = 350, 4.0, 0.11
+"""By eye: the streaks in a view of 53 by 53 degrees at 1 mm/h, the metres they are within, and their strength."""
+_FALL, _EXPOSURE = 7.0, 0.012
+"""In m/s and seconds."""
+_FOG_TINT = (0.985, 1.0, 1.015)
+_airlights: WeakKeyDictionary[Scene, float] = WeakKeyDictionary()
+
+
+def transmittance(weather: Weather, conditions: Conditions, window: tuple[slice, slice] = np.s_[:, :]) -> Array:
+    """The share of each pixel's own light that reaches the camera."""
+    assert conditions.depth is not None
+    across, down = conditions.camera.rays[(slice(None), *window)]
+    metres = conditions.depth[window] * np.sqrt(1 + across**2 + down**2)
+    return np.asarray(np.exp(np.float32(-weather.extinction) * metres))
+
+
+def with_weather(scene: Scene, state: WorldState, rgb: Array, conditions: Conditions) -> Array:
+    """Koschmieder's law: each pixel gives way to the fog's own colour as its light is lost."""
+    # An outline in the depth is sharper than any lens draws it.
+    kept = cv2.blur(transmittance(state.weather, conditions), (3, 3))
+    if state.weather.rain:
+        kept *= 1 - _streaks(conditions.camera, state)
+    colour = np.multiply(_FOG_TINT, _airlight(scene))
+    fog = cv2.merge([np.full(kept.shape, round(part), np.uint8) for part in colour])
+    return cv2.blendLinear(cv2.LUT(rgb, _overcast(colour)), fog, kept, 1 - kept)
+
+
+def _overcast(colour: Array) -> Array:
+    """A tone curve that ends at this colour, as nothing is brighter than the sky that lights it.
+
+    Without it, sunlit road would glare, and scraps of white sky would show round every twig.
+    """
+    levels, knee = np.arange(256.0)[:, None], _KNEE * colour
+    above = np.clip((levels - knee) / (255 - knee), 0, 1)
+    shoulder = knee + (colour - knee) * (1 - (1 - above) ** ((255 - knee) / (colour - knee)))
+    return np.where(levels < knee, levels, shoulder).round().astype(np.uint8)[None]
+
+
+def _streaks(camera: Camera, state: WorldState) -> Array:
+    """How much of each pixel the nearest drops cover, as they fall and the ego drives through them."""
+    random = np.random.default_rng(zlib.crc32(np.append(camera.ego_from_camera, round(state.time, 6)).data))
+    size, focal = np.array([camera.width, camera.height]), np.array([camera.fx, camera.fy])
+    count = round(_DROPS * min(np.prod(size / focal), 4) * math.sqrt(state.weather.rain))
+    starts, depths = random.random((count, 2)) * size, _DROPS_WITHIN * random.uniform(0.01, 1, (count, 1)) ** (1 / 3)
+    moved = _EXPOSURE * np.array([-state.ego_speed, 0, -_FALL]) @ camera.ego_from_camera[:3, :3]
+    ends = starts + (focal * moved[:2] - (starts - (camera.cx, camera.cy)) * moved[2]) / depths
+    cover = np.zeros((camera.height, camera.width), np.uint8)
+    for start, end, depth in zip(starts.astype(int).tolist(), ends.astype(int).tolist(), depths[:, 0], strict=True):
+        cv2.line(cover, start, end, min(_DROP_COVER * camera.fx / depth, 120), 1, cv2.LINE_AA)
+    return cv2.blur(cover, (2, 2)) * np.float32(1 / 255)
+
+
+def without_hidden(conditions: Conditions, weather: Weather) -> Conditions:
+    """With masks that name nothing which the picture does not show. Depth stays the truth."""
+    assert conditions.depth is not None
+    hidden = (transmittance(weather, conditions) < HIDDEN) & np.isfinite(conditions.depth)
+    instances, classes = conditions.instances, conditions.classes
+    return replace(
+        conditions,
+        instances=None if instances is None else instances * ~hidden,
+        classes=None if classes is None else np.where(hidden, np.uint8(PixelClass.FOG), classes),
+    )
+
+
+def dimmed(lidar: Lidar, weather: Weather) -> Lidar:
+    """It reaches to where a return that has crossed the air twice is as weak as one from its full range was."""
+    if weather.is_clear:
+        return lidar
+    return replace(lidar, max_range=float(lambertw(weather.extinction * lidar.max_range).real) / weather.extinction)
+
+
+def _airlight(scene: Scene) -> float:
+    """Fog is as bright as the brightest things in the recording, and the same in every frame and camera."""
+    if scene not in _airlights:
+        views = scene.views[:: -(-len(scene.views) // 3)]
+        bright = np.median([np.percentile(view.image()[::8, ::8].mean(axis=2), 95) for view in views])
+        _airlights[scene] = float(np.clip(bright, _DARKEST_FOG, _BRIGHTEST_FOG))
+    return _airlights[scene]
