@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntFlag
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,10 +12,20 @@ import numpy as np
 from reindrive_bridge.connection import PATIENCE, TIMEOUT, Connection, log
 from reindrive_bridge.errors import Refused, StateLost
 from reindrive_bridge.security import DEFAULT_ADDRESS, FilePath
-from reindrive_bridge.wire import Array, Fields
+from reindrive_bridge.wire import Fields
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+
+class Lamp(IntFlag):
+    """The bits of an actor's `lights`."""
+
+    BRAKE = 1
+    LEFT = 2
+    RIGHT = 4
+    HEAD = 8
+    REVERSE = 16
 
 
 @dataclass(eq=False)
@@ -27,20 +38,35 @@ class Actor:
     size: Sequence[float]
     speed: float = 0.0
     travelled: float = 0.0
+    lights: int = 0
+    """The lamps that are lit at this instant."""
 
 
 def pinhole(
-    name: str, width: int, height: int, *, fov: float, mount: ArrayLike, outputs: Sequence[str] = ("rgb",)
+    name: str,
+    width: int,
+    height: int,
+    *,
+    fov: float,
+    mount: ArrayLike,
+    outputs: Sequence[str] = ("rgb",),
+    allow_unseen: bool = False,
 ) -> Fields:
     """A camera that looks along the x axis of `mount` (ego from mount), with horizontal field of view `fov`."""
     lens = {"width": width, "height": height, "fov": fov}
-    return {"type": "pinhole", "name": name, **lens, "mount": _rows(mount), "outputs": list(outputs)}
+    allowance = {"allow_unseen": True} if allow_unseen else {}
+    return {"type": "pinhole", "name": name, **lens, "mount": _rows(mount), "outputs": list(outputs), **allowance}
 
 
 def lidar(name: str, *, elevations: ArrayLike, columns: int, max_range: float, mount: ArrayLike) -> Fields:
     """A spinning LiDAR with one beam at each elevation, which fires `columns` times a turn."""
     beams = {"elevations": _rows(elevations), "columns": columns, "max_range": max_range}
     return {"type": "lidar", "name": name, **beams, "mount": _rows(mount)}
+
+
+def ray_caster(name: str, *, mount: ArrayLike) -> Fields:
+    """A sensor that casts whichever rays `render` gives it."""
+    return {"type": "rays", "name": name, "mount": _rows(mount)}
 
 
 def _rows(values: ArrayLike) -> object:
@@ -95,18 +121,23 @@ class Client(Connection):
         visibility: float | None = None,
         rain: float = 0.0,
         sensors: Sequence[str] | None = None,
+        rays: Mapping[str, ArrayLike] | None = None,
     ) -> Fields:
         """What all the sensors, or the named ones, see. Only the actors given are drawn.
 
         `visibility` in metres adds fog, and `rain` is in mm/h.
+        `rays` has (N, 3) directions for each ray caster, in its own axes.
         """
         if self._opened is None:
             raise Refused("call open_sensors before render")
         state = {"time": time, "world_from_ego": _rows(world_from_ego), "ego_speed": ego_speed, **_columns(actors)}
         if visibility is not None or rain:  # Left out otherwise, as not every server of protocol 1 knows them.
             state.update(visibility=visibility, rain=rain)
+        arguments: Fields = {"state": state, "sensors": sensors}
+        if rays:
+            arguments["rays"] = {name: np.asarray(directions, np.float32) for name, directions in rays.items()}
         try:
-            return self.call("render", state=state, sensors=sensors)
+            return self.call("render", **arguments)
         except StateLost:
             request, served = self._opened
             now = self.call("open_sensors", **request)
@@ -114,10 +145,10 @@ class Client(Connection):
                 self.close()
                 raise StateLost(f"{self.address} served {served} when we began, and now serves {now}") from None
             log.warning("The server had lost our sensors, so the generator's streams begin again.")
-            return self.call("render", state=state, sensors=sensors)
+            return self.call("render", **arguments)
 
 
-def _columns(actors: Sequence[Actor]) -> dict[str, list[object] | Array]:
+def _columns(actors: Sequence[Actor]) -> Fields:
     if not actors:
         return {}
     try:
@@ -125,6 +156,7 @@ def _columns(actors: Sequence[Actor]) -> dict[str, list[object] | Array]:
         sizes = np.array([actor.size for actor in actors], np.float64)
     except ValueError:
         raise Refused("each actor needs a 4x4 world_from_actor and a size of three numbers") from None
+    lights = [int(actor.lights) for actor in actors]
     return {
         "ids": [actor.id for actor in actors],
         "kinds": [actor.kind for actor in actors],
@@ -132,4 +164,5 @@ def _columns(actors: Sequence[Actor]) -> dict[str, list[object] | Array]:
         "sizes": sizes,
         "speeds": [actor.speed for actor in actors],
         "travelled": [actor.travelled for actor in actors],
+        **({"lights": lights} if any(lights) else {}),
     }

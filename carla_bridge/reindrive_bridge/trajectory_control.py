@@ -16,6 +16,12 @@ from reindrive_bridge.motions import Trajectory
 from reindrive_bridge.plugin.actors import ActorBody
 from reindrive_bridge.wire import Array
 
+BRAKING = 1.0
+"""The deceleration in m/s² above which brake lights are on."""
+_STANDING = 0.3
+_OVER = 0.3
+"""Seconds over which deceleration is taken, since the speed along a polyline changes in steps."""
+
 
 class TrajectoryControl(BasicControl):
     """Puts the actor on its trajectory each tick, with physics off. Vertex times count from the action's start.
@@ -34,6 +40,8 @@ class TrajectoryControl(BasicControl):
         self._trajectory: Trajectory | None = None
         self._began = self._travelled = 0.0
         self._pose: Array | None = None
+        self._speeds: list[float] = []
+        self._braking = False
 
     def update_waypoints(self, waypoints: list[Any], times: Any = None, start_time: Any = None) -> None:
         # ScenarioRunner mirrors y and yaw but not pitch, which is nose-down in OpenSCENARIO and nose-up in CARLA.
@@ -59,6 +67,8 @@ class TrajectoryControl(BasicControl):
             current = self._pose
         self._pose = self._next_pose(current, step)
         self._actor.set_transform(transform_of(self._pose))
+        if isinstance(self._actor, carla.Vehicle) and step > 0:
+            self._show_braking(float(np.linalg.norm(self._pose[:2, 3] - current[:2, 3])) / step, step)
 
     def reset(self) -> None:
         if self._pose is not None and self._actor and self._actor.is_alive:
@@ -77,6 +87,15 @@ class TrajectoryControl(BasicControl):
             self._target_speed = 0.0
             self._reached_goal = True
         return trajectory.pose(progress) @ self._ground_from_origin
+
+    def _show_braking(self, speed: float, step: float) -> None:
+        """CARLA lights no lamp by itself. A driver who has braked to a stop keeps a foot on the pedal."""
+        self._speeds = [*self._speeds[-max(round(_OVER / step), 1) :], speed]
+        braking = (self._speeds[0] - speed) / _OVER > BRAKING or (self._braking and speed < _STANDING)
+        if braking != self._braking:
+            self._braking = braking
+            lamp, lights = int(carla.VehicleLightState.Brake), int(self._actor.get_light_state())
+            self._actor.set_light_state(carla.VehicleLightState(lights | lamp if braking else lights & ~lamp))
 
     def _settled(self, spawned: Array) -> Array:
         """ScenarioRunner spawns actors in the air for physics to drop, so they are put on the nearest lane's level."""

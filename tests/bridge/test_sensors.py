@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 
 from reindrive.server import serve
-from reindrive_bridge.client import Actor, Client, lidar, pinhole
+from reindrive_bridge.client import Actor, Client, Lamp, lidar, pinhole, ray_caster
 from reindrive_bridge.errors import Refused, StateLost
 from reindrive_generator.frames import LiveCamera
 from reindrive_generator.generator import Generator, Stream
 from reindrive_generator.registry import open_generator
 from reindrive_scene.camera import Camera
-from reindrive_scene.conditions import Channel
+from reindrive_scene.conditions import Channel, PixelClass
 from reindrive_scene.geometry import pose
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.state import Lights
 from reindrive_scene.support.errors import InputError
 from support.bridge import ANY_PORT, serving
 
@@ -196,3 +197,38 @@ def test_fog_comes_over_the_bridge(client, scene):
     assert foggy[:32].std() < clear[:32].std() / 5
     with pytest.raises(Refused, match="the rain must be 0 to 300"):
         client.render(0, ego, rain=-1)
+
+
+def test_a_ray_caster_casts_the_rays_that_each_render_brings(scene, client):
+    client.open_sensors([ray_caster("probe", mount=MOUNT), front()])
+    start = scene.world_from_ego[0] @ pose(5.0)
+    wall = car(scene, 16.0, kind="obstacle", size=(2.0, 3.0, 3.0))
+    seen = client.render(0.0, start, [wall], rays={"probe": [[2, 0, 0], [1, 0, -1], [1, 0, 1.5]]})["sensors"]["probe"]
+    assert seen["ranges"] == pytest.approx([9.0, 1.7 * 2**0.5, np.inf], abs=0.1)
+    assert seen["cosines"] == pytest.approx([1, 0.5**0.5, 0], abs=0.05)
+    assert seen["instances"].tolist() == [1, 0, 0]
+    assert seen["classes"].tolist() == [PixelClass.OBSTACLE, PixelClass.GROUND, PixelClass.SKY]
+    assert not len(client.render(0.0, start, rays={"probe": np.zeros((0, 3))})["sensors"]["probe"]["ranges"])
+    assert client.render(0.0, start, sensors=["front"])["sensors"].keys() == {"front"}
+    for rays in (
+        None,
+        {"front": [[1, 0, 0]]},
+        *({"probe": [ray]} for ray in ([0, 0, 0], [0, 0, 1], [np.nan] * 3, [1])),
+    ):
+        with pytest.raises(Refused, match="rays: "):
+            client.render(0.0, start, rays=rays)
+
+
+def test_one_refusal_names_every_camera_that_must_be_allowed(scene, client):
+    def behind(name, yaw, **allowance):
+        return front(name, mount=pose(0.0, 0.0, 1.7, yaw=yaw), **allowance)
+
+    with pytest.raises(Refused, match=r"allow these as unseen: (back,mirror|mirror,back)$"):
+        client.open_sensors([front(), behind("back", 3.1), behind("mirror", 3.0)])
+    client.open_sensors([front(), behind("back", 3.1, allow_unseen=True)])
+    reply = client.render(0.0, scene.world_from_ego[0])
+    assert reply["outside"] is None and reply["sensors"]["back"]["observed"] < 0.25
+
+
+def test_the_bridges_lamps_are_the_scenes():
+    assert {lamp.name: lamp.value for lamp in Lamp} == {lamp.name: lamp.value for lamp in Lights}

@@ -1,102 +1,23 @@
 """The real `carla` client, the stand-in for its server, and our server on a synthetic street."""
 
-import gc
 import queue
-from collections import deque
 
 import cv2
 import numpy as np
 import pytest
 
 from reindrive_scene.geometry import angles_of, box_corners, invert, transform_points
-from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.state import Lights
 from support.bridge import examples, serving
-from support.carla_worlds import TESTS, standin_command, write_towns
-from support.processes import started
 
 carla = pytest.importorskip("carla")
 
 from reindrive_bridge.errors import LeftScene, Refused, Unreachable  # noqa: E402
 from reindrive_bridge.plugin import SceneWorld  # noqa: E402
+from support.carla_scripts import ROOF, actor_ids, ahead, in_lockstep, listening, metres, pixels, spawn, spawn_ego  # noqa: E402
 
 CYCLE_LANE = 2.4
 """Metres to the right of the middle of the synthetic street's lane."""
-ROOF = carla.Transform(carla.Location(x=1.0, z=1.7))
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with started(*standin_command(write_towns(tmp_path_factory.mktemp("maps"))), cwd=TESTS) as (_, address):
-        client = carla.Client("127.0.0.1", int(address.rpartition(":")[2]))
-        client.set_timeout(30.0)
-        yield client
-        del client
-        gc.collect()
-
-
-@pytest.fixture(scope="module")
-def server(scene):
-    with serving([scene]) as address:
-        yield address
-
-
-def in_lockstep(world):
-    world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=0.05))
-    return world
-
-
-@pytest.fixture
-def world(client, server):
-    with SceneWorld.load(client, server=server, parked=False) as world:
-        yield in_lockstep(world)
-
-
-@pytest.fixture
-def drawn(monkeypatch):
-    """Each camera and state that the server renders."""
-    drawn, conditions = [], Renderer.conditions
-    monkeypatch.setattr(Renderer, "conditions", lambda *given: drawn.append(given[1:3]) or conditions(*given))
-    return drawn
-
-
-def spawn(world, name, transform, parent=None, **attributes):
-    blueprint = world.get_blueprint_library().find(name)
-    for key, value in attributes.items():
-        blueprint.set_attribute(key, str(value))
-    return world.spawn_actor(blueprint, transform, attach_to=parent)
-
-
-def ahead(world, x, y=0.0, z=0.0, **angles):
-    """A transform relative to the start, on the ground."""
-    at = world.start.transform(carla.Location(x, y, z - 0.3))
-    angles["yaw"] = angles.get("yaw", 0) + world.start.rotation.yaw
-    return carla.Transform(carla.Location(at), carla.Rotation(**angles))
-
-
-def spawn_ego(world, y=0.0):
-    return spawn(world, "vehicle.lincoln.mkz_2017", ahead(world, 0, y))
-
-
-def listening(world, kind, ego, size=(96, 64), mount=ROOF, **attributes):
-    if "camera" in kind:
-        attributes = {"image_size_x": size[0], "image_size_y": size[1], "fov": 60} | attributes
-    inbox = deque()
-    sensor = spawn(world, f"sensor.{kind}", mount, ego, **attributes)
-    sensor.listen(inbox.append)
-    return sensor, inbox
-
-
-def pixels(image):
-    return np.frombuffer(image.raw_data, np.uint8).reshape(image.height, image.width, 4)
-
-
-def metres(image):
-    blue, green, red, _ = np.moveaxis(pixels(image).astype(float), 2, 0)
-    return (red + 256 * green + 65536 * blue) / (2**24 - 1) * 1000
-
-
-def actor_ids(image):
-    return pixels(image)[..., 1] + 256 * pixels(image)[..., 0].astype(int)
 
 
 def projected(image, points):
@@ -230,26 +151,6 @@ def test_images_are_in_carlas_encodings_and_have_its_members(world, tmp_path):
     assert pixels(semantic)[rear].tolist() == [142, 0, 0, 255]
 
 
-def test_the_lidar_sweeps_as_carlas_does(world, tmp_path):
-    ego = spawn_ego(world)
-    spawn(world, "static.prop.container", ahead(world, 1, 3.5, z=0.5))
-    options = {"range": 40, "channels": 8, "upper_fov": 0, "lower_fov": -21, "points_per_second": 28800}
-    _, whole = listening(world, "lidar.ray_cast", ego, **options, dropoff_general_rate=0)
-    _, lossy = listening(world, "lidar.ray_cast", ego, **options)
-    frames = [world.tick(), world.tick()]
-    left, right = (np.frombuffer(scan.raw_data, np.float32).reshape(-1, 4) for scan in whole)
-    assert isinstance(whole[0], carla.LidarMeasurement) and [scan.frame for scan in whole] == frames
-    assert (left[:, 1] < 0).all() and (right[:, 1] > 0).all() and whole[0].horizontal_angle == pytest.approx(np.pi)
-    assert whole[0].channels == 8 and whole[0].get_point_count(7) == 180
-    np.testing.assert_allclose(left[-180:, 2], -1.7, atol=0.05)
-    np.testing.assert_allclose(left[:, 3], np.exp(-0.004 * np.linalg.norm(left[:, :3], axis=1)), rtol=1e-5)
-    beside = right[(np.abs(right[:, 0]) < 0.5) & (right[:, 2] > -1)]
-    assert len(beside) > 20 and np.abs(beside[:, 1] - 3.0).max() < 0.1
-    assert len(lossy[0]) / len(left) == pytest.approx(0.55, abs=0.05)
-    assert [[at.point.x, at.point.y, at.point.z, at.intensity] for at in whole[0]] == left.tolist()
-    np.testing.assert_allclose(np.loadtxt(whole[0].save_to_disk(tmp_path / "scan"), skiprows=8), left, atol=1e-4)
-
-
 def test_sensors_stop_slow_down_move_and_are_destroyed_as_carlas_are(client, world):
     ego = spawn_ego(world)
     camera, frames = listening(world, "camera.depth", ego, (16, 12))
@@ -266,13 +167,6 @@ def test_sensors_stop_slow_down_move_and_are_destroyed_as_carlas_are(client, wor
     client.apply_batch_sync([carla.command.DestroyActor(camera)])
     world.tick()
     assert len(frames) == 5 and len(slow) == 4
-
-
-def test_a_lidar_that_skips_ticks_sweeps_one_ticks_share(world):
-    _, scans = listening(world, "lidar.ray_cast", spawn_ego(world), rotation_frequency=2, sensor_tick=0.1, channels=2)
-    for _ in range(3):
-        world.tick()
-    assert [scan.horizontal_angle for scan in scans] == pytest.approx([0.2 * np.pi, 0.4 * np.pi])
 
 
 def test_actors_have_their_true_size_whatever_box_carla_first_reports(world, drawn):
@@ -338,7 +232,7 @@ def test_an_asynchronous_world_is_served_too_even_if_an_earlier_one_is_closed_la
 def test_what_the_scene_cannot_serve_is_refused_by_name(world):
     ego = spawn_ego(world)
     _, frames = listening(world, "camera.rgb", ego)
-    for kind in ("other.radar", "camera.dvs"):
+    for kind in ("other.obstacle", "camera.dvs"):
         with pytest.raises(Refused, match=f"sensor.{kind} cannot be served"):
             listening(world, kind, ego)
     with pytest.raises(Refused, match=r"'sensor.camera.rgb \d+' faces what was never seen"):
@@ -426,3 +320,36 @@ def test_a_server_that_has_gone_is_an_error_and_never_an_old_frame(client, scene
     with world, pytest.raises(Unreachable, match=address):
         world.tick()
     assert len(frames) == 1
+
+
+def test_a_camera_that_faces_the_unseen_runs_once_it_is_allowed_by_its_role_name(client, server):
+    backwards = carla.Transform(ROOF.location, carla.Rotation(yaw=180))
+    from_the_air = carla.Transform(carla.Location(z=50), carla.Rotation(pitch=-90))
+    with SceneWorld.load(client, server=server, parked=False, allow_unseen=["CAM_BACK", "bev"]) as world:
+        ego = spawn_ego(in_lockstep(world))
+        with pytest.raises(Refused, match="faces what was never seen"):
+            listening(world, "camera.rgb", ego, mount=backwards, role_name="mirror")
+        _, behind = listening(world, "camera.rgb", ego, mount=backwards, role_name="CAM_BACK")
+        _, above = listening(world, "camera.instance_segmentation", ego, mount=from_the_air, role_name="bev")
+        frames = [world.tick(), world.tick()]
+        assert [image.frame for image in behind] == frames and actor_ids(above[-1])[32, 48] == ego.id
+        assert world.unseen.keys() == {"CAM_BACK", "bev"} and world.unseen["CAM_BACK"] < 0.25
+
+
+def test_carlas_light_state_lights_the_lamps_and_indicators_flash(world, drawn):
+    _, images = listening(world, "camera.rgb", spawn_ego(world), (160, 120))
+    car = spawn(world, "vehicle.audi.tt", ahead(world, 8))
+    state = carla.VehicleLightState
+    world.tick()
+    car.set_light_state(state.Brake)
+    world.tick()
+    assert [each.actors[0].lights for _, each in drawn[-2:]] == [Lights.NONE, Lights.BRAKE]
+    reddened = pixels(images[1])[..., 2].astype(int) - pixels(images[0])[..., 2]
+    assert (reddened > 40).sum() > 10
+    car.set_light_state(state(state.LowBeam | state.HighBeam | state.Reverse | state.LeftBlinker | state.Interior))
+    lit = []
+    for _ in range(14):
+        world.tick()
+        lit.append(drawn[-1][1].actors[0].lights)
+    steady = Lights.HEAD | Lights.REVERSE
+    assert set(lit) == {steady, steady | Lights.LEFT} and 6 <= lit.count(steady) <= 8

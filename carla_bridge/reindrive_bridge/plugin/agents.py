@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import queue
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,9 +18,12 @@ from reindrive_bridge.connection import log
 from reindrive_bridge.errors import BridgeError, LeftScene, Refused
 from reindrive_bridge.outcome import LaunchOutcome
 from reindrive_bridge.plugin import placement as placing
+from reindrive_bridge.plugin.gnss import agreeing_with_gnss
 from reindrive_bridge.plugin.parked import park
-from reindrive_bridge.plugin.sensing import SensingWorld
-from reindrive_bridge.plugin.sensors import OF_MOTION, SERVED, check_servable
+from reindrive_bridge.plugin.rig import AttachedSensors
+from reindrive_bridge.plugin.sensing import IMU, SERVED, SensingWorld, check_servable
+from reindrive_bridge.plugin.sensors import CAMERA_OUTPUTS, ServedSensor
+from reindrive_bridge.routes import SCENE_TOWN
 
 _READ_BY_THE_LEADERBOARD = ("sensor.speedometer", "sensor.opendrive_map")
 _SENSOR_WAIT = 10.0
@@ -39,6 +42,7 @@ class Launch:
     connect: Callable[[], Client]
     scene: str | None
     seed: int
+    allow_unseen: Collection[str] = ()
     outcomes: list[LaunchOutcome] = field(default_factory=list)
 
     def report(self, error: BridgeError) -> None:
@@ -57,7 +61,7 @@ class Launch:
             raise Abort from None
 
     def prepare_town(self, carla_client: Any, town: str, *, reset_settings: bool) -> None:
-        if town == placing.SCENE_TOWN:
+        if town == SCENE_TOWN:
             with self.aborting(), self.connect() as server:
                 placing.load_road(carla_client, server.road(self.scene), reset_settings=reset_settings)
 
@@ -66,12 +70,7 @@ class AgentWorld(SensingWorld):
     """The runners' own code spawns the agent's sensors in this world. `feed` then goes before each of its steps."""
 
     def __init__(self, run: Launch, scenario: Any, sensors: list[dict[str, Any]]) -> None:
-        for sensor in sensors:
-            if sensor["type"] not in _READ_BY_THE_LEADERBOARD:
-                try:
-                    check_servable(sensor["type"])
-                except Refused as error:
-                    raise Refused(f"the agent's sensor {sensor['id']!r}: {error}") from None
+        _check_sensors(sensors, run.allow_unseen)
         client = CarlaDataProvider.get_client()
         world = CarlaDataProvider.get_world()
         planned = [transform.location for transform, _ in getattr(scenario, "route", None) or ()]
@@ -81,9 +80,10 @@ class AgentWorld(SensingWorld):
             own_road = placing.recognise_road(world, server, run.scene)
             placement = own_road or placing.fit_town(world, server, run.scene, route, whole=bool(planned))
         placement.check_plan(planned)
-        super().__init__(client, placement, run.connect, run.seed)
+        super().__init__(client, placement, run.connect, run.seed, run.allow_unseen)
+        agreeing_with_gnss(CarlaDataProvider.get_map(), self._reference)
         self._names = iter([str(sensor["id"]) for sensor in sensors if sensor["type"] in SERVED])
-        self._of_motion: list[tuple[str, queue.Queue[Any], Callable[[Any], object]]] = []
+        self._imus: list[tuple[queue.Queue[Any], Callable[[Any], object]]] = []
         if placement.road and not _is_our_export(scenario.config):
             self._parked = park(client, placement.road)
         placing.turn_lights_green(world)
@@ -91,20 +91,30 @@ class AgentWorld(SensingWorld):
 
     @contextmanager
     def spawning(self) -> Iterator[None]:
+        """The sensors are opened together at the end, so that one refusal names every camera that it concerns."""
         CarlaDataProvider._world = self
         try:
             yield
         finally:
             CarlaDataProvider._world = self.carla_world
+        refusals = []
+        for rig in self._rigs.values():
+            try:
+                rig.set_sensors(rig.sensors)
+            except Refused as error:
+                refusals.append(str(error))
+        if refusals:
+            hint = "\nThe option for that is --allow-unseen NAME,..." if "unseen" in "".join(refusals) else ""
+            raise Refused("\n".join(refusals) + hint)
 
     def spawn_actor(self, blueprint: Any, *placing: Any, **named: Any) -> Any:
         actor = super().spawn_actor(blueprint, *placing, **named)
-        if blueprint.id in OF_MOTION:
+        if blueprint.id == IMU:
             # ScenarioRunner takes readings in order of arrival, so each extra tick would leave these a frame behind.
             readings: queue.Queue[Any] = queue.Queue()
             actor.listen(readings.put)
             time.sleep(_SUBSCRIBING)
-            actor.listen = lambda callback: self._of_motion.append((blueprint.id, readings, callback))
+            actor.listen = lambda callback: self._imus.append((readings, callback))
         return actor
 
     def feed(self, watchdog: Any) -> None:
@@ -115,18 +125,45 @@ class AgentWorld(SensingWorld):
         finally:
             watchdog.update()
             watchdog.resume()
-        for name, readings, callback in self._of_motion:
+        for readings, callback in self._imus:
             frame = self.carla_world.get_snapshot().frame
             try:
                 reading = readings.get(timeout=_SENSOR_WAIT)
                 while reading.frame < frame:
                     reading = readings.get(timeout=_SENSOR_WAIT)
             except queue.Empty:
-                raise BridgeError(f"CARLA's {name} sent nothing for {_SENSOR_WAIT:g} s") from None
+                raise BridgeError(f"CARLA's {IMU} sent nothing for {_SENSOR_WAIT:g} s") from None
             callback(reading)
+
+    def note_unseen(self) -> dict[str, float]:
+        """`unseen`, which is also logged."""
+        for name, share in self.unseen.items():
+            log.warning(
+                "The camera %r was allowed to face what was never seen. At worst %.0f%% of its view was recorded, "
+                "and the rest is made up.",
+                name,
+                100 * share,
+            )
+        return self.unseen
 
     def _name(self, actor: Any) -> str:
         return next(self._names)
+
+    def _attach(self, rig: AttachedSensors, sensor: ServedSensor) -> None:
+        rig.sensors.append(sensor)
+
+
+def _check_sensors(sensors: list[dict[str, Any]], allow_unseen: Collection[str]) -> None:
+    for sensor in sensors:
+        if sensor["type"] not in _READ_BY_THE_LEADERBOARD:
+            try:
+                check_servable(sensor["type"])
+            except Refused as error:
+                raise Refused(f"the agent's sensor {sensor['id']!r}: {error}") from None
+    cameras = [str(sensor["id"]) for sensor in sensors if sensor["type"] in CAMERA_OUTPUTS]
+    for name in allow_unseen:
+        if name not in cameras:
+            raise Refused(f"--allow-unseen: the agent has no camera {name!r}. It has: {', '.join(cameras) or 'none'}")
 
 
 def _is_our_export(config: Any) -> bool:

@@ -43,6 +43,11 @@ def depth_pixels(depth: Array) -> Array:
     return _pixels(levels.byteswap() >> 8)
 
 
+def tags(classes: Array) -> Array:
+    """CARLA's semantic tags."""
+    return _TAGS[classes]
+
+
 def semantic_pixels(classes: Array) -> Array:
     return _pixels((_TAGS << 16)[classes])
 

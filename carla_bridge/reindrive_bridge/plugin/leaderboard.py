@@ -1,77 +1,107 @@
-"""The Leaderboard's own evaluator, with the agent wrapped so that its sensors are the scene's."""
+"""A Leaderboard's own evaluator, with the agent wrapped so that its sensors are the scene's.
+
+Forks such as Bench2Drive's and carla_garage's add arguments to these methods, which are passed on as they come.
+"""
+
+from __future__ import annotations
 
 from contextlib import suppress
+from inspect import signature
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 import carla
-from leaderboard import leaderboard_evaluator as stock
 from leaderboard.autoagents.ros_base_agent import ROSBaseAgent
-from leaderboard.scenarios.scenario_manager import ScenarioManager
-from leaderboard.utils.statistics_manager import FAILURE_MESSAGES
 
 from reindrive_bridge.errors import BridgeError, LeftScene, Refused
 from reindrive_bridge.outcome import LaunchOutcome
 from reindrive_bridge.plugin.agents import Abort, AgentWorld, Launch
 
 LEFT_SCENE = "Left the recorded scene"
+_OUT_OF_TIME = "TickRuntime"
+"""Bench2Drive reports its time limit as it does a crash."""
 
 
-def main(run: Launch) -> None:
-    """Runs on `sys.argv`."""
+def main(run: Launch, stock: ModuleType) -> None:
+    """Runs the evaluator's module on `sys.argv`."""
+    own = {"_run": run, "_crashed": stock.FAILURE_MESSAGES["Simulation"]}
     with patch.multiple(
         stock,
-        ScenarioManager=lambda *arguments: _RouteManager(run, *arguments),
-        LeaderboardEvaluator=lambda *arguments: _Evaluator(run, *arguments),
+        ScenarioManager=type("RouteManager", (_RouteManager, stock.ScenarioManager), own),
+        LeaderboardEvaluator=type("Evaluator", (_Evaluator, stock.LeaderboardEvaluator), own),
     ):
         stock.main()
 
 
-class _Evaluator(stock.LeaderboardEvaluator):
-    def __init__(self, run: Launch, *arguments: Any) -> None:
-        self._run = run
-        super().__init__(*arguments)
+class _Mixin:
+    """Goes in front of one of the evaluator's own classes."""
+
+    _run: Launch
+    _crashed: tuple[str, str]
+    """The entry's status and the route's message when the simulator is at fault."""
+
+
+class _Evaluator(_Mixin):
+    client: Any
+    manager: _RouteManager
+    statistics_manager: Any
+
+    @property
+    def _stock(self) -> Any:
+        return super()
 
     def _load_and_wait_for_world(self, args: Any, town: str) -> None:
         self.world = self.client.get_world()
         self._run.prepare_town(self.client, town, reset_settings=False)
-        super()._load_and_wait_for_world(args, town)
+        self._stock._load_and_wait_for_world(args, town)
 
     def _load_and_run_scenario(self, args: Any, config: Any) -> bool:
         """True stops the evaluation, with no global score."""
         self.manager.ended_by = None
+        self.manager.unseen = {}
         with suppress(Abort):
-            crashed = super()._load_and_run_scenario(args, config)
-            return crashed or self.manager.broke
-        self._register_statistics(config.index, *FAILURE_MESSAGES["Simulation"])
+            return bool(self._stock._load_and_run_scenario(args, config) or self.manager.broke)
+        # carla_garage's takes a timestamp for the record first.
+        extra = len(signature(self._stock._register_statistics).parameters) - 3
+        self._register_statistics(*[""] * extra, config.index, *self._crashed)
         self._cleanup()
         return True
 
-    def _register_statistics(self, route_index: int, entry_status: str, crash_message: str = "") -> None:
+    def _register_statistics(self, *arguments: Any) -> Any:
+        call = signature(self._stock._register_statistics).bind(*arguments)
+        given = call.arguments
         if self.manager.broke:
-            entry_status, crash_message = FAILURE_MESSAGES["Simulation"]
-        super()._register_statistics(route_index, entry_status, LEFT_SCENE if self.manager.left else crash_message)
-        record = self.statistics_manager._results.checkpoint.records[route_index]
-        if crash_message:
+            given["entry_status"], given["crash_message"] = self._crashed
+        crashed = given.get("crash_message", "") not in ("", _OUT_OF_TIME)
+        if self.manager.left:
+            given["crash_message"] = LEFT_SCENE
+        result = self._stock._register_statistics(*call.args)
+        record = self.statistics_manager._results.checkpoint.records[given["route_index"]]
+        if self.manager.unseen:
+            record.meta["unseen_cameras"] = {name: round(share, 3) for name, share in self.manager.unseen.items()}
+        if crashed:
             self._run.outcomes.append(LaunchOutcome.ERROR)
         elif not self.manager.left:
-            self._run.outcomes.append(
-                LaunchOutcome.FAILED if record.status.startswith("Failed") else LaunchOutcome.PASSED
-            )
+            failed = record.status.startswith("Failed")
+            self._run.outcomes.append(LaunchOutcome.FAILED if failed else LaunchOutcome.PASSED)
+        return result
 
-    def _cleanup(self) -> None:
+    def _cleanup(self, *results: Any) -> None:
         self.manager.close_world()
-        super()._cleanup()
+        self._stock._cleanup(*results)
 
 
-class _RouteManager(ScenarioManager):
+class _RouteManager(_Mixin):
     _agent_wrapper: Any
+    _agent_watchdog: Any
+    _world: AgentWorld | None = None
+    ended_by: BridgeError | None = None
+    unseen: dict[str, float]
 
-    def __init__(self, run: Launch, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._run = run
-        self._world: AgentWorld | None = None
-        self.ended_by: BridgeError | None = None
+    @property
+    def _stock(self) -> Any:
+        return super()
 
     @property
     def left(self) -> bool:
@@ -87,7 +117,7 @@ class _RouteManager(ScenarioManager):
                 raise Refused("a ROS agent gets its sensors from CARLA's ROS bridge, so it cannot see the scene")
             self._world = world = AgentWorld(self._run, scenario, agent.sensors())
             with world.spawning():
-                super().load_scenario(scenario, agent, *numbers)
+                self._stock.load_scenario(scenario, agent, *numbers)
         self._agent_wrapper = _FedAgent(self._agent_wrapper, self)
 
     def feed(self) -> bool:
@@ -101,9 +131,17 @@ class _RouteManager(ScenarioManager):
             self.ended_by = error
         return self.ended_by is None
 
+    def stop_scenario(self) -> None:
+        self.unseen = self._world.note_unseen() if self._world else {}
+        self._stock.stop_scenario()
+
     def close_world(self) -> None:
         world, self._world = self._world, None
         if world:
+            # A route that never started has not stopped its sensors.
+            if self._agent_wrapper and not isinstance(self._agent_wrapper, _FedAgent):
+                self._agent_wrapper.cleanup()
+                self._agent_wrapper = None
             world.close()
             world.tick()  # Or the Leaderboard finds our sensors in its snapshot, and destroys them again.
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,21 @@ from reindrive_bridge.security import FilePath
 from reindrive_bridge.wire import Array
 
 
-class _Measurement:
+class _Stamped:
     # Plain attributes here hide the native read-only properties.
     frame = frame_number = 0
     timestamp = 0.0
     transform: Any = None
 
-    def __init__(self, snapshot: Any, transform: Any, rows: Array) -> None:
+    def __init__(self, snapshot: Any, transform: Any) -> None:
         self.frame = self.frame_number = snapshot.frame
         self.timestamp = snapshot.timestamp.elapsed_seconds
         self.transform = transform
+
+
+class _Measurement(_Stamped):
+    def __init__(self, snapshot: Any, transform: Any, rows: Array) -> None:
+        super().__init__(snapshot, transform)
         self._rows = rows
 
     @property
@@ -99,17 +104,35 @@ def _png(rgba: Array) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
-class LidarMeasurement(_Measurement, carla.LidarMeasurement):
-    """Rows are float32 x, y, z and intensity, one channel after another from the top."""
+class _Scan(_Measurement):
+    """Rows are one channel after another, from the top."""
 
     channels = 0
     horizontal_angle = 0.0
+    _ply_columns: tuple[str, ...]
 
-    def __init__(self, snapshot: Any, transform: Any, points: Array, counts: Array, horizontal_angle: float) -> None:
-        super().__init__(snapshot, transform, points)
+    def __init__(self, snapshot: Any, transform: Any, rows: Array, counts: Array, horizontal_angle: float) -> None:
+        super().__init__(snapshot, transform, rows)
         self.channels = len(counts)
         self.horizontal_angle = horizontal_angle
         self._counts = counts
+
+    def get_point_count(self, channel: int) -> int:
+        return int(self._counts[channel])
+
+    def save_to_disk(self, path: FilePath) -> str:
+        file = _output(path, (".ply",))
+        columns = [f"property {column}" for column in self._ply_columns]
+        header = ["ply", "format ascii 1.0", f"element vertex {len(self)}", *columns, "end_header"]
+        formats = ["%.4f" if column.startswith("float") else "%d" for column in self._ply_columns]
+        np.savetxt(file, self._rows, formats, header="\n".join(header), comments="")
+        return str(file)
+
+
+class LidarMeasurement(_Scan, carla.LidarMeasurement):
+    """Rows are float32 x, y, z and intensity."""
+
+    _ply_columns = ("float32 x", "float32 y", "float32 z", "float32 I")
 
     def __getitem__(self, index: int) -> Any:
         *point, intensity = self._rows[index].tolist()
@@ -118,12 +141,38 @@ class LidarMeasurement(_Measurement, carla.LidarMeasurement):
         detection.intensity = intensity
         return detection
 
-    def get_point_count(self, channel: int) -> int:
-        return int(self._counts[channel])
 
-    def save_to_disk(self, path: FilePath) -> str:
-        file = _output(path, (".ply",))
-        columns = [f"property float32 {name}" for name in "xyzI"]
-        header = ["ply", "format ascii 1.0", f"element vertex {len(self)}", *columns, "end_header"]
-        np.savetxt(file, self._rows, "%.4f", header="\n".join(header), comments="")
-        return str(file)
+class SemanticLidarMeasurement(_Scan, carla.SemanticLidarMeasurement):
+    """Rows are records of `ROW`."""
+
+    _ply_columns = ("float32 x", "float32 y", "float32 z", "float32 CosAngle", "uint32 ObjIdx", "uint32 ObjTag")
+    ROW = np.dtype([(name, kind) for kind, name in map(str.split, _ply_columns)])
+
+    def __getitem__(self, index: int) -> Any:
+        detection = carla.SemanticLidarDetection()
+        *point, detection.cos_inc_angle, detection.object_idx, detection.object_tag = self._rows[index].tolist()
+        detection.point = carla.Location(*point)
+        return detection
+
+
+class RadarMeasurement(_Measurement, carla.RadarMeasurement):
+    """Rows are float32 velocity, azimuth, altitude and depth."""
+
+    def __getitem__(self, index: int) -> Any:
+        detection = carla.RadarDetection()
+        detection.velocity, detection.azimuth, detection.altitude, detection.depth = self._rows[index].tolist()
+        return detection
+
+    def get_detection_count(self) -> int:
+        return len(self)
+
+
+class GnssMeasurement(_Stamped, carla.GnssMeasurement):
+    latitude = longitude = altitude = 0.0
+
+    def __init__(self, snapshot: Any, transform: Any, place: Sequence[float]) -> None:
+        super().__init__(snapshot, transform)
+        self.latitude, self.longitude, self.altitude = place
+
+    def __str__(self) -> str:
+        return f"GnssMeasurement(frame={self.frame}, lat={self.latitude}, lon={self.longitude}, alt={self.altitude})"

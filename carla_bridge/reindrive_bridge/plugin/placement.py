@@ -13,10 +13,9 @@ from reindrive_bridge.axes import MIRROR
 from reindrive_bridge.client import Client
 from reindrive_bridge.connection import log
 from reindrive_bridge.errors import LeftScene, Refused
+from reindrive_bridge.routes import SCENE_TOWN
 from reindrive_bridge.wire import Array, Fields
 
-SCENE_TOWN = "OpenDriveMap"
-"""CARLA's name for any world made from OpenDRIVE. As a scenario's town, it asks for the scene's road."""
 LANE_AHEAD = 2000
 """Metres of the ego's lane that stand for its route when there is no other."""
 MAX_STRAY = 10.0

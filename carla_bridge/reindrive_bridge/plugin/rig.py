@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import carla
@@ -13,16 +13,20 @@ from reindrive_bridge.client import Actor, Client
 from reindrive_bridge.errors import LeftScene
 from reindrive_bridge.plugin.actors import ActorBody, destroy, kind_of
 from reindrive_bridge.plugin.placement import Placement
-from reindrive_bridge.plugin.sensors import Sensor
+from reindrive_bridge.plugin.sensors import Sensor, ServedSensor, Tick
 
 _UNDERFOOT = ("road", "sidewalk", "ground", "terrain")
 _ON_BOARD = 1.0
 """A sensor further than this outside its parent's footprint sees its parent, as a chase camera does."""
+_MAST = 3.0
+"""So does one that is further than this above its roof, as a view from the air does."""
 
 
 def sees_parent(body: ActorBody, transform: Any) -> bool:
-    offset = np.linalg.solve(body.origin_from_base, pose_of(transform))[:2, 3]
-    return bool((np.abs(offset) > np.array(body.size[:2]) / 2 + _ON_BOARD).any())
+    offset = np.linalg.solve(body.origin_from_base, pose_of(transform))[:3, 3]
+    return bool(
+        (np.abs(offset[:2]) > np.array(body.size[:2]) / 2 + _ON_BOARD).any() or offset[2] > body.size[2] + _MAST
+    )
 
 
 class AttachedSensors:
@@ -30,7 +34,7 @@ class AttachedSensors:
         self, carla_client: Any, parent: Any, server: Client, placement: Placement, *, draws_parent: bool, seed: int
     ) -> None:
         self.parent_id = parent.id
-        self.sensors: list[Sensor] = []
+        self.sensors: list[ServedSensor] = []
         self._server = server
         self._placement = placement
         self._draws_parent = draws_parent
@@ -45,7 +49,7 @@ class AttachedSensors:
             self._bumper = world.spawn_actor(blueprint, carla.Transform(), parent)
             self._bumper.listen(self._note_collision)
 
-    def set_sensors(self, sensors: list[Sensor]) -> None:
+    def set_sensors(self, sensors: list[ServedSensor]) -> None:
         """If the server refuses them, the rig stays as it was."""
         base_from_origin = np.linalg.inv(self._body.origin_from_base)
         requests = [sensor.request(base_from_origin @ sensor.mount) for sensor in sensors]
@@ -53,16 +57,13 @@ class AttachedSensors:
         self.sensors = sensors
 
     def capture(
-        self, snapshot: Any, time: float, actors: Mapping[int, Actor]
-    ) -> list[tuple[Callable[[Any], object], Any]]:
-        """The callback and measurement of each sensor that is due."""
-        present = {sensor: snapshot.has_actor(sensor.id) for sensor in self.sensors}
-        alive = [sensor for sensor, here in present.items() if here or not sensor.appeared]
-        for sensor, here in present.items():
-            sensor.appeared |= here
-        if len(alive) < len(present):
+        self, snapshot: Any, time: float, actors: Mapping[int, Actor], velocities: Mapping[int, Sequence[float]]
+    ) -> list[tuple[Sensor, Any]]:
+        """Each sensor that is due, with its measurement."""
+        alive = [sensor for sensor in self.sensors if not sensor.is_gone(snapshot)]
+        if len(alive) < len(self.sensors):
             self.set_sensors(alive)
-        due = [sensor for sensor in alive if present[sensor] and sensor.due(snapshot.timestamp.elapsed_seconds)]
+        due = [sensor for sensor in alive if sensor.is_due(snapshot)]
         if not due or self.parent_id not in actors:
             return []
         if self._hit_scenery:
@@ -72,20 +73,19 @@ class AttachedSensors:
         ego = actors[self.parent_id]
         self._placement.check_on_route(ego.world_from_actor)
         drawn = [id for id in actors if id != self.parent_id or self._draws_parent]
+        aimed = {sensor.name: sensor.aim(snapshot.timestamp.delta_seconds) for sensor in due}
         reply = self._server.render(
             time,
             ego.world_from_actor,
             [actors[id] for id in drawn],
             ego_speed=ego.speed,
-            sensors=[sensor.name for sensor in due],
+            sensors=list(aimed),
+            rays={name: rays for name, rays in aimed.items() if rays is not None},
         )
         if reply["outside"]:
             raise LeftScene(reply["outside"])
-        return [
-            (sensor.callback, sensor.measurement(reply["sensors"][sensor.name], snapshot, drawn))
-            for sensor in due
-            if sensor.callback
-        ]
+        tick = Tick(snapshot, self.parent_id, drawn, velocities)
+        return [(sensor, sensor.measure(reply["sensors"][sensor.name], tick)) for sensor in due]
 
     def close(self) -> None:
         self._server.close()

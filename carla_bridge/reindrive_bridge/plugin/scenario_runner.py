@@ -144,11 +144,17 @@ class _Manager(ScenarioManager):
 
     def analyze_scenario(self, *outputs: Any) -> bool:
         criteria = self.scenario.get_criteria()
+        added = []
+        for name, share in self._world.note_unseen().items() if self._world else ():
+            allowed = Criterion(f"UnseenCamera {name}", self.ego_vehicles[0], optional=True)
+            allowed.test_status, allowed.actual_value, allowed.units = "SUCCESS", round(100 * share), "% recorded"
+            added.append(allowed)
         if self._left_scene:
             # A run that was cut short must not read as a success in the table, the JSON or the JUnit file.
             cut_short = Criterion("StayedInRecordedScene", self.ego_vehicles[0])
             cut_short.test_status, cut_short.actual_value = "FAILURE", 1
-            self.scenario.get_criteria = lambda: [*criteria, cut_short]
+            added.append(cut_short)
+        self.scenario.get_criteria = lambda: [*criteria, *added]
         flagged = bool(super().analyze_scenario(*outputs) and self.scenario.get_criteria())
         # Criteria that needed the rest of such a run fail too. Only a collision is surely the agent's.
         collided = any(isinstance(test, CollisionTest) and test.test_status == "FAILURE" for test in criteria)

@@ -1,9 +1,9 @@
-"""A CARLA world whose cameras and LiDARs are the scene's."""
+"""A CARLA world whose cameras, LiDARs and radars are the scene's."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import carla
@@ -12,12 +12,31 @@ from reindrive_bridge.axes import pose_of, transform_of
 from reindrive_bridge.client import Client
 from reindrive_bridge.errors import Refused
 from reindrive_bridge.plugin.actors import ActorBody, destroy, kind_of
+from reindrive_bridge.plugin.gnss import GNSS, GeoReference, GnssSensor, agreeing_with_gnss
 from reindrive_bridge.plugin.placement import Placement
+from reindrive_bridge.plugin.ranging import LidarSensor, RadarSensor, SemanticLidarSensor
 from reindrive_bridge.plugin.rig import AttachedSensors, sees_parent
-from reindrive_bridge.plugin.sensors import SERVED, CameraSensor, LidarSensor, Sensor, check_servable
+from reindrive_bridge.plugin.sensors import CAMERA_OUTPUTS, CameraSensor, Sensor, ServedSensor
 from reindrive_bridge.plugin.tracker import Tracker
 
+SERVED: dict[str, Callable[[Any, Any, str], ServedSensor]] = {
+    **dict.fromkeys(CAMERA_OUTPUTS, CameraSensor),
+    "sensor.lidar.ray_cast": LidarSensor,
+    "sensor.lidar.ray_cast_semantic": SemanticLidarSensor,
+    "sensor.other.radar": RadarSensor,
+}
+IMU = "sensor.other.imu"
+_OF_THE_EGO = (GNSS, IMU, "sensor.other.collision", "sensor.other.lane_invasion")
+"""These sense the ego's motion and what it touches, which are the same in CARLA and in the picture."""
 _RANGING = ("sensor.lidar.", "sensor.other.radar")
+
+
+def check_servable(type_id: str) -> None:
+    if type_id.startswith("sensor.") and type_id not in (*SERVED, *_OF_THE_EGO):
+        raise Refused(
+            f"{type_id} cannot be served from a recorded scene, and CARLA's own would sense another street. "
+            f"These are served: {', '.join(SERVED)}"
+        )
 
 
 class SceneSensor(carla.ServerSideSensor):
@@ -49,12 +68,23 @@ class SceneSensor(carla.ServerSideSensor):
 class SensingWorld:
     """Stands in for a `carla.World`. Its sensors measure a snapshot when `deliver` is called."""
 
-    def __init__(self, carla_client: Any, placement: Placement, connect: Callable[[], Client], seed: int) -> None:
+    def __init__(
+        self,
+        carla_client: Any,
+        placement: Placement,
+        connect: Callable[[], Client],
+        seed: int,
+        allow_unseen: Collection[str],
+    ) -> None:
         self.carla_world = carla_client.get_world()
         self._carla, self._placement = carla_client, placement
         self._connect, self._seed = connect, seed
         self._tracker = Tracker(carla_client, placement)
         self._rigs: dict[tuple[int, bool], AttachedSensors] = {}
+        self._reference = GeoReference.of(self.carla_world.get_map())
+        self._receivers: list[GnssSensor] = []
+        self._allow_unseen = allow_unseen
+        self._allowed: list[CameraSensor] = []
         self._ours: set[int] = set()
         self._lock = threading.RLock()
         self._delivered = -1
@@ -64,6 +94,14 @@ class SensingWorld:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.carla_world, name)
 
+    @property
+    def unseen(self) -> dict[str, float]:
+        """For each camera that may face what was never seen: the least share of its view that was recorded, so far."""
+        return {camera.name: camera.least_observed for camera in self._allowed if camera.least_observed is not None}
+
+    def get_map(self) -> Any:
+        return agreeing_with_gnss(self.carla_world.get_map(), self._reference)
+
     def spawn_actor(
         self,
         blueprint: Any,
@@ -72,11 +110,12 @@ class SensingWorld:
         attachment_type: Any = carla.AttachmentType.Rigid,
         bone: str = "",
     ) -> Any:
-        """As CARLA's, but a camera or LiDAR sees the scene, and a sensor that cannot is refused."""
+        """As CARLA's, but a camera, LiDAR or radar sees the scene, and a sensor that cannot is refused."""
         check_servable(blueprint.id)
         if blueprint.id not in SERVED:
             named = {"bone": bone} if bone else {}  # Clients before 0.9.16 do not take it.
-            return self.carla_world.spawn_actor(blueprint, transform, attach_to, attachment_type, **named)
+            actor = self.carla_world.spawn_actor(blueprint, transform, attach_to, attachment_type, **named)
+            return self._as_receiver(actor, transform) if blueprint.id == GNSS else actor
         if attach_to is None or not kind_of(attach_to.type_id, {}):
             raise Refused(f"{blueprint.id} must be attached to a vehicle, a walker or a prop")
         if attachment_type != carla.AttachmentType.Rigid or bone:
@@ -84,9 +123,12 @@ class SensingWorld:
         with self._lock:
             rig = self._rig(attach_to, transform)
             actor = self.carla_world.spawn_actor(blueprint, transform, attach_to)
-            sensor = (CameraSensor if "camera" in blueprint.id else LidarSensor)(actor, transform, self._name(actor))
             try:
-                rig.set_sensors([*rig.sensors, sensor])
+                sensor = SERVED[blueprint.id](actor, transform, self._name(actor))
+                if isinstance(sensor, CameraSensor) and sensor.name in self._allow_unseen:
+                    sensor.allow_unseen = True
+                    self._allowed.append(sensor)
+                self._attach(rig, sensor)
             except BaseException:
                 destroy(self._carla, [actor])
                 raise
@@ -105,20 +147,24 @@ class SensingWorld:
         """Call the listeners with the latest snapshot's measurements, once."""
         with self._lock:
             snapshot = self.carla_world.get_snapshot()
-            if snapshot.frame <= self._delivered or not self._rigs:
+            if snapshot.frame <= self._delivered or not (self._rigs or self._receivers):
                 return
             self._delivered = snapshot.frame
             seconds = snapshot.timestamp.elapsed_seconds
             self._started = seconds if self._started is None else self._started
             actors = self._tracker.actors(snapshot)
             self._check_no_town_sensors()
-            captured = []
+            self._receivers = [receiver for receiver in self._receivers if not receiver.is_gone(snapshot)]
+            captured: list[tuple[Sensor, Any]] = [
+                (each, each.measure(snapshot, self._reference)) for each in self._receivers if each.is_due(snapshot)
+            ]
             for key, rig in list(self._rigs.items()):
-                captured += rig.capture(snapshot, seconds - self._started, actors)
+                captured += rig.capture(snapshot, seconds - self._started, actors, self._tracker.velocities)
                 if not rig.sensors:
                     self._rigs.pop(key).close()
-            for callback, measurement in captured:
-                callback(measurement)
+            for sensor, measurement in captured:
+                if sensor.callback:
+                    sensor.callback(measurement)
 
     def close(self) -> None:
         """Remove the served sensors and the parked cars from CARLA."""
@@ -127,10 +173,27 @@ class SensingWorld:
                 self._rigs.popitem()[1].close()
             destroy(self._carla, self._parked)
             self._parked = []
+            self._receivers = []
 
     def _name(self, actor: Any) -> str:
-        """What messages call a sensor."""
-        return f"{actor.type_id} {actor.id}"
+        """What messages call a sensor. One that is allowed by its role name goes by that."""
+        role = actor.attributes.get("role_name")
+        is_taken = any(sensor.name == role for rig in self._rigs.values() for sensor in rig.sensors)
+        if role in self._allow_unseen and is_taken:
+            raise Refused(f"two sensors have the role_name {role!r}, which is allowed as unseen")
+        return role if role in self._allow_unseen else f"{actor.type_id} {actor.id}"
+
+    def _attach(self, rig: AttachedSensors, sensor: ServedSensor) -> None:
+        rig.set_sensors([*rig.sensors, sensor])
+
+    def _as_receiver(self, actor: Any, transform: Any) -> Any:
+        receiver = GnssSensor(actor, transform, GNSS)
+        with self._lock:
+            self._receivers.append(receiver)
+        actor.__class__ = SceneSensor
+        actor.served = receiver
+        actor.remount = lambda moved: setattr(receiver, "mount", pose_of(moved))
+        return actor
 
     def _rig(self, parent: Any, transform: Any) -> AttachedSensors:
         key = parent.id, sees_parent(ActorBody.of(parent), transform)

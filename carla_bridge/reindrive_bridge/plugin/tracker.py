@@ -11,6 +11,7 @@ import numpy as np
 from reindrive_bridge.axes import poses_of
 from reindrive_bridge.client import Actor
 from reindrive_bridge.plugin.actors import ActorBody, kind_of, measure
+from reindrive_bridge.plugin.lamps import lit_lamps
 from reindrive_bridge.plugin.parked import as_recorded
 from reindrive_bridge.plugin.placement import Placement
 
@@ -42,6 +43,8 @@ class Tracker:
         self._seconds = 0.0
         self.sensors: dict[int, Any] = {}
         """The sensor actors in the latest snapshot, whoever spawned them."""
+        self.velocities: dict[int, tuple[float, float, float]] = {}
+        """Of what is drawn, in CARLA's axes."""
 
     def actors(self, snapshot: Any) -> dict[int, Actor]:
         """What is to be drawn, by CARLA's id, in the scene's coordinates. The next call changes them."""
@@ -51,20 +54,28 @@ class Tracker:
                 self._met.remove(gone)
                 self._tracked.pop(gone, None)
                 self.sensors.pop(gone, None)
+                self.velocities.pop(gone, None)
             for actor in self._world.get_actors(sorted(present.keys() - self._met)):
                 self._meet(actor)
         before = self._seconds
         self._seconds = snapshot.timestamp.elapsed_seconds
+        step = max(self._seconds - before, 1e-6)
         moved = []
         for id, tracked in self._tracked.items():
             transform = present[id].get_transform()
             if tracked.transform is None or transform != tracked.transform:
+                self.velocities[id] = _velocity(present[id], transform, tracked.transform, step)
                 tracked.transform = transform
                 moved.append(tracked)
             else:
+                self.velocities[id] = (0.0, 0.0, 0.0)
                 tracked.actor.speed = 0.0
         if moved:
-            self._move(moved, max(self._seconds - before, 1e-6))
+            self._move(moved, step)
+        states = self._world.get_vehicles_light_states()
+        for id, tracked in self._tracked.items():
+            state = int(states.get(id, 0))
+            tracked.drawn.lights = state and lit_lamps(state, self._seconds)
         return {id: tracked.drawn for id, tracked in self._tracked.items()}
 
     def _meet(self, actor: Any) -> None:
@@ -115,3 +126,9 @@ class Tracker:
             actor.travelled += abs(actor.speed) * step
             if self._road and actor.id in self._recorded:
                 tracked.drawn = as_recorded(actor, self._road)
+
+
+def _velocity(seen: Any, transform: Any, earlier: Any, step: float) -> tuple[float, float, float]:
+    """CARLA's own serves only where there is no earlier position: it is zero for an actor with physics off."""
+    velocity = seen.get_velocity() if earlier is None else (transform.location - earlier.location) / step
+    return (velocity.x, velocity.y, velocity.z) if velocity.length() < _TELEPORT_SPEED else (0.0, 0.0, 0.0)

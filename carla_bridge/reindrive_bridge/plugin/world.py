@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import carla
@@ -22,7 +22,7 @@ SPAWN_LIFT = 0.3
 
 
 class SceneWorld(SensingWorld):
-    """Use it as the `carla.World` of a script. Cameras and LiDARs that it spawns see the recorded street.
+    """Use it as the `carla.World` of a script. Cameras, LiDARs and radars that it spawns see the recorded street.
 
     `tick` calls the listeners before it returns. Ticks made elsewhere, or by an asynchronous server, are served from
     a thread, which skips those that it is too slow for.
@@ -31,8 +31,17 @@ class SceneWorld(SensingWorld):
     start: Any
     """The `carla.Transform` at which to spawn the ego."""
 
-    def __init__(self, client: Any, placement: Placement, connect: Callable[[], Client], seed: int, start: Any) -> None:
-        super().__init__(client, placement, connect, seed)
+    def __init__(
+        self,
+        client: Any,
+        placement: Placement,
+        connect: Callable[[], Client],
+        seed: int,
+        allow_unseen: Collection[str],
+        start: Any,
+    ) -> None:
+        names = allow_unseen.split(",") if isinstance(allow_unseen, str) else allow_unseen
+        super().__init__(client, placement, connect, seed, names)
         self.start = carla.Transform(start.location + carla.Location(z=SPAWN_LIFT), start.rotation)
         self._failure: Exception | None = None
         self._closed = False
@@ -52,13 +61,16 @@ class SceneWorld(SensingWorld):
         keys: FilePath | None = None,
         timeout: float = TIMEOUT,
         seed: int = 0,
+        allow_unseen: Collection[str] = (),
     ) -> SceneWorld:
         """Have a `carla.Client` load the scene's road, with its parked cars, in place of the current world."""
         connect = functools.partial(Client, server, keys=keys, timeout=timeout)
         with connect() as connection:
             road = connection.road(scene)
         load_road(client, road)
-        loaded = cls(client, Placement(scene=road["scene"], road=road), connect, seed, transform_of(road["start"]))
+        loaded = cls(
+            client, Placement(scene=road["scene"], road=road), connect, seed, allow_unseen, transform_of(road["start"])
+        )
         loaded._parked = park(client, road) if parked else []
         return loaded
 
@@ -73,6 +85,7 @@ class SceneWorld(SensingWorld):
         keys: FilePath | None = None,
         timeout: float = TIMEOUT,
         seed: int = 0,
+        allow_unseen: Collection[str] = (),
     ) -> SceneWorld:
         """Keep a `carla.Client`'s world, and lay part of its town on the scene, or refuse.
 
@@ -86,7 +99,7 @@ class SceneWorld(SensingWorld):
         with connect() as connection:
             placement = fit_town(world, connection, scene, route, whole=False)
         turn_lights_green(world)
-        return cls(client, placement, connect, seed, town.get_waypoint(route[0]).transform)
+        return cls(client, placement, connect, seed, allow_unseen, town.get_waypoint(route[0]).transform)
 
     def tick(self, seconds: float = 0.0) -> int:
         """As CARLA's. It raises `LeftScene`, and calls no listener, when the picture would no longer be true."""

@@ -9,7 +9,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.geometry import Pose, checked_pose
 from reindrive_scene.render.lidar import Lidar
-from reindrive_scene.state import ActorState, Kind, Weather, WorldState
+from reindrive_scene.state import ActorState, Kind, Lights, Weather, WorldState
 from reindrive_scene.support.errors import InputError, complaint, suggestion
 
 MAX_ACTORS = 5000
@@ -71,6 +71,7 @@ class CameraMessage(Message):
 class CalibratedSensor(CameraMessage):
     type: Literal["camera"]
     outputs: Outputs = frozenset({"rgb"})
+    allow_unseen: bool = False
 
 
 class PinholeSensor(Message):
@@ -81,6 +82,7 @@ class PinholeSensor(Message):
     fov: Number
     mount: Matrix
     outputs: Outputs = frozenset({"rgb"})
+    allow_unseen: bool = False
 
     def camera(self) -> Camera:
         mount = _pose(self.mount, f"camera {self.name!r}, mount", MAX_MOUNT)
@@ -100,7 +102,18 @@ class LidarSensor(Message):
         return Lidar(**self.model_dump(exclude={"type", "mount"}), ego_from_lidar=mount)
 
 
-SensorMessage = Annotated[CalibratedSensor | PinholeSensor | LidarSensor, Field(discriminator="type")]
+class RaySensor(Message):
+    """Each `render` brings its rays."""
+
+    type: Literal["rays"]
+    name: Name
+    mount: Matrix
+
+    def ego_from_sensor(self) -> Pose:
+        return _pose(self.mount, f"sensor {self.name!r}, mount", MAX_MOUNT)
+
+
+SensorMessage = Annotated[CalibratedSensor | PinholeSensor | LidarSensor | RaySensor, Field(discriminator="type")]
 
 
 class ConditionsMessage(Message):
@@ -136,6 +149,7 @@ class StateMessage(Message):
     sizes: Buffer = np.zeros((0, 3))
     speeds: list[Number] = []
     travelled: list[Number] = []
+    lights: list[Annotated[int, Field(ge=0, le=sum(Lights))]] | None = None
 
     def state(self) -> WorldState:
         count = len(self.ids)
@@ -144,8 +158,11 @@ class StateMessage(Message):
         for name, shape in (("world_from_actors", (count, 4, 4)), ("sizes", (count, 3))):
             if getattr(self, name).shape != shape:
                 raise InputError(f"{name}: expected shape {shape}, got {getattr(self, name).shape}")
-        if not len(self.kinds) == len(self.speeds) == len(self.travelled) == count:
-            raise InputError(f"kinds, speeds and travelled must each have one entry for each of the {count} ids")
+        lights = [0] * count if self.lights is None else self.lights
+        if not len(self.kinds) == len(self.speeds) == len(self.travelled) == len(lights) == count:
+            raise InputError(
+                f"kinds, speeds, travelled and lights must each have one entry for each of the {count} ids"
+            )
         poses = np.concatenate([self.world_from_actors, [self.world_from_ego]], dtype=np.float64)
         sizes = self.sizes.astype(np.float64)
         _pose(poses[-1], "world_from_ego", MAX_COORDINATE)
@@ -153,15 +170,23 @@ class StateMessage(Message):
             _pose(pose, f"the pose of actor {id!r}", MAX_COORDINATE)
             if not all(0 < side <= MAX_SIZE for side in size):
                 raise InputError(f"actor {id!r}: each side must be 0 to {MAX_SIZE:g} m, got {size}")
-        rows = zip(self.ids, self.kinds, poses[:-1], sizes.tolist(), self.speeds, self.travelled, strict=True)
+        rows = zip(self.ids, self.kinds, poses[:-1], sizes.tolist(), self.speeds, self.travelled, lights, strict=True)
         return WorldState(
             time=self.time,
             world_from_ego=poses[-1],
             ego_speed=self.ego_speed,
             weather=Weather(visibility=self.visibility, rain=self.rain),
             actors=tuple(
-                ActorState(id=id, kind=kind, world_from_actor=pose, size=tuple(size), speed=speed, travelled=travelled)
-                for id, kind, pose, size, speed, travelled in rows
+                ActorState(
+                    id=id,
+                    kind=kind,
+                    world_from_actor=pose,
+                    size=tuple(size),
+                    speed=speed,
+                    travelled=travelled,
+                    lights=Lights(lit),
+                )
+                for id, kind, pose, size, speed, travelled, lit in rows
             ),
         )
 

@@ -1,21 +1,22 @@
-"""One ego's cameras and LiDARs: world state in, frames out."""
+"""One ego's cameras, LiDARs and rays: world state in, frames out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 
 from reindrive.bounds import viewpoint_of
-from reindrive.server.messages import LidarSensor, Output, SensorMessage
+from reindrive.server.messages import LidarSensor, Output, RaySensor, SensorMessage
 from reindrive.server.scenes import ServedScene
 from reindrive_bridge import wire
 from reindrive_bridge.wire import Fields
 from reindrive_generator.frames import LiveCamera
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
-from reindrive_scene.geometry import Array, Size
+from reindrive_scene.geometry import Array, Pose, Size
 from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.rays import trace
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError, suggestion
 
@@ -50,13 +51,21 @@ class ServerSensors:
             raise InputError(f"two sensors have the same name, among {', '.join(self._names)}")
         self._viewpoints: dict[object, _SensorViewpoint] = {}
         self._lidars: list[Lidar] = []
+        self._ray_mounts: dict[str, Pose] = {}
+        cameras: list[Camera] = []
+        allowed = []
         size = 0
         for sensor in sensors:
             if isinstance(sensor, LidarSensor):
                 self._lidars.append(sensor.lidar())
                 size += len(sensor.elevations) * sensor.columns * _BYTES_PER_RAY
+            elif isinstance(sensor, RaySensor):
+                self._ray_mounts[sensor.name] = sensor.ego_from_sensor()
             else:
                 camera = sensor.camera()
+                cameras.append(camera)
+                if sensor.allow_unseen:
+                    allowed.append(camera.name)
                 viewpoint = self._viewpoints.setdefault(viewpoint_of(camera), _SensorViewpoint(camera))
                 viewpoint.outputs[sensor.name] = sensor.outputs
                 size += camera.width * camera.height * sum(_BYTES_PER_PIXEL[output] for output in sensor.outputs)
@@ -65,9 +74,10 @@ class ServerSensors:
                 f"these sensors make {size >> 20} MiB a tick, and a message holds {wire.MAX_MESSAGE >> 20}"
             )
         self._bounds = self._simulator.bounds(ego_size)
-        self._watch = self._simulator.watch(viewpoint.camera for viewpoint in self._viewpoints.values())
+        self._watch = self._simulator.watch(cameras, allow_unseen=allowed)
         if refusal := self._watch.refusal:
-            raise InputError(self._with_recorded_cameras(refusal))
+            remedy = f"To use them all the same, allow these as unseen: {','.join(self._watch.refused)}"
+            raise InputError(f"{self._with_recorded_cameras(refusal)}. {remedy}")
         self._has_looked = False
 
     def take_streams_from(self, earlier: "ServerSensors") -> None:
@@ -78,10 +88,12 @@ class ServerSensors:
                     viewpoint.live = same.live
                     same.live = None
 
-    def render(self, state: WorldState, names: Sequence[str] | None) -> Fields:
+    def render(self, state: WorldState, names: Sequence[str] | None, rays: Mapping[str, Array]) -> Fields:
         wanted = set(self._names if names is None else names)
         for name in wanted.difference(self._names):
             raise InputError(f"no sensor is named {name!r}. {suggestion(name, self._names)}")
+        if rays.keys() != (casting := wanted & self._ray_mounts.keys()):
+            raise InputError(f"rays: expected directions for {sorted(casting)}, got them for {sorted(rays)}")
         state, numbers = self._without_buried(state)
         seen: dict[str, Fields] = {}
         shares: dict[Camera, float] = {}
@@ -94,6 +106,10 @@ class ServerSensors:
         for lidar in self._lidars:
             if lidar.name in wanted:
                 seen[lidar.name] = dict(vars(self._simulator.renderer.lidar(lidar, state)))
+        renderer = self._simulator.renderer
+        for name, directions in rays.items():
+            hits = trace(renderer.scene, renderer.actor_renderer, state, self._ray_mounts[name], directions)
+            seen[name] = dict(vars(hits))
         for fields in seen.values():
             if numbers is not None and "instances" in fields:
                 fields["instances"] = numbers[fields["instances"]]

@@ -75,8 +75,10 @@ class SimulatorSession(Session):
         return {"scene": served.name, "log": served.scene.name, "generator": self._generator.name}
 
     @validate_call
-    def render(self, state: StateMessage, sensors: list[Name] | None = None) -> Fields:
-        return self._opened(ServerSensors, "sensors").render(state.state(), sensors)
+    def render(
+        self, state: StateMessage, sensors: list[Name] | None = None, rays: dict[Name, Buffer] | None = None
+    ) -> Fields:
+        return self._opened(ServerSensors, "sensors").render(state.state(), sensors, rays or {})
 
     @validate_call
     def open_stream(self, seed: Seed = 0) -> Fields:

@@ -268,7 +268,7 @@ class Api:
     def _run(self, command: Wire, spawned: int | None = None) -> int:
         index, arguments = command[0]
         if index == 0:
-            description, pose, parent, _attachment, _socket, follow_ups = arguments
+            description, pose, parent, *_, follow_ups = arguments
             actor = self._world.spawn(description, Pose.parse(pose), parent[-1] or None).id
             for follow_up in follow_ups:
                 self._run(follow_up, actor)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .geometry import Box, Vec
+from .wire import IS_0_9_16
 
 Value = bool | int | float | str
 _TYPE_CODES: dict[type, int] = {bool: 1, int: 2, float: 3, str: 4}
@@ -24,7 +25,7 @@ class Blueprint:
         for name, value in {"role_name": "default", **self.attributes}.items():
             code = _COLOUR_CODE if name == "color" else _TYPE_CODES[type(value)]
             text = str(value).lower()
-            rows.append([name, code, text, [text], True, False])
+            rows.append([name, code if IS_0_9_16 else code - 1, text, [text], True, False])
         return [uid, self.id, self.id.replace(".", ","), rows]
 
 
@@ -122,7 +123,9 @@ LIBRARY: dict[str, Blueprint] = {
         _sensor("camera.instance_segmentation", **_CAMERA),
         _sensor("camera.dvs", **_CAMERA),
         _sensor("lidar.ray_cast", **_LIDAR),
-        _sensor("other.radar", **_zeros("horizontal_fov", "vertical_fov", "points_per_second", "range")),
+        _sensor("lidar.ray_cast_semantic", **dict(list(_LIDAR.items())[:7])),
+        _sensor("other.radar", horizontal_fov=30.0, vertical_fov=30.0, points_per_second=1500, range=100.0),
+        _sensor("other.obstacle"),
         _sensor("other.gnss", **_GNSS),
         _sensor("other.imu", **_IMU),
         _sensor("other.collision"),
