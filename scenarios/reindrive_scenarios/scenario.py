@@ -17,6 +17,8 @@ TIME_LIMIT = 600.0
 MAX_STEP = 60.0
 HIDDEN_DEPTH = -10.0
 """CARLA scenarios park waiting actors out of sight, below this height."""
+HEAVIEST_RAIN = 25.0
+"""The mm/h of which OpenSCENARIO 1.0's `intensity` is a share."""
 
 ParameterValue = bool | int | float | str
 

@@ -20,7 +20,7 @@ from reindrive_scenarios.road.street import street_of
 from reindrive_scenarios.scenario import EntityState
 from reindrive_scenarios.staging import FitError, stage
 from reindrive_scene.geometry import angles_of, pose, transform_points
-from reindrive_scene.state import Kind
+from reindrive_scene.state import Kind, Lights, Weather
 from reindrive_scene.support.errors import InputError
 from support import encounters
 from support.bare_scenes import Lane, bare_scene, by_id, recorded
@@ -205,3 +205,50 @@ def test_an_actor_takes_no_cue_before_it_has_entered():
     track = staging.plan.actors[0]
     cue = cue_for(staging.street, staging.plan, replace(track, present=track.times > 2), 3.0)
     assert min(manoeuvre.times[0] for manoeuvre in cue.manoeuvres) > 2 + DECISION[0]
+
+
+def lit_times(path, actor, lamp, until, ego=lambda time: None):
+    playback, times = load_scenario(path).start(), []
+    while playback.time < until:
+        playback.step(0.05, ego(playback.time + 0.05))
+        times += [playback.time] * bool(playback.switches().get(actor, (0, 0))[1] & lamp)
+    return np.array(times)
+
+
+def test_lights_are_in_a_second_file_and_wait_for_the_cue(scene, exports, tmp_path):
+    lights = [{"name": "left", "start": 0.5, "duration": 2}]
+    slowing = {
+        "insert": "car",
+        "place": {"along": 60},
+        "speed": 8,
+        "speed_change": {"to": 4, "start": 1, "duration": 1},
+    }
+    staging = stage(scene, Edits(actors={"car": slowing | {"lights": lights}}, end=4), closed_loop=True)
+    path = export_scenario(staging, tmp_path / "edits")
+    assert "LightState" not in path.read_text()
+    path = path.with_name("scenario-1.3.xosc")
+    for lamp in (Lights.LEFT, Lights.BRAKE):
+        planned = [time for time in np.arange(0, 4, 0.05) if by_id(staging.state_at(time))["car"].lights & lamp]
+        played = lit_times(path, "car", lamp, 4)
+        assert (played[0], played[-1], len(played) / 20) == pytest.approx(
+            (planned[0], planned[-1], len(planned) / 20), abs=0.11
+        )
+    assert not exports["crossing"][1].with_name(path.name).exists()
+
+    staging = stage(scene, "cut-in", closed_loop=True)
+    path, name = export_scenario(staging, tmp_path / "cut-in").with_name(path.name), staging.actor_ids[0]
+
+    def late(time):
+        x, y, heading = staging.plan.ego.pose2d_at(staging.start_time + 0.95 * time)
+        return EntityState(x, y, heading=heading, speed=0.95 * staging.ego_speed)
+
+    usual, delayed = (lit_times(path, name, Lights.HAZARD, 8, *ego) for ego in ((), (late,)))
+    assert len(usual) > 10
+    assert delayed[-1] > usual[-1] + 0.2
+
+
+def test_an_export_keeps_its_weather_and_its_classes(scene, tmp_path):
+    cone = {"insert": "cone", "class_name": "marker", "place": {"along": 40, "left": 2}}
+    staging = stage(scene, Edits(actors={"cone": cone}, weather={"visibility": 70, "rain": 5}), closed_loop=True)
+    state = stage(scene, export_scenario(staging, tmp_path / "out"), window=(0, 1)).states()[0]
+    assert (state.weather, by_id(state)["cone"].class_name) == (Weather(visibility=70, rain=5), "marker")

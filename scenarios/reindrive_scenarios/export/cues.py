@@ -26,6 +26,8 @@ _STILL, _STEADY = 0.1, 0.5
 class Cue:
     waiting: Track
     """What the actor does until the cue."""
+    time: float
+    """When the cue comes to an ego that keeps to its plan."""
     rule: str
     distance: float
     """The cue comes when the distance between its centre and the ego's is `rule` this."""
@@ -65,7 +67,7 @@ def cue_for(street: RecordedStreet, plan: Plan, track: Track, time: float) -> Cu
     waiting = _on_ground(street, replace(track, poses2d=poses2d), row)
     manoeuvre = track.part(slice(row, None))
     if standing:
-        return Cue(waiting=waiting, rule=rule, distance=distance, manoeuvres=[manoeuvre], standing=True)
+        return Cue(waiting=waiting, time=time, rule=rule, distance=distance, manoeuvres=[manoeuvre], standing=True)
     located = street.centre.locate(manoeuvre.poses2d)
     copies = []
     for delay in np.arange(_EARLIEST if abs(closing) > _STEADY else 0.0, _LATEST, SLOT).tolist():
@@ -74,7 +76,7 @@ def cue_for(street: RecordedStreet, plan: Plan, track: Track, time: float) -> Cu
             moved = street.centre.at(*(located + stacked(station, offset, 0)).T)
             moved[:, 2] = np.unwrap(moved[:, 2])
             copies.append(_on_ground(street, replace(manoeuvre, times=manoeuvre.times + delay, poses2d=moved), 0))
-    return Cue(waiting=waiting, rule=rule, distance=distance, manoeuvres=copies, standing=False)
+    return Cue(waiting=waiting, time=time, rule=rule, distance=distance, manoeuvres=copies, standing=False)
 
 
 def _on_ground(street: RecordedStreet, track: Track, row: int) -> Track:

@@ -11,18 +11,23 @@ import numpy as np
 from lxml import etree
 
 from reindrive_scenarios.export.cues import DECISION, SLOT, Cue, cue_for
+from reindrive_scenarios.export.lights import switchings
 from reindrive_scenarios.export.opendrive import opendrive_text
 from reindrive_scenarios.export.spawns import WAITING_DEPTH, Spawns
 from reindrive_scenarios.road.plan import sample_times, unused_id
 from reindrive_scenarios.road.track import STEP, Track
 from reindrive_scenarios.road.traffic import traffic_of
+from reindrive_scenarios.road.vehicle_signals import FLASH
+from reindrive_scenarios.scenario import HEAVIEST_RAIN
 from reindrive_scenarios.staging import Staging
 from reindrive_scenarios.xmlfile import Element, add, printable, xml_text
 from reindrive_scene.geometry import Array, angles_of
-from reindrive_scene.state import Kind
+from reindrive_scene.state import MAX_VISIBILITY, Kind, Weather
 from reindrive_scene.support.files import new_folder
 
 SCENARIO_FILE, ROAD_FILE, REPORT_FILE = "scenario.xosc", "road.xodr", "fit.json"
+LIGHTS_FILE = "scenario-1.3.xosc"
+"""The same with its vehicles' lights, which need a version that ScenarioRunner refuses."""
 _CONTROLLER = "reindrive_bridge.trajectory_control"
 _NEAR = 60.0
 """Recorded actors that never come this close to the ego's route are left out."""
@@ -39,7 +44,10 @@ def export_scenario(staging: Staging, folder: str | os.PathLike[str], *, overwri
     """
     with new_folder(Path(folder), marker=REPORT_FILE, overwrite=overwrite) as partial:
         (partial / ROAD_FILE).write_bytes(opendrive_text(staging.scene).encode())
-        (partial / SCENARIO_FILE).write_bytes(xml_text(_Writer(staging).root).encode())
+        writer = _Writer(staging)
+        (partial / SCENARIO_FILE).write_bytes(xml_text(writer.root).encode())
+        if writer.add_lights():
+            (partial / LIGHTS_FILE).write_bytes(xml_text(writer.root).encode())
         (partial / REPORT_FILE).write_text(json.dumps({"format_version": 1, **staging.report}, indent=1))
     return Path(folder) / SCENARIO_FILE
 
@@ -70,6 +78,27 @@ def _nested(parent: Element, *tags: str) -> Element:
     return parent
 
 
+def _manoeuvre_names(actor: str, cue: Cue) -> list[str]:
+    """Of the events, one of which the cue starts."""
+    if cue.standing:
+        return [f"{_label(actor)} acts"]
+    return [f"{_label(actor)} acts in slot {number}" for number in range(1, len(cue.manoeuvres) + 1)]
+
+
+def _environment_action(parent: Element, weather: Weather) -> Element:
+    """Version 1.0 demands a time, a sun and a road's grip too, so they are those of a plain day."""
+    action = add(parent, "GlobalAction")
+    environment = add(add(action, "EnvironmentAction"), "Environment", name=str(weather) or "clear")
+    add(environment, "TimeOfDay", animation="false", dateTime="2025-06-21T12:00:00")
+    sky = add(environment, "Weather", cloudState="free" if weather.is_clear else "overcast")
+    add(sky, "Sun", intensity=0.85, azimuth=0, elevation=1.3)
+    add(sky, "Fog", visualRange=weather.visibility or MAX_VISIBILITY)
+    share = min(weather.rain / HEAVIEST_RAIN, 1.0)
+    add(sky, "Precipitation", precipitationType="rain" if weather.rain else "dry", intensity=share)
+    add(environment, "RoadCondition", frictionScaleFactor=1)
+    return action
+
+
 class _Writer:
     def __init__(self, staging: Staging) -> None:
         self._staging, self._plan = staging, staging.plan
@@ -86,6 +115,7 @@ class _Writer:
         self._story = add(storyboard, "Story", name="story")
         self._act = self._new_act("motion")
         self._spawns = Spawns()
+        self._actors: list[tuple[Track, Cue | None]] = []
 
         tracks = [*self._plan.actors, *_recorded_traffic(staging)]
         taken: set[str] = set()
@@ -100,12 +130,50 @@ class _Writer:
             named = replace(track, id=names[track.id])
             cue = cue_for(staging.street, self._plan, named, cues[track.id]) if track.id in cues else None
             self._add_actor(named, cue)
+            self._actors.append((named, cue))
+        self._add_weather()
         self._time_is_past(self._trigger(self._act, "StartTrigger"), -1.0)
         for parent in (self._act, storyboard):
             self._time_is_past(self._trigger(parent, "StopTrigger"), self._duration)
         criteria = add(storyboard[-1], "ConditionGroup")
         collisions = _nested(self._condition(criteria, "criteria_CollisionTest"), "ByValueCondition")
         add(collisions, "ParameterCondition", parameterRef="", value="", rule="lessThan")
+
+    def add_lights(self) -> bool:
+        """Make it OpenSCENARIO 1.3, and switch the lamps. Returns whether any is ever lit."""
+        self.root[0].set("revMinor", "3")  # Lights came with 1.2, whose schema has a slip that lets none pass.
+        etree.strip_elements(self.root, "OverrideControllerValueAction")
+        any_lit = False
+        for track, cue in self._actors:
+            if not (changes := switchings(track, self._plan.start, self._plan.horizon)):
+                continue
+            any_lit, label = True, _label(track.id)
+            maneuver = self._new_maneuver(self._act, f"{label} lights", track.id)
+            self._act.insert(0, self._act[-1])  # The schema wants it before the act's triggers.
+            for number, (time, lamp, mode) in enumerate(changes, 1):
+                event = add(maneuver, "Event", name=f"{label} lights {number}", priority="parallel")
+                action = add(event, "Action", name=f"{label} lights {number}: action")
+                action = _nested(action, "PrivateAction", "AppearanceAction", "LightStateAction")
+                add(add(action, "LightType"), "VehicleLight", vehicleLightType=lamp)
+                flash = {"flashingOnDuration": FLASH[0], "flashingOffDuration": FLASH[1]} if mode == "flashing" else {}
+                add(action, "LightState", mode=mode, **flash)
+                if cue and time >= cue.time:
+                    self._after_any(add(event, "StartTrigger"), _manoeuvre_names(track.id, cue), time - cue.time)
+                else:
+                    self._time_is_past(self._trigger(event, "StartTrigger"), time - self._plan.start - STEP / 2)
+        return any_lit
+
+    def _add_weather(self) -> None:
+        plan = self._plan
+        if not (first := plan.weather_at(plan.start)).is_clear:
+            self._init.insert(0, _environment_action(self._init, first))
+        changes = [(time, weather) for time, weather in plan.weather if plan.start < time <= plan.horizon]
+        if changes and not (first.is_clear and all(weather.is_clear for _, weather in changes)):
+            maneuver = self._new_maneuver(self._act, "the weather", self._ego)
+            for number, (time, weather) in enumerate(changes, 1):
+                event = add(maneuver, "Event", name=f"weather {number}", priority="parallel")
+                _environment_action(add(event, "Action", name=f"weather {number}: action"), weather)
+                self._time_is_past(self._trigger(event, "StartTrigger"), time - plan.start - STEP / 2)
 
     def _add_actor(self, track: Track, cue: Cue | None) -> None:
         start = self._plan.start
@@ -126,7 +194,7 @@ class _Writer:
         if cue and cue.standing:
             manoeuvre = cue.manoeuvres[0]
             vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
-            self._ego_is_at(self._follow(maneuver, f"{_label(track.id)} acts", vertices), track.id, cue)
+            self._ego_is_at(self._follow(maneuver, _manoeuvre_names(track.id, cue)[0], vertices), track.id, cue)
         elif cue:
             self._add_slots(maneuver, track.id, cue)
 
@@ -146,7 +214,7 @@ class _Writer:
             self._time_is_past(self._set(counting, counter, number), begins - DECISION[0] - STEP / 2)
         for number, (begins, manoeuvre) in enumerate(zip(starts, cue.manoeuvres, strict=True), 1):
             vertices = self._vertices(manoeuvre, manoeuvre.times[0], self._plan.horizon)
-            trigger = self._follow(maneuver, f"{_label(name)} acts in slot {number}", vertices)
+            trigger = self._follow(maneuver, _manoeuvre_names(name, cue)[number - 1], vertices)
             self._time_is_past(trigger, begins - STEP / 2)
             self._parameter_is(trigger, chosen, "equalTo", number)
 
@@ -181,7 +249,9 @@ class _Writer:
         add(box, "Center", x=0, y=0, z=height / 2)
         add(box, "Dimensions", width=width, length=length, height=height)
         role = "ego_vehicle" if track.id == self._ego else "simulation"
-        add(add(body, "Properties"), "Property", name="type", value=role)
+        add(properties := add(body, "Properties"), "Property", name="type", value=role)
+        if track.class_name:
+            add(properties, "Property", name="class_name", value=track.class_name)
 
     def _vertices(self, track: Track, start: float, end: float) -> Array:
         """Rows of time from `start`, x, y, z, heading, pitch and roll: as few as follow the track to a centimetre."""
@@ -236,8 +306,14 @@ class _Writer:
         return _nested(parent, tag, "ConditionGroup")
 
     @staticmethod
-    def _condition(group: Element, name: str) -> Element:
-        return add(group, "Condition", name=name, delay=0, conditionEdge="none")
+    def _condition(group: Element, name: str, delay: float = 0) -> Element:
+        return add(group, "Condition", name=name, delay=delay, conditionEdge="none")
+
+    def _after_any(self, trigger: Element, events: list[str], delay: float) -> None:
+        for name in events:
+            condition = self._condition(add(trigger, "ConditionGroup"), f"{name} has begun", round(delay, 3))
+            state = {"storyboardElementType": "event", "storyboardElementRef": name, "state": "startTransition"}
+            add(add(condition, "ByValueCondition"), "StoryboardElementStateCondition", **state)
 
     def _time_is_past(self, group: Element, time: float) -> None:
         by_value = add(self._condition(group, f"time is past {1000 * time:.0f} ms"), "ByValueCondition")

@@ -4,14 +4,13 @@ import re
 from typing import Any
 
 from reindrive_scenarios.openscenario.nodes import Node
+from reindrive_scenarios.scenario import HEAVIEST_RAIN
 from reindrive_scene.state import MAX_RAIN, MIN_VISIBILITY
 
 _DUSK_LUX = 400.0
 _FOG_METRES = 1000.0
 """The visibility under which weather services speak of fog."""
 _DAY_HOURS = range(6, 21)
-_HEAVIEST_RAIN = 25.0
-"""The mm/h that the older `intensity`, a share from 0 to 1, is a share of."""
 
 
 def read_environment(environment: Node) -> dict[str, Any]:
@@ -32,7 +31,7 @@ def read_environment(environment: Node) -> dict[str, Any]:
         found["visibility"] = max(metres, MIN_VISIBILITY) if 0 < metres < _FOG_METRES else None
     if falling := environment.find("Weather/Precipitation"):
         kind = falling.text("precipitationType", "dry").strip().lower()
-        amount = falling.number("precipitationIntensity", _HEAVIEST_RAIN * min(falling.number("intensity", 1.0), 1))
+        amount = falling.number("precipitationIntensity", HEAVIEST_RAIN * min(falling.number("intensity", 1.0), 1))
         found["rain"] = min(max(amount, 0.0), MAX_RAIN) if kind == "rain" else 0.0
         found["snow"] = kind == "snow" and amount > 0
     return found
