@@ -40,12 +40,17 @@ def without(log: Log, held_out: set[int]) -> Log:
     return changed_frames(log, lambda frame: replace(frame, scans=(), images={}) if frame.number in held_out else frame)
 
 
-def range_errors(scene: Scene, renderer: Renderer, log: Log, frame: LogFrame, index: int) -> np.ndarray:
-    """Along each real return, from the scene's pose and from the scan's own, found by ICP. A miss is infinite."""
+def sweep_instant(scene: Scene, log: Log, frame: LogFrame, index: int) -> tuple[float, np.ndarray]:
+    """The time of a frame's scan on the scene's clock, and the pose of the log's ego axes in the scene's."""
     main = scene.cameras[0]
     exposure = frame.images[main.name].time
     time = scene.times[index] + (0 if exposure is None else frame.time - exposure)
-    ego_from_log_ego = main.ego_from_camera @ invert(log.cameras[0].ego_from_camera)
+    return time, main.ego_from_camera @ invert(log.cameras[0].ego_from_camera)
+
+
+def range_errors(scene: Scene, renderer: Renderer, log: Log, frame: LogFrame, index: int) -> np.ndarray:
+    """Along each real return, from the scene's pose and from the scan's own, found by ICP. A miss is infinite."""
+    time, ego_from_log_ego = sweep_instant(scene, log, frame, index)
     scan = frame.scans[0]
     world_from_sensor = pose_at(scene.times, scene.world_from_ego, time) @ ego_from_log_ego @ pose(*scan.origin)
     offsets = scan.points - np.array(scan.origin)

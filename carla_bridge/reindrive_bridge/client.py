@@ -58,9 +58,13 @@ def pinhole(
     return {"type": "pinhole", "name": name, **lens, "mount": _rows(mount), "outputs": list(outputs), **allowance}
 
 
-def lidar(name: str, *, elevations: ArrayLike, columns: int, max_range: float, mount: ArrayLike) -> Fields:
+def lidar(
+    name: str, *, elevations: ArrayLike, columns: int, max_range: float, mount: ArrayLike, learned_drops: bool = True
+) -> Fields:
     """A spinning LiDAR with one beam at each elevation, which fires `columns` times a turn."""
     beams = {"elevations": _rows(elevations), "columns": columns, "max_range": max_range}
+    if not learned_drops:
+        beams["learned_drops"] = False
     return {"type": "lidar", "name": name, **beams, "mount": _rows(mount)}
 
 

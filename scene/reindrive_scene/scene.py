@@ -14,6 +14,7 @@ from reindrive_scene.gaussians import Gaussians
 from reindrive_scene.geometry import Array, Pose, Size, pose_at
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
+from reindrive_scene.recorded_lidar import RecordedLidar
 from reindrive_scene.state import ActorState, WorldState
 from reindrive_scene.storage import read_scene
 from reindrive_scene.support.errors import InputError, suggestion
@@ -48,6 +49,8 @@ class Scene:
     map_features: Sequence[MapFeature]
     gaussians: Gaussians | None = None
     """The fitted model. A scene of format 1 has none."""
+    lidar: RecordedLidar | None = None
+    """A scene that was built in format 1 or 2 has none."""
 
     @staticmethod
     def open(folder: str | os.PathLike[str]) -> "Scene":
@@ -93,8 +96,11 @@ class Scene:
             time=time,
             world_from_ego=pose_at(self.times, self.world_from_ego, held),
             actors=tuple(actor.state_at(held) for actor in actors),
-            ego_speed=float(np.interp(held, self.times, self._ego_motion[1])),
+            ego_speed=self.ego_speed_at(held),
         )
+
+    def ego_speed_at(self, time: float) -> float:
+        return float(np.interp(time, self.times, self._ego_motion[1]))
 
     @cached_property
     def _ego_motion(self) -> tuple[Array, Array]:

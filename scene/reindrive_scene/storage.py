@@ -15,6 +15,7 @@ from reindrive_scene.gaussians import BODY, CORRECTION, FIELDS, GROUP, PAGE, SKY
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.ground import Ground
 from reindrive_scene.logs.log import MapFeature
+from reindrive_scene.recorded_lidar import TERM, RecordedLidar
 from reindrive_scene.state import Kind
 from reindrive_scene.support.checksums import checksum
 from reindrive_scene.support.errors import InputError
@@ -24,7 +25,7 @@ from reindrive_scene.support.stored import read_stored, write_stored
 from reindrive_scene.tracks import RecordedActor
 from reindrive_scene.views import UNLABELLED_MOVER, View
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "scene.json"
 IMAGES = "images.bin"
 TRACK_POSE = np.dtype([("frame", "<i4"), ("time", "<f8"), ("pose", "<f8", (4, 4))])
@@ -36,6 +37,7 @@ MODEL_FILES = {
     "corrections": "actor-corrections",
     "vignettes": "vignettes",
 }
+LIDAR_FILES = {"intensity": "lidar-intensity", "drops": "lidar-drops"}
 _REMEDY = "Copy or build the scene again"
 
 
@@ -51,6 +53,8 @@ class _Manifest(TypedDict):
     map: list[dict[str, Any]]
     fitted: NotRequired[bool]
     """Whether it has Gaussians. Format 1 had none."""
+    lidar: NotRequired[dict[str, Any]]
+    """Since format 3."""
     checksums: NotRequired[dict[str, str]]
     """By path within the folder. Release 0.1.0 wrote none."""
 
@@ -151,6 +155,20 @@ def _read(folder: Path, manifest: _Manifest) -> dict[str, Any]:
             for entry, points in zip(features, rows_of("map-points", features, "points"), strict=True)
         ],
         gaussians=_read_gaussians(folder, len(cameras), len(entries)) if manifest.get("fitted") else None,
+        lidar=_read_lidar(folder, manifest["lidar"]) if "lidar" in manifest else None,
+    )
+
+
+def _read_lidar(folder: Path, entry: dict[str, Any]) -> RecordedLidar:
+    tables = {field: _load(folder, name, "c") for field, name in LIDAR_FILES.items()}
+    if any(table.dtype != TERM or table.ndim != 1 for table in tables.values()):
+        raise ValueError("the files of its LiDAR hold something else")
+    return RecordedLidar(
+        ego_from_lidar=np.array(entry["ego_from_lidar"]),
+        elevations=tuple(entry["elevations"]),
+        columns=entry["columns"],
+        max_range=entry["max_range"],
+        **tables,
     )
 
 

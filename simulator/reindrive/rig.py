@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ MAIN = "main"
 """Stands for any scene's first camera."""
 MAX_CAMERAS = 32
 _NEW_CAMERA_SIZE = (832, 480)
+_USUAL_SPREAD: dict[str, Any] = {"beams": 64, "upper_deg": 2.0, "lower_deg": -24.8}
 
 
 _ImageSize = Annotated[tuple[int, int], BeforeValidator(read_image_size)]
@@ -102,40 +103,45 @@ class RigCamera(YamlModel):
 
 
 class RigLidar(YamlModel):
-    mount: Mount = Mount(z=1.9)
-    beams: Annotated[int, Field(ge=1, le=1024)] = 64
+    """The log's own LiDAR, unless it gives its beams."""
+
+    mount: Mount | None = None
+    beams: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Spread evenly from `upper_deg` to `lower_deg`."""
-    upper_deg: _Elevation = 2.0
-    lower_deg: _Elevation = -24.8
+    upper_deg: _Elevation | None = None
+    lower_deg: _Elevation | None = None
     elevations_deg: Annotated[list[_Elevation], Field(min_length=1, max_length=1024)] | None = None
     """Each beam's own, in place of an even spread."""
-    columns: Annotated[int, Field(ge=1)] = 1800
-    max_range: Annotated[float, Field(gt=0, le=1000)] = 100.0
+    columns: Annotated[int, Field(ge=1)] | None = None
+    max_range: Annotated[float, Field(gt=0, le=1000)] | None = None
     range_noise: Annotated[float, Field(ge=0, le=1)] = 0.0
     drop_rate: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    learned_drops: bool = True
     sweep_seconds: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.elevations_deg and self.model_fields_set & {"beams", "upper_deg", "lower_deg"}:
+        if self.elevations_deg and self._spread:
             raise ValueError("give either elevations_deg, or beams with upper_deg and lower_deg")
-        if self.upper_deg < self.lower_deg:
-            raise ValueError(f"upper_deg ({self.upper_deg:g}) must not be below lower_deg ({self.lower_deg:g})")
-        if (len(self.elevations_deg or ()) or self.beams) * self.columns > MAX_BEAMS:
+        beams, upper, lower = (_USUAL_SPREAD | self._spread).values()
+        if upper < lower:
+            raise ValueError(f"upper_deg ({upper:g}) must not be below lower_deg ({lower:g})")
+        if (len(self.elevations_deg or ()) or beams) * (self.columns or Lidar.columns) > MAX_BEAMS:
             raise ValueError(f"beams times columns may be at most {MAX_BEAMS}")
         return self
 
-    def sensor(self) -> Lidar:
-        degrees = self.elevations_deg or np.linspace(self.upper_deg, self.lower_deg, self.beams)
-        return Lidar(
-            ego_from_lidar=self.mount.ego_from_mount,
-            elevations=tuple(map(math.radians, degrees)),
-            columns=self.columns,
-            max_range=self.max_range,
-            range_noise=self.range_noise,
-            drop_rate=self.drop_rate,
-            sweep_seconds=self.sweep_seconds,
-        )
+    @property
+    def _spread(self) -> dict[str, Any]:
+        return self.model_dump(include=set(_USUAL_SPREAD), exclude_none=True)
+
+    def on(self, scene: Scene | Log) -> Lidar:
+        if self.elevations_deg or self._spread:
+            beams, upper, lower = (_USUAL_SPREAD | self._spread).values()
+            lidar = Lidar(elevations=tuple(map(math.radians, self.elevations_deg or np.linspace(upper, lower, beams))))
+        else:
+            lidar = Lidar.of(scene) if isinstance(scene, Scene) else Lidar()
+        given = self.model_dump(exclude={"mount", "elevations_deg", *_USUAL_SPREAD}, exclude_none=True)
+        return replace(lidar, ego_from_lidar=self.mount.ego_from_mount if self.mount else lidar.ego_from_lidar, **given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +184,7 @@ class Rig(YamlModel):
         cameras = tuple(self._camera(scene, name, entry) for name, entry in entries.items())
         if len({camera.name.casefold() for camera in cameras}) < len(cameras):
             raise InputError(f"two of the cameras {', '.join(entries)} have the same name on {scene.name}")
-        return Sensors(cameras, self.lidar.sensor() if self.lidar else None)
+        return Sensors(cameras, self.lidar.on(scene) if self.lidar else None)
 
     def _camera(self, scene: Scene | Log, name: str, entry: RigCamera) -> Camera:
         size = entry.size or self.size
@@ -213,7 +219,7 @@ def choose_sensors(
     """The sensors that `--cameras`, `--size`, `--rig` and `--lidar` ask for.
 
     `cameras` pick from the rig's cameras if it lists any, and else from the scene's. `size` replaces every camera's: a
-    recorded camera is cropped about its centre to that shape. `lidar` adds the default LiDAR if the rig has none.
+    recorded camera is cropped about its centre to that shape. `lidar` adds the log's LiDAR if the rig has none.
     """
     source = "" if rig is None or isinstance(rig, Rig) else f"{rig}: "
     chosen = Rig() if rig is None else rig if isinstance(rig, Rig) else load_rig(rig)

@@ -56,7 +56,7 @@ class RunSpec(ScenarioSpec):
     size: str | tuple[int, int] | None = None
     """Of every image."""
     lidar: bool = False
-    """Adds the default LiDAR, if the rig has none."""
+    """Adds the log's LiDAR, if the rig has none."""
     fps: Annotated[float | None, Field(allow_inf_nan=True)] = None
     depth: bool = False
     """Give depth even to a policy that does not ask for it."""

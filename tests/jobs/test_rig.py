@@ -53,7 +53,7 @@ def test_a_calibrated_camera_projects_as_opencv_does_at_any_size(scene, tmp_path
 
 
 def test_a_lidars_flaws_are_kept_for_a_replay(scene):
-    flaws = {"range_noise": 0.02, "drop_rate": 0.1, "sweep_seconds": 0.05}
+    flaws = {"range_noise": 0.02, "drop_rate": 0.1, "sweep_seconds": 0.05, "learned_drops": False}
     assert flaws.items() <= vars(read_sensors(describe_sensors(Rig(lidar=flaws).on(scene))).lidar).items()
 
 
@@ -62,6 +62,8 @@ def test_the_default_is_what_the_scene_recorded(scene):
     assert choose_sensors(scene, main_only=True).cameras == scene.cameras[:1]
     assert choose_sensors(scene).lidar is None
     assert len(Rig(lidar=True).on(scene).lidar.elevations) == 64
+    nearer = Rig(lidar={"max_range": 20}).on(scene).lidar
+    assert (nearer.elevations, nearer.max_range) == (scene.lidar.elevations, 20)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Scenes that users have built must keep opening.
 
 `format-1.tar.xz` is three frames of the synthetic street, cut down to be small, and `format-2.tar.xz` is the same
-after `scene fit`. Never write either again: a new format gets a new archive beside them.
+after `scene fit`. `format-3.tar.xz` adds a LiDAR that was taught made-up returns. Never write any again: a new format
+gets a new archive beside them.
 """
 
 import json
@@ -15,7 +16,7 @@ import cv2
 import numpy as np
 import pytest
 
-from reindrive import Channel, InputError, Kind, PixelClass, Renderer, Scene, fit_scene, pose
+from reindrive import Channel, InputError, Kind, Lidar, PixelClass, Renderer, Scene, fit_scene, pose
 from reindrive_scene.storage import FORMAT_VERSION
 
 
@@ -25,7 +26,7 @@ def unpacked(version, folder):
     return folder / "scene"
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=[1, 2, 3])
 def folder(request, tmp_path):
     return unpacked(request.param, tmp_path)
 
@@ -56,6 +57,17 @@ def test_every_format_renders(folder):
     assert found.depth[found.instances == 1].min() == pytest.approx(11 - 2.25 - 1.45, abs=0.2)
 
 
+def test_a_stored_lidar_responds_as_it_was_taught(tmp_path):
+    """The keys of its tables are part of the format. It was taught that the car is bright and loses half its rays."""
+    scene = Scene.open(unpacked(3, tmp_path))
+    lidars = Lidar.of(scene), replace(Lidar.of(scene), learned_drops=False)
+    scan, ideal = (Renderer(scene).lidar(lidar, scene.state_at(0.2)) for lidar in lidars)
+    assert np.mean(scan.intensity[scan.instances == 1]) == pytest.approx(0.6, abs=0.05)
+    near, far = np.linalg.norm(scan.points, axis=1) < 8, scan.points[:, 0] < -15
+    assert [np.median(scan.intensity[each]) for each in (near, far)] == pytest.approx([0.3, 0.1], abs=0.03)
+    assert np.sum(scan.instances == 1) / np.sum(ideal.instances == 1) == pytest.approx(0.5, abs=0.15)
+
+
 def layout(folder):
     """The names and types of what a scene stores."""
     arrays = {path.name: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
@@ -75,7 +87,7 @@ def test_format_1_is_fitted_without_its_log_and_left_as_it_was(tmp_path):
     (old / "notes.txt").write_text("mine")
     before = {path: path.read_bytes() for path in old.rglob("*") if path.is_file()}
     scene = fit_scene(old, tmp_path / "fitted", quality=0.1)
-    assert layout(scene.folder) == layout(unpacked(FORMAT_VERSION, tmp_path / "newest"))
+    assert layout(scene.folder) == layout(unpacked(2, tmp_path / "unlearned"))
     assert (
         cv2.PSNR(Renderer(scene).conditions(scene.cameras[0], scene.state_at(0.2)).reprojected, scene.views[1].image())
         > 40

@@ -55,7 +55,7 @@ class _Spinning(_Ranging):
 
 
 class LidarSensor(_Spinning):
-    """Its intensity and losses depend on distance alone, as CARLA's do."""
+    """It has the log's intensity and losses, and CARLA's losses on top, which depend on distance alone."""
 
     @property
     def _columns(self) -> int:
@@ -78,6 +78,8 @@ class LidarSensor(_Spinning):
         distance = np.linalg.norm(points, axis=1)
         intensity = np.exp(-self._number("atmosphere_attenuation_rate", 0.004) * distance)
         kept = self._random.random(len(points)) < self._chance_of_return(intensity)
+        if "intensity" in seen:
+            intensity = seen["intensity"][fired]
         noise = self._number("noise_stddev", 0.0) * self._random.standard_normal(len(points))
         rows = np.column_stack([points * (1 + noise / distance)[:, None], intensity])[kept].astype(np.float32)
         counts = np.bincount(seen["beams"][fired[kept]], minlength=len(self._elevations))

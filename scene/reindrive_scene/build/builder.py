@@ -15,11 +15,12 @@ from reindrive_scene.build.colours import colour_points
 from reindrive_scene.build.detection import find_road_users
 from reindrive_scene.build.ego_body import ego_mask
 from reindrive_scene.build.fitting.scenes import check_quality, fitted
+from reindrive_scene.build.lidar import learn_lidar
 from reindrive_scene.build.maps import map_views
 from reindrive_scene.build.odometry import fill_gaps, register_sweeps
 from reindrive_scene.build.points import sort_points
 from reindrive_scene.build.recording import SCANS, Recording, spool_log
-from reindrive_scene.build.saving import write_fit, write_scene
+from reindrive_scene.build.saving import write_fit, write_lidar, write_scene
 from reindrive_scene.build.vehicles.models import Completer, build_models
 from reindrive_scene.geometry import Array, invert, median_pose, spline_poses, transform_points
 from reindrive_scene.logs import Log, MapFeature, checked_map, open_log
@@ -60,7 +61,6 @@ def build_scene(
         find_road_users(recording)
         progress("Gathering the points")
         street = sort_points(recording, gather_tracks(recording))
-        (partial / SCANS).unlink()
         progress("Aligning the images")
         ego_masks = {
             camera.name: ego_mask(recording.views_of(camera), street, possible=log.sees_own_body)
@@ -93,6 +93,9 @@ def build_scene(
         progress("Modelling the actors")
         scene = Scene.open(partial)
         build_models(scene, completer=completer)
+        progress("Learning the LiDAR")
+        write_lidar(replace(scene, lidar=learn_lidar(scene, recording)))
+        (partial / SCANS).unlink()
         write_fit(fitted(scene, quality, progress))
     return Scene.open(folder)
 

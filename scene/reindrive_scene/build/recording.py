@@ -40,8 +40,14 @@ class Sweep:
     """In the log's ego axes, which the spooled points still use."""
 
     def points(self) -> Array:
-        spooled = np.fromfile(self.spool, np.float32, 3 * self.count, offset=12 * self.start).reshape(-1, 3)
-        return spooled - self.ego_origin.astype(np.float32)
+        return self._spooled(self.count)[:, :3] - self.ego_origin.astype(np.float32)
+
+    def intensity(self) -> Array:
+        """Of the densest LiDAR's points; NaN if the log gives none."""
+        return self._spooled(self.main_count)[:, 3]
+
+    def _spooled(self, count: int) -> Array:
+        return np.fromfile(self.spool, np.float32, 4 * count, offset=16 * self.start).reshape(-1, 4)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -60,10 +66,14 @@ class Recording:
     def world_points(self, sweep: Sweep, reach: float) -> Array:
         """A sweep's points within `reach`, without those on the ego's own body."""
         points = sweep.points()
+        keep = self.is_around(points, reach)
+        return cv2.transform(points[:, None], sweep.world_from_ego[:3])[:, 0].compress(keep, axis=0)
+
+    def is_around(self, points: Array, reach: float) -> Array:
+        """Whether points in ego axes are within `reach`, and not on the ego's own body."""
         length, width, height = self.ego_size
         own = assign_points(points, [np.eye(4)], [(length, width, height + 0.5)], EGO_MARGIN)
-        keep = (own == 0) & (np.einsum("ij,ij->i", points, points) < reach**2)
-        return cv2.transform(points[:, None], sweep.world_from_ego[:3])[:, 0].compress(keep, axis=0)
+        return np.asarray((own == 0) & (np.einsum("ij,ij->i", points, points) < reach**2))
 
 
 def spool_log(log: Log, folder: Path, numbers: range | None, camera_names: Collection[str] | None) -> Recording:
@@ -82,7 +92,7 @@ def spool_log(log: Log, folder: Path, numbers: range | None, camera_names: Colle
                 world_from_ego=frame.world_from_ego,
                 boxes=frame.boxes,
                 spool=folder / SCANS,
-                start=scan_file.tell() // 12,
+                start=scan_file.tell() // 16,
                 count=sum(len(scan.points) for scan in scans),
                 main_count=len(scans[0].points) if scans else 0,
                 origin=np.array(scans[0].origin if scans else (0, 0, 0)),
@@ -90,7 +100,8 @@ def spool_log(log: Log, folder: Path, numbers: range | None, camera_names: Colle
             )
             sweeps.append(sweep)
             for scan in scans:
-                scan_file.write(scan.points.data)
+                intensity = np.full(len(scan.points), np.nan) if scan.intensity is None else scan.intensity
+                scan_file.write(np.column_stack([scan.points, intensity]).astype(np.float32, order="C").data)
             road_levels += _road_level(frame, log)
             for name, image in frame.images.items():
                 images.append((index, name, replace(image, data=b""), image_file.write(image.data)))

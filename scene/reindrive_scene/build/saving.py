@@ -10,7 +10,16 @@ import numpy as np
 
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
-from reindrive_scene.storage import FORMAT_VERSION, IMAGES, MANIFEST, MODEL_FILES, MODELS, TRACK_POSE, read_manifest
+from reindrive_scene.storage import (
+    FORMAT_VERSION,
+    IMAGES,
+    LIDAR_FILES,
+    MANIFEST,
+    MODEL_FILES,
+    MODELS,
+    TRACK_POSE,
+    read_manifest,
+)
 from reindrive_scene.tracks import ACTOR_POINT
 from reindrive_scene.views import VIEW_RECORD
 
@@ -48,6 +57,14 @@ def write_scene(scene: Scene) -> None:
     _write_manifest(scene.folder, manifest)
 
 
+def write_lidar(scene: Scene) -> None:
+    if lidar := scene.lidar:
+        for field, name in LIDAR_FILES.items():
+            np.save(scene.folder / f"{name}.npy", getattr(lidar, field))
+        described = {key: value for key, value in vars(lidar).items() if key not in LIDAR_FILES}
+        _write_manifest(scene.folder, {**read_manifest(scene.folder), "lidar": described})
+
+
 def write_fit(scene: Scene) -> None:
     """Add the Gaussians to a scene's folder, with the poses, exposures and mounts that were fitted beside them."""
     model = {name: getattr(scene.gaussians, field) for field, name in MODEL_FILES.items()}
@@ -61,7 +78,8 @@ def copy_recording(scene: Scene, folder: Path) -> None:
     """Copy what `write_fit` does not replace. Files that the user keeps in the scene's folder are not ours to copy."""
     maps = (f"{name}-{number}" for name in ("inverse-depth", "owners") for number in range(len(scene.cameras)))
     arrays = ("points", "chunks", "ground-heights", "ground-flags", "actor-poses", "actor-points", "map-points", *maps)
-    for name in (MANIFEST, IMAGES, *(f"{each}.npy" for each in arrays)):
+    learned = LIDAR_FILES.values() if scene.lidar else ()
+    for name in (MANIFEST, IMAGES, *(f"{each}.npy" for each in (*arrays, *learned))):
         shutil.copyfile(scene.folder / name, folder / name)
     (folder / MODELS).mkdir()
     for path in (scene.folder / MODELS).iterdir():

@@ -9,9 +9,19 @@ import numpy as np
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import PixelClass, classes_by_instance
-from reindrive_scene.geometry import Array, Pose, checked_pose, pose
+from reindrive_scene.geometry import Array, Pose, checked_pose, pose, transform_points
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import Canvas, draw_ground
+from reindrive_scene.render.lidar_response import (
+    GROUND,
+    HIT,
+    SECTORS,
+    StandIns,
+    drop_chance_of,
+    hits_of,
+    intensity_of,
+    sectors_of,
+)
 from reindrive_scene.render.splats import draw_cloud
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
@@ -19,7 +29,7 @@ from reindrive_scene.support.errors import InputError
 
 MAX_BEAMS = 4_000_000
 MAX_ELEVATION = math.radians(60)
-SECTORS = 4
+FACES = 4
 SWEEP_STEPS = 16
 """A sweep that takes time is cast in this many wedges, each at its own instant."""
 FOCAL = 330.0
@@ -42,6 +52,17 @@ class Lidar:
     """The share of returns that are lost, at random."""
     sweep_seconds: float = 0.0
     """For one turn, which points straight ahead at the state's time. Points are in its axes as they were at firing."""
+    learned_drops: bool = True
+    """Lose rays as the log's LiDAR did: on dark paint, glass and far ground."""
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Lidar":
+        """The log's own, or the default if the scene knows none."""
+        if (own := scene.lidar) is None:
+            return cls()
+        return cls(
+            ego_from_lidar=own.ego_from_lidar, elevations=own.elevations, columns=own.columns, max_range=own.max_range
+        )
 
     def __post_init__(self) -> None:
         label = f"LiDAR {self.name!r}"
@@ -76,32 +97,64 @@ class LidarScan:
     instances: Array
     """Value i + 1 is the state's actor i."""
     classes: Array
+    intensity: Array | None = None
+    """float32 from 0 to 1, on the scale of the log's LiDAR. None if the log gave none."""
 
 
-def scan(scene: Scene, actor_renderer: ActorRenderer, lidar: Lidar, state: WorldState) -> LidarScan:
-    directions = lidar.directions().reshape(-1, 3)
-    ranges, instances = np.empty(len(directions)), np.empty(len(directions), np.uint16)
-    on_ground = np.empty(len(directions), bool)
-    steps = min(SWEEP_STEPS, lidar.columns) if lidar.sweep_seconds else 1
-    wedges = np.tile(np.arange(lidar.columns) * steps // lidar.columns, len(lidar.elevations))
-    for wedge in range(steps):
-        then, rays = _later(scene, state, ((wedge + 0.5) / steps - 0.5) * lidar.sweep_seconds), wedges == wedge
-        cast = cast_rays(scene, actor_renderer, then, then.world_from_ego @ lidar.ego_from_lidar, directions[rays])
-        ranges[rays], instances[rays], on_ground[rays] = cast
-    hit = ranges <= lidar.max_range
-    # Seeded by where and when it is, so that a scan is the same whichever others were made.
-    random = np.random.default_rng(zlib.crc32(np.append(state.world_from_ego @ lidar.ego_from_lidar, state.time).data))
-    if lidar.drop_rate:
-        hit &= random.random(len(hit)) >= lidar.drop_rate
-    if lidar.range_noise:
-        ranges = np.clip(ranges + random.normal(0, lidar.range_noise, len(ranges)), 0.01, lidar.max_range)
-    points = directions[hit] * ranges[hit, None]
-    return LidarScan(
-        points=points.astype(np.float32),
-        beams=(np.flatnonzero(hit) // lidar.columns).astype(np.uint16),
-        instances=instances[hit],
-        classes=np.where(on_ground, np.uint8(PixelClass.GROUND), classes_by_instance(state)[instances])[hit],
-    )
+class Scanner:
+    """Scans one scene."""
+
+    def __init__(self, scene: Scene, actor_renderer: ActorRenderer) -> None:
+        self._scene, self._actor_renderer = scene, actor_renderer
+        self._stand_ins = StandIns(scene, actor_renderer)
+
+    def scan(self, lidar: Lidar, state: WorldState) -> LidarScan:
+        directions, recorded = lidar.directions().reshape(-1, 3), self._scene.lidar
+        ranges, instances = np.empty(len(directions)), np.empty(len(directions), np.uint16)
+        hits = np.empty(len(directions), HIT)
+        steps = min(SWEEP_STEPS, lidar.columns) if lidar.sweep_seconds else 1
+        wedges = np.tile(np.arange(lidar.columns) * steps // lidar.columns, len(lidar.elevations))
+        for wedge in range(steps):
+            then = _later(self._scene, state, ((wedge + 0.5) / steps - 0.5) * lidar.sweep_seconds)
+            rays = wedges == wedge if steps > 1 else slice(None)
+            ranges[rays], instances[rays], hits[rays] = self.cast(lidar, then, directions[rays])
+        if recorded and lidar.elevations == recorded.elevations:
+            hits["beam"] = np.arange(len(hits)) // lidar.columns
+            if np.allclose(lidar.ego_from_lidar, recorded.ego_from_lidar):
+                hits["sector"] = sectors_of(directions, SECTORS)
+
+        returned = ranges <= lidar.max_range
+        # Seeded by where and when it is, so that a scan is the same whichever others were made.
+        seed = zlib.crc32(np.append(state.world_from_ego @ lidar.ego_from_lidar, state.time).data)
+        random = np.random.default_rng(seed)
+        if recorded and lidar.learned_drops:
+            returned &= random.random(len(hits)) >= drop_chance_of(recorded.drops, hits)
+        if lidar.drop_rate:
+            returned &= random.random(len(hits)) >= lidar.drop_rate
+        rays = np.flatnonzero(returned)
+        ranges, instances, hits = ranges[rays], instances[rays], hits.take(rays)
+        if lidar.range_noise:
+            ranges = np.clip(ranges + random.normal(0, lidar.range_noise, len(ranges)), 0.01, lidar.max_range)
+        on_ground = hits["surface"] == GROUND
+        return LidarScan(
+            points=(directions[rays] * ranges[:, None]).astype(np.float32),
+            beams=(rays // lidar.columns).astype(np.uint16),
+            instances=instances,
+            classes=np.where(on_ground, np.uint8(PixelClass.GROUND), classes_by_instance(state)[instances]),
+            intensity=intensity_of(recorded.intensity, hits) if recorded and len(recorded.intensity) else None,
+        )
+
+    def cast(self, lidar: Lidar, state: WorldState, directions: Array) -> tuple[Array, Array, Array]:
+        """Each ray's range, instance and `HIT`, at one instant."""
+        world_from_lidar = state.world_from_ego @ lidar.ego_from_lidar
+        cast = cast_rays(self._scene, self._actor_renderer, state, world_from_lidar, directions)
+        ranges, instances, on_ground = cast
+        reached = np.minimum(ranges, lidar.max_range)
+        points = transform_points(world_from_lidar, directions * reached[:, None])
+        # Past the log's reach nothing was learned, and its farthest returns are the best guide.
+        if self._scene.lidar:
+            reached = np.minimum(reached, 0.85 * self._scene.lidar.max_range)
+        return ranges, instances, hits_of(points, reached, instances, on_ground, state.actors, self._stand_ins)
 
 
 def _later(scene: Scene, state: WorldState, seconds: float) -> WorldState:
@@ -125,13 +178,13 @@ def cast_rays(
     """Along unit vectors in sensor axes: the range, infinite for a miss, the instance, and whether it is ground."""
     ranges, instances = np.full(len(directions), np.inf), np.zeros(len(directions), np.uint16)
     on_ground = np.zeros(len(directions), bool)
-    sectors = np.rint(np.arctan2(directions[:, 1], directions[:, 0]) * (SECTORS / math.tau)).astype(int) % SECTORS
+    sectors = np.rint(np.arctan2(directions[:, 1], directions[:, 0]) * (FACES / math.tau)).astype(int) % FACES
     actors: dict[bool, list[tuple[int, ActorState]]] = {True: [], False: []}
     for instance, actor in enumerate(state.actors, 1):
         actors[scene.is_unedited(actor, state.time)].append((instance, actor))
     for sector in np.unique(sectors):
         rays = np.flatnonzero(sectors == sector)
-        mount = Camera.pinhole("sector", 1, 1, fov=1, mount=pose(yaw=sector * math.tau / SECTORS)).ego_from_camera
+        mount = Camera.pinhole("sector", 1, 1, fov=1, mount=pose(yaw=sector * math.tau / FACES)).ego_from_camera
         x, y, z = (directions[rays] @ mount[:3, :3]).T
         u, v = FOCAL * x / z, FOCAL * y / z
         left, top = math.floor(u.min()) - 1, math.floor(v.min()) - 1

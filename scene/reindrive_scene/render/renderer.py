@@ -12,7 +12,7 @@ from reindrive_scene.conditions import Channel, Conditions, PixelClass, classes_
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import Canvas
-from reindrive_scene.render.lidar import Lidar, LidarScan, scan
+from reindrive_scene.render.lidar import Lidar, LidarScan, Scanner
 from reindrive_scene.render.own_body import draw_own_body, reference_image
 from reindrive_scene.render.seeding import seed_gaussians
 from reindrive_scene.render.splats import draw_cloud
@@ -41,6 +41,7 @@ class Renderer:
     def __init__(self, scene: Scene, *, donors: Sequence[Scene] = (), completion: bool = True) -> None:
         self.scene, self._completion = scene, completion
         self.actor_renderer = ActorRenderer(scene, donors)
+        self._scanner = Scanner(scene, self.actor_renderer)
 
     @cached_property
     def _street(self) -> StreetRenderer:
@@ -79,7 +80,7 @@ class Renderer:
 
     def lidar(self, lidar: Lidar, state: WorldState) -> LidarScan:
         _check(state)
-        return scan(self.scene, self.actor_renderer, dimmed(lidar, state.weather), state)
+        return self._scanner.scan(dimmed(lidar, state.weather), state)
 
     def observed_share(self, camera: Camera, state: WorldState) -> float:
         """What `Conditions.observed` would be, from a small copy of the camera."""

@@ -36,6 +36,8 @@ class TracedSweep:
     """(beams, columns) metres; infinite where nothing came back."""
     frame_from_ego: Array
     """(columns, 4, 4): where the ego was as each column fired, in the frame's ego axes."""
+    intensities: list[Array]
+    """Like `returns`, from 0 to 1. Empty if the LiDAR gives none."""
 
     def scan(self) -> Scan:
         poses = (self.frame_from_ego @ self.lidar.ego_from_lidar).astype(np.float32)
@@ -44,7 +46,9 @@ class TracedSweep:
         for ranges in self.returns:
             rows, columns = np.nonzero(np.isfinite(ranges))
             points.append(poses[columns, :3, 3] + ranges[rows, columns, None] * directions[rows, columns])
-        return Scan(points=np.vstack(points), origin=tuple(self.lidar.ego_from_lidar[:3, 3]))
+        returned = [each[np.isfinite(ranges)] for each, ranges in zip(self.intensities, self.returns, strict=False)]
+        intensity = np.concatenate(returned) if returned else None
+        return Scan(points=np.vstack(points), origin=tuple(self.lidar.ego_from_lidar[:3, 3]), intensity=intensity)
 
 
 class Street(Log):
@@ -59,6 +63,7 @@ class Street(Log):
         lidar, lidar_fov: The roof LiDAR's beams and columns, and its lowest and highest inclination.
         near_lidars: The beams and columns of four short-range LiDARs around the body.
         second_returns: Whether the roof LiDAR also sees through trees.
+        intensity: Whether returns have one, which is the brightness of what they hit.
         traffic: Parked and moving vehicles, pedestrians and a cyclist, none of them in the ego's lane.
         actors: More actors.
         unlabelled: Whether a car with no box follows the ego.
@@ -87,6 +92,7 @@ class Street(Log):
         lidar_fov: tuple[float, float] = (-0.42, 0.26),
         near_lidars: tuple[int, int] | None = None,
         second_returns: bool = False,
+        intensity: bool = False,
         traffic: bool = True,
         actors: Iterable[StreetActor] = (),
         unlabelled: bool = False,
@@ -104,6 +110,7 @@ class Street(Log):
         self.name = f"{SYNTHETIC_PREFIX}{seed}"
         self.times = np.arange(frames) / rate
         self.speed = speed
+        self._intensity = intensity
         self.length = speed * float(self.times[-1])
         self.road = SyntheticRoad(self.length, lanes, curvature, slope)
         self.world_from_street = np.eye(4) if origin is None else origin
@@ -184,15 +191,15 @@ class Street(Log):
             stages = [stage]
             if on_roof and self._second_returns:
                 stages.append(self._world.stage(state.actors, with_trees=False))
-            returns = [
-                self._world.look(each, lidar.directions, poses, lidar.ego_from_lidar, ego_body=self._bonnet).depth
-                for each in stages
-            ]
+            rays, spread = (lidar.directions, poses, lidar.ego_from_lidar), 0.001 * self._intensity
+            seen = [self._world.look(each, *rays, spread=spread, ego_body=self._bonnet) for each in stages]
+            returns = [each.depth for each in seen]
+            intensities = [each.rgb.max(axis=2) / np.float32(300) for each in seen if self._intensity]
             for ranges in returns:
                 ranges[ranges > lidar.max_range] = np.inf
             for ranges in returns[1:]:
                 ranges[ranges <= returns[0] + 0.01] = np.inf
-            sweeps.append(TracedSweep(lidar, returns, invert(state.world_from_ego) @ poses))
+            sweeps.append(TracedSweep(lidar, returns, invert(state.world_from_ego) @ poses, intensities))
         return sweeps
 
     def image(self, number: int, camera: Camera) -> Image:
@@ -253,4 +260,5 @@ class Street(Log):
 
 def demo_street() -> Street:
     """62 m with three cameras, sized to be traced within seconds on two cores."""
-    return Street(frames=32, rate=5.0, image_size=(576, 384), cameras=("front", "front_left", "front_right"))
+    cameras = ("front", "front_left", "front_right")
+    return Street(frames=32, rate=5.0, image_size=(576, 384), cameras=cameras, intensity=True)

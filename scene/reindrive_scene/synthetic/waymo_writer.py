@@ -124,6 +124,8 @@ def _range_images(sweep: TracedSweep, world_from_ego: Pose) -> dict[str, Any]:
         channels = np.full((*shape, 4), -1, np.float32)  # Range, intensity, elongation and the no-label-zone flag.
         returned = np.isfinite(ranges)
         channels[returned, 0], channels[returned, 1:3] = ranges[returned], 0
+        if which <= len(sweep.intensities):
+            channels[returned, 1] = np.arctanh(sweep.intensities[which - 1][returned])
         images[f"ri_return{which}"] = {"range_image_compressed": packed_matrix(channels)}
     if sweep.lidar.sweep_seconds:
         poses = world_from_ego @ sweep.frame_from_ego @ EGO_FROM_VEHICLE

@@ -197,7 +197,7 @@ def _sensors(
     rig: Annotated[
         Path | None, typer.Option(metavar="RIG.yaml", help="Your own cameras and LiDAR (see docs/rigs.md).")
     ] = None,
-    lidar: Annotated[bool, typer.Option("--lidar", help="Add a 64-beam LiDAR, if the rig has none.")] = False,
+    lidar: Annotated[bool, typer.Option("--lidar", help="Add the log's LiDAR, if the rig has none.")] = False,
 ) -> "RunKeywords":
     return {"cameras": parse_names(cameras), "size": size, "rig": rig, "lidar": lidar}
 

@@ -16,8 +16,8 @@ _ABOUT = """\
 The images are generated: a recorded street is seen again, with its own traffic and a scenario's actors. Labels are
 computed from the simulator's state at each image's instant. Those of recorded actors come from the source log, and are
 no tighter than it made them. {found} boxes are of actors that the log never labelled, and that were found in its scans:
-these are model-labelled, and marked `found`. Depth away from the LiDAR's reach is estimated. Simulated LiDAR has no
-intensity.
+these are model-labelled, and marked `found`. Depth away from the LiDAR's reach is estimated. The LiDAR's intensity
+is learned from the source log, and is zero where that had none.
 
 Any other road user that the log never labelled is an ignore region if it was noticed. They were looked for by {how}.
 

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 
 from reindrive.datasets.classes import IGNORE, ClassMap
-from reindrive.outputs.frame_files import image_path, scan_path
+from reindrive.outputs.frame_files import LIDAR_POINT, image_path, scan_path
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
@@ -97,7 +98,8 @@ class StoredClip:
         }
 
     def scan(self, index: int) -> Array:
-        return np.asarray(np.load(scan_path(self.folder, index)))
+        """Release 0.1.0 stored no intensity, which reads as zeros."""
+        return np.asarray(require_fields(np.load(scan_path(self.folder, index)), LIDAR_POINT))
 
 
 def _upgrade(labels: Record, scene: Scene) -> None:

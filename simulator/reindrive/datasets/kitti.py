@@ -47,8 +47,11 @@ class Kitti(Exporter):
             # The toolkits turn a label's heading into the scan's without the calibration, so x must lie along the view.
             ego_from_scan = ego_from_lidar.copy()
             ego_from_scan[:3, :3] = ego_from_reference[:3, :3] @ MOUNT_FROM_OPTICAL[:3, :3].T
-            points = clip.scan(index)["xyz"] @ (ego_from_lidar[:3, :3].T @ ego_from_scan[:3, :3])
-            self.path(f"training/velodyne/{name}.bin").write_bytes(np.pad(points, ((0, 0), (0, 1))).astype("<f4").data)
+            scan = clip.scan(index)
+            rows = np.column_stack(
+                [scan["xyz"] @ (ego_from_lidar[:3, :3].T @ ego_from_scan[:3, :3]), scan["intensity"]]
+            )
+            self.path(f"training/velodyne/{name}.bin").write_bytes(rows.astype("<f4", order="C").data)
             self.path(f"training/calib/{name}.txt").write_text(_calibration(camera, ego_from_reference, ego_from_scan))
 
             reference_from_world = invert(frame["world_from_ego"] @ ego_from_reference)

@@ -164,7 +164,7 @@ class NuScenesExporter(Exporter):
             if camera is None:
                 scan, name = clip.scan(index), f"samples/{stem}.pcd.bin"
                 rows = np.zeros((len(scan), 5), "<f4")
-                rows[:, :3], rows[:, 4] = scan["xyz"], scan["beam"]
+                rows[:, :3], rows[:, 3], rows[:, 4] = scan["xyz"], np.rint(255 * scan["intensity"]), scan["beam"]
                 self.path(name).write_bytes(rows.tobytes())
                 records.append(record | {"filename": name, "fileformat": "pcd", "width": 0, "height": 0})
                 continue

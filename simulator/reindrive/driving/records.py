@@ -34,6 +34,7 @@ class LidarSetup(TypedDict):
     range_noise: NotRequired[float]
     drop_rate: NotRequired[float]
     sweep_seconds: NotRequired[float]
+    learned_drops: NotRequired[bool]
 
 
 class SensorSetup(TypedDict):
@@ -90,6 +91,7 @@ class Observation(TypedDict):
     route: Array
     depth: NotRequired[dict[str, Array]]
     lidar: NotRequired[Array]
+    lidar_intensity: NotRequired[Array]
     truth: NotRequired[TrueState]
 
 

@@ -1,6 +1,5 @@
 """What a policy is told: the setup, once, and an observation at every step."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from reindrive_scenarios.road.curve import relative, wrapped
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.lidar import Lidar, LidarScan
+from reindrive_scene.render.lidar_response import sectors_of
 
 MAX_DEPTH = 1000.0
 """Metres; the sky has this depth."""
@@ -58,7 +58,7 @@ class Senses:
             observation["depth"] = {name: np.fmin(each, MAX_DEPTH) for name, each in depths.items() if each is not None}
         if self._lidar:
             scan = self._simulator.renderer.lidar(self._lidar, run.state)
-            observation["lidar"] = _organised(self._lidar, scan.points, scan.beams)
+            observation["lidar"], observation["lidar_intensity"] = _organised(self._lidar, scan)
         if self._truth:
             observation["truth"] = _truth_of(run)
         return observation, {camera: frame.observed for camera, frame in frames.items()}
@@ -89,6 +89,7 @@ def observation_space(sensors: Sensors, vehicle: VehicleSpec, *, depth: bool) ->
     if lidar := sensors.lidar:
         reach = lidar.max_range + 1
         parts["lidar"] = spaces.Box(-reach, reach, (len(lidar.elevations), lidar.columns, 3))
+        parts["lidar_intensity"] = spaces.Box(0, 1, (len(lidar.elevations), lidar.columns))
     return spaces.Dict(parts)
 
 
@@ -110,9 +111,9 @@ def describe_sensors(sensors: Sensors) -> SensorSetup:
             "columns": lidar.columns,
             "max_range": lidar.max_range,
         }
-        # Left out at zero, so that such an episode still pairs with a stored one.
-        for key in ("range_noise", "drop_rate", "sweep_seconds"):
-            if value := getattr(lidar, key):
+        # Left out at their defaults, so that such an episode still pairs with a stored one.
+        for key in ("range_noise", "drop_rate", "sweep_seconds", "learned_drops"):
+            if (value := getattr(lidar, key)) != getattr(Lidar, key):
                 described["lidar"][key] = value  # type: ignore[index]
     return described
 
@@ -130,6 +131,7 @@ def read_sensors(described: SensorSetup) -> Sensors:
         range_noise=lidar.get("range_noise", 0.0),
         drop_rate=lidar.get("drop_rate", 0.0),
         sweep_seconds=lidar.get("sweep_seconds", 0.0),
+        learned_drops=lidar.get("learned_drops", True),
     )
     return Sensors(cameras, scanner)
 
@@ -167,9 +169,9 @@ def _truth_of(run: Simulation) -> TrueState:
     }
 
 
-def _organised(lidar: Lidar, points: Array, beams: Array) -> Array:
-    """(beams, columns, 3), with zeros where nothing came back, since a space needs a fixed shape."""
-    grid = np.zeros((len(lidar.elevations), lidar.columns, 3), np.float32)
-    turns = np.arctan2(points[:, 1], points[:, 0]) / math.tau + 0.5
-    grid[beams, (turns * lidar.columns).astype(int) % lidar.columns] = points
-    return grid
+def _organised(lidar: Lidar, scan: LidarScan) -> tuple[Array, Array]:
+    """Points and intensities by beam and column, with zeros where nothing came back, as a space needs a fixed shape."""
+    shape, rays = (len(lidar.elevations), lidar.columns), (scan.beams, sectors_of(scan.points, lidar.columns))
+    points, intensity = np.zeros((*shape, 3), np.float32), np.zeros(shape, np.float32)
+    points[rays], intensity[rays] = scan.points, 0 if scan.intensity is None else scan.intensity
+    return points, intensity

@@ -26,7 +26,7 @@ def open_episode(
     """With all that the policy `needs`."""
     needs = policy.policy.needs
     if "lidar" in needs and sensors.lidar is None:
-        sensors = replace(sensors, lidar=Lidar())
+        sensors = replace(sensors, lidar=Lidar.of(simulator.scene))
     if "depth" in needs:
         spec = spec.model_copy(update={"depth": True})
     return Episode(simulator, spec, staging, sensors, truth="truth" in needs)

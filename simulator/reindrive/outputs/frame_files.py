@@ -17,7 +17,7 @@ from reindrive_scene.render.lidar import LidarScan
 from reindrive_scene.state import ActorState, WorldState
 
 DEPTH_STEPS_PER_METRE = 256
-LIDAR_POINT = np.dtype([("xyz", "<f4", 3), ("beam", "<u2"), ("instance", "<u2"), ("class", "u1")])
+LIDAR_POINT = np.dtype([("xyz", "<f4", 3), ("beam", "<u2"), ("instance", "<u2"), ("class", "u1"), ("intensity", "<f4")])
 _JPEG_QUALITY = 95
 
 
@@ -47,6 +47,7 @@ def write_scan(folder: Path, index: int, scan: LidarScan) -> None:
     points = np.empty(len(scan.points), LIDAR_POINT)
     points["xyz"], points["beam"] = scan.points, scan.beams
     points["instance"], points["class"] = scan.instances, scan.classes
+    points["intensity"] = 0 if scan.intensity is None else scan.intensity
     # Straight to a file, NumPy reports a full disk without saying that it is one.
     np.save(content := io.BytesIO(), points)
     path = scan_path(folder, index)

@@ -50,6 +50,13 @@ def describe_scene(scene: Scene) -> dict[str, Any]:
             }
             for camera in scene.cameras
         ],
+        "lidar": scene.lidar
+        and {
+            "beams": len(scene.lidar.elevations),
+            "columns": scene.lidar.columns,
+            "max_range": scene.lidar.max_range,
+            "intensity": bool(len(scene.lidar.intensity)),
+        },
         "actors": actors,
     }
 
@@ -61,6 +68,7 @@ def scene_summary(scene: Scene, *, with_actors: bool = True) -> str:
         + f"{info['points']:,} points, {len(info['actors'])} actors, {info['map_features'] or 'no'} map features",
         f"{info['gaussians']:,} Gaussians" if info["gaussians"] else "not fitted: `scene fit` gives better pictures",
         *("camera {name}: {width}x{height}, {images} images".format(**camera) for camera in info["cameras"]),
+        *([_lidar_line(**info["lidar"])] if info["lidar"] else []),
         *([f"terms: {scene.terms}"] if scene.terms else []),
     ]
     if with_actors and info["actors"]:
@@ -72,3 +80,7 @@ def scene_summary(scene: Scene, *, with_actors: bool = True) -> str:
             place = f"{actor['ahead']:7.1f}{actor['left']:7.1f}"
             lines.append(f"{actor['id']:{width}}{actor['kind']:12}{size:19}{span:14}{place}  {motion}")
     return "\n".join(lines)
+
+
+def _lidar_line(beams: int, columns: int, max_range: float, intensity: bool) -> str:
+    return f"LiDAR: {beams} beams x {columns} columns, to {max_range:g} m, {'with' if intensity else 'no'} intensity"

@@ -96,6 +96,7 @@ class LidarSensor(Message):
     columns: int
     max_range: Number
     mount: Matrix
+    learned_drops: bool = True
 
     def lidar(self) -> Lidar:
         mount = _pose(self.mount, f"LiDAR {self.name!r}, mount", MAX_MOUNT)

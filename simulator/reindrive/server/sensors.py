@@ -24,7 +24,7 @@ MAX_SENSORS = 32
 BURIED = 2.0
 """Scenarios keep waiting actors underground. One whose top is this far down is not drawn."""
 _BYTES_PER_PIXEL = {"rgb": 3, "bgra": 4, "depth": 4, "classes": 1, "instances": 2}
-_BYTES_PER_RAY = 17
+_BYTES_PER_RAY = 21
 _COLOUR = frozenset({"rgb", "bgra"})
 
 
@@ -105,7 +105,8 @@ class ServerSensors:
         outside = self._outside(state, shares)
         for lidar in self._lidars:
             if lidar.name in wanted:
-                seen[lidar.name] = dict(vars(self._simulator.renderer.lidar(lidar, state)))
+                scan = self._simulator.renderer.lidar(lidar, state)
+                seen[lidar.name] = {key: value for key, value in vars(scan).items() if value is not None}
         renderer = self._simulator.renderer
         for name, directions in rays.items():
             hits = trace(renderer.scene, renderer.actor_renderer, state, self._ray_mounts[name], directions)

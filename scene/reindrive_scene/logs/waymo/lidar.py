@@ -53,7 +53,11 @@ class WaymoLidar:
         for image in returns:
             ranges, poses = _read_only(image), _read_only(poses)
             count += _decode(ranges, self._directions, origin, poses, invert(world_from_ego), points[count:])
-        return Scan(points=points[:count].copy(), origin=tuple(origin.tolist()))
+        intensity = None
+        if all(image.shape[2] > 1 for image in returns):
+            # Retroreflectors reach the thousands. The training toolkits take the tanh too.
+            intensity = np.tanh(np.fmax(np.concatenate([image[..., 1][image[..., 0] > 0] for image in returns]), 0))
+        return Scan(points=points[:count].copy(), origin=tuple(origin.tolist()), intensity=intensity)
 
     def _ego_directions(self, rows: int, columns: int, *, where: str) -> Array:
         if len(self.inclinations) not in (0, rows):
