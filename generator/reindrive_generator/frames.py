@@ -11,7 +11,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.renderer import Renderer
-from reindrive_scene.render.weather import with_weather, without_hidden
+from reindrive_scene.render.weather import WEATHER_CHANNELS, with_weather, without_hidden
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
 
@@ -52,7 +52,7 @@ def _needed(generator: Generator, channels: Collection[Channel]) -> frozenset[Ch
 
 
 def _conditions(renderer: Renderer, camera: Camera, state: WorldState, channels: frozenset[Channel]) -> Conditions:
-    return renderer.conditions(camera, state, channels if state.weather.is_clear else channels | {Channel.DEPTH})
+    return renderer.conditions(camera, state, channels if state.weather.is_clear else channels | WEATHER_CHANNELS)
 
 
 def render_frames(

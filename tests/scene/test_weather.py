@@ -7,9 +7,11 @@ import pytest
 
 from reindrive_generator.frames import LiveCamera, render_frames
 from reindrive_generator.generator import Generator, Stream
-from reindrive_scene.conditions import Channel, PixelClass
+from reindrive_scene.camera import Camera
+from reindrive_scene.conditions import Channel, Conditions, PixelClass
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.render.weather import with_weather
 from reindrive_scene.state import Weather
 from reindrive_scene.support.errors import InputError
 
@@ -53,6 +55,21 @@ def test_black_keeps_a_twentieth_of_its_contrast_at_the_visibility(renderer):
         assert 1 - np.median(green[np.abs(metres - distance) < 0.5]) / fog == pytest.approx(contrast, abs=0.01)
     assert np.array_equal(LiveCamera(renderer, Black(), frame.camera).step(frame.state).rgb, frame.rgb)
     assert not frame_in(renderer).rgb.any()
+
+
+def test_the_skyline_follows_the_picture_where_the_depth_is_wrong(scene):
+    camera = Camera.pinhole("front", 320, 160, fov=0.8)
+    rgb, depth = np.full((160, 320, 3), (70, 140, 250), np.uint8), np.full((160, 320), np.inf, np.float32)
+    instances = np.zeros(depth.shape, np.uint16)
+    rgb[80:] = 20  # A hedge, whose depth reaches too high on the left and not high enough on the right.
+    depth[64:, :160] = depth[96:, 160:] = 10
+    instances[64:80, :40] = 1  # And a truck as blue as the sky.
+    conditions = Conditions(camera=camera, time=0, depth=depth, instances=instances)
+    state = replace(scene.state_at(0), weather=Weather(visibility=300))
+    foggy = with_weather(scene, state, rgb, conditions).astype(int)
+    assert np.abs(foggy[72, 100] - foggy[5, 100]).max() < 5
+    assert np.abs(foggy[88, 240] - foggy[120, 240]).max() < 5
+    assert foggy[72, 20, 0] < 100
 
 
 def test_masks_name_nothing_that_fog_hides(renderer):

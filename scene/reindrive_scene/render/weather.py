@@ -1,5 +1,6 @@
 """Fog and rain, laid over a finished picture by its depth. No generator needs to know of them."""
 
+import functools
 import math
 import zlib
 from dataclasses import replace
@@ -10,15 +11,22 @@ import numpy as np
 from scipy.special import lambertw
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.conditions import Conditions, PixelClass
+from reindrive_scene.conditions import Channel, Conditions, PixelClass
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Weather, WorldState
 
+WEATHER_CHANNELS = frozenset({Channel.DEPTH, Channel.INSTANCES})
 HIDDEN = 0.01
 """The transmittance below which even black differs from the fog by only two grey levels."""
 _DARKEST_FOG, _BRIGHTEST_FOG = 20.0, 215.0
+_FRINGE, _COARSE = 0.1, 8
+"""How far from the sky its fringe may reach, in radians, and the step in pixels at which its colour is read."""
+_DARKEST_SKY = 0.45
+"""As a share of the fog's brightness."""
+_SKY_LIKE = (40, 110)
+"""The sum of the differences in red, green and blue at which a pixel is still sky, and at which it is none."""
 _KNEE = 0.6
 """The share of the fog's brightness above which the picture's tones are compressed."""
 _DROPS, _DROPS_WITHIN, _DROP_COVER = 350, 4.0, 0.11
@@ -39,13 +47,43 @@ def transmittance(weather: Weather, conditions: Conditions, window: tuple[slice,
 
 def with_weather(scene: Scene, state: WorldState, rgb: Array, conditions: Conditions) -> Array:
     """Koschmieder's law: each pixel gives way to the fog's own colour as its light is lost."""
-    # An outline in the depth is sharper than any lens draws it.
-    kept = cv2.blur(transmittance(state.weather, conditions), (3, 3))
+    airlight = _airlight(scene)
+    kept = _with_true_skyline(transmittance(state.weather, conditions), rgb, conditions, airlight)
+    kept = cv2.blur(kept, (3, 3))  # An outline in the depth is sharper than any lens draws it.
     if state.weather.rain:
         kept *= 1 - _streaks(conditions.camera, state)
-    colour = np.multiply(_FOG_TINT, _airlight(scene))
+    colour = np.multiply(_FOG_TINT, airlight)
     fog = cv2.merge([np.full(kept.shape, round(part), np.uint8) for part in colour])
     return cv2.blendLinear(cv2.LUT(rgb, _overcast(colour)), fog, kept, 1 - kept)
+
+
+def _with_true_skyline(kept: Array, rgb: Array, conditions: Conditions, airlight: float) -> Array:
+    """The depth's skyline is rough, which only fog shows. The picture's colours say where it really is."""
+    assert conditions.depth is not None and conditions.instances is not None
+    far = np.isinf(conditions.depth)
+    dark = functools.reduce(np.maximum, cv2.split(rgb)) < _DARKEST_SKY * airlight
+    reach = round(_FRINGE * conditions.camera.fx / _COARSE)
+    # A branch or a pole that has the sky's depth is as near as what is beside it.
+    if (lost := far & dark).any():
+        kept = np.where(lost, _mean_nearby(kept, ~far, reach), kept)
+    # Sky that has the depth of the tree beside it would stay blue. It is near other sky, and has that colour.
+    sky = far & ~dark
+    apart = cv2.transform(cv2.absdiff(rgb, _mean_nearby(rgb, sky, reach + 1)), np.ones((1, 3)))
+    alike = cv2.LUT(apart, np.interp(np.arange(256), _SKY_LIKE, (1, 0)).astype(np.float32))
+    near = cv2.resize(np.minimum(20 * _share_nearby(sky, reach), 1), rgb.shape[1::-1])
+    return np.asarray(kept * (1 - alike * near * (conditions.instances == 0)))
+
+
+def _share_nearby(mask: Array, reach: int) -> Array:
+    return cv2.blur(mask[::_COARSE, ::_COARSE].astype(np.float32), (2 * reach + 1,) * 2)
+
+
+def _mean_nearby(image: Array, mask: Array, reach: int) -> Array:
+    """Of the pixels of `mask` within `reach` coarse steps, and 0 where there are none."""
+    small = np.atleast_3d(image[::_COARSE, ::_COARSE]) * mask[::_COARSE, ::_COARSE, None]
+    total = np.atleast_3d(cv2.blur(small.astype(np.float32), (2 * reach + 1,) * 2))
+    mean = total / np.maximum(_share_nearby(mask, reach), 1e-3)[..., None]
+    return cv2.resize(mean.astype(image.dtype), image.shape[1::-1])
 
 
 def _overcast(colour: Array) -> Array:
