@@ -110,9 +110,13 @@ def test_an_edit_file_names_looks(scene, tmp_path):
 def test_an_entity_is_drawn_with_its_model3d(scene, tmp_path):
     path = box(tmp_path / "models")
     lead = xosc.vehicle().replace("<Vehicle ", '<Vehicle model3d="models/box.obj" ')
+    named = xosc.tag("Properties/Property", name="class_name", value="$what")
+    declared = xosc.tag("ParameterDeclarations/ParameterDeclaration", name="what", parameterType="string", value="box")
+    lead = lead.replace("</Vehicle>", f"{declared}{named}</Vehicle>")
     init = {"Ego": xosc.driving(10, 4), "Lead": xosc.driving(24, 4)}
     staging = stage(scene, xosc.write(tmp_path, init, objects={"Lead": lead}), window=(0, 2))
     assert staging.states()[0].actors[0].looks_like == staging.start().step(0.1).actors[0].looks_like == str(path)
+    assert staging.states()[0].actors[0].class_name == staging.start().step(0.1).actors[0].class_name == "box"
 
 
 @pytest.mark.parametrize(

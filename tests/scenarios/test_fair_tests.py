@@ -75,8 +75,9 @@ def test_the_lead_time_is_the_same_on_every_street_that_is_not_refused(straight,
     path, short = encounters.standing_target(tmp_path, velocity=14, gap=84), bare_scene(seconds=3)
     for scene in (straight, bare_scene(seconds=5), bare_scene(seconds=20)):
         assert stage(scene, path, closed_loop=True).report["window"] == pytest.approx([2, 6], abs=0.06)
-    with pytest.raises(FitError, match=r"needs 5[67] m of street.*--lead-time"):
+    with pytest.raises(FitError, match=r"needs 5[67] m of street.*--lead-time [\d.]+ or less") as refusal:
         stage(short, path, closed_loop=True)
+    stage(short, path, closed_loop=True, lead_time=float(refusal.value.reason.split()[-3]))
     assert stage(short, path, closed_loop=True, lead_time=2.5).report["window"] == pytest.approx([3.5, 6], abs=0.06)
     with pytest.raises(FitError, match=r"only 6\.0 s before"):
         stage(straight, path, closed_loop=True, lead_time=7)

@@ -20,7 +20,7 @@ from reindrive_scenarios.scenario import ParameterValue
 Assignment = Mapping[str, ParameterValue]
 _Axis = tuple[int, Callable[[int], Assignment]]
 _Draw = Callable[[random.Random], ParameterValue]
-_LISTED, _COMPARED = 12, 1000
+_LISTED, _COMPARED = 50, 1000
 
 
 class Distribution(Sequence[Assignment]):

@@ -20,6 +20,7 @@ from reindrive_scenarios.retarget.encounter import (
     choose_window,
     find_encounter,
     time_to_settle,
+    time_to_stop,
 )
 from reindrive_scenarios.retarget.fidelity import compare_encounter, measure_motion
 from reindrive_scenarios.retarget.live import LiveActors, find_cues
@@ -39,6 +40,8 @@ from reindrive_scenarios.scenario import Scenario
 from reindrive_scene.support.errors import InputError
 
 _TRIES_PER_FAMILY = 8
+_SPARE = 1.0
+"""Metres, as starts are only tried at intervals."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -114,18 +117,29 @@ def _played(scenario: Scenario, ego_speed: float | None, until: float | None) ->
 def _check_length(job: _FitRequest) -> None:
     ego, window = job.rollout.ego, job.window
     travelled = np.interp([window.latest_start, window.earliest_end], ego.times, ego.travelled)
-    if (length := travelled[1] - travelled[0]) > job.street.length + sum(EGO_OVERRUN):
-        shorter = ". Or give a shorter --lead-time" if job.closed_loop and not window.by_hand else ""
+    if (length := travelled[1] - travelled[0]) > (room := job.street.length + sum(EGO_OVERRUN)):
+        shorter = _how_to_shorten(job, travelled[1] - room) if job.closed_loop and not window.by_hand else ""
         raise DoesNotFit(
             f"the ego needs {length:.0f} m of street, from {window.latest_start:.1f} to {window.earliest_end:.1f} s, "
             f"and the drive is {job.street.length:.0f} m long{_how_to_slow(job.rollout.scenario)}{shorter}"
         )
 
 
+def _how_to_shorten(job: _FitRequest, travelled: float) -> str:
+    """The longest lead time with which the ego starts after it has travelled this far, if it can still stop."""
+    ego = job.rollout.ego
+    start = float(np.interp(travelled + _SPARE, ego.travelled, ego.times))
+    lead_time = math.floor(10 * (job.encounter.time - start)) / 10
+    needed = time_to_stop(ego.speed_at(start)) if job.encounter.kind == "contact" else 0.1
+    if lead_time < needed:
+        return ". A shorter --lead-time would leave no room to stop"
+    return f". Or start later, with --lead-time {lead_time:g} or less"
+
+
 def _how_to_slow(scenario: Scenario) -> str:
     if scenario.takes_ego_speed:
         return ". A lower --ego-speed needs less"
-    speeds = [name for name in scenario.parameters if "speed" in name.lower()]
+    speeds = [name for name in scenario.parameters if "speed" in name.lower() and not name.startswith("_")]
     return f". A lower speed needs less: --set takes {', '.join(speeds[:4])}" if speeds else ". A longer drive would do"
 
 
