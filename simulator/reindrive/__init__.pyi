@@ -24,12 +24,14 @@ from reindrive_generator.registry import open_generator as open_generator
 from reindrive_scenarios.edits import Edits as Edits
 from reindrive_scenarios.staging import FitError as FitError
 from reindrive_scenarios.staging import stage as stage
+from reindrive_scene.build import build_library as build_library
 from reindrive_scene.build import build_scene as build_scene
 from reindrive_scene.build import fit_scene as fit_scene
 from reindrive_scene.camera import Camera as Camera
 from reindrive_scene.conditions import Channel as Channel
 from reindrive_scene.conditions import Conditions as Conditions
 from reindrive_scene.conditions import PixelClass as PixelClass
+from reindrive_scene.donors import open_donors as open_donors
 from reindrive_scene.geometry import pose as pose
 from reindrive_scene.render.lidar import Lidar as Lidar
 from reindrive_scene.render.renderer import Renderer as Renderer

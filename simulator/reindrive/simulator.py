@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 
 from reindrive.bounds import USUAL_PLACES, Bounds, ViewWatch
 from reindrive.machine import process_memory_bytes
@@ -16,6 +17,7 @@ from reindrive_scenarios.spec import FilePath
 from reindrive_scenarios.staging import Staging, stage
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
+from reindrive_scene.donors import is_library, open_donors
 from reindrive_scene.geometry import Size
 from reindrive_scene.logs import Log
 from reindrive_scene.render.renderer import Renderer
@@ -41,7 +43,7 @@ class Simulator:
     @staticmethod
     def preloaded(spec: RunSpec) -> RunSpec:
         """The spec with its generator and donors open, for the simulators of several scenes to share."""
-        donors = tuple(map(_opened, spec.donors))
+        donors = tuple(open_donors(spec.donors))
         generator = open_generator(spec.generator, **spec.generator_options)
         return spec.model_copy(update={"generator": generator, "generator_options": {}, "donors": donors})
 
@@ -51,7 +53,7 @@ class Simulator:
 
     @cached_property
     def donors(self) -> list[Scene]:
-        return list(map(_opened, self.spec.donors))
+        return open_donors(self.spec.donors)
 
     @cached_property
     def renderer(self) -> Renderer:
@@ -123,4 +125,7 @@ def check_memory(camera: Camera) -> None:
 
 
 def _opened(scene: Scene | FilePath) -> Scene:
+    folder = scene.folder if isinstance(scene, Scene) else Path(scene)
+    if is_library(folder) or is_library(folder.parent):
+        raise InputError(f"{folder}: a library of actors has no street to show. Give it as a donor")
     return scene if isinstance(scene, Scene) else Scene.open(scene)

@@ -2,6 +2,7 @@
 
 from reindrive_scene.build.builder import build_scene
 from reindrive_scene.build.fitting.scenes import fit_scene
+from reindrive_scene.build.library import build_library
 from reindrive_scene.build.vehicles.models import Completer
 
-__all__ = ["Completer", "build_scene", "fit_scene"]
+__all__ = ["Completer", "build_library", "build_scene", "fit_scene"]

@@ -20,7 +20,7 @@ app.command()(render.demo)
 app.command()(render.render)
 scene_app = typer.Typer(help="Build, inspect and export scenes.", no_args_is_help=True)
 app.add_typer(scene_app, name="scene")
-for command in (scene.build, scene.fit, scene.info, scene.view, scene.export):
+for command in (scene.build, scene.fit, scene.info, scene.view, scene.export, scene.library):
     scene_app.command()(command)
 for closed_loop in (drive.drive, drive.replay, drive.compare):
     app.command()(closed_loop)

@@ -32,7 +32,7 @@ FramesOption = Annotated[
 CamerasOption = Annotated[str | None, typer.Option(metavar="NAME,...", help="Only these cameras.")]
 DonorsOption = Annotated[
     list[Path] | None,
-    typer.Option("--donor", metavar="SCENE", help="Inserted vehicles may be borrowed from it too. May be repeated."),
+    typer.Option("--donor", metavar="SCENE", help="A scene or library to borrow actors from too. May be repeated."),
 ]
 
 

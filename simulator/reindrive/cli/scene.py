@@ -88,6 +88,24 @@ def export(
     typer.echo(f"Wrote {output / POINTS} and {output / GAUSSIANS}")
 
 
+def library(
+    scenes: Annotated[list[Path], typer.Argument(metavar="SCENE...", help="Scenes, or other libraries.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="LIBRARY", help="The folder to write.")],
+    best: Annotated[int, typer.Option(metavar="N", help="Of each kind, for each of rear, front and side.")] = 16,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Gather the best-seen actors of many scenes, to be given as one --donor."""
+    from reindrive_scene.build import build_library
+
+    with status_line() as show:
+        actors = build_library(scenes, output, best=best, overwrite=overwrite, progress=show)
+    typer.echo(f"{'Kind':12}{'Rear':6}{'Front':6}{'Side':6}looks_like")
+    for actor in actors:
+        scores = "".join(f"{score:<6.2f}" for score in actor["scores"].values())
+        typer.echo(f"{actor['kind']:12}{scores}{actor['scene']}:{actor['id']}")
+    typer.echo(f"Wrote {output}")
+
+
 def info(scene: SceneArgument, as_json: JsonOption = False) -> None:
     """List a scene's cameras, and its actors by id."""
     from reindrive.outputs.scene_info import describe_scene, scene_summary

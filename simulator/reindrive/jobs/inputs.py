@@ -29,6 +29,7 @@ from reindrive_scenarios.playback import load_permutations, load_scenario
 from reindrive_scenarios.scenario import ConstraintError, Scenario
 from reindrive_scenarios.spec import ScenarioKeywords, ScenarioSpec
 from reindrive_scenarios.staging import REPLAY, load, model_files, own_classes, spec_of
+from reindrive_scene.donors import scene_folders
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
 from reindrive_scene.support.errors import InputError, require_extra, suggestion
@@ -83,10 +84,15 @@ class GeneratorInput:
 
 
 def find_scenes(patterns: Sequence[str], base: Path, rig: Rig | None = None) -> list[SceneInput]:
-    """Each once, however many patterns or copies name it. They must have the cameras of `rig`."""
+    """Each once, however many patterns or copies name it. They must have the cameras of `rig`.
+
+    Without a rig they are donors, which may be libraries.
+    """
     found: dict[str, SceneInput] = {}
     for pattern in patterns:
         paths = _matches(pattern, base)
+        if rig is None:
+            paths = [folder for path in paths for folder in scene_folders(path)]
         for folder in [path for path in paths if is_scene(path)] or paths:
             scene = Scene.open(folder)
             if rig:
