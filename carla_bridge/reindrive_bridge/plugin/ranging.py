@@ -64,7 +64,8 @@ class LidarSensor(_Spinning):
     def request(self, mount: Array) -> Fields:
         reach = self._number("range", 10.0)
         beams: Fields = {"elevations": self._elevations, "columns": self._columns, "max_range": reach, "mount": mount}
-        return client.lidar(self.name, **beams, learned_drops=self._number("dropoff_zero_intensity", 0.4) > 0)
+        is_lossy = self._number("dropoff_general_rate", 0.45) > 0 and self._number("dropoff_zero_intensity", 0.4) > 0
+        return client.lidar(self.name, **beams, learned_drops=is_lossy)
 
     def measure(self, seen: Fields, tick: Tick) -> LidarMeasurement:
         # The server scans one whole turn. Each firing takes the return of the column that it falls in.

@@ -33,6 +33,8 @@ HIT = np.dtype(
 SECTORS = 180
 _WHOLE = 1e9
 """The side of a cell that holds all of a body."""
+_LEAST_CHANCE = 0.08
+"""Of a drop. Less is the noise of counting, which would speckle a road that loses nothing."""
 _WELL_SCANNED = 150
 """Points on its paint, for a vehicle to stand in for others."""
 _PAINTED = 0.25, 0.55
@@ -106,7 +108,8 @@ def intensity_of(table: Array, hits: Array) -> Array:
 
 
 def drop_chance_of(table: Array, hits: Array) -> Array:
-    return np.maximum(_sum(table, drop_keys(hits), len(hits)), _sum(table, [blind_spot_keys(hits)], len(hits)))
+    chance = _sum(table, drop_keys(hits), len(hits))
+    return np.maximum(chance * (chance > _LEAST_CHANCE), _sum(table, [blind_spot_keys(hits)], len(hits)))
 
 
 class StandIns:
