@@ -1,6 +1,7 @@
 """What this process may use of the machine."""
 
 import contextlib
+import math
 import os
 import resource
 from pathlib import Path
@@ -16,11 +17,19 @@ def core_count() -> int:
 
 
 def memory_bytes() -> int:
-    """Within a container's limit."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """Within a container's limit, and what Slurm gave the job."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with contextlib.suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    # In megabytes, of which 0 asks for the whole machine.
+    for names in (
+        ["SLURM_MEM_PER_NODE"],
+        ["SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"],
+        ["SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"],
+    ):
+        with contextlib.suppress(KeyError, ValueError):
+            limits.append(2**20 * math.prod(int(os.environ[name]) for name in names))
+    return min(limit for limit in limits if limit > 0)
 
 
 def process_memory_bytes() -> int:

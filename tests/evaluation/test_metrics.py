@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import pose
 from reindrive_scene.logs import MapFeature
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import ActorState, Kind, WorldState
 from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import Detection, Detector
@@ -25,26 +27,47 @@ def test_true_boxes_are_of_vehicles_wholly_in_view():
     assert boxes.tolist() == [[215, 159, 263, 207]]
 
 
+def test_a_vehicle_that_the_recorded_lidar_could_not_see_does_not_count(scene):
+    state = scene.state_at(0)
+    places = {"truck": (Kind.TRUCK, 9, (8, 2.5, 3.3)), "behind it": (Kind.CAR, 17, (4, 1.7, 1.4))}
+    truck, car = (
+        ActorState(id=name, kind=kind, world_from_actor=state.world_from_ego @ pose(x), size=size)
+        for name, (kind, x, size) in places.items()
+    )
+    aside, renderer = replace(state, world_from_ego=state.world_from_ego @ pose(y=4)), Renderer(scene)
+    assert layout.without_hidden_actors(renderer, replace(aside, actors=(car, truck))).actors == (truck,)
+    assert layout.without_hidden_actors(renderer, replace(aside, actors=(car,))).actors == (car,)
+
+
 def test_a_box_takes_the_nearest_detection_within_ten_pixels():
     truths = np.array([[0, 0, 20, 20], [100, 0, 140, 40]])
-    found = [Detection(box, "boat", 0.9) for box in [(3, 0, 23, 20), (5, 5, 15, 15), (110, 0, 150, 40)]]
+    found = [Detection(box, "boat", 0.9) for box in [(3, 0, 23, 20), (5.9, 5, 15, 15.9), (110, 0, 150, 40)]]
     assert list(layout.matched_ious(truths, found)) == [0.25, 0]
     assert list(layout.matched_ious(truths, [])) == [0, 0]
 
 
+def lane_truth(kind, left, up=0):
+    points = np.linspace([-50, left, up], [200, left, up], 501)
+    lines = layout.painted_lines([MapFeature(id="a", kind=kind, points=points)])
+    return layout.lane_mask(lines, CAMERA, WorldState(time=0, world_from_ego=pose()))
+
+
 def test_lane_truth_has_near_road_lines_and_no_lane_centres():
-    lines = [("road_line", 2), ("lane", 0), ("road_edge", -11)]
-    features = [MapFeature(id="a", kind=kind, points=np.array([[-50, y, 0], [200, y, 0.0]])) for kind, y in lines]
-    mask = layout.lane_mask(layout.painted_lines(features), CAMERA, WorldState(time=0, world_from_ego=pose()))
+    mask = lane_truth("road_line", 2)
     # 10 m ahead, the line is 192 pixels left of the centre and 192 below it.
     assert np.flatnonzero(mask[round(832 * 360 / 1280)]).mean() == pytest.approx(768 / 3, abs=2)
-    assert not mask[:180].any() and not mask[:, 325:].any()
+    assert not mask[:180].any() and not mask[:, 325:].any() and not lane_truth("lane", 0).any()
+
+
+def test_lane_truth_reaches_far_to_the_side_but_not_to_a_bridge():
+    assert lane_truth("road_edge", -11).any() and not lane_truth("road_edge", 0, up=13).any()
 
 
 def test_lane_iou_averages_lines_and_background():
     truth, found = np.arange(10) < 2, np.isin(np.arange(10), [1, 2])
     assert layout.two_class_iou(truth, found) == pytest.approx((1 / 3 + 7 / 9) / 2)
     assert layout.two_class_iou(truth, np.zeros(10, bool)) == pytest.approx(0.4)
+    assert layout.two_class_iou(*np.zeros((2, 10), bool)) == 0.5
 
 
 @pytest.mark.parametrize("width", [4, 60])

@@ -6,6 +6,7 @@ import resource
 import pytest
 
 from reindrive import DrivingEnv, InputError, Rig, drive, render, replay
+from reindrive.machine import memory_bytes
 from reindrive.rig import choose_sensors
 from reindrive_bridge.client import Actor, Client
 from reindrive_bridge.errors import Refused
@@ -90,6 +91,15 @@ def test_the_same_paths_end_at_the_same_step(scene, client, yaws):
             assert outside == ("the ego has driven into a wall" if run.end == "collision" else None)
         endings.add(run.end.value)
     assert "left_scene" in endings and len(endings) > 1
+
+
+@pytest.mark.parametrize(
+    "given", [{"MEM_PER_NODE": "1024"}, {"MEM_PER_NODE": "0", "MEM_PER_CPU": "256", "CPUS_ON_NODE": "4"}]
+)
+def test_memory_is_no_more_than_slurm_gave(monkeypatch, given):
+    for name, value in given.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert memory_bytes() == 2**30
 
 
 def test_an_image_that_memory_cannot_hold_is_refused_at_once(scene, tmp_path, monkeypatch):

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import cv2
 import numpy as np
-import shapely
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import Array, box_corners, invert, transform_points
+from reindrive_scene.geometry import Array, box_corners, invert, pose, transform_points
 from reindrive_scene.logs import MapFeature
+from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
 from reindrive_training.detector import Detection, box_iou
@@ -18,30 +20,44 @@ from reindrive_training.evaluation.clips import EvaluationClip
 
 AGENT_SIZE, LANE_SIZE = (480, 320), (640, 360)
 _MATCH_PIXELS = 10
-_LINE_WIDTH = 20 / 1920
-_LINE_AHEAD, _LINE_ASIDE, _LINE_STEP = 75.0, 10.0, 0.5
+_LEAST_RETURNS = 10
+_TOP_LIDAR = Lidar(
+    ego_from_lidar=pose(z=2.18), elevations=tuple(np.radians(np.linspace(2.4, -17.6, 64))), columns=2650, max_range=75.0
+)
+"""Waymo's. Scenes keep no count of each frame's returns, so the scan is simulated."""
+_LINE_WIDTH = 20 / 1280
+"""Of the image's height."""
+_LINE_DISTANCE, _LINE_HEIGHT, _LEAST_DEPTH = 75.0, 10.0, 1e-3
 
 
-def _without_distortion(camera: Camera) -> Camera:
-    """The benchmark projects its truth through an ideal lens."""
-    return replace(camera, distortion=(0.0,) * 5)
+def _pixels(camera: Camera, points: Array) -> Array:
+    """The benchmark projects its truth through an ideal lens, even from behind the camera."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return points[:, :2] / points[:, 2:] * (camera.fx, camera.fy) + (camera.cx, camera.cy)
+
+
+def without_hidden_actors(renderer: Renderer, state: WorldState) -> WorldState:
+    """Keeps those with enough returns in the LiDAR's scan from where the ego really was."""
+    recorded = replace(state, world_from_ego=renderer.scene.state_at(state.time).world_from_ego)
+    returns = np.bincount(renderer.lidar(_TOP_LIDAR, recorded).instances, minlength=len(state.actors) + 1)[1:]
+    return replace(state, actors=tuple(compress(state.actors, returns >= _LEAST_RETURNS)))
 
 
 def vehicle_boxes(camera: Camera, state: WorldState) -> Array:
-    """(N, 4) rectangles at `AGENT_SIZE` around the vehicles wholly inside the picture, hidden or not."""
-    lens = _without_distortion(camera)
+    """(N, 4) rectangles, in whole pixels at `AGENT_SIZE`, around the vehicles that are wholly inside the picture."""
     camera_from_world = invert(state.world_from_ego @ camera.ego_from_camera)
     boxes = []
     for actor in state.actors:
-        corners = lens.project(box_corners(camera_from_world @ actor.world_from_actor, actor.size))
-        if actor.kind.is_vehicle and ((corners >= 0) & (corners < (camera.width, camera.height))).all():
-            boxes.append(np.array([corners.min(0), corners.max(0)]) * AGENT_SIZE / (camera.width, camera.height))
-    return np.floor(boxes).reshape(-1, 4)
+        corners = box_corners(camera_from_world @ actor.world_from_actor, actor.size)
+        pixels = np.trunc(_pixels(camera, corners) * AGENT_SIZE / (camera.width, camera.height))
+        if actor.kind.is_vehicle and corners[:, 2].max() > 0 and ((pixels >= 0) & (pixels <= AGENT_SIZE)).all():
+            boxes.append([pixels.min(0), pixels.max(0)])
+    return np.reshape(boxes, (-1, 4))
 
 
 def matched_ious(truths: Array, detections: Sequence[Detection]) -> Iterator[float]:
     """Each true box takes the detection of any class whose centre is nearest, if one is within ten pixels."""
-    found = np.array([detection.box for detection in detections]).reshape(-1, 4)
+    found = np.trunc([detection.box for detection in detections]).reshape(-1, 4)
     for truth in truths:
         gaps = np.linalg.norm((found - truth).reshape(-1, 2, 2).mean(1), axis=1)
         yield box_iou(truth, found[gaps.argmin()]) if gaps.min(initial=np.inf) < _MATCH_PIXELS else 0.0
@@ -49,8 +65,9 @@ def matched_ious(truths: Array, detections: Sequence[Detection]) -> Iterator[flo
 
 def nta_iou(detect: Callable[[Array], Sequence[Detection]], clip: EvaluationClip) -> float:
     ious: list[float] = []
+    renderer = Renderer(clip.scene)
     for state, image in zip(clip.states, clip.images, strict=True):
-        if len(truths := vehicle_boxes(clip.scene.cameras[0], state)):
+        if len(truths := vehicle_boxes(clip.scene.cameras[0], without_hidden_actors(renderer, state))):
             ious += matched_ious(truths, detect(cv2.resize(image, AGENT_SIZE)))
     if not ious:
         raise InputError("no vehicle is wholly inside the picture")
@@ -58,34 +75,30 @@ def nta_iou(detect: Callable[[Array], Sequence[Detection]], clip: EvaluationClip
 
 
 def painted_lines(features: Sequence[MapFeature]) -> list[Array]:
-    """Road lines, road edges and the two longest sides of each crosswalk, in short steps."""
+    """Road lines, road edges, and of each four-sided crosswalk a long side and the one opposite."""
     lines = [feature.points for feature in features if feature.kind in ("road_line", "road_edge")]
-    for corners in (feature.points for feature in features if feature.kind == "crosswalk"):
-        sides = np.stack([corners, np.roll(corners, -1, axis=0)], axis=1)
-        lines += list(sides[np.argsort(-np.linalg.norm(sides[:, 0] - sides[:, 1], axis=1))[:2]])
-    stepped = (shapely.LineString(line).segmentize(_LINE_STEP) for line in lines if np.any(line[:, :2] != line[:1, :2]))
-    return [shapely.get_coordinates(line, include_z=True) for line in stepped]
+    for corners in (each.points for each in features if each.kind == "crosswalk" and len(each.points) == 4):
+        longest = np.argsort(np.square(np.diff(corners, axis=0)).sum(1))[-1]
+        lines += list(np.roll(corners, -(longest % 2), axis=0).reshape(2, 2, 3))
+    return lines
 
 
 def lane_mask(lines: Sequence[Array], camera: Camera, state: WorldState) -> Array:
-    """bool, at `LANE_SIZE`."""
-    lens = _without_distortion(camera)
+    """bool, at `LANE_SIZE`. Only the map's own points are joined, where they are near and ahead."""
     camera_from_world = invert(state.world_from_ego @ camera.ego_from_camera)
     mask = np.zeros((camera.height, camera.width), np.uint8)
     for line in lines:
         local = transform_points(camera_from_world, line)
-        near = (local[:, 2] > _LINE_STEP) & (local[:, 2] < _LINE_AHEAD) & (np.abs(local[:, 0]) < _LINE_ASIDE)
-        if (drawn := near[:-1] & near[1:]).any():
-            pixels = lens.project(local)
-            steps = np.rint(np.stack([pixels[:-1], pixels[1:]], axis=1)[drawn]).astype(np.int32)
-            cv2.polylines(mask, steps, False, 255, max(round(_LINE_WIDTH * camera.width), 1))
-    return cv2.resize(mask, LANE_SIZE) > 127
+        near = np.flatnonzero((np.linalg.norm(local, axis=1) < _LINE_DISTANCE) & (np.abs(local[:, 1]) < _LINE_HEIGHT))
+        for part in np.split(local[near], np.flatnonzero(np.diff(near) > 1) + 1):
+            pixels = _pixels(camera, part[part[:, 2] > _LEAST_DEPTH]).astype(np.int32)
+            cv2.polylines(mask, [pixels], False, 255, max(int(_LINE_WIDTH * camera.height), 1))
+    return cv2.resize(mask, LANE_SIZE) > 1
 
 
 def two_class_iou(truth: Array, found: Array) -> float:
     """The mean of the lines' and the background's, so finding nothing scores nearly a half."""
-    unions = [(np.sum(a & b), np.sum(a | b)) for a, b in ((truth, found), (~truth, ~found))]
-    return float(np.mean([shared / either for shared, either in unions if either]))
+    return float(np.mean([np.sum(a & b) / (np.sum(a | b) or 1) for a, b in ((truth, found), (~truth, ~found))]))
 
 
 def ntl_iou(find_lanes: Callable[[Array], Array], clip: EvaluationClip) -> float:
