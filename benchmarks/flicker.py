@@ -19,20 +19,28 @@ from reindrive import Channel, Frame, LiveCamera, PixelClass, Renderer, Scene, o
 TICK, TICKS = 0.05, 40
 
 
-def difference(earlier: Frame, later: Frame) -> tuple[float, float]:
+def difference(earlier: Frame, later: Frame, actor: str | None = None) -> tuple[float, float]:
+    """Over the street, or over one rigid `actor`."""
     camera = later.camera
-    poses = (frame.state.world_from_ego @ camera.ego_from_camera for frame in (earlier, later))
+    poses, masks = [], []
+    for frame in (earlier, later):
+        poses.append(frame.state.world_from_ego @ camera.ego_from_camera)
+        masks.append(frame.conditions.classes <= PixelClass.STRUCTURE)
+        if actor is not None:
+            index = frame.conditions.actor_ids.index(actor)
+            poses[-1] = np.linalg.solve(frame.state.actors[index].world_from_actor, poses[-1])
+            masks[-1] = frame.conditions.instances == index + 1
     earlier_from_later = np.linalg.solve(*poses)
     points = np.dstack([*camera.rays, np.ones(camera.rays.shape[1:]), 1 / later.conditions.depth])
     where = np.nan_to_num(camera.project(points @ earlier_from_later[:3].T), nan=-9).astype(np.float32)
-    before, now = ((frame.conditions.classes <= PixelClass.STRUCTURE).view(np.uint8) for frame in (earlier, later))
+    before, now = (mask.view(np.uint8) for mask in masks)
     counted = cv2.erode(cv2.remap(before, where, None, cv2.INTER_NEAREST) & now, np.ones((7, 7), np.uint8)) > 0
     change = cv2.remap(earlier.rgb, where, None, cv2.INTER_CUBIC).astype(np.float32) - later.rgb
     return np.abs(change)[counted].mean(), np.abs(cv2.GaussianBlur(change, (0, 0), 1))[counted].mean()
 
 
-def frames_aside(scene: Scene, left: float) -> list[Frame]:
-    camera, channels = scene.cameras[0].resized(832, 480), [Channel.DEPTH, Channel.CLASSES]
+def frames_aside(scene: Scene, left: float, channels=(Channel.DEPTH, Channel.CLASSES)) -> list[Frame]:
+    camera = scene.cameras[0].resized(832, 480)
     live = LiveCamera(Renderer(scene), open_generator(), camera, channels=channels)
     first = max(scene.duration - TICK * TICKS, 0) / 2
     states = (scene.state_at(first + TICK * tick) for tick in range(TICKS))

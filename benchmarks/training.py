@@ -1,143 +1,251 @@
-"""What SFT learnt, what RL did by measures that its reward never saw, and the speed of scoring and loading.
+"""Does the small model improve on `reproject`, and does RL improve on SFT, on a drive that training never saw?
 
-    python benchmarks/training.py SCENE... --sft DIR --reward DIR [--rl DIR ...] [--sheet FILE.png]
+    python benchmarks/training.py TEST_SCENE --train SCENE... -o FOLDER [--seeds 0 1 2] [--only sft preference rl]
 
-The folders are those of the recipe in docs/training.md. Times are CPU seconds.
+It trains each stage for each seed with the defaults of `--model small`, or continues the runs in FOLDER. Intervals are
+95%, from a bootstrap over both the seeds and the test's vehicles, frames or cases. Times are CPU seconds.
+
+sft         The test drive is rendered without the images of the frame in question.
+            Vehicles: each is drawn as an inserted copy of itself, cut out with a margin, and compared with the
+            photograph, in PSNR and in the distance between DINOv2's mid-level features. SFT's loss uses neither that
+            network nor those crops. Whole frames: as recorded, and with those copies.
+            Flicker: that of flicker.py, and the same on the vehicles of corner cases, warped by their own motion.
+preference  The paper's pairs from the test drive, at all frames but those where two versions are the same picture.
+rl          Spins, turns and rollovers on the test drive. The judge is ResNet-50, which neither the reward nor SFT's
+            loss uses: the mean cosine distance from a vehicle's crop to the five nearest photographs of that drive's
+            vehicles. RL must lower it against both SFT and shuffled rewards. Second comes the same network's chance
+            that the crop shows a vehicle.
 """
 
 import argparse
+import functools
 import itertools
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import cv2
+import flicker
 import numpy as np
+import timm
 import torch
-from PIL import Image
+from transformers import AutoModel
 
+from reindrive import Channel, Renderer, Scene, open_generator, stage, train_preference, train_rl, train_sft
+from reindrive_generator.frames import render_frames
+from reindrive_generator.vace.retouching import Retouching
+from reindrive_scene.geometry import invert
 from reindrive_training.core.folder import read_run
-from reindrive_training.core.loop import Trainer
 from reindrive_training.core.run import local_run, random_source
-from reindrive_training.data.clips import psnr, vehicle_psnr
-from reindrive_training.data.footage import Footage, held_out_clip, scene_folders
+from reindrive_training.data.clips import photograph, psnr, training_camera, vehicle_boxes
+from reindrive_training.data.footage import Footage, chosen_cameras
+from reindrive_training.data.redrawing import every_other_stretch
 from reindrive_training.features import Backbone
-from reindrive_training.preference.augment import sharpness
 from reindrive_training.preference.model import Heads
+from reindrive_training.preference.pairs import KINDS, PairMaker
+from reindrive_training.preference.training import PreferenceSettings
 from reindrive_training.rl.conditions import staged_condition
-from reindrive_training.rl.objective import by_area
 from reindrive_training.rl.training import RlSettings
-from reindrive_training.sft.training import Sft, SftSettings
-from reindrive_training.trainable import TrainableGenerator, model_name
+from reindrive_training.trainable.models import model_name, open_policy
+from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
-GROUP = 16
-FRESH_CONDITIONS = 20
-FRESH_WINDOWS = 96
-WHOLE_CLIPS = 8
+SIZE, SIDE, MARGIN, LEAST_HEIGHT = (832, 480), 112, 0.15, 32
+EVERY, TEST_CLIPS, TEST_CASES, NEAREST = 4, 80, 32, 5
+FLICKER_CASES, FLICKER_FRAMES = ("spin", "left-turn"), 10
+EVERYTHING = {"held_out": 0}
 VEHICLE_CLASSES = [436, 468, 511, 609, 627, 654, 656, 661, 675, 705, 717, 734, 751, 817, 864, 867]
 """ImageNet's cars, vans and trucks."""
 
 
-def timed(function, *arguments):
+def interval(values, groups=None, form="+.3f"):
+    """Of the mean of (seeds, items) `values`. Items of one group, such as a vehicle's crops, are drawn together."""
+    values, random = np.asarray(values, float), np.random.default_rng(0)
+    members = np.unique(range(values.shape[1]) if groups is None else groups, return_inverse=True)[1]
+    seeds, weights = (random.multinomial(n, [1 / n] * n, 4000) for n in (len(values), members.max() + 1))
+    means = (seeds @ values * weights[:, members]).sum(1) / (len(values) * weights[:, members].sum(1))
+    low, high = np.percentile(means, [2.5, 97.5])
+    each = ", ".join(f"{mean:{form}}" for mean in values.mean(1))
+    return f"{values.mean():{form}} [{low:{form}}, {high:{form}}] (seeds: {each})"
+
+
+def trained(function, scenes, folder, **options):
     start = time.process_time()
-    result = function(*arguments)
-    return time.process_time() - start, result
+    function(scenes, folder, **options)
+    print(f"{folder}: {time.process_time() - start:.0f} s", flush=True)
+    return folder
 
 
-def after_sft(run, footage, model):
-    """On held-out frames: windows other than the run's own evaluation clips, and whole frames."""
-    trained, first = TrainableGenerator.open(run, model), run.settings.evaluation_clips
-    untrained = TrainableGenerator.open(run, "small", **trained.card.model_dump())
-    for name, count, crop in (("windows", FRESH_WINDOWS, run.settings.crop), ("whole frames", WHOLE_CLIPS, None)):
-        rows = {}
-        for index in range(first, first + count):
-            reel, take = footage.draw(footage.held_out, random_source(0, "held out", index), on_vehicle=bool(crop))
-            clip = take.clip(crop)
-            videos = [trained.generate(clip, index), untrained.generate(clip, index), clip.pseudo]
-            videos.append(np.broadcast_to(clip.reference, clip.pseudo.shape))
-            for part in ("all", reel.log):
-                rows.setdefault(part, []).append([psnr(video[1:], clip.recorded[1:]) for video in videos])
-        for part, figures in rows.items():
-            means = "PSNR {:.2f}, untrained {:.2f}, pseudo-images {:.2f}, reference {:.2f}"
-            print(f"{name}, {part} ({len(figures)}): {means.format(*np.mean(figures, axis=0))}")
+def squares(crops):
+    pixels = np.stack([cv2.resize(crop, (SIDE, SIDE), interpolation=cv2.INTER_AREA) for crop in crops])
+    return torch.from_numpy((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float().permute(0, 3, 1, 2)
 
 
-def loading(run, footage, model):
-    policy = TrainableGenerator.open(run, model)
-    policy.unfreeze("full", rank=0, alpha=0)
-    task, steps = Sft(run, run.settings, policy, footage), 50
-    cold, _ = timed(lambda: [list(task.batches(step)) for step in range(steps)])
-    warm, batches = timed(lambda: [list(task.batches(step)) for step in range(steps, 2 * steps)])
-    task.batches, trainer = batches.__getitem__, Trainer(run, task)
-    learning, _ = timed(lambda: [trainer.update() for _ in range(steps)])
-    samples = steps * run.settings.batch_size
-    print(f"loader: {samples / warm:.0f} samples a second")
-    print(f"loader, in the first {steps} steps, which render the frames: {samples / cold:.0f} ({cold:.0f} s)")
-    print(f"model: {samples / learning:.0f} samples a second")
-    whole = Footage([reel.folder for reel in footage.training[:1]], SftSettings(held_out=0, frames=25))
-    seconds, _ = timed(whole.draw, whole.training, np.random.default_rng(0))
-    print(f"one worker at the paper's size: {25 / seconds:.1f} frames a second")
+@functools.cache
+def dinov2():
+    network = AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    network.encoder.layer = network.encoder.layer[:6]
+    return network
 
 
-def scoring(policy, clip, backbone, heads):
-    videos = policy.decode(policy.sample(policy.clip_control(clip), range(GROUP)))
-    crops, pairs = [clip.boxes[0].cut(video) for video in videos], list(itertools.combinations(range(GROUP), 2))
-    backbone(crops[:2])
-    once, chances = timed(lambda: heads.all_pairs(backbone(crops)[None])[0])
-    each, logits = timed(lambda: [heads.pairwise_logit(*backbone([crops[i], crops[j]])) for i, j in pairs])
-    gap = max(abs(chances[pair] - logit.sigmoid()) for pair, logit in zip(pairs, logits, strict=True))
-    print(f"scoring {GROUP}: {once:.2f} s, pair by pair {each:.2f} s: {each / once:.1f}x, the same to {gap:.0e}")
+@torch.no_grad()
+def patch_features(crops):
+    return dinov2()(squares(crops)).last_hidden_state[:, 1:]
 
 
-def after_rl(run, folders, arguments, backbone, heads):
-    """On corner cases and noise that RL did not train on."""
-    import timm
+def with_margin(box, image):
+    pad = round(MARGIN * (box.bottom - box.top))
+    return image[max(box.top - pad, 0) : box.bottom + pad, max(box.left - pad, 0) : box.right + pad]
 
-    classifier = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    mean, deviation = (255 * torch.tensor(classifier.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
-    settings = RlSettings(**read_run(arguments.rl[0])["settings"])
-    clips = [staged_condition(folders, settings, settings.conditions + k)[1] for k in range(FRESH_CONDITIONS)]
-    boxes = [(index, box) for index, clip in enumerate(clips) for box in clip.boxes]
-    areas, columns = torch.tensor([float(box.area) for _, box in boxes]), [[clip.pseudo[2] for clip in clips]]
-    columns.append([clip.recorded[2] for clip in clips])
-    before = None
-    for folder in (arguments.sft, *arguments.rl):
-        policy = TrainableGenerator.open(run, model_name(folder))
-        videos = [policy.generate(clip, 1) for clip in clips]
-        crops = [box.cut(videos[index]) for index, box in boxes]
-        vectors = backbone(crops)
-        before = vectors if before is None else before
-        squares = torch.from_numpy(np.stack([Image.fromarray(crop).resize((96, 96)) for crop in crops]))
-        chances = classifier((squares.permute(0, 3, 1, 2) - mean) / deviation).softmax(1)
-        print(
-            f"{folder}: equation 4 {by_area(heads.pairwise_logit(vectors, before).sigmoid(), areas):.3f}, "
-            f"PSNR against the drawn vehicles {np.mean(list(map(vehicle_psnr, videos, clips))):.2f}, "
-            f"ResNet-18's chance of a vehicle {chances[:, VEHICLE_CLASSES].sum(1).mean():.4f}, "
-            f"brightness {np.mean([crop.mean() for crop in crops]):.1f}, "
-            f"sharpness {np.mean(list(map(sharpness, crops))):.1f}"
+
+def withheld_views(scene):
+    """For some views: the photograph, the conditions as recorded, those with copies, and the copies' boxes."""
+    holding, lacking = (Renderer(every_other_stretch(scene, 1, parity)) for parity in (0, 1))
+    for view in scene.views:
+        if view.frame % EVERY == 0 and view.camera in chosen_cameras(scene, []):
+            camera = training_camera(view.camera, SIZE, (16, 16))
+            world_from_ego = view.world_from_camera @ invert(view.camera.ego_from_camera)
+            state = replace(scene.state_at(view.time), world_from_ego=world_from_ego)
+            copies = (replace(each, id=f"new {each.id}", looks_like=each.id) for each in state.actors)
+            redrawn = replace(state, actors=tuple(copies))
+            plain, drawn = (lacking.conditions(camera, each, Retouching.channels) for each in (state, redrawn))
+            boxes = [box for box in vehicle_boxes(redrawn, drawn.instances) if box.bottom - box.top >= LEAST_HEIGHT]
+            yield photograph(holding, camera, state), plain, drawn, boxes
+
+
+def picture_scores(views, generator):
+    stream = generator.stream()
+    truths, plain, drawn = zip(*((truth, stream.step(a), stream.step(b)) for truth, a, b, _ in views), strict=True)
+    places = [(index, box) for index, view in enumerate(views) for box in view[3]]
+    made, wanted = ([with_margin(box, images[index]) for index, box in places] for images in (drawn, truths))
+    likeness = torch.cosine_similarity(patch_features(made), patch_features(wanted), dim=-1)
+    return {
+        "vehicles, PSNR": list(map(psnr, made, wanted)),
+        "vehicles, distance x 100": (100 - 100 * likeness.mean(1)).tolist(),
+        "whole frames as recorded, PSNR": list(map(psnr, plain, truths)),
+        "whole frames with copies, PSNR": list(map(psnr, drawn, truths)),
+    }
+
+
+def flicker_scores(scene, generators):
+    """(generators, pairs of frames), on the street from 2 m to the left and on the corner cases' vehicles."""
+    channels, camera = Retouching.channels | {Channel.DEPTH}, scene.cameras[0].resized(*SIZE)
+    videos = [("flicker, street", flicker.frames_aside(scene, 2.0, channels)[:FLICKER_FRAMES], None)]
+    for case in FLICKER_CASES:
+        staging = stage(scene, case, parameters={"distance": 14})
+        states = staging.states()
+        states = states[len(states) // 2 :][:FLICKER_FRAMES]
+        frames = list(render_frames(Renderer(scene), open_generator(), camera, states, channels=channels))
+        videos.append(("flicker, vehicles", frames, next(iter(staging.actor_ids))))
+    scores = [{} for _ in generators]
+    for name, frames, actor in videos:
+        for score, generator in zip(scores, generators, strict=True):
+            shown = [replace(frame, rgb=generator.stream().step(frame.conditions)) for frame in frames]
+            found = [flicker.difference(*pair, actor)[0] for pair in itertools.pairwise(shown)]
+            score.setdefault(name, []).extend(filter(np.isfinite, found))
+    return scores
+
+
+def after_sft(scene, models):
+    views = list(withheld_views(scene))
+    vehicles = [box.actor for view in views for box in view[3]]
+    print(f"{len(views)} frames, with {len(vehicles)} crops of {len(set(vehicles))} vehicles")
+    generators = [open_generator(), *(open_generator("vace", model=model) for model in models)]
+    before, *after = (
+        picture_scores(views, generator) | flickers
+        for generator, flickers in zip(generators, flicker_scores(scene, generators), strict=True)
+    )
+    for name, values in before.items():
+        change = interval(
+            np.subtract([each[name] for each in after], values), vehicles if "vehicles," in name else None
         )
-        columns.append([video[2] for video in videos])
-    if arguments.sheet:
-        Image.fromarray(np.vstack([np.hstack(column) for column in columns])).save(arguments.sheet)
+        print(f"{name}: reproject {np.mean(values):.3f}, change {change}", flush=True)
+
+
+@torch.no_grad()
+def after_preference(scene, models, rewards):
+    settings = PreferenceSettings(**read_run(rewards[0])["settings"] | {"augmented_pairs": 0})
+    run, footage = local_run(rewards[0], settings), Footage([scene.folder], settings, "rendered")
+    backbone, finder = Backbone(settings.backbone, side=settings.side), VehicleFinder(INSTANCES, "cpu")
+    all_held_out = settings.model_copy(update={"held_out": 1})
+    right = []
+    for model, reward in zip(models, rewards, strict=True):
+        make = PairMaker(all_held_out, footage, open_policy(run, model_name(model)), finder, backbone)
+        pairs = make([random_source(0, "test", clip) for clip in range(TEST_CLIPS)])
+        rows, vectors = pairs["rows"], pairs["vectors"].float()
+        right.append((rows, Heads.load(reward).pairwise_logit(vectors[rows[:, 0]], vectors[rows[:, 1]]) > 0))
+    for kind in ("plain", "sharper"):
+        # Which pairs exist depends a little on the model, so each seed has its own interval.
+        for rows, correct in right:
+            own = rows[:, 2] == KINDS.index(kind)
+            print(f"{kind}, {int(own.sum())} pairs: {interval(100 * correct[own][None], rows[own, 4], '.1f')}")
+
+
+@torch.no_grad()
+def after_rl(scene, arms, sheet):
+    settings = RlSettings(**read_run(arms["rl"][0])["settings"] | {"seed": 1000})
+    run = local_run(arms["rl"][0], settings)
+    judge = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+
+    def judged(crops):
+        maps = judge.forward_features(squares(crops))
+        chances = judge.forward_head(maps).softmax(1)[:, VEHICLE_CLASSES].sum(1)
+        return torch.nn.functional.normalize(maps.mean((2, 3))), chances
+
+    real, _ = judged([with_margin(box, truth) for truth, _, _, boxes in withheld_views(scene) for box in boxes])
+    clips = [staged_condition([scene.folder], settings, "rendered", index)[1] for index in range(TEST_CASES)]
+    boxes = [max(clip.boxes, key=lambda box: box.area) for clip in clips]
+
+    def scores(videos):
+        features, chances = judged([with_margin(box, each[box.frame]) for box, each in zip(boxes, videos, strict=True)])
+        return torch.stack([100 - 100 * (features @ real.T).topk(NEAREST).values.mean(1), 100 * chances]).numpy()
+
+    videos = {"reproject": [[clip.picture for clip in clips]]}
+    for arm, folders in arms.items():
+        policies = (open_policy(run, model_name(folder)) for folder in folders)
+        videos[arm] = [[policy.generate(clip, 0) for clip in clips] for policy in policies]
+    found = {arm: np.array(list(map(scores, each))) for arm, each in videos.items()}
+    for index, name in enumerate(("distance x 100", "chance of a vehicle, %")):
+        print(f"{name}: " + ", ".join(f"{arm} {each[:, index].mean():.2f}" for arm, each in found.items()))
+        for first, second in (("sft", "reproject"), ("rl", "sft"), ("rl", "shuffled")):
+            print(f"  {first} less {second}: {interval((found[first] - found[second])[:, index], form='+.2f')}")
+    rows = [np.hstack([video[0] for video in each[0][:8]]) for each in videos.values()]
+    cv2.imwrite(str(sheet), np.vstack(rows)[..., ::-1])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("scenes", nargs="+")
-    parser.add_argument("--sft", type=Path, required=True)
-    parser.add_argument("--reward", type=Path, required=True)
-    parser.add_argument("--rl", type=Path, nargs="*", default=[])
-    parser.add_argument("--sheet", type=Path, help="rows: pseudo-images, drawings, SFT, then each RL run")
+    parser.add_argument("test", type=Path)
+    parser.add_argument("--train", nargs="+", type=Path, required=True)
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--only", nargs="+", choices=["sft", "preference", "rl"], default=["sft", "preference", "rl"])
     arguments = parser.parse_args()
-    folders, settings = scene_folders(arguments.scenes), SftSettings(**read_run(arguments.sft)["settings"])
-    run, footage, heads = local_run(arguments.sft, settings), Footage(folders, settings), Heads.load(arguments.reward)
-    if run.device.type != "cpu":
+    scene, output, seeds = Scene.open(arguments.test), arguments.output, arguments.seeds
+    if scene.name in (Scene.open(folder).name for folder in arguments.train):
+        parser.error("the test drive is among those to train on")
+    if torch.cuda.is_available():
         parser.error("this one measures the CPU. Set CUDA_VISIBLE_DEVICES to nothing")
-    backbone, model = Backbone(heads.card.backbone, side=heads.card.side), model_name(arguments.sft)
-    with torch.no_grad():
-        after_sft(run, footage, model)
-        if arguments.rl:
-            after_rl(run, folders, arguments, backbone, heads)
-        scoring(TrainableGenerator.open(run, model), held_out_clip(footage, 0), backbone, heads)
-    loading(run, Footage(folders, settings), model)
+
+    def runs(name, function, config=EVERYTHING, **inputs):
+        """For each seed. `inputs` name the earlier runs that it reads."""
+        folders = [output / f"{name}-{seed}" for seed in seeds]
+        for seed, folder in zip(seeds, folders, strict=True):
+            earlier = {"model": "small"} | {key: output / f"{run}-{seed}" for key, run in inputs.items()}
+            trained(function, arguments.train, folder, config=config, seed=seed, **earlier)
+        return folders
+
+    models = runs("sft", train_sft)
+    if "sft" in arguments.only:
+        after_sft(scene, models)
+    if {"preference", "rl"} & set(arguments.only):
+        rewards = runs("reward", train_preference, model="sft")
+    if "preference" in arguments.only:
+        after_preference(scene, models, rewards)
+    if "rl" in arguments.only:
+        arms = {"sft": models}
+        for arm, reward in (("rl", "pairwise"), ("shuffled", "shuffled")):
+            arms[arm] = runs(arm, train_rl, EVERYTHING | {"reward": reward}, model="sft", reward="reward")
+        after_rl(scene, arms, output / "corner-cases.png")
 
 
 if __name__ == "__main__":

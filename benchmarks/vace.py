@@ -134,7 +134,7 @@ class Bench:
         pipeline.set_progress_bar_config(disable=True)
         video = [Image.fromarray(frame.pseudo) for frame in self.drawn]
         masks = None
-        if options.conditioning == "inpaint":
+        if options.conditioning != "pseudo":
             video = [Image.fromarray(np.where(f.unknown[..., None], np.uint8(128), f.reprojected)) for f in self.drawn]
             masks = [Image.fromarray((frame.unknown | frame.edited) * np.uint8(255)) for frame in self.drawn]
 
@@ -205,7 +205,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--small", action="store_true", help="a toy model at 48x32")
     parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES], metavar="CASE")
-    parser.add_argument("--conditioning", choices=list(CHANNELS), default="pseudo")
+    parser.add_argument("--conditioning", choices=list(CHANNELS), default="rendered")
     parser.add_argument("--scene", type=Path, help="render the streams' conditions from this scene, inside the timing")
     parser.add_argument("--device", help="cpu, cuda or cuda:N")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, help="by default, only on a GPU")

@@ -9,6 +9,7 @@ from reindrive import train_sft
 from reindrive.jobs import Job, plan_job
 from reindrive.jobs.provenance import Provenance
 from reindrive_generator.vace import open_vace
+from reindrive_scene.support.errors import InputError
 from reindrive_training.completion.completer import LearnedCompleter
 from reindrive_training.preference.model import Heads
 from support.small_vace import random_conditions
@@ -33,6 +34,11 @@ def test_a_run_continues_from_its_checkpoint():
     assert [each["step"] for each in results["evaluations"]] == [0, 2, 3]
     checkpoint = load_file("training/lora/checkpoint.safetensors")
     assert {int(count) for name, count in checkpoint.items() if name.endswith("/step")} == {3}
+
+
+def test_a_run_is_not_continued_with_another_conditioning():
+    with pytest.raises(InputError, match="conditioning: pseudo"):
+        train_sft(["scene"], "training/lora", model="training/base", config={"conditioning": "rendered"})
 
 
 def test_a_reward_prefers_what_it_preferred():

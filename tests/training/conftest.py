@@ -3,7 +3,7 @@ import torch
 
 from reindrive_training.preference.training import train_preference
 from reindrive_training.sft.training import train_sft
-from support.training import CLIPS, save_backbone
+from support.training import CLIPS, SFT, save_backbone
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -18,7 +18,7 @@ def one_thread():
 @pytest.fixture(scope="package")
 def sft(scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("training") / "sft run"
-    train_sft([scene], folder, model="small", steps=4, config=CLIPS | {"batch_size": 2, "evaluation_clips": 2})
+    train_sft([scene], folder, model="small", steps=4, config=SFT)
     return folder
 
 

@@ -18,8 +18,8 @@ from reindrive_training.sft.variation import varied
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 
-def footage_of(scene, **settings):
-    return Footage([scene.folder], ClipSettings(**{"frames": 5, "size": "320x192"} | settings))
+def footage_of(scene, conditioning="pseudo", **settings):
+    return Footage([scene.folder], ClipSettings(**{"frames": 5, "size": "320x192"} | settings), conditioning)
 
 
 def test_one_log_is_split_at_a_frame(scene):
@@ -35,7 +35,9 @@ def test_one_log_is_split_at_a_frame(scene):
 
 def test_several_logs_are_split_by_log(scene, monkeypatch, tmp_path):
     monkeypatch.setattr(Scene, "open", lambda folder: replace(scene, name=folder.name[0], folder=folder))
-    footage = Footage([tmp_path / name for name in ("a1", "a2", "b1", "b2", "c1", "c2")], ClipSettings(frames=5))
+    footage = Footage(
+        [tmp_path / name for name in ("a1", "a2", "b1", "b2", "c1", "c2")], ClipSettings(frames=5), "pseudo"
+    )
     before, after = ({reel.log for reel in reels} for reels in (footage.training, footage.held_out))
     assert (len(before), len(after), len(before | after)) == (2, 1, 3)
 
@@ -45,14 +47,14 @@ def test_a_clip_holds_the_recorded_images_and_pseudo_images_that_line_up_with_th
     reel, take = footage.draw(footage.held_out, np.random.default_rng(0))
     clip = take.clip(None)
     assert psnr(clip.recorded, np.stack([scene.views[view].image() for view in reel.views])) > 45
-    drawn = clip.pseudo[1].any(-1)
-    fits = [psnr(clip.pseudo[1][drawn], clip.recorded[frame][drawn]) for frame in range(3)]
+    drawn = clip.picture[1].any(-1)
+    fits = [psnr(clip.picture[1][drawn], clip.recorded[frame][drawn]) for frame in range(3)]
     assert fits[1] > max(fits[0], fits[2]) + 0.5
 
 
 def test_without_completion_only_black_surfaces_go(scene):
     whole, bare = (
-        footage.draw(footage.training, np.random.default_rng(0))[1].clip(None).pseudo
+        footage.draw(footage.training, np.random.default_rng(0))[1].clip(None).picture
         for footage in (footage_of(scene), footage_of(scene, completion=False))
     )
     changed = (whole != bare).any(-1)
@@ -100,12 +102,12 @@ def test_tiles_join_into_what_they_were_cut_from(shape):
 def test_a_varied_clip_keeps_its_parts_lined_up():
     ramp = np.add.outer(np.arange(60) ** 2 / 60, np.arange(80) ** 2 / 80) + 20
     image = np.dstack([ramp] * 3).astype(np.uint8)
-    still, shown = Still(image, image, ramp, []), []
+    still, shown = Still(image, image, [], ramp), []
     for random in map(np.random.default_rng, range(30)):
-        clip = varied(FramedStills([still] * 5, still, np.array([40, 30])), (48, 32), random, on_vehicle=True)
-        assert clip.pseudo.shape == (5, 32, 48, 3)
+        clip = varied(FramedStills([still] * 5, image, np.array([40, 30])), (48, 32), random, on_vehicle=True)
+        assert clip.picture.shape == (5, 32, 48, 3)
         shown.append(np.array_equal(clip.reference, clip.recorded[0]))
-        parts = [clip.pseudo[..., 0], clip.recorded[..., 0], clip.inverse_depth]
+        parts = [clip.picture[..., 0], clip.recorded[..., 0], clip.inverse_depth]
         _, recorded, inverse_depth = np.corrcoef([part.ravel() for part in parts])[0]
         assert (
             recorded > 0.98 and inverse_depth > 0.7
@@ -130,5 +132,5 @@ def test_detected_vehicles_are_named_after_the_rendered_ones():
         ((0, 0, 90, 90), "person"),
     ]
     finder._detector = lambda images: [[Detection(box, label, 0.9) for box, label in found]]
-    clip = Clip(video, video[0], video, video[..., 0], [VehicleBox(0, 12, 12, 58, 52, "van_0")])
+    clip = Clip(video, video[0], video, [VehicleBox(0, 12, 12, 58, 52, "van_0")])
     assert finder(video, clip) == [VehicleBox(0, 10, 10, 60, 50, "van_0"), VehicleBox(0, 100, 10, 160, 50, "")]

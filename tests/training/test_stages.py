@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from reindrive.cli import app
 from reindrive_generator.vace import open_vace
+from reindrive_generator.vace.retoucher import masks_of
 from reindrive_scene.support.errors import InputError
 from reindrive_training.core.settings import settle
 from reindrive_training.data.clips import Clip, VehicleBox
@@ -19,12 +20,12 @@ from reindrive_training.features import Backbone
 from reindrive_training.preference.training import SMALL_PREFERENCE, PreferenceSettings, train_preference
 from reindrive_training.rl import training as rl
 from reindrive_training.sft.training import SMALL_SFT, SftSettings, train_sft
-from reindrive_training.trainable import TrainableGenerator
+from reindrive_training.trainable.base import TrainableGenerator
+from reindrive_training.trainable.vace import TrainableVace
 from reindrive_training.vehicles import VehicleFinder
 from support.small_vace import random_conditions, save_small_vace
-from support.training import CLIPS
+from support.training import CLIPS, RETOUCHER, SFT
 
-SFT = CLIPS | {"batch_size": 2, "evaluation_clips": 2}
 RL = CLIPS | {"conditions": 1, "cases": "spin", "group": 4, "batch_size": 4, "threshold": 0.5, "evaluation_clips": 1}
 
 
@@ -62,8 +63,11 @@ def moved(lora):
 
 def assert_the_generator_draws_what_was_trained(policy, folder):
     conditions = random_conditions(9)
-    pseudo = np.stack([each.pseudo for each in conditions])
-    expected = policy.generate(Clip(pseudo, conditions[0].reference, pseudo, pseudo, []), 3)
+    video, masks = np.stack([each.pseudo for each in conditions]), None
+    if policy.card.conditioning == "rendered":
+        video, labels = np.stack([each.reprojected for each in conditions]), np.zeros((32, 48), np.uint8)
+        masks = np.stack([masks_of(each.unknown, each.edited, labels, labels) for each in conditions])
+    expected = policy.generate(Clip(video, conditions[0].reference, video, [], masks=masks), 3)
     found = np.stack(list(open_vace(model=folder, size="48x32").clip(conditions, seed=3)))
     assert np.abs(found.astype(int) - expected).max() <= 1
 
@@ -91,7 +95,7 @@ def test_a_run_is_not_continued_from_a_model_that_was_trained_again(scene, sft, 
 
 
 def test_the_command_trains_a_model_that_render_loads(scene, tmp_path):
-    (tmp_path / "sft.yaml").write_text("frames: 5\nsize: 160x96\ncrop: none\nheld_out: 0\nbatch_size: 1\n")
+    (tmp_path / "sft.yaml").write_text("conditioning: pseudo\nsize: 160x96\ncrop: none\nheld_out: 0\nbatch_size: 1\n")
     model, runner = str(tmp_path / "my model"), CliRunner()
     train = ["train", "sft", str(scene.folder), "--model", "small", "--steps", "1", "-o", model]
     assert runner.invoke(app, [*train, "--config", str(tmp_path / "sft.yaml")], catch_exceptions=False).exit_code == 0
@@ -100,11 +104,13 @@ def test_the_command_trains_a_model_that_render_loads(scene, tmp_path):
     assert len(list((tmp_path / "out").glob("*/rgb/*.png"))) == len(scene.times)
 
 
-def test_the_manuals_recipe_runs(scene, pair_config, train_rl, tmp_path, monkeypatch):
+def test_the_manuals_recipe_runs(scene, pair_config, tmp_path, monkeypatch):
     (tmp_path / "demo").mkdir()
     (tmp_path / "demo" / "scene").symlink_to(scene.folder)
     monkeypatch.chdir(tmp_path)
-    for preset, quick in ((SMALL_SFT, SFT), (SMALL_PREFERENCE, pair_config | {"clips": 6}), (rl.SMALL_RL, RL)):
+    sft = RETOUCHER | {"evaluation_clips": 2}
+    pairs, post = pair_config | {"clips": 2, "held_out": 0}, RL | {"frames": 1, "crop": "64x48"}
+    for preset, quick in ((SMALL_SFT, sft), (SMALL_PREFERENCE, pairs), (rl.SMALL_RL, post)):
         for key, value in (quick | {"steps": 1}).items():
             monkeypatch.setitem(preset, key, value)
     for line in (Path(__file__).parents[2] / "docs" / "training.md").read_text().splitlines():
@@ -114,6 +120,7 @@ def test_the_manuals_recipe_runs(scene, pair_config, train_rl, tmp_path, monkeyp
             case ["reindrive", *words] if "demo/scene" in words:
                 assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
     assert json.loads(Path("control/training.json").read_text())["settings"]["reward"] == "shuffled"
+    assert moved(load_file("rl/pytorch_lora_weights.safetensors")) and "rendered" in open_vace(model="rl").name
 
 
 def test_a_small_model_draws_larger_frames_in_tiles(scene, tmp_path, trained):
@@ -136,7 +143,12 @@ def test_sft_resumes_exactly_and_shows_its_work(scene, sft, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("tuning", "more"),
-    [("full", {"precision": "bfloat16"}), ("context", {}), ("lora", {}), ("lora", {"causal": True, "frames": 9})],
+    [
+        ("full", {"precision": "bfloat16"}),
+        ("context", {"conditioning": "rendered"}),
+        ("lora", {}),
+        ("lora", {"causal": True, "frames": 9}),
+    ],
 )
 def test_each_way_of_tuning_wan_loads_in_the_generator(scene, tmp_path, monkeypatch, trained, tuning, more):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -176,7 +188,7 @@ def test_the_preference_model_learns_and_is_tested_on_other_vehicles(reward):
 def test_preference_training_resumes_without_making_its_pairs_again(scene, sft, reward, pair_config, tmp_path):
     shutil.copytree(reward, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint.*", "results.*", "prefer*"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(TrainableGenerator, "generate")
+        patch.delattr(TrainableVace, "generate")
         train_preference([scene], tmp_path / "run", model=sft, config=pair_config)
     assert_close(*(load_file(each / "preference.safetensors") for each in (tmp_path / "run", reward)), rtol=0, atol=0)
 
@@ -221,7 +233,7 @@ def test_the_ablations_change_the_update(train_rl, tmp_path):
 def test_rl_moves_the_pictures_the_way_that_the_judge_prefers(train_rl, tmp_path, monkeypatch, sign):
     monkeypatch.setattr(Backbone, "__call__", lambda self, crops: torch.tensor([[crop.mean()] for crop in crops]))
     monkeypatch.setattr(rl.Heads, "_ordered", lambda self, first, second: sign * (first - second)[..., 0].float())
-    sample = TrainableGenerator.sample
+    sample = TrainableVace.sample
 
     def exposed(self, control, seeds, **options):
         """An untrained model's candidates hardly differ. The evaluation's seed, 0, is left as it is."""
@@ -230,7 +242,7 @@ def test_rl_moves_the_pictures_the_way_that_the_judge_prefers(train_rl, tmp_path
         latents[:, :, 2:] += self.codec.encode(greys)
         return latents
 
-    monkeypatch.setattr(TrainableGenerator, "sample", exposed)
+    monkeypatch.setattr(TrainableVace, "sample", exposed)
     monkeypatch.setattr(
         VehicleFinder, "__call__", lambda *_: [VehicleBox(frame, 0, 0, 48, 32) for frame in range(1, 5)]
     )

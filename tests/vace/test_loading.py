@@ -162,10 +162,11 @@ def test_a_full_size_model_with_no_gpu_is_refused_before_its_weights_are_read(op
 
 
 def test_the_gpu_is_checked_and_sets_the_defaults(monkeypatch):
-    gpu = SimpleNamespace(capability=(9, 0), free=16e9)
+    gpu = SimpleNamespace(capability=(9, 0), free=16e9, built_for=["sm_75", "sm_80", "sm_90a", "compute_120"])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: gpu.capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: gpu.built_for)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu.free, 16e9))
 
     def settled(**given):
@@ -173,6 +174,11 @@ def test_the_gpu_is_checked_and_sets_the_defaults(monkeypatch):
         return options.device, options.dtype, options.vae_dtype, options.compile
 
     assert settled() == ("cuda:0", "bfloat16", "bfloat16", True)
+    for gpu.capability in ((8, 9), (12, 1), (13, 0)):
+        assert settled()[0] == "cuda:0"
+    for gpu.capability in ((7, 0), (10, 0)):
+        with pytest.raises(InputError, match="was built only for sm_75"):
+            settled()
     gpu.capability = (7, 5)
     assert settled(compile=False, vae_dtype="float32") == ("cuda:0", "float16", "float32", False)
     with pytest.raises(InputError, match="fp8 needs"):

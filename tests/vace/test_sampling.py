@@ -83,7 +83,7 @@ def test_lower_precisions_stay_close_to_float32(dtype, fp8, least, most):
     latents, timestep, control, prompt = pass_inputs()
     transformer = small_transformer()
     exact = transformer(latents, timestep[None], prompt, control_hidden_states=control).sample
-    denoiser = fast_denoiser(transformer, torch.device("cpu"), dtype, fp8=fp8, compile=False)
+    denoiser = fast_denoiser(Denoiser(transformer), torch.device("cpu"), dtype, fp8=fp8, compile=False)
     assert least < (denoiser(latents, timestep, control, denoiser.read(prompt)) - exact).norm() / exact.norm() < most
 
 

@@ -22,9 +22,12 @@ Size = tuple[int, int]
 
 GRID = 16
 MASK_CHANNELS = PIXELS_PER_LATENT**2
+_PICTURE_AND_MASKS = frozenset({Channel.REPROJECTED, Channel.UNKNOWN, Channel.EDITED, Channel.REFERENCE})
 CHANNELS: dict[Conditioning, frozenset[Channel]] = {
     "pseudo": frozenset({Channel.PSEUDO, Channel.REFERENCE}),
-    "inpaint": frozenset({Channel.REPROJECTED, Channel.UNKNOWN, Channel.EDITED, Channel.REFERENCE}),
+    "inpaint": _PICTURE_AND_MASKS,
+    # Laid out as stock weights know it, so that fine-tuning starts from what they can already do.
+    "rendered": _PICTURE_AND_MASKS,
 }
 
 
@@ -72,6 +75,13 @@ class Shot:
         return _upload([stretch(self.reference, (width, height))], device) / 127.5 - 1
 
 
+def images_of(conditions: Conditions, channels: frozenset[Channel]) -> dict[Channel, Array]:
+    images = {channel: getattr(conditions, channel) for channel in channels}
+    if missing := sorted(channel for channel, image in images.items() if image is None):
+        raise InputError(f"vace: the conditions lack {', '.join(missing)}. Render those in `generator.channels`")
+    return images
+
+
 class ShotMaker:
     """Makes the shots of one camera's video."""
 
@@ -87,9 +97,7 @@ class ShotMaker:
                 f"vace: camera {camera.name!r} went from {first.width}x{first.height} to "
                 f"{camera.width}x{camera.height}. Give each camera a clip or stream of its own"
             )
-        images = {channel: getattr(conditions, channel) for channel in CHANNELS[options.conditioning]}
-        if missing := sorted(channel for channel, image in images.items() if image is None):
-            raise InputError(f"vace: the conditions lack {', '.join(missing)}. Render those in `generator.channels`")
+        images = images_of(conditions, CHANNELS[options.conditioning])
         size = working_size(camera, options.size)
         if options.conditioning == "pseudo":
             colour = images[Channel.PSEUDO]
@@ -138,9 +146,13 @@ def latent_shape(control: Tensor) -> tuple[int, ...]:
     return ((control.shape[1] - MASK_CHANNELS) // 2, *control.shape[2:])
 
 
-def pictures(video: Tensor, camera: Camera) -> list[Array]:
-    """A (3, frames, height, width) video as uint8 RGB images of the camera's size."""
+def pixels_of(video: Tensor) -> Array:
+    """A (3, frames, height, width) video as (frames, height, width, 3) uint8."""
     if not video.isfinite().all():
         raise InputError("vace: the model gave values that are not finite. Check the weights, or try dtype=float32")
-    frames = ((video + 1) * 127.5).round().to(torch.uint8).permute(1, 2, 3, 0).contiguous().cpu().numpy()
-    return [stretch(frame, (camera.width, camera.height)) for frame in frames]
+    return ((video + 1) * 127.5).round().clamp(0, 255).to(torch.uint8).permute(1, 2, 3, 0).contiguous().cpu().numpy()
+
+
+def pictures(video: Tensor, camera: Camera) -> list[Array]:
+    """A (3, frames, height, width) video as uint8 RGB images of the camera's size."""
+    return [stretch(frame, (camera.width, camera.height)) for frame in pixels_of(video)]

@@ -11,15 +11,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from reindrive_generator.vace.attention import Attention, attend, full_attention, rotate, rotation
-from reindrive_generator.vace.options import Prediction
-from reindrive_generator.vace.tiles import Tiles
 
 Text = list[tuple[Tensor, Tensor]]
 """A prompt's keys and values in every layer. They are the same at each step, so they are computed once."""
 
 # cuDNN's kernel is the fastest where it applies. PyTorch takes the next where it does not.
 _KERNELS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-_ESTIMATE_VARIANCE = 0.01
 
 
 @dataclass
@@ -64,15 +61,6 @@ def after_attention(
     return (hidden.float() + feed_forward(_modulated(hidden, shift, scale, cross.norm_q.eps)) * gate).type_as(hidden)
 
 
-def _flow_towards(estimate: Tensor, latents: Tensor, sigmas: Tensor) -> Tensor:
-    """The velocity if the clean latents are spread normally around `estimate`.
-
-    A narrow transformer then need carry neither the noise nor the control video to its output.
-    """
-    spread = (1 - sigmas) * _ESTIMATE_VARIANCE
-    return ((sigmas - spread) * latents - sigmas * estimate) / ((1 - sigmas) * spread + sigmas**2)
-
-
 def _tokens(embedded: Tensor) -> Tensor:
     return embedded.flatten(3).permute(0, 2, 3, 1).contiguous()
 
@@ -80,11 +68,9 @@ def _tokens(embedded: Tensor) -> Tensor:
 class Denoiser(nn.Module):
     """Runs a `WanVACETransformer3DModel`'s own modules, so PEFT adapters and gradients work as they do on it."""
 
-    def __init__(self, transformer: Any, *, predicts: Prediction = "flow", tile: tuple[int, int] | None = None) -> None:
+    def __init__(self, transformer: Any) -> None:
         super().__init__()
         self.transformer = transformer
-        self.predicts = predicts
-        self.tile = tile
         self.layers = len(transformer.blocks) + len(transformer.vace_blocks)
         # A block is cut in two at its self-attention, so that compiled code never depends on a cache's length.
         self.before_attention: Callable[..., tuple[Tensor, Tensor, Tensor]] = before_attention
@@ -125,9 +111,6 @@ class Denoiser(nn.Module):
         `timesteps` run from 0 to 1000: one for all, (batch,) or (batch, frames). A `control` with a batch of one is
         shared. `position` is the time of the first frame.
         """
-        if self.tile and len(tiles := Tiles(latents, self.tile)) > 1:
-            inputs = tiles.split(latents), tiles.repeat(timesteps), tiles.split(control)
-            return tiles.join(self(*inputs, text, attention=attention, position=position, step_cache=step_cache))
         model = self.transformer
         batch, _, frames, height, width = latents.shape
         _, patch_height, patch_width = model.config.patch_size
@@ -151,11 +134,7 @@ class Denoiser(nn.Module):
         shift, scale = (model.scale_shift_table + time[..., None, :]).unbind(-2)
         patches = model.proj_out(_modulated(hidden, shift, scale, model.config.eps))
         patches = patches.reshape(batch, frames, rows, columns, patch_height, patch_width, -1)
-        output = patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(batch, -1, frames, height, width).float()
-        if self.predicts == "flow":
-            return output
-        kept, guiding = control.split(latents.shape[1], dim=1)[:2]
-        return _flow_towards(kept + guiding + output, latents, timesteps.view(len(time), 1, -1, 1, 1) / 1000)
+        return patches.permute(0, 6, 1, 2, 4, 3, 5).reshape(batch, -1, frames, height, width).float()
 
     def _run_blocks(
         self,

@@ -11,13 +11,16 @@ from torch import Tensor
 from reindrive_generator.vace import adapters
 from reindrive_generator.vace.checkpoint import CARD_FILE, Checkpoint, find_file, read_card
 from reindrive_generator.vace.codec import PIXELS_PER_LATENT, Codec, WanCodec
-from reindrive_generator.vace.conditioning import MASK_CHANNELS, in_latents
+from reindrive_generator.vace.conditioning import MASK_CHANNELS
 from reindrive_generator.vace.generator import Vace
-from reindrive_generator.vace.model import VaceModel, free_memory, running_on
+from reindrive_generator.vace.model import VaceModel, check_built_for, free_memory, running_on
 from reindrive_generator.vace.options import DEFAULT_MODEL, PAPER_SIZE, Options, SamplingRecipe, checked
 from reindrive_generator.vace.prompts import embed_prompts, no_prompt
 from reindrive_generator.vace.resampling_codec import Resampling, ResamplingCodec, read_resampling
+from reindrive_generator.vace.retoucher import Retoucher, is_retoucher
+from reindrive_generator.vace.retouching import Retouching
 from reindrive_generator.vace.sampler import SCHEDULERS, Sampler
+from reindrive_generator.vace.small_denoiser import make_denoiser
 from reindrive_generator.vace.speed import fast_denoiser
 from reindrive_generator.vace.tiny_codec import LATENT_CHANNELS, PUBLISHED_TINY_VAE, TinyAutoencoder, TinyCodec
 from reindrive_scene.support.errors import InputError
@@ -27,11 +30,13 @@ SMALL_MODEL_PARAMETERS = 200_000_000
 _CHECK_DRIVER = "Check CUDA_VISIBLE_DEVICES, and that PyTorch was built for a CUDA version that the driver supports"
 
 
-def open_vace(**given: Any) -> Vace:
+def open_vace(**given: Any) -> Vace | Retouching:
     """Load VACE. The keywords are the fields of `Options`, and docs/vace.md describes them."""
     asked = checked(Options, given, "vace")
     distilled = adapters.find_distilled(asked.distilled) if asked.distilled else None
     checkpoint = Checkpoint.open(asked.model)
+    if is_retoucher(checkpoint):
+        return _open_retoucher(asked, checkpoint)
     parameters = check_architecture(checkpoint, tiny_vae=bool(asked.tiny_vae))
     scheduler = checkpoint.config("scheduler", *SCHEDULERS)
     options = _settle(asked, checkpoint, distilled, parameters)
@@ -64,6 +69,18 @@ def open_vace(**given: Any) -> Vace:
         return Vace(assemble(options, transformer, autoencoder, scheduler, prompts), _name(asked, options))
 
 
+def _open_retoucher(asked: Options, checkpoint: Checkpoint) -> Retouching:
+    recipe = {"conditioning": "rendered", "steps": 1, "guidance": 1}
+    for key in sorted(asked.model_fields_set - {"model", "device"}):
+        if (key, getattr(asked, key)) not in recipe.items():
+            raise InputError(
+                f"vace: {checkpoint.name} retouches each rendered frame in one step, so it has no use for "
+                f"{key}={getattr(asked, key)}. Leave the option out"
+            )
+    device = torch.device(with_hardware(asked, 0).device)
+    return Retouching(load_transformer(checkpoint).to(device), f"vace {asked.model} conditioning=rendered")
+
+
 def assemble(
     options: Options, transformer: Any, autoencoder: Any, scheduler: dict[str, Any], prompts: list[Tensor]
 ) -> VaceModel:
@@ -73,9 +90,7 @@ def assemble(
     dtype = getattr(torch, str(options.dtype))
     vae_dtype = getattr(torch, str(options.vae_dtype))
     with running_on(device):
-        denoiser = fast_denoiser(transformer, device, dtype, fp8=options.fp8, compile=compile)
-        denoiser.predicts = options.predicts
-        denoiser.tile = in_latents(options.tile)
+        denoiser = fast_denoiser(make_denoiser(transformer, options), device, dtype, fp8=options.fp8, compile=compile)
         codec = make_codec(autoencoder, device, vae_dtype, compile=compile)
         texts = [denoiser.read(prompt.to(device)) for prompt in prompts]
     sampler = Sampler(options, scheduler)
@@ -109,6 +124,7 @@ def with_hardware(options: Options, parameters: int) -> Options:
         if (device.index or 0) >= usable:
             raise InputError(f"vace: there is no device {device}: PyTorch can use {usable} GPUs. {_CHECK_DRIVER}")
         device = torch.device("cuda", device.index or 0)
+        check_built_for(device)
         capability = torch.cuda.get_device_capability(device)
         dtype = options.dtype or ("bfloat16" if capability >= (8, 0) else "float16")
         if options.fp8 and capability < (8, 9):
@@ -176,7 +192,8 @@ def load_transformer(
     checkpoint: Checkpoint, distilled: Path | None = None, loras: Sequence[tuple[Path, float]] = ()
 ) -> Any:
     # In float32 until everything is merged: a LoRA's changes can be smaller than bfloat16's steps.
-    transformer = checkpoint.load("transformer", WanVACETransformer3DModel, torch_dtype=torch.float32)
+    kind = Retoucher if is_retoucher(checkpoint) else WanVACETransformer3DModel
+    transformer = checkpoint.load("transformer", kind, torch_dtype=torch.float32)
     if distilled and adapters.is_lora(tensors := adapters.read_weights(distilled)):
         loras = [(distilled, 1.0), *loras]
     elif distilled:

@@ -1,5 +1,6 @@
 """The loaded parts, which every clip and stream of one generator shares."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from reindrive_generator.vace.options import Options
 from reindrive_generator.vace.sampler import Sampler
 from reindrive_scene.support.errors import InputError
 
+_TARGET = re.compile(r"(sm|compute)_(\d+)(\d)")
+
 
 def free_memory(device: torch.device) -> int:
     """The bytes on a GPU that this process could use."""
@@ -23,6 +26,21 @@ def free_memory(device: torch.device) -> int:
         if is_out_of_memory(error):  # even asking takes some
             return 0
         raise
+
+
+def check_built_for(device: torch.device) -> None:
+    """PyTorch counts a GPU that it has no kernels for, and fails only when it first runs one."""
+    major, minor = torch.cuda.get_device_capability(device)
+    targets = torch.cuda.get_arch_list()
+    built = [(found[1], int(found[2]), int(found[3])) for each in targets if (found := _TARGET.match(each))]
+    # Machine code runs on later GPUs of its own generation, and PTX on any later one.
+    if built and not any(
+        (first, second) <= (major, minor) and (kind == "compute" or first == major) for kind, first, second in built
+    ):
+        raise InputError(
+            f"{device} has compute capability {major}.{minor}, and PyTorch {torch.__version__} was built only for "
+            f"{', '.join(targets)}. Install a build for this GPU from https://pytorch.org/get-started/locally/"
+        )
 
 
 @contextmanager

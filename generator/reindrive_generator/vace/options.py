@@ -12,7 +12,7 @@ DEFAULT_MODEL = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
 PAPER_SIZE = (832, 480)
 CARD_FORMAT = 1
 
-Conditioning = Literal["inpaint", "pseudo"]
+Conditioning = Literal["inpaint", "rendered", "pseudo"]
 Prediction = Literal["flow", "correction"]
 Precision = Literal["float32", "bfloat16", "float16"]
 

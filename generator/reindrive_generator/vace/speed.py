@@ -46,8 +46,11 @@ def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
     return torch.compile(function, recompile_limit=256, options={"deterministic": True}, **options)
 
 
-def fast_denoiser(transformer: Any, device: torch.device, dtype: torch.dtype, *, fp8: bool, compile: bool) -> Denoiser:
-    """Rebuild a float32 transformer, in place, for inference only."""
+def fast_denoiser(
+    denoiser: Denoiser, device: torch.device, dtype: torch.dtype, *, fp8: bool, compile: bool
+) -> Denoiser:
+    """Rebuild a float32 denoiser, in place, for inference only."""
+    transformer = denoiser.transformer
     cast(transformer, dtype)
     for block in (*transformer.blocks, *transformer.vace_blocks):
         attention = block.attn1
@@ -56,7 +59,7 @@ def fast_denoiser(transformer: Any, device: torch.device, dtype: torch.dtype, *,
         if fp8:
             for name in ("attn1.to_qkv", "ffn.net.0.proj", "ffn.net.2"):
                 block.set_submodule(name, Fp8Linear(block.get_submodule(name)))
-    denoiser = Denoiser(transformer).to(device).eval().requires_grad_(False)
+    denoiser.to(device).eval().requires_grad_(False)
     if compile:
         denoiser.before_attention = compiled(denoiser.before_attention)
         denoiser.after_attention = compiled(denoiser.after_attention)

@@ -44,7 +44,7 @@ def sft(
     seed: TrainSeed = None,
     overwrite: Restart = False,
 ) -> None:
-    """Fine-tune the generator to turn pseudo-images into the recorded video."""
+    """Fine-tune the generator to turn rendered pictures into the recorded video."""
     require_training()
     from reindrive_training.sft.training import train_sft
 

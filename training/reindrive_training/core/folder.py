@@ -38,6 +38,8 @@ _OWN_FILES = (
     "scheduler/scheduler_config.json",
 )
 """With the files that the inventory names. Whatever else is in these folders is the user's."""
+_UNRECORDED = {"conditioning": "pseudo"}
+"""What a run used if its record does not say."""
 _REPLACED = ".replaced"
 
 
@@ -81,7 +83,11 @@ def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Itera
         if overwrite and (folder / RUN_FILE).exists():
             _set_aside(folder)
         elif (folder / CHECKPOINT_FILE).exists() or (folder / RESULTS_FILE).exists():
-            _check_same(folder, read_run(folder), record)
+            before = read_run(folder)
+            # A run is not held to settings that its release did not have, and its record keeps its fingerprint.
+            new = record["settings"].keys() - before["settings"].keys()
+            _check_same(folder, before | {"settings": _UNRECORDED | before["settings"]}, record)
+            record["settings"] = {key: each for key, each in record["settings"].items() if key not in new}
         try:
             write_json(folder / RUN_FILE, record)
             yield
@@ -142,7 +148,7 @@ def _settle_replaced(folder: Path) -> None:
 def _check_same(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     old, new = ({"stage": each["stage"], **each["inputs"], **each["settings"]} for each in (before, now))
     for key, value in new.items():
-        if key not in FREE_ON_RESUME and old.get(key) != value:
+        if key not in FREE_ON_RESUME and old.get(key, value) != value:
             raise InputError(
                 f"{folder}: holds a run with {key} = {str(old.get(key))[:200]}, not {str(value)[:200]}. "
                 "Repeat its command to continue it, choose another folder, or pass --overwrite"

@@ -75,6 +75,11 @@ class TrainingRun:
         """Every process's items, in every process. All of them must call it."""
         return gather_object(items)
 
+    def means(self, rows: list[tuple[str, float]]) -> dict[str, float]:
+        """Of every process's figures, by name. All of them must call it."""
+        rows = self.gather(rows)
+        return {name: float(np.mean([value for key, value in rows if key == name])) for name in sorted(dict(rows))}
+
     def log(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items() if self.writer else ():
             self.writer.add_scalar(name, value, step)

@@ -46,16 +46,18 @@ _Settings = TypeVar("_Settings", bound=Settings)
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
+def given_settings(kind: type[Settings], config: Config) -> tuple[dict[str, Any], str]:
+    """What a YAML file or a mapping sets, and what to call it in a message."""
+    if config is None or isinstance(config, Mapping):
+        return dict(config or {}), "the settings"
+    # Only its keys are checked here. Whether its values go together depends on the preset.
+    keys: dict[str, Any] = dict.fromkeys(kind.model_fields, (Any, None))
+    file = load_yaml(config, create_model("File", __base__=YamlModel, **keys))
+    return file.model_dump(exclude_unset=True), os.fspath(config)
+
+
 def settle(kind: type[_Settings], config: Config, *, preset: Mapping[str, Any] = {}, **options: Any) -> _Settings:
     """The `options` that are not None, over a YAML file or a mapping, over a `preset`, over the defaults."""
-    if config is None or isinstance(config, Mapping):
-        source = "the settings"
-        given = dict(config or {})
-    else:
-        # Only its keys are checked here. Whether its values go together depends on the preset.
-        keys: dict[str, Any] = dict.fromkeys(kind.model_fields, (Any, None))
-        file = load_yaml(config, create_model("File", __base__=YamlModel, **keys))
-        source = os.fspath(config)
-        given = file.model_dump(exclude_unset=True)
+    given, source = given_settings(kind, config)
     chosen = {key: value for key, value in options.items() if value is not None}
     return validated({**preset, **given, **chosen}, kind, source)

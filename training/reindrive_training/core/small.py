@@ -1,4 +1,4 @@
-"""`--model small`: VACE's transformer at a size that learns from scratch on a CPU."""
+"""`--model small` for pseudo-images: VACE's transformer at a size that learns from scratch on a CPU."""
 
 from typing import Any
 

@@ -1,14 +1,16 @@
 """A few frames of conditions, with the boxes of their vehicles."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 from scipy import ndimage
 
 from reindrive_generator.vace.conditioning import GRID, working_size
+from reindrive_generator.vace.retoucher import DRAWN, UNKNOWN
+from reindrive_generator.vace.retouching import Retouching, picture_and_masks
 from reindrive_scene.camera import Camera, read_image_size
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array
@@ -17,6 +19,8 @@ from reindrive_scene.state import WorldState
 
 SMALLEST_BOX = 24
 """Pixels on a side. A smaller crop says little about a vehicle."""
+STAND_IN = 2
+"""In the plane `DRAWN` of a training pair: an actor that is drawn with another shape than its photograph shows."""
 
 
 def _on_grid(size: tuple[int, int]) -> tuple[int, int]:
@@ -34,7 +38,7 @@ def _whole_latents(frames: int) -> int:
 Size = Annotated[tuple[int, int], BeforeValidator(read_image_size), AfterValidator(_on_grid)]
 OR_NONE = BeforeValidator(lambda value: None if str(value).lower() == "none" else value)
 Crop = Annotated[Size | None, OR_NONE]
-Frames = Annotated[int, Field(ge=5, le=241), AfterValidator(_whole_latents)]
+Frames = Annotated[int, Field(ge=1, le=241), AfterValidator(_whole_latents)]
 
 
 class VehicleBox(NamedTuple):
@@ -61,24 +65,45 @@ class VehicleBox(NamedTuple):
 
 @dataclass(frozen=True)
 class Still:
-    pseudo: Array
+    picture: Array
+    """What the model is given: the pseudo-image, or the rendered picture."""
     recorded: Array
     """On the recorded path, the recorded image. Where none exists, the renderer's drawing stands in."""
-    inverse_depth: Array
-    """Pixels that each one would move for each metre that the camera moved sideways."""
     boxes: list[VehicleBox]
+    inverse_depth: Array | None = None
+    """Of a pseudo-image: pixels that each one would move for each metre that the camera moved sideways."""
+    masks: Array | None = None
+    """Of a rendered picture: see `masks_of`."""
 
 
-def render_still(renderer: Renderer, camera: Camera, state: WorldState, truth: Channel = Channel.REFERENCE) -> Still:
-    channels = (Channel.PSEUDO, truth, Channel.DEPTH, Channel.INSTANCES)
-    conditions = renderer.conditions(camera, state, channels)
-    pseudo, recorded, depth, instances = (getattr(conditions, channel) for channel in channels)
+def vehicle_boxes(state: WorldState, instances: Array) -> list[VehicleBox]:
     boxes = [
         VehicleBox(0, found[1].start, found[0].start, found[1].stop, found[0].stop, actor.id)
         for actor, found in zip(state.actors, ndimage.find_objects(instances), strict=False)
         if found and actor.kind.is_vehicle
     ]
-    return Still(pseudo, recorded, (camera.fx / depth).astype(np.float16), [box for box in boxes if box.is_usable])
+    return [box for box in boxes if box.is_usable]
+
+
+def pseudo_still(renderer: Renderer, camera: Camera, state: WorldState, truth: Channel = Channel.REFERENCE) -> Still:
+    channels = (Channel.PSEUDO, truth, Channel.DEPTH, Channel.INSTANCES)
+    conditions = renderer.conditions(camera, state, channels)
+    pseudo, recorded, depth, instances = (getattr(conditions, channel) for channel in channels)
+    return Still(pseudo, recorded, vehicle_boxes(state, instances), (camera.fx / depth).astype(np.float16))
+
+
+def rendered_still(renderer: Renderer, camera: Camera, state: WorldState, stand_ins: Collection[str] = ()) -> Still:
+    """Its boxes are of what is drawn, since any other vehicle is a photograph already."""
+    conditions = renderer.conditions(camera, state, Retouching.channels)
+    picture, masks = picture_and_masks(conditions)
+    drawn = np.asarray(conditions.instances) * masks[..., DRAWN]
+    masks[..., DRAWN][np.isin(drawn, [1 + conditions.actor_ids.index(each) for each in stand_ins])] = STAND_IN
+    return Still(picture, picture, vehicle_boxes(state, drawn), masks=masks)
+
+
+def photograph(renderer: Renderer, camera: Camera, state: WorldState) -> Array:
+    """The nearest recorded image."""
+    return np.asarray(renderer.conditions(camera, state, [Channel.REFERENCE]).reference)
 
 
 def training_camera(camera: Camera, size: tuple[int, int], crop: tuple[int, int] | None) -> Camera:
@@ -93,16 +118,18 @@ def training_camera(camera: Camera, size: tuple[int, int], crop: tuple[int, int]
 class Clip:
     """Videos are (frames, height, width, 3) uint8."""
 
-    pseudo: Array
+    picture: Array
     reference: Array
     recorded: Array
-    inverse_depth: Array
     boxes: list[VehicleBox]
+    inverse_depth: Array | None = None
+    masks: Array | None = None
 
     def conditioned_every(self, interval: int) -> "Clip":
-        """With a pseudo-image only at every `interval`th frame, and empty ones between."""
-        kept = np.arange(len(self.pseudo)) % interval == 0
-        return replace(self, pseudo=self.pseudo * kept[:, None, None, None])
+        """With a picture only at every `interval`th frame. Those between are empty, and wholly unknown."""
+        kept = (np.arange(len(self.picture)) % interval == 0)[:, None, None, None]
+        masks = None if self.masks is None else np.where(kept, self.masks, np.eye(3, dtype=np.uint8)[UNKNOWN])
+        return replace(self, picture=self.picture * kept, masks=masks)
 
 
 @dataclass(frozen=True)
@@ -110,13 +137,13 @@ class FramedStills:
     """Whole frames, and where in them to look."""
 
     stills: Sequence[Still]
-    reference: Still
+    reference: Array
     centre: Array
     """A pixel, or one for each frame."""
 
     @property
     def size(self) -> tuple[int, int]:
-        height, width = self.reference.recorded.shape[:2]
+        height, width = self.reference.shape[:2]
         return width, height
 
     def clip(self, crop: tuple[int, int] | None) -> Clip:
@@ -137,13 +164,13 @@ class FramedStills:
             for frame, (left, top) in enumerate(corners)
             for box in self.stills[frame].boxes
         ]
-        framed = list(zip(self.stills, windows, strict=True))
+        videos: dict[str, Any] = {
+            name: np.stack([getattr(still, name)[window] for still, window in zip(self.stills, windows, strict=True)])
+            for name in ("picture", "recorded", "inverse_depth", "masks")
+            if getattr(self.stills[0], name) is not None
+        }
         return Clip(
-            np.stack([still.pseudo[window] for still, window in framed]),
-            self.reference.recorded[windows[0]].copy(),
-            np.stack([still.recorded[window] for still, window in framed]),
-            np.stack([still.inverse_depth[window] for still, window in framed]),
-            [box for box in boxes if box.is_usable],
+            reference=self.reference[windows[0]].copy(), boxes=[box for box in boxes if box.is_usable], **videos
         )
 
 

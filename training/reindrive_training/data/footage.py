@@ -1,7 +1,7 @@
 """The recorded drives as clips to learn from, and others held out."""
 
 import functools
-import hashlib
+import itertools
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from reindrive_generator.vace.options import PAPER_SIZE
+from reindrive_generator.vace.options import PAPER_SIZE, Conditioning
+from reindrive_generator.vace.retoucher import DRAWN, UNKNOWN
 from reindrive_scene.camera import Camera
-from reindrive_scene.geometry import invert
+from reindrive_scene.geometry import Array, invert
 from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError
@@ -28,10 +29,14 @@ from reindrive_training.data.clips import (
     Frames,
     Size,
     Still,
+    VehicleBox,
     middle,
-    render_still,
+    photograph,
+    pseudo_still,
+    rendered_still,
     training_camera,
 )
+from reindrive_training.data.redrawing import WITHHELD_FRAMES, aligned, every_other_stretch, lot, redrawn
 
 LOGS_TO_SPLIT = 3
 """With fewer, each log is split by frames."""
@@ -77,11 +82,6 @@ def chosen_cameras(scene: Scene, names: Sequence[str]) -> list[Camera]:
     return [scene.camera(name) for name in names] or forwards or [scene.cameras[0]]
 
 
-def lot(name: str) -> float:
-    """A number from 0 to 1 that a name always draws, so that adding data moves little across a split."""
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) / 2**48
-
-
 def held_out_names(names: Iterable[str], share: float) -> set[str]:
     ranked = sorted(set(names), key=lot)
     return set(ranked[: math.ceil(share * len(ranked))])
@@ -99,8 +99,17 @@ def _reels(scene: Scene, names: Sequence[str]) -> Iterable[tuple[Reel, list[int]
 class Footage:
     """Frames are rendered as they are asked for, so a thousand logs need no more disk than their scenes."""
 
-    def __init__(self, folders: Sequence[Path], settings: ClipSettings) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        settings: ClipSettings,
+        conditioning: Conditioning,
+        *,
+        turned: float = 0.0,
+        align: bool = False,
+    ) -> None:
+        self.settings, self.conditioning = settings, conditioning
+        self.turned, self.align = turned, align
         reels = [each for folder in folders for each in _reels(Scene.open(folder), settings.cameras)]
         logs: dict[str, set[int]] = {}
         for reel, numbers in reels:
@@ -129,9 +138,8 @@ class Footage:
         self._make_caches()
 
     def _make_caches(self) -> None:
-        self._renderer = functools.lru_cache(4)(
-            lambda folder: Renderer(Scene.open(folder), completion=self.settings.completion)
-        )
+        self._scene = functools.lru_cache(4)(Scene.open)
+        self._renderer = functools.lru_cache(4)(self._open)
         # A crop costs as much to render as its whole frame, and far less to learn from.
         self._still = functools.lru_cache(_CACHED_STILLS if self.settings.crop else 0)(self._render)
 
@@ -142,35 +150,69 @@ class Footage:
         vars(self).update(state)
         self._make_caches()
 
-    def _render(self, folder: Path, index: int) -> Still:
-        renderer = self._renderer(folder)
-        view = renderer.scene.views[index]
+    def _open(self, folder: Path, *stretch: int) -> Renderer:
+        scene = every_other_stretch(self._scene(folder), *stretch) if stretch else self._scene(folder)
+        return Renderer(scene, completion=self.settings.completion)
+
+    def _render(self, folder: Path, index: int, variant: int) -> Still:
+        scene = self._scene(folder)
+        view = scene.views[index]
         # Each camera fires at its own moment, from its own pose.
         world_from_ego = view.world_from_camera @ invert(view.camera.ego_from_camera)
-        state = replace(renderer.scene.state_at(view.time), world_from_ego=world_from_ego)
-        return render_still(renderer, training_camera(view.camera, self.settings.size, self.settings.crop), state)
+        state = replace(scene.state_at(view.time), world_from_ego=world_from_ego)
+        camera = training_camera(view.camera, self.settings.size, self.settings.crop)
+        if self.conditioning == "pseudo":
+            return pseudo_still(self._renderer(folder), camera, state)
+        frames = min(WITHHELD_FRAMES[variant], len(scene.times) // 2)
+        holding, lacking = (self._renderer(folder, frames, (view.frame // frames + other) % 2) for other in (0, 1))
+        still = rendered_still(lacking, camera, *redrawn(scene, state, variant, self.turned))
+        recorded = photograph(holding, camera, state)
+        return replace(still, recorded=aligned(recorded, still.picture) if self.align else recorded)
+
+    def prepare(self) -> None:
+        """If all the stills can be kept, render them now and in order, which is several times as fast as at random."""
+        reels, variants = self.training + self.held_out, range(len(WITHHELD_FRAMES))
+        if self.settings.crop and len(variants) * sum(len(reel.views) for reel in reels) <= _CACHED_STILLS:
+            for reel in reels:
+                for variant, view in itertools.product(variants, reel.views):
+                    self._still(reel.folder, view, variant)
 
     def draw(
         self, reels: Sequence[Reel], random: np.random.Generator, *, reference_reach: int = 0, on_vehicle: bool = True
     ) -> tuple[Reel, FramedStills]:
         """A random take, whose reference is a recorded frame within `reference_reach` of its first."""
         frames, crop = self.settings.frames, self.settings.crop
+        is_rendered = self.conditioning == "rendered"
         starts = np.array([len(reel.views) - frames + 1 for reel in reels])
         for _ in range(_TRIES if crop and on_vehicle else 1):
             reel = reels[random.choice(len(reels), p=starts / starts.sum())]
             start = int(random.integers(len(reel.views) - frames + 1))
-            stills = [self._still(reel.folder, view) for view in reel.views[start : start + frames]]
+            variant = int(random.integers(len(WITHHELD_FRAMES))) if is_rendered else 0
+            stills = [self._still(reel.folder, view, variant) for view in reel.views[start : start + frames]]
             if boxes := stills[frames // 2].boxes:
                 break
         offset = int(np.clip(random.integers(-reference_reach, reference_reach + 1), -start, frames - 1))
-        reference = stills[offset] if offset >= 0 else self._still(reel.folder, reel.views[start + offset])
+        reference = stills[offset] if offset >= 0 else self._still(reel.folder, reel.views[start + offset], variant)
         centre = random.random(2) * reference.recorded.shape[1::-1]
         if crop and on_vehicle and boxes:
             areas = np.minimum([box.area for box in boxes], math.prod(crop))
+            box = boxes[random.choice(len(boxes), p=areas / areas.sum())]
             centre = (
-                middle(boxes[random.choice(len(boxes), p=areas / areas.sum())]) + random.uniform(-0.2, 0.2, 2) * crop
+                _following(box, stills, crop, random)
+                if is_rendered
+                else middle(box) + random.uniform(-0.2, 0.2, 2) * crop
             )
-        return reel, FramedStills(stills, reference, centre)
+        elif crop and (masks := stills[frames // 2].masks) is not None:
+            marked = np.argwhere(masks[::8, ::8, UNKNOWN] | masks[::8, ::8, DRAWN])
+            centre = 8 * random.choice(marked)[::-1] if len(marked) else centre
+        return reel, FramedStills(stills, reference.recorded, centre)
+
+
+def _following(box: VehicleBox, stills: Sequence[Still], crop: tuple[int, int], random: np.random.Generator) -> Array:
+    """For each still, the same place on one vehicle. It is the vehicle's middle, unless the crop cannot hold it."""
+    spare = np.maximum(np.subtract((box.right - box.left, box.bottom - box.top), crop), 0)
+    own = [next((each for each in still.boxes if each.actor == box.actor), box) for still in stills]
+    return np.array(list(map(middle, own))) + random.uniform(-0.5, 0.5, 2) * spare
 
 
 def held_out_clip(footage: Footage, index: int) -> Clip:

@@ -1,4 +1,4 @@
-"""Ordered pairs of crops, without labels: a vehicle looks worse the fewer of its frames have a pseudo-image."""
+"""Ordered pairs of crops, without labels: a vehicle looks worse the fewer of its frames have their conditions."""
 
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -11,10 +11,12 @@ from torch import Tensor
 from reindrive_generator.vace.conditioning import stretch
 from reindrive_scene.geometry import Array
 from reindrive_training.core.run import draw_seed
-from reindrive_training.data.footage import Footage, Reel, lot
+from reindrive_training.data.clips import VehicleBox
+from reindrive_training.data.footage import Footage, Reel
+from reindrive_training.data.redrawing import REDRAWN, lot
 from reindrive_training.features import DEFAULT_BACKBONE, Backbone
 from reindrive_training.preference import augment
-from reindrive_training.trainable import GeneratorSettings, TrainableGenerator
+from reindrive_training.trainable.base import GeneratorSettings, TrainableGenerator
 from reindrive_training.vehicles import PAPER_DETECTOR, VehicleFinder, at_most
 
 INTERVALS = (1, 2, 4)
@@ -82,27 +84,31 @@ class PairMaker:
             return reel in self.footage.held_out
         return lot(vehicle) < self.settings.held_out
 
-    def _orders(self, frame: int) -> list[tuple[int, int]]:
-        shown = [frame % interval == 0 for interval in INTERVALS]
-        # The first frame has a latent of its own, and its pseudo-image in every version.
-        anyway = self.settings.every_frame and frame > 0
-        return [(i, j) for i, j in combinations(range(len(INTERVALS)), 2) if anyway or shown[i] != shown[j]]
+    def _orders(self, box: VehicleBox, videos: list[Array]) -> list[tuple[int, int]]:
+        shown = [box.frame % interval == 0 for interval in INTERVALS]
+        # The first frame has a latent of its own, and its conditions in every version.
+        anyway = self.settings.every_frame and box.frame > 0
+        return [
+            (i, j)
+            for i, j in combinations(range(len(INTERVALS)), 2)
+            if (anyway or shown[i] != shown[j]) and not np.array_equal(box.cut(videos[i]), box.cut(videos[j]))
+        ]
 
     def _add_clip(self, pairs: Pairs, random: np.random.Generator) -> None:
         settings, policy = self.settings, self.policy
         reel, take = self.footage.draw(self.footage.training + self.footage.held_out, random)
         clip = take.clip(settings.crop)
         seed = draw_seed(random)
-        videos = [policy.generate(clip.conditioned_every(k), seed, steps=settings.sampling_steps) for k in INTERVALS]
-        boxes = [box for box in self.finder(videos[0], clip) if self._orders(box.frame)]
+        videos = [policy.generate(clip, seed, steps=settings.sampling_steps, every=k) for k in INTERVALS]
+        boxes = [box for box in self.finder(videos[0], clip) if self._orders(box, videos)]
         # A box of no known vehicle might show one that is held out.
         boxes = [box for box in boxes if box.actor or self.footage.split_by_log]
         for box in at_most(boxes, settings.crops_per_clip, random):
             crops = [stretch(box.cut(video), (settings.side, settings.side)) for video in videos]
-            vehicle = f"{reel.log}/{box.actor}"
+            vehicle = f"{reel.log}/{box.actor.removeprefix(REDRAWN)}"
             held = self._is_held_out(reel, vehicle)
             pairs.add_box(
-                crops, self._orders(box.frame), int(lot(vehicle) * 2**48), held, settings.augmented_pairs, random
+                crops, self._orders(box, videos), int(lot(vehicle) * 2**48), held, settings.augmented_pairs, random
             )
 
     def __call__(self, randoms: list[np.random.Generator]) -> dict[str, Tensor]:

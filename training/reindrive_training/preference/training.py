@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -21,17 +21,19 @@ from reindrive_training.core.loader import Batch, micro_batches
 from reindrive_training.core.loop import Task, fit, progress_bar
 from reindrive_training.core.run import TrainingRun, open_run
 from reindrive_training.core.settings import Config, Count, Schedule, Settings, settle
+from reindrive_training.data.clips import Frames
 from reindrive_training.data.footage import Footage, scene_folders
 from reindrive_training.features import Backbone
 from reindrive_training.preference.model import Heads, PreferenceCard
 from reindrive_training.preference.pairs import KINDS, PairMaker, PairSettings
-from reindrive_training.trainable import (
+from reindrive_training.trainable.models import (
     SMALL_POLICY,
-    TrainableGenerator,
+    Family,
     check_trainable,
+    family_of,
     fine_tuned_card,
-    is_small,
     model_name,
+    open_policy,
     run_inputs,
 )
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
@@ -40,6 +42,7 @@ _CLIPS_IN_A_FILE = 10
 
 
 class PreferenceSettings(PairSettings):
+    frames: Annotated[Frames, Field(ge=5)] = 49
     epochs: int = Field(15, ge=1, le=10_000)
     """They set the number of steps, unless that is given."""
     schedule: Schedule = "cosine"
@@ -50,7 +53,7 @@ class PreferenceSettings(PairSettings):
     hidden: int = Field(1024, ge=2, le=16384)
 
 
-SMALL_PREFERENCE = SMALL_POLICY | {
+SMALL_PSEUDO_PREFERENCE = SMALL_POLICY | {
     "frames": 5,
     "clips": 400,
     "crops_per_clip": 2,
@@ -63,6 +66,12 @@ SMALL_PREFERENCE = SMALL_POLICY | {
     "hidden": 256,
     "learning_rate": 5e-4,
     "evaluate_every": 200,
+}
+SMALL_PREFERENCE = SMALL_PSEUDO_PREFERENCE | {"crop": (192, 128), "clips": 300, "every_frame": True, "side": 70}
+_PRESETS: dict[Family, Mapping[str, Any]] = {
+    "wan": {},
+    "small transformer": SMALL_PSEUDO_PREFERENCE,
+    "retoucher": SMALL_PREFERENCE,
 }
 
 
@@ -78,7 +87,7 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
         with run.accelerator.local_main_process_first():  # one of them downloads
             finder = VehicleFinder(settings.detector, str(run.device))
         backbone = Backbone(settings.backbone, side=settings.side, device=run.device)
-        make = PairMaker(settings, footage, TrainableGenerator.open(run, inputs["model"]), finder, backbone)
+        make = PairMaker(settings, footage, open_policy(run, inputs["model"]), finder, backbone)
         with progress_bar(run) as progress, run.autocast():
             for start in progress.track(run.share(missing), description="making pairs"):
                 clips = range(start, min(start + _CLIPS_IN_A_FILE, settings.clips))
@@ -156,18 +165,19 @@ def train_preference(
 ) -> dict[str, Any]:
     """Train on pairs that the fine-tuned `model` generates, or continue the run in `output`. Returns its results."""
     folders, name = scene_folders(scenes), model_name(model)
-    preset = (SMALL_PREFERENCE if is_small(name) else {}) | {"size": fine_tuned_card(name).size or PAPER_SIZE}
+    card = fine_tuned_card(name)
+    preset = {**_PRESETS[family_of(name, card.conditioning)], "size": card.size or PAPER_SIZE}
     settings = settle(PreferenceSettings, config, preset=preset, steps=steps, seed=seed)
-    footage, inputs = Footage(folders, settings), run_inputs(name, folders)
+    footage, inputs = Footage(folders, settings, card.conditioning), run_inputs(name, folders)
     check_trainable(name, output)
     with open_run(output, "preference", settings, inputs, overwrite=overwrite) as run:
         pairs = _gathered_pairs(run, settings, footage, inputs)
         width = pairs["vectors"].shape[1]
-        card = PreferenceCard(
+        heads_card = PreferenceCard(
             backbone=model_name(settings.backbone), side=settings.side, width=width, hidden=settings.hidden
         )
         torch.manual_seed(settings.seed)  # whether or not the pairs had to be made
-        task = Preference(run, Heads(card), pairs)
+        task = Preference(run, Heads(heads_card), pairs)
         if "steps" not in settings.model_fields_set:
             steps = math.ceil(settings.epochs * len(task.training) / settings.batch_size)
             run.settings = settings.model_copy(update={"steps": steps})

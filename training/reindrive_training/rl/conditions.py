@@ -1,12 +1,14 @@
 """Out-of-distribution conditions: the named corner cases, staged on the scenes."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
+from reindrive_generator.vace.options import Conditioning
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
 from reindrive_scenarios.staging import FitError, Staging, stage
 from reindrive_scene.conditions import Channel
@@ -15,9 +17,18 @@ from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.support.yaml_files import OneOrMore
 from reindrive_training.core.run import random_source
-from reindrive_training.data.clips import OR_NONE, Clip, FramedStills, middle, render_still, training_camera
+from reindrive_training.data.clips import (
+    OR_NONE,
+    Clip,
+    FramedStills,
+    middle,
+    photograph,
+    pseudo_still,
+    rendered_still,
+    training_camera,
+)
 from reindrive_training.data.footage import chosen_cameras
-from reindrive_training.trainable import GeneratorSettings
+from reindrive_training.trainable.base import GeneratorSettings
 
 _TRIES = 8
 
@@ -37,7 +48,9 @@ class ConditionSettings(GeneratorSettings):
     """Metres from the ego to the action. Without it, each case chooses."""
 
 
-def _clip(staging: Staging, settings: ConditionSettings, random: np.random.Generator) -> Clip:
+def _clip(
+    staging: Staging, settings: ConditionSettings, conditioning: Conditioning, random: np.random.Generator
+) -> Clip:
     """A clip shorter than the case shows some part of its second two thirds, where the action is."""
     scene = staging.scene
     states = staging.states()
@@ -46,14 +59,17 @@ def _clip(staging: Staging, settings: ConditionSettings, random: np.random.Gener
     camera = training_camera(chosen_cameras(scene, settings.cameras)[0], settings.size, settings.crop)
     renderer = Renderer(scene, completion=settings.completion)
     shown = [states[min(start + frame, len(states) - 1)] for frame in range(settings.frames)]
-    stills = [render_still(renderer, camera, state, Channel.REPROJECTED) for state in shown]
-    reference = render_still(renderer, camera, shown[0])
+    still_of = partial(pseudo_still, truth=Channel.REPROJECTED) if conditioning == "pseudo" else rendered_still
+    stills = [still_of(renderer, camera, state) for state in shown]
+    reference = photograph(renderer, camera, shown[0])
     boxes = stills[len(stills) // 2].boxes
     subject = max(boxes, key=lambda box: (box.actor in staging.actor_ids, box.area), default=None)
     return FramedStills(stills, reference, middle(subject) if subject else np.zeros(2)).clip(settings.crop)
 
 
-def staged_condition(folders: Sequence[Path], settings: ConditionSettings, index: int) -> tuple[str, Clip]:
+def staged_condition(
+    folders: Sequence[Path], settings: ConditionSettings, conditioning: Conditioning, index: int
+) -> tuple[str, Clip]:
     """A case's name and its clip. Cases and scenes take turns, and one that shows no vehicle gives way to the next."""
     random = random_source(settings.seed, "condition", index)
     reason = "no vehicle is in view"
@@ -62,7 +78,8 @@ def staged_condition(folders: Sequence[Path], settings: ConditionSettings, index
         case = settings.cases[(index + tried // _TRIES) % len(settings.cases)]
         scene = Scene.open(folders[(index + index // (len(settings.cases) * len(folders)) + tried) % len(folders)])
         try:
-            clip = _clip(stage(scene, case, parameters=parameters, seed=int(random.integers(2**31))), settings, random)
+            staging = stage(scene, case, parameters=parameters, seed=int(random.integers(2**31)))
+            clip = _clip(staging, settings, conditioning, random)
         except FitError as error:
             reason = error.reason
             continue

@@ -29,13 +29,15 @@ from reindrive_training.features import Backbone
 from reindrive_training.preference.model import WEIGHTS_FILE, Heads
 from reindrive_training.rl.conditions import ConditionSettings, staged_condition
 from reindrive_training.rl.objective import by_area, centred, nft_errors, win_rates
-from reindrive_training.trainable import (
+from reindrive_training.trainable.base import TrainableGenerator
+from reindrive_training.trainable.models import (
     SMALL_POLICY,
-    TrainableGenerator,
+    Family,
     check_trainable,
+    family_of,
     fine_tuned_card,
-    is_small,
     model_name,
+    open_policy,
     run_inputs,
 )
 from reindrive_training.vehicles import INSTANCES, PAPER_DETECTOR, VehicleFinder, at_most
@@ -77,7 +79,7 @@ class RlSettings(ConditionSettings):
         return self
 
 
-SMALL_RL = SMALL_POLICY | {
+SMALL_PSEUDO_RL = SMALL_POLICY | {
     "steps": 50,
     "frames": 5,
     "distance": 14,
@@ -94,6 +96,19 @@ SMALL_RL = SMALL_POLICY | {
     "evaluate_every": 25,
     "evaluation_clips": 32,
 }
+SMALL_RL = SMALL_PSEUDO_RL | {
+    "steps": 60,
+    "frames": 1,
+    "crop": (256, 160),
+    "micro_batch": 16,
+    "crops_per_clip": 1,
+    "sampling_steps": 1,
+    "threshold": 0.6,
+    "evaluate_every": 30,
+}
+_PRESETS: dict[Family, Mapping[str, Any]] = {"wan": {}, "small transformer": SMALL_PSEUDO_RL, "retoucher": SMALL_RL}
+_DRAWN_CASES = ["spin", "left-turn", "right-turn", "rollover"]
+"""In a rendered picture, the ego's lane change leaves every vehicle a photograph."""
 _EVALUATION_SEED = 0
 
 
@@ -138,7 +153,7 @@ class Rl(Task):
         self._weights = {name: weight for name, weight in self.network.named_parameters() if weight.requires_grad}
         self._old = {name: weight.detach().clone() for name, weight in self._weights.items()}
         self._sft = {name: torch.zeros_like(weight) for name, weight in self._old.items()}
-        self._levels = policy.sampler(settings.sampling_steps).sigmas.tolist()
+        self._levels = policy.levels(settings.sampling_steps)
 
     @contextmanager
     def _as(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
@@ -185,7 +200,7 @@ class Rl(Task):
                 seeds = [draw_seed(run.random("candidate", *key)) for key in part]
                 sampled = policy.sample(condition.control, seeds, steps=settings.sampling_steps)
                 latents |= dict(zip(part, sampled, strict=True))
-                videos |= dict(zip(part, policy.decode(sampled), strict=True))
+                videos |= dict(zip(part, policy.decode(sampled, condition.control), strict=True))
             if (number, 0) in videos:
                 boxes = self._judge.finder(videos[number, 0], condition.clip)
                 found.append((number, at_most(boxes, settings.crops_per_clip, run.random("boxes", number))))
@@ -258,8 +273,7 @@ class Rl(Task):
         return self._old
 
     def _video(self, condition: RlCondition) -> Array:
-        latents = self._policy.sample(condition.control, [_EVALUATION_SEED], steps=self._settings.sampling_steps)
-        return self._policy.decode(latents)[0]
+        return self._policy.generate(condition.clip, _EVALUATION_SEED, steps=self._settings.sampling_steps)
 
     @cached_property
     def _baselines(self) -> list[tuple[int, Array, list[VehicleBox], Tensor]]:
@@ -283,13 +297,14 @@ class Rl(Task):
             rows += [("preference", score), (f"preference_{condition.case}", score)]
             rows.append(("psnr_drawn_vehicles", vehicle_psnr(video, condition.clip)))
             if index < len(self._settings.cases):
-                run.show(f"condition{index}", step, list(np.dstack([condition.clip.pseudo, baseline, video])))
+                run.show(f"condition{index}", step, list(np.dstack([condition.clip.picture, baseline, video])))
         for clip in self._recorded:
             video = self._policy.generate(clip, _EVALUATION_SEED, steps=self._settings.sampling_steps)
-            rows.append(("psnr", psnr(video[1:], clip.recorded[1:])))
-            rows += [("psnr_vehicles", psnr(box.cut(video), box.cut(clip.recorded))) for box in clip.boxes if box.frame]
-        rows = run.gather(rows)
-        return {name: float(np.mean([value for key, value in rows if key == name])) for name in sorted(dict(rows))}
+            first = len(video) > 1  # the first of several frames is the reference
+            rows.append(("psnr", psnr(video[first:], clip.recorded[first:])))
+            boxes = [box for box in clip.boxes if box.frame >= first]
+            rows += [("psnr_vehicles", psnr(box.cut(video), box.cut(clip.recorded))) for box in boxes]
+        return run.means(rows)
 
     def export(self, folder: Path) -> None:
         self._policy.export(folder)
@@ -301,8 +316,8 @@ def _conditions(
     staged = []
     with progress_bar(run) as progress:
         for index in progress.track(run.share(range(settings.conditions)), description="staging corner cases"):
-            case, clip = staged_condition(folders, settings, index)
-            staged.append((case, replace(clip, inverse_depth=np.empty(0))))
+            case, clip = staged_condition(folders, settings, policy.card.conditioning, index)
+            staged.append((case, replace(clip, inverse_depth=None)))
     return [RlCondition(case, clip, policy.clip_control(clip)) for case, clip in run.gather(staged)]
 
 
@@ -321,9 +336,11 @@ def train_rl(
     folders = scene_folders(scenes)
     name = model_name(model)
     heads = Heads.load(reward)
-    preset = (SMALL_RL if is_small(name) else {}) | {"size": fine_tuned_card(name).size or PAPER_SIZE}
+    card = fine_tuned_card(name)
+    cases = {"cases": _DRAWN_CASES} if card.conditioning == "rendered" else {}
+    preset = {**cases, **_PRESETS[family_of(name, card.conditioning)], "size": card.size or PAPER_SIZE}
     settings = settle(RlSettings, config, preset=preset, steps=steps, seed=seed)
-    footage = Footage(folders, settings) if settings.held_out and settings.evaluation_clips else None
+    footage = Footage(folders, settings, card.conditioning) if settings.held_out and settings.evaluation_clips else None
     check_trainable(name, output, Path(reward))
     digest = hashlib.sha256((Path(reward) / WEIGHTS_FILE).read_bytes()).hexdigest()[:12]
     inputs = run_inputs(name, folders) | {"reward_weights": digest}
@@ -331,7 +348,7 @@ def train_rl(
         backbone = Backbone(heads.card.backbone, side=heads.card.side, device=run.device)
         with run.accelerator.local_main_process_first():  # one of them downloads
             judge = RewardJudge(VehicleFinder(settings.detector, str(run.device)), backbone, heads.to(run.device))
-        policy = TrainableGenerator.open(run, name)
+        policy = open_policy(run, name)
         policy.unfreeze("lora", rank=settings.lora_rank, alpha=settings.lora_alpha)
         recorded = (
             [held_out_clip(footage, each) for each in run.share(range(settings.evaluation_clips))] if footage else []

@@ -1,4 +1,4 @@
-"""Many clips from few streets: each is reframed and recoloured, alike in its target, reference and pseudo-images."""
+"""Many clips from few streets: each is reframed and recoloured, alike in its target, reference and pictures."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ _INSERTED = 0.4
 
 def varied(take: FramedStills, size: tuple[int, int], random: np.random.Generator, *, on_vehicle: bool) -> Clip:
     clip = _reframed(take, size, random)
-    if on_vehicle and random.random() < _INSERTED:
+    if on_vehicle and clip.masks is None and random.random() < _INSERTED:
         road = random.uniform((0.3, 0.55), (0.6, 0.85)) * take.size
         clip = _inserted(clip, replace(take, centre=road).clip(size), random)
     return _recoloured_and_flipped(clip, random)
@@ -30,11 +30,11 @@ def _inserted(clip: Clip, street: Clip, random: np.random.Generator) -> Clip:
     half = random.uniform(0.4, 1.2, 2) * size
     inside = np.square((np.indices(clip.reference.shape[:2]).transpose(1, 2, 0) - centre) / half).sum(-1) < 1
     return Clip(
-        np.where(inside[..., None], clip.pseudo, street.pseudo),
+        np.where(inside[..., None], clip.picture, street.picture),
         street.reference,
         np.where(inside[..., None], clip.recorded, street.recorded),
-        np.where(inside, clip.inverse_depth, street.inverse_depth),
         [],
+        np.where(inside, np.asarray(clip.inverse_depth), np.asarray(street.inverse_depth)),
     )
 
 
@@ -55,32 +55,36 @@ def _reframed(take: FramedStills, size: tuple[int, int], random: np.random.Gener
     def shrunk(video: Array, interpolation: int) -> Array:
         return np.stack([cv2.resize(frame, size, interpolation=interpolation) for frame in video])
 
-    return Clip(
-        shrunk(clip.pseudo, cv2.INTER_NEAREST_EXACT),  # which keeps the holes black
-        shrunk(clip.reference[None], cv2.INTER_LINEAR)[0],
-        shrunk(clip.recorded, cv2.INTER_LINEAR),
-        shrunk(clip.inverse_depth.astype(np.float32), cv2.INTER_NEAREST_EXACT) * (size[0] / width),
-        [],
-    )
+    reference, recorded = shrunk(clip.reference[None], cv2.INTER_LINEAR)[0], shrunk(clip.recorded, cv2.INTER_LINEAR)
+    if clip.masks is not None:
+        masks = shrunk(clip.masks, cv2.INTER_NEAREST_EXACT)
+        return Clip(shrunk(clip.picture, cv2.INTER_LINEAR), reference, recorded, [], masks=masks)
+    inverse_depth = shrunk(np.asarray(clip.inverse_depth, np.float32), cv2.INTER_NEAREST_EXACT) * (size[0] / width)
+    # The nearest pixel keeps the holes black.
+    return Clip(shrunk(clip.picture, cv2.INTER_NEAREST_EXACT), reference, recorded, [], inverse_depth)
 
 
 def _recoloured_and_flipped(clip: Clip, random: np.random.Generator) -> Clip:
-    """The pseudo-images get a further exposure of their own, so that the true one must be read from the reference."""
+    """Pseudo-images get a further exposure of their own, so that the true one must be read from the reference."""
 
     def exposure(spread: float) -> Array:
         return np.exp(random.normal(0, spread) + random.normal(0, spread / 5, 3))
 
     colours = np.eye(3)[random.permutation(3) if random.random() < 0.5 else slice(None)] * exposure(0.2)
-    flips = tuple(axis for axis, chance in ((-2, 0.5), (-3, 0.3)) if random.random() < chance)
+    flips = tuple(axis for axis, chance in ((-2, 0.5), (-3, 0.3 * (clip.masks is None))) if random.random() < chance)
 
     def changed(pixels: Array, colours: Array) -> Array:
         rows = cv2.transform(pixels.reshape(-1, *pixels.shape[-2:]), colours)
         return np.ascontiguousarray(np.flip(rows.reshape(pixels.shape), flips))
 
-    return Clip(
-        changed(clip.pseudo, colours * exposure(0.15)),
-        changed(clip.reference, colours),
-        changed(clip.recorded, colours),
-        np.flip(clip.inverse_depth, tuple(axis + 1 for axis in flips)),
-        [],
-    )
+    reference, recorded = changed(clip.reference, colours), changed(clip.recorded, colours)
+    if clip.masks is not None:
+        # Cameras differ in contrast and in their black. With one camera's, a model would give every vehicle that.
+        black, white = random.uniform(-0.1, 0.2), random.uniform(0.6, 1.1)
+        curve = (
+            255 * np.interp(np.linspace(0, 1, 256), (black, white), (0, 1)) ** np.exp(random.normal(0, 0.25))
+        ).astype(np.uint8)
+        picture, masks = changed(clip.picture, colours), np.flip(clip.masks, flips).copy()
+        return Clip(curve[picture], curve[reference], curve[recorded], [], masks=masks)
+    inverse_depth = np.flip(np.asarray(clip.inverse_depth), tuple(axis + 1 for axis in flips))
+    return Clip(changed(clip.picture, colours * exposure(0.15)), reference, recorded, [], inverse_depth)

@@ -1,0 +1,1 @@
+"""Generators with gradients, as the three stages see them."""
