@@ -96,3 +96,13 @@ def test_a_permutation_is_named_by_its_values(scene, tmp_path):
         load_scenario(tmp_path / "grid.xosc")
     with pytest.raises(InputError, match="Did you mean 'gap'"):
         plan_job(job_of(tmp_path, scene, "grid.xosc", {"gapp": 1}))
+
+
+def test_episodes_in_different_weathers_are_different_tasks(scene, tmp_path):
+    scenarios = [{"scenario": "replay", "window": [0.4, 0.6], "weather": [{}, {"visibility": 40}]}]
+    job = write_job(tmp_path, scene, scenarios=scenarios, formats=[], policies=["cruise"], video=False)
+    summary = run_job(job, tmp_path / "out", workers=1).collected
+    assert [run["run"].partition("(")[2] for run in summary["runs"]] == ["clear, seed 0)", "fog (40 m), seed 0)"]
+    episodes = json.loads((tmp_path / "out" / "results.json").read_text())["episodes"]
+    assert {episode["variant"] for episode in episodes} == {"", "visibility=40"}
+    assert len({episode["pairing"] for episode in episodes}) == len({episode["checksum"] for episode in episodes}) == 2

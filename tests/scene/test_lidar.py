@@ -12,7 +12,7 @@ from reindrive_scene.build.fitting.scenes import fit_scene
 from reindrive_scene.geometry import angles_of, invert, pose, transform_points, unit
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.render.renderer import Renderer
-from reindrive_scene.state import ActorState, Kind
+from reindrive_scene.state import ActorState, Kind, Weather
 from support.streets import tiny_street
 from support.truth import changed_frames
 
@@ -103,6 +103,13 @@ def test_intensity_is_learned_and_written(learned, faint_lead, tmp_path):
     directions = unit(transform_points(invert(learned.lidar.ego_from_lidar), real.points))
     simulated = scan["intensity"][KDTree(unit(scan["xyz"])).query(directions)[1]]
     assert np.abs(simulated - real.intensity).mean() < 0.6 * np.abs(real.intensity - real.intensity.mean()).mean()
+
+
+def test_fog_weakens_a_return_on_its_way_out_and_back(learned):
+    state, lidar, renderer = learned.state_at(0.6), Lidar.of(learned), Renderer(learned)
+    scans = (renderer.lidar(lidar, each) for each in (state, replace(state, weather=Weather(visibility=40))))
+    clear, foggy = (each.intensity[np.abs(np.linalg.norm(each.points, axis=1) - 10) < 1].mean() for each in scans)
+    assert foggy / clear == pytest.approx(0.05 ** (20 / 40), rel=0.1)
 
 
 def test_a_faint_car_loses_its_rays_wherever_it_is_put(learned):

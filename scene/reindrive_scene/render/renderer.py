@@ -17,7 +17,7 @@ from reindrive_scene.render.own_body import draw_own_body, reference_image
 from reindrive_scene.render.seeding import seed_gaussians
 from reindrive_scene.render.splats import draw_cloud
 from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer, within_reach
-from reindrive_scene.render.weather import dimmed
+from reindrive_scene.render.weather import scan_in_weather
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
@@ -80,7 +80,7 @@ class Renderer:
 
     def lidar(self, lidar: Lidar, state: WorldState) -> LidarScan:
         _check(state)
-        return self._scanner.scan(dimmed(lidar, state.weather), state)
+        return scan_in_weather(self._scanner, lidar, state)
 
     def observed_share(self, camera: Camera, state: WorldState) -> float:
         """What `Conditions.observed` would be, from a small copy of the camera."""

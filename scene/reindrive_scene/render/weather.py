@@ -13,7 +13,7 @@ from scipy.special import lambertw
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions, PixelClass
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.lidar import Lidar, LidarScan, Scanner
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Weather, WorldState
 
@@ -123,11 +123,15 @@ def without_hidden(conditions: Conditions, weather: Weather) -> Conditions:
     )
 
 
-def dimmed(lidar: Lidar, weather: Weather) -> Lidar:
-    """It reaches to where a return that has crossed the air twice is as weak as one from its full range was."""
-    if weather.is_clear:
-        return lidar
-    return replace(lidar, max_range=float(lambertw(weather.extinction * lidar.max_range).real) / weather.extinction)
+def scan_in_weather(scanner: Scanner, lidar: Lidar, state: WorldState) -> LidarScan:
+    """A return crosses the air twice. It is lost once it is weaker than one from the full range in clear air."""
+    if not (extinction := state.weather.extinction):
+        return scanner.scan(lidar, state)
+    reach = float(lambertw(extinction * lidar.max_range).real) / extinction
+    scan = scanner.scan(replace(lidar, max_range=reach), state)
+    if scan.intensity is None:
+        return scan
+    return replace(scan, intensity=scan.intensity * np.exp(-2 * extinction * np.linalg.norm(scan.points, axis=1)))
 
 
 def _airlight(scene: Scene) -> float:

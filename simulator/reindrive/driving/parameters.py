@@ -30,6 +30,8 @@ def parameters_of(spec: RunSpec, drawn: Mapping[str, ParameterValue] | None = No
         chosen["shift"] = spec.shift
     if spec.ego_speed is not None:
         chosen["ego_speed"] = spec.ego_speed
+    if spec.weather:
+        chosen |= spec.weather.model_dump(exclude_defaults=True)
     values = {name: _typed(value) for name, value in {**(drawn or {}), **permutation, **chosen}.items()}
     shown = {name: values[name] for name in [*varying, *chosen]}
     return values, variant_text(shown)

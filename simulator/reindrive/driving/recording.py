@@ -32,7 +32,7 @@ _FIT_KEYS = frozenset(
         *("scenario", "scene", "window", "onset", "critical", "placement", "driven_at", "collision", "min_gap"),
         *("time_to_collision", "gap_error", "time_to_collision_error", "path_error", "speed_error", "cost"),
         *("added_lateral_acceleration", "share_off_road", "left_out", "passed_over_or_under", "notes"),
-        *("scene_time", "shift", "actors", "removed"),
+        *("scene_time", "shift", "actors", "removed", "weather"),
     }
 )
 """What `pairing` is a digest of. Stored episodes pair with new ones only while these stay as they are."""

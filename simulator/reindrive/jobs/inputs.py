@@ -10,7 +10,7 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from reindrive_bridge.redaction import shareable
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import check_generator, kind_of
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES
-from reindrive_scenarios.edits import Edits, load_edits
+from reindrive_scenarios.edits import Edits, WeatherEdit, load_edits
 from reindrive_scenarios.playback import load_permutations, load_scenario
 from reindrive_scenarios.scenario import ConstraintError, Scenario
 from reindrive_scenarios.spec import ScenarioKeywords, ScenarioSpec
@@ -55,6 +55,10 @@ class ScenarioInput:
     stamps: tuple[tuple[Path, int], ...] = ()
     """Its files, and when each was last written."""
     own_classes: frozenset[str] = frozenset()
+
+    def in_weather(self, weather: WeatherEdit) -> "ScenarioInput":
+        digest = digests.of_value([self.digest, weather.model_dump()])
+        return replace(self, spec=self.spec.model_copy(update={"weather": weather}), digest=digest)
 
     def check_unchanged(self) -> None:
         """Files are read for every run, and one edited meanwhile would give a run that belies its id."""
@@ -103,11 +107,16 @@ def find_scenes(patterns: Sequence[str], base: Path, rig: Rig | None = None) -> 
 
 
 def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput, Sequence[int | None]]]:
-    """The scenarios that an entry stands for, each with the permutations to run."""
+    """The scenarios that an entry stands for, in each of its weathers, and with the permutations to run."""
+    found = _find_scenarios(entry, base)
+    return [(each.in_weather(weather), chosen) for each, chosen in found for weather in entry.weather] or found
+
+
+def _find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput, Sequence[int | None]]]:
     road = _only(entry.road, base) if entry.road else None
     catalogs = [path for pattern in entry.catalogs for path in _matches(pattern, base)]
     fixed = {"window": entry.window, "placement": entry.placement, "ego": entry.ego}
-    fixed |= entry.model_dump(include={"lead_time", "ignore_environment", "weather"}, exclude_defaults=True)
+    fixed |= entry.model_dump(include={"lead_time", "ignore_environment"}, exclude_defaults=True)
     area = _only(entry.drivable_area, base) if entry.drivable_area else None
     if area:
         fixed["drivable_area"] = digests.of_files([area])
@@ -120,7 +129,6 @@ def find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInput
         "drivable_area": area,
         "lead_time": entry.lead_time,
         "ignore_environment": entry.ignore_environment,
-        "weather": entry.weather,
     }
     if entry.scenario in (REPLAY, *CORNER_CASES):
         source = None if entry.scenario == REPLAY else entry.scenario

@@ -90,7 +90,8 @@ class ScenarioEntry(_JobEntry):
     ego: _Text | None = None
     lead_time: float | None = None
     ignore_environment: bool = False
-    weather: WeatherEdit | None = None
+    weather: OneOrMore[WeatherEdit] = Field(default=[])
+    """Each makes runs of its own."""
     drivable_area: _Text | None = None
 
     @field_validator("window", "placement", mode="before")

@@ -61,6 +61,8 @@ class JobRun(NamedTuple):
             details.append(f"index {self.permutation}: {values}" if values else f"index {self.permutation}")
         varied = {"shift": self.shift or None, "ego_speed": self.ego_speed}
         details += [f"{name} {value:.10g}" for name, value in varied.items() if value is not None]
+        if weather := self.scenario.spec.weather:
+            details.append(str(weather.weather()) or "clear")
         details.append(f"seed {self.seed}")
         driver = f" with {self.policy.name}" if self.policy else ""
         return f"{self.scenario.name} on {self.scene.folder.name}{driver} ({', '.join(details)})"
