@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import cv2
 import numpy as np
 
-from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.named import NAMED_SCENARIOS
 from reindrive_scenarios.edits import Edits
 from reindrive_scenarios.expressions import as_text
 from reindrive_scenarios.report import FitReport
@@ -92,7 +92,7 @@ def _uses(spec: ScenarioSpec) -> dict[str, str | list[str] | None]:
     if loaded is None:
         return {"scenario": spec.source}
     if isinstance(loaded, str):
-        return {"scenario": spec.source, "description": CORNER_CASES[loaded].description}
+        return {"scenario": spec.source, "description": NAMED_SCENARIOS[loaded]}
     if isinstance(loaded, Edits):
         values = [f"{name}={as_text(value)}" for name, value in loaded.parameters.items()]
         return {"scenario": spec.source, "actors": list(loaded.actors), **({"parameters": values} if values else {})}

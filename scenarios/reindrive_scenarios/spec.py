@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.named import NAMED_SCENARIOS
 from reindrive_scenarios.edits import Edits, WeatherEdit
 from reindrive_scenarios.scenario import ParameterValue
 from reindrive_scene.support.errors import InputError
@@ -115,7 +115,7 @@ class ScenarioSpec(YamlModel):
         paths: dict[str, Any] = {"road": self.road and _absolute(self.road)}
         paths["drivable_area"] = self.drivable_area and _absolute(self.drivable_area)
         paths["catalogs"] = tuple(map(_absolute, self.catalogs))
-        if isinstance(self.scenario, str) and self.scenario not in CORNER_CASES:
+        if isinstance(self.scenario, str) and self.scenario not in NAMED_SCENARIOS:
             paths["scenario"] = _absolute(self.scenario)
         elif isinstance(self.scenario, Edits):
             paths["scenario"] = self.scenario.with_models_in(Path())

@@ -10,6 +10,8 @@ from typing import Unpack, overload
 import numpy as np
 
 from reindrive_scenarios.editing.corner_cases import CORNER_CASES, check_parameter_names, plan_corner_case
+from reindrive_scenarios.editing.named import NAMED_SCENARIOS
+from reindrive_scenarios.editing.neuroncap import NEURONCAP_SCENARIOS, plan_neuroncap, read_parameters
 from reindrive_scenarios.editing.planning import plan_edits
 from reindrive_scenarios.edits import Edits, load_edits
 from reindrive_scenarios.playback import load_scenario
@@ -73,6 +75,8 @@ def stage(
             ignore_environment=spec.ignore_environment,
             closed_loop=closed_loop,
         )
+    elif isinstance(loaded, str) and loaded in NEURONCAP_SCENARIOS:
+        plan = plan_neuroncap(street, loaded, spec.parameters, seed=spec.seed)
     elif isinstance(loaded, str):
         plan = plan_corner_case(street, loaded, spec.parameters, seed=spec.seed, window=spec.window)
     else:
@@ -107,13 +111,17 @@ def load(
         _refuse_unused(spec, *_FOR_FILES_ONLY)
         check_parameter_names(spec.scenario, spec.parameters)
         return spec.scenario
+    if spec.scenario in NEURONCAP_SCENARIOS:
+        _refuse_unused(spec, "window", *_FOR_FILES_ONLY)
+        read_parameters(spec.scenario, spec.parameters)
+        return spec.scenario
     if path.is_dir():
         raise InputError(f"{path}: is a folder, where a scenario is needed. Are scenario and scene swapped?")
     if path.suffix.lower() in (".yaml", ".yml"):
         _refuse_unused(spec, *_FOR_FILES_ONLY)
         return load_edits(path, spec.parameters)
     if not (path.suffix or path.is_file()):
-        known = suggestion(spec.source, [*CORNER_CASES, REPLAY])
+        known = suggestion(spec.source, [*NAMED_SCENARIOS, REPLAY])
         raise InputError(f"{spec.source}: is no scenario file and no corner case. {known}")
     return load_scenario(
         path,

@@ -4,11 +4,13 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from reindrive.named_rigs import NAMED_RIGS
 from reindrive_scene.camera import MOUNT_FROM_OPTICAL, Camera, read_image_size
 from reindrive_scene.geometry import Pose, pose
 from reindrive_scene.logs import Log
@@ -160,6 +162,17 @@ class Rig(YamlModel):
     """Of each camera that gives none."""
     lidar: RigLidar | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_named_rig(cls, given: Any) -> Any:
+        """`like: NAME` takes that rig's keys, where the others do not replace them."""
+        if not isinstance(given, dict) or "like" not in given:
+            return given
+        name = str(given["like"]).lower()
+        if name not in NAMED_RIGS:
+            raise ValueError(f"like: there is no rig {name[:40]!r}. {suggestion(name, NAMED_RIGS)}")
+        return NAMED_RIGS[name] | {key: value for key, value in given.items() if key != "like" and value is not None}
+
     @field_validator("cameras", mode="before")
     @classmethod
     def _names_alone(cls, given: Any) -> Any:
@@ -203,7 +216,13 @@ class Rig(YamlModel):
         return recorded[name].resized(*size) if size else recorded[name]
 
 
-def load_rig(path: str | os.PathLike[str]) -> Rig:
+def load_rig(source: str | os.PathLike[str], *, folder: Path = Path()) -> Rig:
+    """One of the `NAMED_RIGS`, or a file, whose path starts from `folder`. A file of the same name comes first."""
+    name, path = os.fspath(source), folder / os.path.expanduser(source)
+    if name.lower() in NAMED_RIGS and not path.is_file():
+        return Rig.model_validate({"like": name})
+    if name.isalnum() and not path.exists():
+        raise InputError(f"{name}: is no rig's file and no rig's name. {suggestion(name, NAMED_RIGS)}")
     return load_yaml(path, Rig)
 
 

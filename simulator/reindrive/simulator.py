@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from reindrive.bounds import USUAL_PLACES, Bounds, ViewWatch
+from reindrive.bounds import USUAL_PLACES, Bounds, ViewWatch, viewpoint_of
 from reindrive.machine import process_memory_bytes
 from reindrive.rig import Sensors, choose_sensors
 from reindrive.spec import RunSpec
@@ -27,6 +27,7 @@ from reindrive_scene.support.errors import InputError
 
 BYTES_PER_PIXEL = 100
 """Of memory, for the image that is being rendered."""
+_REMEMBERED_VIEWPOINTS = 256
 
 
 class Simulator:
@@ -39,6 +40,7 @@ class Simulator:
         self.spec = spec or RunSpec()
         check_generator(self.spec.generator)
         self.scene = _opened(scene)
+        self._usual: dict[object, float] = {}
 
     @staticmethod
     def preloaded(spec: RunSpec) -> RunSpec:
@@ -96,7 +98,11 @@ class Simulator:
         usual = {}
         for camera in cameras:
             check_memory(camera)
-            usual[camera] = self._usually_observed(camera)
+            if (viewpoint := viewpoint_of(camera)) not in self._usual:
+                if len(self._usual) >= _REMEMBERED_VIEWPOINTS:
+                    self._usual.clear()
+                self._usual[viewpoint] = self._usually_observed(camera)
+            usual[camera] = self._usual[viewpoint]
         return ViewWatch(usual, lambda camera, state: self.renderer.observed_share(camera, state), allow_unseen)
 
     def _usually_observed(self, camera: Camera) -> float:

@@ -173,6 +173,34 @@ def test_interrupting_a_policy_that_hangs_fails_its_episode_and_keeps_the_rest(s
     assert [(each["seed"], each["status"]) for each in results["not_run"]] == [(2, "error")]
 
 
+CRASHING = """
+import ctypes, os
+
+class Crashing:
+    def reset(self, setup):
+        self.seed = setup["seed"]
+
+    def act(self, observation):
+        if self.seed == 1:
+            ctypes.string_at(0)
+        if self.seed == 2:
+            os._exit(7)
+        return [0, -1 if self.seed == 3 else 0]
+"""
+
+
+def test_a_policy_that_crashes_its_process_fails_only_that_episode(scene, marked_up_scenario, tmp_path):
+    (tmp_path / "crashing.py").write_text(CRASHING)
+    options = ["--scenario", marked_up_scenario, "--size", "32x24", "--fps", 1, "--no-video", "--episodes", 4]
+    result = command(
+        "drive", scene.folder, "--policy", f"{tmp_path}/crashing.py:Crashing", *options, "-o", tmp_path / "out"
+    )
+    assert result.exit_code == 0, result.output
+    first, crashed, exited, last = json.loads((tmp_path / "out/results.json").read_text())["episodes"]
+    assert first["collision"] and "crashed with SIGSEGV" in crashed["reason"] and "exit code 7" in exited["reason"]
+    assert "without the scenario's actors too" in last["reason"]
+
+
 class Cloud:
     def __init__(self, token, url, pin, margin, more):
         self.token = token

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from reindrive.driving import DrivingEnv
+from reindrive.driving import DrivingEnv, open_policy
 from reindrive.rig import Rig
 from reindrive_scenarios.staging import FitError
 from reindrive_scene.support.errors import InputError
@@ -72,6 +72,25 @@ def test_without_a_twin_run_stopping_before_one_could_react_is_no_pass(scene, af
     while "scores" not in info:
         observation, *_, info = env.step([0, -1 if observation["time"] > after - 0.01 else 0])
     assert (info["scores"]["status"], info["scores"]["collision"]) == (status, False)
+
+
+class StopsLater:
+    """Late enough to pass without a twin run."""
+
+    def act(self, observation):
+        return [0, -1 if observation["time"] > 0.99 else 0]
+
+
+@pytest.mark.parametrize("policy, status", [("brake", "passed"), (StopsLater, "failed")])
+def test_the_agent_may_be_given_for_the_twin_run(scene, policy, status):
+    agent = open_policy(policy)
+    env = DrivingEnv(scene, car_ahead(24), size="128x80", fps=2, depth=True, twin=agent)
+    observation, info = env.reset(seed=0)
+    agent.reset(info["setup"])
+    while "scores" not in info:
+        observation, *_, info = env.step(agent.policy.act(observation))
+    assert (info["scores"]["status"], info["scores"]["collision"]) == (status, False)
+    assert info["scores"]["twin"]["met_target"] == (status == "passed")
 
 
 def test_vector_environments_merge_different_endings(scene):

@@ -9,7 +9,10 @@ import pytest
 
 from reindrive import FitError, InputError, RunSpec
 from reindrive.driving.parameters import parameters_of
+from reindrive.driving.route import EgoRoute
 from reindrive_scenarios.staging import Stepper
+from reindrive_scene.geometry import pose
+from reindrive_scene.state import ActorState, Kind
 from support.bare_scenes import Lane, bare_scene, recorded
 from support.driving import car_ahead, following, simulate
 from support.encounters import crossing, cut_in, standing_target
@@ -120,6 +123,46 @@ def test_a_target_that_vanishes_before_it_is_met_is_invalid(road, monkeypatch):
     monkeypatch.setattr(Stepper, "step", losing_it)
     scores = simulate(road, car_ahead(40), following(-1, blind=False))[1]
     assert scores["status"] == "invalid" and "'car' vanished" in scores["reason"]
+
+
+@pytest.mark.parametrize(
+    "start, speed, cause",
+    [
+        (-30, 20, "did not give way, and ran into the ego"),
+        (60, -10, "came down the ego's lane"),
+        (86, 0, "route ended"),
+    ],
+)
+def test_what_recorded_traffic_does_to_an_ego_in_its_lane_is_invalid(road, monkeypatch, start, speed, cause):
+    step = Stepper.step
+
+    def with_a_car_that_heeds_nobody(stepper, *arguments):
+        state = step(stepper, *arguments)
+        place = pose(start + speed * state.time)
+        car = ActorState(id="heedless", kind=Kind.CAR, world_from_actor=place, size=(4, 2, 1.5), speed=speed)
+        return replace(state, actors=(*state.actors, car))
+
+    monkeypatch.setattr(Stepper, "step", with_a_car_that_heeds_nobody)
+    if not speed:  # The ego then drives on past its route's end, after a slower car.
+        monkeypatch.setattr(EgoRoute, "_usable", lambda *_: 78.0)
+    scores = simulate(road, None if speed else car_ahead(9, speed=9.3) | {"end": 7}, following())[1]
+    assert (scores["status"], scores["neuroncap"], scores["hd_score"]) == ("invalid", None, None)
+    assert cause in scores["reason"] and "'heedless'" in scores["reason"]
+
+
+def test_closing_too_slowly_ever_to_settle_is_invalid():
+    def creeping_up(run):
+        action = following()(run)
+        return action | {"acceleration": 4 * (min(5 + run.moments[-1].gap / 9, 10) - run.vehicle.speed)}
+
+    scores = simulate(bare_scene(seconds=25), car_ahead(20, speed=5), creeping_up)[1]
+    assert (scores["status"], scores["end"]) == ("invalid", "cut_short") and "the time ran out" in scores["reason"]
+
+
+def test_a_fault_that_the_scenario_reports_is_invalid(road, monkeypatch):
+    monkeypatch.setattr("reindrive_scenarios.staging.hidden_threat", lambda *more: "hidden" if more[-1] > 1 else None)
+    scores = simulate(road, car_ahead(40), following())[1]
+    assert (scores["status"], scores["end"], scores["reason"]) == ("invalid", "simulator_fault", "hidden")
 
 
 def test_a_manoeuvre_that_the_ego_never_sets_off_is_no_pass(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import reindrive.demo
 from reindrive.cli import main
-from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.named import NAMED_SCENARIOS
 from reindrive_scene.build import build_scene
 from support import encounters
 from support.streets import tiny_street
@@ -38,7 +38,7 @@ def run(monkeypatch, capsys, tmp_path):
 
 
 def test_list(run):
-    assert [line.split()[0] for line in run("list")[1].splitlines()] == list(CORNER_CASES)
+    assert [line.split()[0] for line in run("list")[1].splitlines()] == list(NAMED_SCENARIOS)
 
 
 def test_check_ranks_scenes_and_draws_without_overwriting(run, scenes, tmp_path):

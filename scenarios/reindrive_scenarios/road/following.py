@@ -169,6 +169,9 @@ def _interaction(driver: _Driver, others: Sequence[ActorState]) -> float:
             continue
         if path is None:
             path = interpolated(driver.travelled + gaps, track.travelled, track.poses2d)
+        radii = (math.hypot(*track.size[:2]) + math.hypot(*other.size[:2])) / 2 + _FORESIGHT * abs(other.speed)
+        if np.hypot(path[:, 0] - (x + east), path[:, 1] - (y + north)).min() > radii:
+            continue
         pose2d = poses2d_of(other.world_from_actor)
         if len(hits := np.flatnonzero(overlaps(path, track.size, pose2d, other.size))):
             leaving = max(forwards * other.speed * math.cos(pose2d[2] - path[hits[0], 2]), 0.0)

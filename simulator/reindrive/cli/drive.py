@@ -31,7 +31,8 @@ def drive(
         list[str],
         typer.Option(
             metavar="NAME|MODULE:CLASS",
-            help="cruise, brake, detector, reference, MODULE:CLASS, FILE.py:CLASS or tcp://HOST:PORT. Repeatable.",
+            help="cruise, brake, detector, reference, MODULE:CLASS, FILE.py:CLASS, or a server: tcp://HOST:PORT, "
+            "NeuroNCAP's http://HOST:PORT or AlpaSim's grpc://HOST:PORT. Repeatable.",
         ),
     ],
     spec: RunOptions,
@@ -43,7 +44,13 @@ def drive(
     jitter: Annotated[
         float, typer.Option(metavar="METRES", help="Move each seed's route sideways, at random, by up to this.")
     ] = 0.0,
-    fps: Annotated[float, typer.Option(help="How many times a second the policy sees and acts.")] = 10.0,
+    fps: Annotated[
+        float | None, typer.Option(help="How many times a second the policy sees and acts.  [default: 10; http: 2]")
+    ] = None,
+    warm_up: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="It only watches for this long.  [default: 0; http: 1; grpc: 1.7]"),
+    ] = None,
     depth: Annotated[bool, typer.Option("--depth", help="Give depth even to a policy that does not ask.")] = False,
     allow_unseen: Annotated[
         str | None, typer.Option(metavar="NAME,...", help="Cameras that may face what the log never saw.")
@@ -75,11 +82,13 @@ def drive(
             episodes=episodes,
             jitter=jitter,
             fps=fps,
+            warm_up=warm_up,
             depth=depth,
             allow_unseen=parse_names(allow_unseen) or (),
             vehicle=_vehicle(vehicle),
             criteria=criteria or (),
             video=video,
+            isolate=True,
             overwrite=overwrite,
             progress=show,
         )

@@ -195,7 +195,8 @@ def _sensors(
         str | None, typer.Option(metavar="WxH", help="Of every image.  [default: the camera's own]")
     ] = None,
     rig: Annotated[
-        Path | None, typer.Option(metavar="RIG.yaml", help="Your own cameras and LiDAR (see docs/rigs.md).")
+        Path | None,
+        typer.Option(metavar="NAME_OR_FILE", help="nuscenes, waymo, leaderboard, alpasim or your own."),
     ] = None,
     lidar: Annotated[bool, typer.Option("--lidar", help="Add the log's LiDAR, if the rig has none.")] = False,
 ) -> "RunKeywords":

@@ -21,11 +21,11 @@ from reindrive.cli.options import (
 
 
 def list_corner_cases() -> None:
-    """List the named corner cases, which work on any scene."""
-    from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+    """List the named corner cases and NeuroNCAP's scenarios, which work on any scene."""
+    from reindrive_scenarios.editing.named import NAMED_SCENARIOS
 
-    for name, case in CORNER_CASES.items():
-        typer.echo(f"{name:21}{case.description}")
+    for name, description in NAMED_SCENARIOS.items():
+        typer.echo(f"{name:22}{description}")
 
 
 @with_groups

@@ -1,17 +1,26 @@
 """What happens to an ego that only holds its speed. That defines the test, and shows whether it is a fair one."""
 
+import copy
+import math
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from reindrive.bounds import Bounds
+from reindrive.bounds import RUN_OUT, Bounds
 from reindrive.driving.contact import Collision
-from reindrive.driving.simulation import End, Simulation
-from reindrive.driving.vehicle import GENTLE_ACCELERATION
+from reindrive.driving.route import EgoRoute
+from reindrive.driving.simulation import EXTRA_SECONDS, End, Simulation
 from reindrive_scenarios.retarget.encounter import time_to_stop
+from reindrive_scenarios.road.track import Track
+from reindrive_scenarios.road.traffic import traffic_of
 from reindrive_scenarios.staging import FitError, Staging
 
+_NEAR = 1.5
+"""Metres between an actor and the lane that the ego sweeps."""
+_SLACK = 10.0
 _BASELINES: "weakref.WeakKeyDictionary[Staging, Baseline]" = weakref.WeakKeyDictionary()
 
 
@@ -22,7 +31,7 @@ class Baseline:
     target: str | None = None
     """Whom the policy has to avoid, in a collision test."""
     time: float = 0.0
-    """When the target is hit, or the street ends with that still to come."""
+    """When it ends: the target is hit, or the street or the time has run out."""
     target_sideways: float = 0.0
     """Metres that the target moves across the route before it is hit."""
 
@@ -32,6 +41,18 @@ def baseline_of(staging: Staging, bounds: Bounds) -> Baseline:
     if staging not in _BASELINES:
         _BASELINES[staging] = _run_baseline(staging, bounds)
     return _BASELINES[staging]
+
+
+def check_warm_up(run: Simulation, baseline: Baseline) -> None:
+    """Raises `FitError` unless the policy, once it has taken over, still has the time that any test must leave it."""
+    hit = baseline.collision
+    speed = hit.ego_speed if hit else run.route.cruising_speed if baseline.target else 0.0
+    left, needed = baseline.time - run.takeover, time_to_stop(speed)
+    if run.takeover and left < needed - 0.05:
+        staging = run.staging
+        remedy = "a shorter --warm-up" + (", or a longer --lead-time" if _is_from_a_file(staging) else "")
+        reason = f"a warm-up of {run.takeover:g} s leaves the policy {max(left, 0):.1f} s, and it needs {needed:.1f} s"
+        raise FitError(staging.name, staging.scene.name, f"{reason}. Give {remedy}")
 
 
 def sideways_travel(run: Simulation, name: str) -> float:
@@ -46,22 +67,52 @@ def sideways_travel(run: Simulation, name: str) -> float:
 def _run_baseline(staging: Staging, bounds: Bounds) -> Baseline:
     if staging.ego_speed < -0.5:
         raise FitError(staging.name, staging.scene.name, "its ego starts in reverse, and a policy drives forwards only")
-    run = Simulation(staging, bounds)
-    while run.end is None:
-        run.follow_route(min(run.vehicle.speed + GENTLE_ACCELERATION / run.fps, run.route.cruising_speed))
+    run = _driven(staging, bounds, Simulation.cruise)
     if _planned_target(staging) and not _is_from_a_file(staging) and run.end is not End.COLLISION:
         # Edits may be timed for the recorded ego, whose speed varies.
-        run = Simulation(staging, bounds)
-        while run.end is None:
-            run.follow_route(staging.plan.ego.speed_at(run.state.time + 1 / run.fps))
+        run = _driven(staging, bounds, _keep_planned_speed)
     if unfairness := _unfairness(run):
         raise FitError(staging.name, staging.scene.name, unfairness)
     hit = run.collision if run.end is End.COLLISION else None
     hit = hit if hit and hit.actor is not None else None
     target = hit.actor if hit else run.threat
     if target not in staging.actor_ids or target is None:
-        return Baseline(hit)
+        return Baseline(hit, time=run.time)
     return Baseline(hit, target, run.time, sideways_travel(run, target))
+
+
+def _keep_planned_speed(run: Simulation) -> None:
+    run.follow_route(run.staging.plan.ego.speed_at(run.state.time + 1 / run.fps))
+
+
+def _driven(staging: Staging, bounds: Bounds, step: Callable[[Simulation], None]) -> Simulation:
+    """Traffic is most of the cost, and this ego heeds none. So only those who come near its way take part."""
+    seconds = staging.plan.horizon - staging.start_time
+    for metres in (_SLACK + seconds * float(staging.plan.ego.speeds.max()), math.inf):
+        run = Simulation(_with_traffic_near_route(staging, metres + _SLACK), bounds)
+        while run.end is None:
+            step(run)
+        if run.vehicle.odometer <= metres:
+            break
+    return run
+
+
+def _with_traffic_near_route(staging: Staging, metres: float) -> Staging:
+    """With the recorded actors that come near the first `metres` of the route, or the run-out after it, in time."""
+    curve = EgoRoute(staging).curve
+    way = KDTree(curve.at(np.arange(0.0, min(metres, curve.stations[-1] + RUN_OUT)))[:, :2])
+    traffic = traffic_of(staging.street)
+    # They may fall behind their recording, but never run ahead of it.
+    during = (traffic.times > staging.start_time - 0.2) & (traffic.times < staging.plan.horizon + EXTRA_SECONDS + 0.2)
+
+    def comes_near(track: Track) -> bool:
+        reach = (math.hypot(*track.size[:2]) + staging.ego_size[1]) / 2 + _NEAR
+        places = track.poses2d[during & track.present, :2][: 1 if staging.scene.actors[track.id].parked else None]
+        return bool((way.query(places, distance_upper_bound=reach)[0] < reach).any())
+
+    thinned = copy.copy(staging)
+    thinned.traffic_ids = tuple(name for name in staging.traffic_ids if comes_near(traffic.tracks[name]))
+    return thinned
 
 
 def _unfairness(run: Simulation) -> str | None:

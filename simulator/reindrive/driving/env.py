@@ -1,5 +1,6 @@
 """The Gymnasium environment."""
 
+from functools import partial
 from typing import Any, Unpack
 
 import gymnasium
@@ -8,9 +9,13 @@ from gymnasium import spaces
 
 from reindrive.driving.actions import WAYPOINT_INTERVAL, read_action
 from reindrive.driving.episode import Episode
-from reindrive.driving.records import Observation
+from reindrive.driving.evaluation import PolicySource
+from reindrive.driving.policy import OpenPolicy
+from reindrive.driving.protocols import check_policy, open_policy
+from reindrive.driving.records import Observation, Scores
 from reindrive.driving.sensing import observation_space
 from reindrive.driving.simulation import DEFAULT_FPS, End, fps_of
+from reindrive.driving.trial import Trial
 from reindrive.driving.vehicle import MAX_SPEED
 from reindrive.simulator import Simulator
 from reindrive.spec import ClosedLoopKeywords, RunSpec, ScenarioSource
@@ -30,7 +35,8 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
 
     `action` chooses the action space, "controls" or "trajectory"; `step` takes every form of action either way.
     `scenario` and the `options` make a `RunSpec`, or `scenario` is one. The seed given to `reset` is the
-    scenario's and the generator's.
+    scenario's and the generator's. `twin` is the agent as a policy, in any form that `drive` takes: it drives the twin
+    run whenever a verdict depends on one.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": DEFAULT_FPS}  # noqa: RUF012 - Gymnasium declares it so
@@ -42,6 +48,7 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
         *,
         action: str = "controls",
         render_mode: str | None = None,
+        twin: PolicySource | None = None,
         **options: Unpack[ClosedLoopKeywords],
     ) -> None:
         reach = _WAYPOINTS * WAYPOINT_INTERVAL * MAX_SPEED
@@ -59,6 +66,9 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
         self.scene = self._simulator.scene
         self._sensors = self._simulator.sensors(main_only=True)
         self._simulator.load()
+        self._twin_source = twin
+        self._twin: OpenPolicy | None = None
+        check_policy(twin)
         self._episode: Episode | None = None
         self._staged: tuple[int, Staging] | None = None
         self.action_space = action_spaces[action]
@@ -69,7 +79,7 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
     ) -> tuple[Observation, dict[str, Any]]:
         """`info["setup"]` is what a policy's `reset` takes. Raises `FitError` if the episode is refused."""
         super().reset(seed=seed)
-        self.close()
+        self._close_episode()
         for draws_left in reversed(range(_DRAWS)):
             try:
                 episode = self._episode = self._start(int(self.np_random.integers(2**31)) if seed is None else seed)
@@ -97,7 +107,7 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
         info: dict[str, Any] = {"observed": episode.observed[-1]}
         if run.end is not None:
             # Vector environments merge infos by the first one's types, so a None would break or be cast.
-            info["scores"] = {name: value for name, value in episode.judge().items() if value is not None}
+            info["scores"] = {name: value for name, value in self._judge(episode).items() if value is not None}
         terminated = run.end in (End.COLLISION, End.ARRIVED)
         return episode.observation, reward, terminated, run.end is not None and not terminated, info
 
@@ -108,11 +118,26 @@ class DrivingEnv(gymnasium.Env[Any, Any]):
         return np.array(self._episode.observation["rgb"][self._sensors.cameras[0].name])
 
     def close(self) -> None:
+        self._close_episode()
+        if self._twin and self._twin is not self._twin_source:
+            self._twin.close()
+        self._twin = None
+
+    def _close_episode(self) -> None:
         if self._episode:
             self._episode.close()
         self._episode = None
 
+    def _judge(self, episode: Episode) -> Scores:
+        if self._twin is None:
+            return episode.judge()
+        with self._twin.while_driving():
+            return episode.judge(partial(Trial(episode, self._twin).drive_twin, self._twin))
+
     def _start(self, seed: int) -> Episode:
+        source = self._twin_source
+        if source is not None and self._twin is None:
+            self._twin = source if isinstance(source, OpenPolicy) else open_policy(source)
         spec = self._spec.with_seed(seed)
         if self._staged is None or self._staged[0] != seed:
             self._staged = seed, self._simulator.stage(spec, closed_loop=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reindrive.bounds import Departure, ViewWatch
-from reindrive.driving.baseline import Baseline, baseline_of
+from reindrive.driving.baseline import Baseline, baseline_of, check_warm_up
 from reindrive.driving.records import Action, Observation, Scores, Setup
 from reindrive.driving.sensing import Senses, describe_sensors
 from reindrive.driving.simulation import LEFT_SCENE_REMEDY, End, Simulation, fps_of
@@ -19,6 +19,9 @@ from reindrive.simulator import Simulator
 from reindrive.spec import RunSpec
 from reindrive_scenarios.staging import FitError, Staging
 from reindrive_scene.support.errors import InputError, suggestion
+
+_NOT_IN_THE_CHECKSUM = ("truth", "command", "history", "world_from_ego", "warming_up")
+"""They follow from the poses, which have a checksum of their own."""
 
 
 class Episode:
@@ -46,7 +49,11 @@ class Episode:
         bounds = simulator.bounds(staging.ego_size)
         self.baseline = Baseline() if is_twin else baseline_of(staging, bounds)
         self.watch = _watch_of(simulator, spec, staging, sensors)
-        self.simulation = Simulation(staging, bounds, fps=fps_of(spec), vehicle=spec.vehicle)
+        self.simulation = Simulation(
+            staging, bounds, fps=fps_of(spec), vehicle=spec.vehicle, warm_up=spec.warm_up or 0.0
+        )
+        if not is_twin:
+            check_warm_up(self.simulation, self.baseline)
         self.observed: list[float] = []
         """For each observation, the share of its pixels that a recorded camera really saw."""
         self._senses = Senses(simulator, sensors, depth=spec.depth, truth=truth, seed=spec.seed)
@@ -83,7 +90,7 @@ class Episode:
         """Of the world and of what the sensors show, as they are now."""
         state = self.simulation.state
         world = [state.world_from_ego, *(actor.world_from_actor for actor in state.actors)]
-        sensed = {key: value for key, value in self.observation.items() if key != "truth"}
+        sensed = {key: value for key, value in self.observation.items() if key not in _NOT_IN_THE_CHECKSUM}
         return f"{_checksum(np.array(world)):08x}:{_checksum(sensed):08x}"
 
     def step(self, action: Action) -> None:

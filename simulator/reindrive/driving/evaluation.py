@@ -5,19 +5,19 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, Unpack
 
 import numpy as np
 
 from reindrive.driving.policy import OpenPolicy
-from reindrive.driving.protocols import check_policy, open_policy
+from reindrive.driving.protocols import check_policy, defaults_of, open_policy
 from reindrive.driving.recording import run_episode
 from reindrive.driving.records import EPISODE_FILE, RESULTS_FILE, Results
 from reindrive.driving.results import NotRun, write_results
 from reindrive.driving.simulation import fps_of
-from reindrive.rig import Sensors
-from reindrive.simulator import Simulator
+from reindrive.simulator import Simulator, sensors_on
 from reindrive.spec import ClosedLoopKeywords, RunSpec, ScenarioSource
 from reindrive.status import NOT_APPLICABLE, Status, reason_of, status_of
 from reindrive_bridge.user_classes import is_signal
@@ -50,6 +50,7 @@ def drive(
     episodes: int = 1,
     jitter: float = 0.0,
     video: bool = True,
+    isolate: bool = False,
     overwrite: bool = False,
     progress: Callable[[str], object] = lambda text: None,
     **options: Unpack[ClosedLoopKeywords],
@@ -59,7 +60,8 @@ def drive(
     `policy` is what `open_policy` takes or gives, or a list of such to compare. Each drives `episodes` episodes, on
     consecutive seeds; `jitter` moves each seed's route up to that many metres sideways. `scenario` and the `options`
     make a `RunSpec`, or `scenario` is one. If no episode can run, the first one's error is raised. An interruption is
-    raised after the finished episodes have been written.
+    raised after the finished episodes have been written. With `isolate`, as on the command line, a policy that is given
+    as MODULE:CLASS or FILE.py:CLASS runs in a process of its own, so that a crash fails only its episode.
     """
     spec = RunSpec.of("drive", scenario, options)
     fps_of(spec)
@@ -71,16 +73,17 @@ def drive(
     if not sources:
         raise InputError("no policy is given")
     for source in sources:
-        check_policy(source)
+        check_policy(source, policy_options)
     check_folder_is_free(Path(output), marker=RESULTS_FILE, overwrite=overwrite)
     simulator = Simulator(scene, spec)
-    sensors = simulator.sensors(main_only=True)
+    for source in sources:
+        sensors_on(simulator.scene, defaults_of(source).applied_to(spec), main_only=True)
     specs = [_jittered(spec, seed, jitter) for seed in range(spec.seed, spec.seed + episodes)]
     with contextlib.ExitStack() as stack:
-        policies = _open_all(sources, policy_options, stack)
+        policies = _open_all(sources, partial(open_policy, options=policy_options, isolate=isolate), stack)
         simulator.load()
         folder = stack.enter_context(new_folder(Path(output), marker=RESULTS_FILE, overwrite=overwrite))
-        session = _Evaluation(simulator, sensors, folder, video, progress)
+        session = _Evaluation(simulator, folder, video, progress)
         interruption = session.drive_all(specs, policies)
         if not session.finished:
             raise interruption or session.errors[0]
@@ -95,7 +98,6 @@ class _Evaluation:
     """The episodes of one call."""
 
     simulator: Simulator
-    sensors: Sensors
     folder: Path
     video: bool
     progress: Callable[[str], object]
@@ -125,14 +127,13 @@ class _Evaluation:
         try:
             if self._staged is None or self._staged[0] is not spec:
                 self._staged = spec, self.simulator.stage(spec, closed_loop=True)
-            with new_folder(folder, marker=EPISODE_FILE) as partial:
+            with new_folder(folder, marker=EPISODE_FILE) as unfinished:
                 run_episode(
-                    partial,
+                    unfinished,
                     self.simulator,
                     spec,
                     policy,
                     staging=self._staged[1],
-                    sensors=self.sensors,
                     video=self.video,
                     progress=self.progress,
                 )
@@ -157,13 +158,13 @@ def _jittered(spec: RunSpec, seed: int, jitter: float) -> RunSpec:
 
 
 def _open_all(
-    sources: Sequence[object], options: Mapping[str, Any] | None, stack: contextlib.ExitStack
+    sources: Sequence[object], open_one: Callable[[object], OpenPolicy], stack: contextlib.ExitStack
 ) -> list[OpenPolicy]:
     """Each with a name of its own. Those that are opened here are closed with the stack."""
     policies = []
     uses: Counter[str] = Counter()
     for source in sources:
-        policy = source if isinstance(source, OpenPolicy) else open_policy(source, options)
+        policy = source if isinstance(source, OpenPolicy) else open_one(source)
         if policy is not source:
             stack.callback(policy.close)
         uses[policy.name] += 1

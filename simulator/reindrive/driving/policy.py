@@ -10,6 +10,8 @@ from typing import Any, Protocol
 from reindrive.driving.actions import read_action
 from reindrive.driving.records import Action, Observation, Setup
 from reindrive.ego_vehicle import VehicleSpec
+from reindrive.rig import Rig, load_rig
+from reindrive.spec import RunSpec
 from reindrive_bridge.policy import PolicyFailure
 from reindrive_bridge.redaction import shareable
 from reindrive_bridge.user_classes import is_signal
@@ -51,6 +53,25 @@ class FailedPolicy:
         pass
 
 
+@dataclass(frozen=True)
+class PolicyDefaults:
+    """What the policies of one protocol were made for. They get it unless the run says otherwise."""
+
+    rig: str | None = None
+    fps: float | None = None
+    warm_up: float | None = None
+
+    def applied_to(self, spec: RunSpec) -> RunSpec:
+        chosen: dict[str, Any] = {key: getattr(self, key) for key in ("fps", "warm_up") if getattr(spec, key) is None}
+        if self.rig:
+            given = load_rig(spec.rig) if isinstance(spec.rig, str) else spec.rig or Rig()
+            named = Rig.model_validate({"like": self.rig})
+            picked = [spec.cameras] if isinstance(spec.cameras, str) else spec.cameras or ()
+            if given.cameras is None and set(picked) <= set(named.cameras or ()):
+                chosen["rig"] = given.model_copy(update={"cameras": named.cameras, "size": given.size or named.size})
+        return spec.model_copy(update=chosen)
+
+
 @dataclass
 class OpenPolicy:
     """A policy with its name in the results. Whatever goes wrong inside it is a `PolicyFailure`."""
@@ -62,6 +83,9 @@ class OpenPolicy:
     """Its options may then be secret."""
     while_busy: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     """Entered for each call, so that another process can tell whose fault a hang or a crash was."""
+    while_driving: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    """Entered for each episode, with its twin run."""
+    defaults: PolicyDefaults = field(default_factory=PolicyDefaults)
     interruption: BaseException | None = None
     """The Ctrl-C or SIGTERM that ended a hang. Raise it once the episode is written."""
     _slowest_call: float = 0.0

@@ -21,7 +21,7 @@ from reindrive.outputs.video import VideoWriter
 from reindrive.rig import Sensors
 from reindrive.simulator import Simulator, sensors_on
 from reindrive.spec import RunSpec
-from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.named import NAMED_SCENARIOS
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import Array
 from reindrive_scene.support.threads import start
@@ -53,9 +53,11 @@ def run_episode(
 ) -> EpisodeRecord:
     """Drive one episode, write its files into `folder`, and return what episode.json holds.
 
-    `staging` and `sensors` are by default the spec's. The policy also gets depth or LiDAR if its `needs` says so.
+    `staging` and `sensors` are by default the spec's, and what that leaves open is the policy's `defaults`. The
+    policy also gets depth or LiDAR if its `needs` says so.
     A policy that raises has failed its episode; any other error is raised.
     """
+    spec = policy.defaults.applied_to(spec)
     staging = staging or simulator.stage(spec, closed_loop=True)
     sensors = sensors or sensors_on(simulator.scene, spec, main_only=True)
     videos = {camera.name: f"{camera.name}.mp4" for camera in sensors.cameras if video}
@@ -67,7 +69,9 @@ def run_episode(
         trial = Trial(episode, policy, progress)
         scores = trial.run(partial(_recording, writers, checksums))
 
-    parameters, variant = parameters_of(spec, staging.report.get("parameters") if spec.source in CORNER_CASES else None)
+    parameters, variant = parameters_of(
+        spec, staging.report.get("parameters") if spec.source in NAMED_SCENARIOS else None
+    )
     record: EpisodeRecord = {
         "format_version": FORMAT_VERSION,
         "policy": policy.name,
@@ -79,6 +83,7 @@ def run_episode(
         **_rounded(scores),
         "vehicle": _rounded(spec.vehicle.model_dump() | {"wheelbase": run.vehicle.wheelbase}),
         "steps": len(trial.actions),
+        "warm_up": _rounded(run.takeover),
         "min_observed": _rounded(min(episode.observed)),
         "allowed_unseen": _rounded(episode.watch.unseen),
         "road_source": staging.drivable_area.source,
@@ -132,7 +137,7 @@ def _pairing(staging: Staging, spec: RunSpec) -> str:
     task = spec.model_dump(mode="json", include=set(_TASK_KEYS))
     if isinstance(spec.scenario, str):
         task["scenario"] = spec.name
-    keys = _FIT_KEYS | {"parameters"} if spec.source in CORNER_CASES else _FIT_KEYS
+    keys = _FIT_KEYS | {"parameters"} if spec.source in NAMED_SCENARIOS else _FIT_KEYS
     fit = {key: value for key, value in staging.report.items() if key in keys}
     return _digest([task, fit, staging.scene.frame_numbers[[0, -1]].tolist()])
 

@@ -1,10 +1,12 @@
 """What closed loop stores, and what a policy is told, as plain dicts. docs/driving.md defines each key.
 
 An episode of release 0.1.0 lacks `parameters`, `test_speed`, `speed_reduction`, `finding`, `criteria`, `twin`,
-`vehicle` and `allowed_unseen`.
+`vehicle`, `warm_up` and `allowed_unseen`.
 """
 
 from typing import Any, NotRequired, TypedDict
+
+import numpy as np
 
 from reindrive.status import Status
 from reindrive_scenarios.report import FitReport
@@ -89,6 +91,10 @@ class Observation(TypedDict):
     route_left: Array
     pose: Array
     route: Array
+    command: np.int64
+    history: Array
+    world_from_ego: Array
+    warming_up: np.int64
     depth: NotRequired[dict[str, Array]]
     lidar: NotRequired[Array]
     lidar_intensity: NotRequired[Array]
@@ -169,6 +175,7 @@ class EpisodeTask(TypedDict):
 class _Driven(EpisodeTask, Scores):
     vehicle: dict[str, float | None]
     steps: int
+    warm_up: float
     min_observed: float
     allowed_unseen: dict[str, float]
     road_source: str

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from reindrive.driving.navigation import HISTORY_TIMES, Command, command_for, history_of
 from reindrive.driving.records import CameraSetup, Observation, SensorSetup, TrueState
 from reindrive.driving.route import ROUTE_POINTS
 from reindrive.driving.simulation import Simulation
@@ -42,6 +43,7 @@ class Senses:
         ego = run.vehicle
         now = run.moments[-1]
         x, y, yaw = relative(run.moments[0].vehicle.pose2d, ego.pose2d)
+        route = run.route.ahead(ego.pose2d, now.station)
         observation: Observation = {
             "rgb": {camera.name: frame.rgb for camera, frame in frames.items()},
             "time": np.array(now.time),
@@ -51,7 +53,11 @@ class Senses:
             "yaw_rate": np.array(ego.yaw_rate),
             "route_left": np.array(max(run.route.length - now.station, 0.0)),
             "pose": np.array([x, y, wrapped(yaw)]),
-            "route": run.route.ahead(ego.pose2d, now.station),
+            "route": route,
+            "command": np.int64(command_for(route, ego.speed)),
+            "history": history_of(run.moments),
+            "world_from_ego": np.array(run.state.world_from_ego),
+            "warming_up": np.int64(run.is_warming_up),
         }
         if self._depth:
             depths = {camera.name: frame.conditions.depth for camera, frame in frames.items()}
@@ -83,6 +89,10 @@ def observation_space(sensors: Sensors, vehicle: VehicleSpec, *, depth: bool) ->
         **{name: spaces.Box(low, high, (), np.float64) for name, (low, high) in scalars.items()},
         "pose": spaces.Box(-_FAR, _FAR, (3,), np.float64),
         "route": spaces.Box(-_FAR, _FAR, (ROUTE_POINTS, 2), np.float64),
+        "command": spaces.Discrete(len(Command)),
+        "history": spaces.Box(-_FAR, _FAR, (len(HISTORY_TIMES), 4), np.float64),
+        "world_from_ego": spaces.Box(-_FAR, _FAR, (4, 4), np.float64),
+        "warming_up": spaces.Discrete(2),
     }
     if depth:
         parts["depth"] = spaces.Dict({name: spaces.Box(0, MAX_DEPTH, size) for name, size in sizes.items()})

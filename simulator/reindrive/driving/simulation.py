@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from reindrive.bounds import RUN_OUT, Bounds
-from reindrive.driving.actions import controller_for, steering_along
+from reindrive.driving.actions import Controller, controller_for, steering_along
 from reindrive.driving.contact import (
     Collision,
     Moment,
@@ -19,7 +19,7 @@ from reindrive.driving.contact import (
 from reindrive.driving.records import Action
 from reindrive.driving.route import KERB_TOLERANCE, EgoRoute
 from reindrive.driving.threats import threats
-from reindrive.driving.vehicle import PASSENGER_CAR, WHEELBASE_SHARE, Vehicle
+from reindrive.driving.vehicle import GENTLE_ACCELERATION, PASSENGER_CAR, WHEELBASE_SHARE, Vehicle
 from reindrive.ego_vehicle import VehicleSpec
 from reindrive.spec import RunSpec
 from reindrive_scenarios.road.boxes import corners, gaps, side_touched
@@ -39,7 +39,7 @@ _ONCOMING = 1.0
 _RIM = 1.0
 """Metres from unseen ground within which a kerb cannot be told from the end of the recording."""
 _ARRIVAL_WIDTH = 5.0
-_EXTRA_SECONDS = 15.0
+EXTRA_SECONDS = 15.0
 """How long past its time an episode may run on to finish an encounter."""
 
 _NEEDS_MORE_STREET = "Use a longer drive, a lower speed, or an earlier --placement."
@@ -59,14 +59,25 @@ class End(StrEnum):
 
 
 class Simulation:
-    """A policy acts `fps` times a second. The world moves in steps no longer than a tenth of a second."""
+    """A policy acts `fps` times a second. The world moves in steps no longer than a tenth of a second.
+
+    For the first `warm_up` seconds the ego cruises along its route, whatever the actions are.
+    """
 
     def __init__(
-        self, staging: Staging, bounds: Bounds, *, fps: float = DEFAULT_FPS, vehicle: VehicleSpec = PASSENGER_CAR
+        self,
+        staging: Staging,
+        bounds: Bounds,
+        *,
+        fps: float = DEFAULT_FPS,
+        vehicle: VehicleSpec = PASSENGER_CAR,
+        warm_up: float = 0.0,
     ) -> None:
         self.staging = staging
         self.bounds = bounds
         self.fps = fps
+        self.takeover = math.ceil(warm_up * fps - 1e-6) / fps
+        """The time of the first step whose action counts."""
         self.route = EgoRoute(staging)
         self._stepper = staging.start()
         self._street = staging.street
@@ -91,19 +102,29 @@ class Simulation:
     def time(self) -> float:
         return self.moments[-1].time
 
+    @property
+    def is_warming_up(self) -> bool:
+        return self.time < self.takeover - 1e-6
+
     def step(self, action: Action) -> None:
-        controller = controller_for(action, self.vehicle)
-        dt = 1 / self.fps / self._substeps
-        for number in range(self._substeps):
-            if self.end is None:
-                self._advance(*controller(self.vehicle, number * dt), dt)
+        if self.is_warming_up:
+            self.cruise()
+        else:
+            self._drive(controller_for(action, self.vehicle))
 
     def follow_route(self, speed: float) -> None:
         """One step along the route, trying to be at `speed` by its end."""
-        ego = self.vehicle
-        path = self.route.ahead(ego.pose2d, self.moments[-1].station)
-        steering = steering_along(path, ego.speed, ego.wheelbase)
-        self.step({"acceleration": (speed - ego.speed) * self.fps, "steering": steering})
+        acceleration = (speed - self.vehicle.speed) * self.fps
+
+        def controller(ego: Vehicle, _elapsed: float) -> tuple[float, float]:
+            path = self.route.ahead(ego.pose2d, self.moments[-1].station)
+            return acceleration, steering_along(path, ego.speed, ego.wheelbase)
+
+        self._drive(controller)
+
+    def cruise(self) -> None:
+        """One step along the route, at the cruising speed or gently getting there."""
+        self.follow_route(min(self.vehicle.speed + GENTLE_ACCELERATION / self.fps, self.route.cruising_speed))
 
     def stop(self, end: End, reason: str = "", remedy: str = "") -> None:
         self.end = end
@@ -122,6 +143,12 @@ class Simulation:
         steering = min(max(steering, -spec.max_steering), spec.max_steering)
         x, y, yaw = pose2d.tolist()
         return Vehicle(wheelbase=wheelbase, spec=spec, x=x, y=y, yaw=yaw, speed=speed, steering=steering)
+
+    def _drive(self, controller: Controller) -> None:
+        dt = 1 / self.fps / self._substeps
+        for number in range(self._substeps):
+            if self.end is None:
+                self._advance(*controller(self.vehicle, number * dt), dt)
 
     def _advance(self, acceleration: float, steering: float, dt: float) -> None:
         before = self.moments[-1]
@@ -250,7 +277,7 @@ class Simulation:
             self.stop(End.LEFT_SCENE, departure.reason, LEFT_SCENE_REMEDY)
         elif overtime > -1e-6 and not unsettled:
             self.stop(End.TIME_UP)
-        elif overtime > _EXTRA_SECONDS:
+        elif overtime > EXTRA_SECONDS:
             self.stop(End.CUT_SHORT, f"the time ran out while {unsettled}", "Give a longer --window.")
 
     def _unsettled(self) -> str | None:

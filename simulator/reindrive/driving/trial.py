@@ -44,12 +44,13 @@ class Trial:
         run = self.episode.simulation
         for_twin = self.policy.for_twin()
         is_over = False
-        while not is_over:
-            with watcher(self.episode):
-                is_over = run.end is not None or not self._step(self.episode, self.policy, self.actions)
-        return self.episode.judge(None if for_twin is None else lambda: self._drive_twin(for_twin))
+        with self.policy.while_driving():
+            while not is_over:
+                with watcher(self.episode):
+                    is_over = run.end is not None or not self._step(self.episode, self.policy, self.actions)
+            return self.episode.judge(None if for_twin is None else lambda: self.drive_twin(for_twin))
 
-    def _drive_twin(self, policy: OpenPolicy) -> Twin:
+    def drive_twin(self, policy: OpenPolicy) -> Twin:
         run = self.episode.simulation
         with contextlib.closing(self.episode.twin()) as twin:
 

@@ -128,7 +128,7 @@ def _slowed_for_nothing(run: Simulation) -> bool:
 
 def swerved(run: Simulation) -> bool:
     """Whether the ego steered off its route. One that holds its wheel still leaves a bend without having steered."""
-    steering = [moment.vehicle.steering for moment in run.moments if moment.time > _WHEEL_SETTLED]
+    steering = [moment.vehicle.steering for moment in run.moments if moment.time > run.takeover + _WHEEL_SETTLED]
     return left_its_line(run) and max(steering, default=0.0) - min(steering, default=0.0) > _SAME_STEERING
 
 

@@ -2,7 +2,7 @@
 
 import errno
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -39,6 +39,8 @@ class Dispatcher:
         self._timeout = timeout
         self._on_result = on_result
         self._waiting: deque[JobRun] = deque()
+        self._queued: defaultdict[str, deque[JobRun]] = defaultdict(deque)
+        """By address, the runs whose turn came while their policy's server had another."""
         self._busy: dict[int, tuple[JobRun, float]] = {}
         self._idle: list[int] = []
         self._deaths: Counter[str | int] = Counter()
@@ -49,9 +51,9 @@ class Dispatcher:
         try:
             for place in range(self._pool.size):
                 self._pool.start(place)
-            while self._waiting or self._busy:
-                while self._waiting and self._idle:
-                    place, run = self._idle.pop(), self._waiting.popleft()
+            while self._waiting or self._busy or any(self._queued.values()):
+                while self._idle and (run := self._next_run()):
+                    place = self._idle.pop()
                     self._busy[place] = run, time.monotonic()
                     self._pool.send(place, run)
                 for place, reply in self._pool.replies(1.0):
@@ -60,6 +62,19 @@ class Dispatcher:
         finally:
             for place in range(self._pool.size):
                 self._pool.stop(place, idle=place in self._idle)
+
+    def _next_run(self) -> JobRun | None:
+        """None if all that are left must wait for a server."""
+        taken = {run.policy.spec for run, _ in self._busy.values() if run.policy and run.policy.has_one_session}
+        for address, queue in self._queued.items():
+            if queue and address not in taken:
+                return queue.popleft()
+        while self._waiting:
+            run = self._waiting.popleft()
+            if run.policy is None or run.policy.spec not in taken:
+                return run
+            self._queued[run.policy.spec].append(run)
+        return None
 
     def _take(self, place: int, reply: Reply) -> None:
         if reply.kind is WorkerEvent.UNUSABLE:

@@ -25,6 +25,7 @@ from reindrive.jobs.local import usual_workers
 from reindrive.jobs.plan import JobPlan, JobRun, plan_job
 from reindrive.jobs.worker import Worker
 from reindrive.machine import core_count
+from reindrive.simulator import sensors_on
 from reindrive.status import NOT_APPLICABLE, reason_of
 from reindrive_generator.registry import kind_of
 from reindrive_scenarios.staging import Staging
@@ -241,7 +242,12 @@ class _RunSampler:
         tally.work.append(work)
 
     def _pixels(self, run: JobRun, staging: Staging) -> int:
-        cameras = self._settings.rig.on(staging.scene, main_only=bool(run.policy)).cameras
+        spec = self._settings.spec
+        if run.policy:
+            from reindrive.driving.protocols import defaults_of
+
+            spec = defaults_of(run.policy.spec).applied_to(spec)
+        cameras = sensors_on(staging.scene, spec, main_only=bool(run.policy)).cameras
         return sum(camera.width * camera.height for camera in cameras)
 
     def _time_clip(self, run: JobRun, staging: Staging) -> tuple[float, float]:

@@ -23,7 +23,7 @@ from reindrive.spec import RunSpec
 from reindrive_bridge.redaction import shareable
 from reindrive_generator.generator import Generator
 from reindrive_generator.registry import check_generator, kind_of
-from reindrive_scenarios.editing.corner_cases import CORNER_CASES
+from reindrive_scenarios.editing.named import NAMED_SCENARIOS
 from reindrive_scenarios.edits import Edits, WeatherEdit, load_edits
 from reindrive_scenarios.playback import load_permutations, load_scenario
 from reindrive_scenarios.scenario import ConstraintError, Scenario
@@ -74,6 +74,7 @@ class PolicyInput:
     options: Mapping[str, Any]
     digest: str
     is_remote: bool
+    has_one_session: bool = False
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInpu
         "lead_time": entry.lead_time,
         "ignore_environment": entry.ignore_environment,
     }
-    if entry.scenario in (REPLAY, *CORNER_CASES):
+    if entry.scenario in (REPLAY, *NAMED_SCENARIOS):
         source = None if entry.scenario == REPLAY else entry.scenario
         scenario = ScenarioInput(
             entry.name or entry.scenario, spec_of(source, **options), digests.of_value([source, fixed])
@@ -138,7 +139,7 @@ def _find_scenarios(entry: ScenarioEntry, base: Path) -> list[tuple[ScenarioInpu
         load(source, parameters=next(_trial_values(entry)))
         return [(scenario, _permutations(entry, entry.scenario, 1))]
     if not Path(entry.scenario).suffix and not glob.has_magic(entry.scenario) and not (base / entry.scenario).is_file():
-        known = suggestion(entry.scenario, [REPLAY, *CORNER_CASES])
+        known = suggestion(entry.scenario, [REPLAY, *NAMED_SCENARIOS])
         raise InputError(f"{entry.scenario!r} is no scenario file and no corner case. {known}")
     paths = [path for path in _matches(entry.scenario, base) if not path.is_dir()]
     found = []
@@ -218,7 +219,7 @@ def find_policies(job: Job, base: Path) -> list[PolicyInput]:
         elif protocol_of(spec).is_users_code:
             code = _package_files(module.partition(".")[0], base)
         with working_in(base):
-            check_policy(spec)
+            check_policy(spec, entry.options)
         # A lone value stays text, which the policy's own signature then decides about.
         options = {key: value if isinstance(value, str) else _typed(value) for key, value in entry.options.items()}
         files = [base / value for value in options.values() if isinstance(value, str) and os.path.isfile(base / value)]
@@ -226,7 +227,8 @@ def find_policies(job: Job, base: Path) -> list[PolicyInput]:
         if name in found:
             raise InputError(f"two policies are called {name!r}. Give each a `name`")
         identity = [member if module.endswith(".py") else spec, name, options, digests.of_files([*code, *files])]
-        found[name] = PolicyInput(name, spec, options, digests.of_value(identity), protocol_of(spec).is_remote)
+        protocol, digest = protocol_of(spec), digests.of_value(identity)
+        found[name] = PolicyInput(name, spec, options, digest, protocol.is_remote, protocol.has_one_session)
     return list(found.values())
 
 

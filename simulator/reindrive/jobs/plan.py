@@ -182,7 +182,7 @@ def _cases(
 
 
 def _settings(job: Job, base: Path) -> WorkerSettings:
-    rig = job.rig if isinstance(job.rig, Rig) else load_rig(base / os.path.expanduser(job.rig))
+    rig = job.rig if isinstance(job.rig, Rig) else load_rig(job.rig, folder=base)
     clip_rig = rig.with_lidar() if any(EXPORTERS[name].needs_lidar for name in job.formats) else rig
     vehicle = job.vehicle
     if isinstance(vehicle, str):

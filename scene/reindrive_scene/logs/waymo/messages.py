@@ -1,11 +1,9 @@
 """The parts of Waymo's protobuf messages that we use, declared at run time."""
 
-from typing import Any
+from reindrive_scene.support.protobuf import message_classes
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# Fields are "number name type", with * for repeated. Enums are read as integers, and a matrix's packed floats as
-# the bytes that they are on the wire, which NumPy views without a copy.
+# Enums are read as integers, and a matrix's packed floats as the bytes that they are on the wire, which NumPy views
+# without a copy.
 _SCHEMA = {
     "Transform": "1 transform double*",
     "Point": "1 x double, 2 y double, 3 z double",
@@ -32,22 +30,5 @@ _SCHEMA = {
     "6 laser_labels Label*, 10 map_features MapFeature*, 11 map_pose_offset Point",
 }
 
-
-def _message_classes(*names: str) -> list[Any]:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="waymo.proto", package="waymo")
-    for message_name, fields in _SCHEMA.items():
-        message = file.message_type.add(name=message_name)
-        for number, name, kind in map(str.split, fields.split(",")):
-            label = kinds.LABEL_REPEATED if kind.endswith("*") else kinds.LABEL_OPTIONAL
-            field = message.field.add(name=name, number=int(number), label=label)
-            if (kind := kind.rstrip("*")) in _SCHEMA:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".waymo.{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(f"waymo.{name}")) for name in names]
-
-
-Frame, Matrix = _message_classes("Frame", "Matrix")
+_CLASSES = message_classes("waymo", _SCHEMA)
+Frame, Matrix = _CLASSES["Frame"], _CLASSES["Matrix"]
