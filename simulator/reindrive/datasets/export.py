@@ -15,7 +15,12 @@ from reindrive.datasets.yolo import Yolo
 from reindrive_scene.support.files import new_folder
 
 CARD = "README.md"
-EXPORTERS: dict[str, type[Exporter]] = {"coco": Coco, "kitti": Kitti, "nuscenes": NuScenesExporter, "yolo": Yolo}
+EXPORTERS: dict[str, type[Exporter]] = {
+    "coco": Coco,
+    "kitti": Kitti,
+    "nuscenes": NuScenesExporter,
+    "yolo": Yolo,
+}
 
 
 def export(
