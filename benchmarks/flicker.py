@@ -4,7 +4,8 @@ Usage: python benchmarks/flicker.py SCENE...
 
 Each frame of the main camera, at 832x480 and 20 Hz, is compared with the one before, warped to it by its depth and the
 known motion. The figure is the mean absolute difference, out of 255, over the street's pixels that the earlier frame
-had in view. "Blurred" is the same after a blur of one pixel, which takes out most of what resampling itself adds.
+had in view. A perfect video would score too, where a pole moves off what it hid, so the second figure leaves out the
+pixels within two of any whose depth differs by a tenth between the frames.
 """
 
 import argparse
@@ -32,11 +33,15 @@ def difference(earlier: Frame, later: Frame, actor: str | None = None) -> tuple[
             masks[-1] = frame.conditions.instances == index + 1
     earlier_from_later = np.linalg.solve(*poses)
     points = np.dstack([*camera.rays, np.ones(camera.rays.shape[1:]), 1 / later.conditions.depth])
-    where = np.nan_to_num(camera.project(points @ earlier_from_later[:3].T), nan=-9).astype(np.float32)
+    moved = points @ earlier_from_later[:3].T
+    where = np.nan_to_num(camera.project(moved), nan=-9).astype(np.float32)
+    expected = points[..., 3] / moved[..., 2]
+    found = cv2.remap(1 / earlier.conditions.depth, where, None, cv2.INTER_NEAREST)
+    uncovered = cv2.dilate((np.abs(found - expected) > 0.1 * expected + 1e-3).view(np.uint8), np.ones((5, 5), np.uint8))
     before, now = (mask.view(np.uint8) for mask in masks)
     counted = cv2.erode(cv2.remap(before, where, None, cv2.INTER_NEAREST) & now, np.ones((7, 7), np.uint8)) > 0
     change = cv2.remap(earlier.rgb, where, None, cv2.INTER_CUBIC).astype(np.float32) - later.rgb
-    return np.abs(change)[counted].mean(), np.abs(cv2.GaussianBlur(change, (0, 0), 1))[counted].mean()
+    return np.abs(change)[counted].mean(), np.abs(change)[counted & (uncovered == 0)].mean()
 
 
 def frames_aside(scene: Scene, left: float, channels=(Channel.DEPTH, Channel.CLASSES)) -> list[Frame]:
@@ -53,8 +58,8 @@ def main() -> None:
     for folder in parser.parse_args().scenes:
         for left in (2.0, 3.5):
             frames = frames_aside(Scene.open(folder), left)
-            plain, blurred = np.mean(list(map(difference, frames, frames[1:])), axis=0)
-            print(f"{folder.name}, {left} m to the left: {plain:.2f}; blurred {blurred:.2f}", flush=True)
+            plain, unoccluded = np.mean(list(map(difference, frames, frames[1:])), axis=0)
+            print(f"{folder.name}, {left} m to the left: {plain:.2f}; without occlusions {unoccluded:.2f}", flush=True)
 
 
 if __name__ == "__main__":

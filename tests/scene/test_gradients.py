@@ -151,3 +151,14 @@ def test_the_loss_has_the_gradient_that_it_gives():
         along, change = 1e-7 * random.normal(size=planes.shape), 1e-8 * random.normal(size=(3, 3))
         expected = (loss(planes + along, exposure + change) - loss(planes - along, exposure - change)) / 2
         assert np.sum(by_planes[:5] * along[:5]) + np.sum(by_exposure * change) == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_long_disc_fades_as_the_camera_passes_over_it():
+    listed = new_gaussians(np.zeros((1, 3)), np.ones(1), np.ones((1, 3)), body=0, role=Role.GROUND, opacity=1, far=64)
+    listed.rows[:, SCALE : SCALE + 3] = 1.0, 1.0, 0.01
+    pages, sources = paged(listed)
+    model, covers = replace(random_model(0), groups=as_groups(listed.rows, sources), pages=pages), []
+    for x in np.arange(-7, 0, 0.05):
+        viewpoint = viewpoint_of(model, PINHOLE, pose(x) @ PINHOLE.ego_from_camera, [0], np.eye(4)[None])
+        covers.append(draw_gaussians(model, viewpoint, Scratch()).planes[0, : PINHOLE.height, : PINHOLE.width].sum())
+    assert covers[-1] == 0 and np.abs(np.diff(covers)).max() < 0.1 * max(covers)

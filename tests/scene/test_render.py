@@ -130,6 +130,14 @@ def test_a_small_step_changes_the_picture_a_little_wherever_it_is_taken(scene):
     assert changes.max() < 1.5 * np.median(changes)
 
 
+def test_no_sky_shows_through_the_road(scene):
+    renderer, camera = Renderer(scene), scene.cameras[0]
+    for time in (0.4, 1.2, 1.6, 2.0, 3.0):
+        for left in (-1.5, 1.5):
+            depth = renderer.conditions(camera, shifted(scene.state_at(time), left), [Channel.DEPTH]).depth
+            assert depth[round(0.62 * camera.height) :].max() < 60
+
+
 def test_lidar_matches_the_truth_and_is_stopped_by_an_inserted_car(scene, street):
     lidar, state = (
         Lidar(elevations=tuple(np.radians(np.linspace(5, -20, 24))), columns=360, max_range=50),

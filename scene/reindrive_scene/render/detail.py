@@ -171,6 +171,8 @@ def compose(frame: Composition, sources: tuple[Source, ...], count: int, start: 
                 expected = w * inverse_z
                 excess = most(abs(found - expected) - 0.03 * expected - 5e-4, 0)
                 slip = excess / most(expected, 1e-4) * angle * (optics.fx * columns / optics.width) / SLIP
+                # In a gap of the model nothing else would outweigh a source in which the place is hidden.
+                slip = where(found > expected, slip * (5 - 4 * trusted), slip)
                 worth = where(inside, worth / (1 + slip * slip), 0)
                 is_good = (magnified < MOST_MAGNIFIED) & (angle < WIDEST_ANGLE)
                 support = most(support, where(worth > 0.05, where(is_good, OBSERVED, DEGRADED), UNKNOWN))

@@ -15,6 +15,7 @@ SKY_DISTANCE = 250.0
 """Anything farther hardly moves as the ego does."""
 SPACING_PIXELS, LEAST_SPACING = 7, np.radians(0.7)
 MOST_VIEWS = 120
+BELOW_HORIZON = -0.06
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 
@@ -25,7 +26,7 @@ def sky_dome(views: Sequence[View]) -> GaussianList:
     directions = np.array([ring * np.cos(turn), ring * np.sin(turn), up, 0 * up], np.float32)
 
     def seen_by(view: View) -> Array:
-        """Sums of colour and of weight. Directions just behind the skyline count a little."""
+        """Sums of colour, of weight and of views. Directions just behind the skyline count a little."""
         small = view.map_camera.stretched(-(-view.map_camera.width // 4), -(-view.map_camera.height // 4))
         is_sky = (view.inverse_depth.astype(np.float32) < 1 / SKY_DISTANCE) & (view.owners != EGO)
         weighted = (
@@ -40,11 +41,12 @@ def sky_dome(views: Sequence[View]) -> GaussianList:
             & (np.abs(v - small.height / 2) < small.height / 2 + 3)
         )
         rows, columns = np.clip(v, 0, small.height - 1).astype(int), np.clip(u, 0, small.width - 1).astype(int)
-        return weighted[rows, columns] * inside[:, None]
+        return np.column_stack([weighted[rows, columns], np.ones(len(up))]) * inside[:, None]
 
     chosen = [views[index] for index in np.random.default_rng(0).permutation(len(views))[:MOST_VIEWS]]
-    sums = sum(threaded(seen_by, chosen), np.zeros((len(up), 4)))
-    seen = sums[:, 3] > 1e-4
-    positions, colours = SKY_RADIUS * directions[:3, seen].T, sums[seen, :3] / sums[seen, 3:]
+    sums = sum(threaded(seen_by, chosen), np.zeros((len(up), 5)))
+    # Below the horizon, a few pixels with no depth are a fault of one image's map, and would shine through the road.
+    seen = sums[:, 3] > np.where(up < BELOW_HORIZON, 0.1 * sums[:, 4], 0) + 1e-4
+    positions, colours = SKY_RADIUS * directions[:3, seen].T, sums[seen, :3] / sums[seen, 3:4]
     spacings = np.full(len(positions), 1.3 * spacing * SKY_RADIUS)
     return new_gaussians(positions, spacings, colours, body=SKY, role=Role.SKY, opacity=0.99, far=2 * SKY_RADIUS)

@@ -45,8 +45,10 @@ NEAREST = 0.3
 FADE = 0.1
 """One level of detail gives way to the next within this share of the distance between them, on either side."""
 FAINTEST = 0.004
-OVERHANG = 0.15
+OVERHANG = 0.5
 """How far outside the view, as a tangent, a centre may lie. Past that its projection would stretch without bound."""
+DEEPEST = 0.6
+"""The most that one may reach towards the camera, as the square of a share of its depth. It would cover the picture."""
 
 
 class Viewpoint(NamedTuple):
@@ -132,6 +134,12 @@ def level_weight(distance: Lanes, near: float, far: float) -> Lanes:
 
 
 @inline_kernel
+def fading(share_of_limit: Lanes) -> Lanes:
+    """From 1 at half of a limit to 0 at the limit, so that no large splat pops out of a video."""
+    return clamped(2 - 2 * share_of_limit, every(0), every(1))
+
+
+@inline_kernel
 def footprint_of(groups: Array, group: int, viewpoint: Viewpoint, slot: int, centre: Vector) -> Footprint:
     poses = viewpoint.camera_from_bodies
     w, (x, y, z) = load(groups, (group, ROTATION)), load_vector(groups, group, ROTATION + 1)
@@ -188,9 +196,9 @@ def project_groups(
         centre = x, y, z = centre_of(groups, group, viewpoint, slot)
         distance = sqrt(dot(centre, centre))
         alpha = load(groups, (group, OPACITY)) * level_weight(distance, page.near, page.far)
+        outside = most(most(left * z - x, x - right * z), most(top * z - y, y - bottom * z)) / most(z, NEAREST)
+        alpha = alpha * fading(outside / OVERHANG)
         shows = (z > NEAREST) & (alpha > FAINTEST) & (x * x + y * y < optics.fold * z * z)
-        shows = shows & (x > (left - OVERHANG) * z) & (x < (right + OVERHANG) * z)
-        shows = shows & (y > (top - OVERHANG) * z) & (y < (bottom + OVERHANG) * z)
         if not any_lane(shows):
             store(distances, first, zero)
             continue
@@ -200,8 +208,8 @@ def project_groups(
         wide = sqrt(SUPPORT * (dot(seen.across, seen.across) + viewpoint.blur))
         tall = sqrt(SUPPORT * (dot(seen.down, seen.down) + viewpoint.blur))
         shows = shows & (u + wide > 0) & (u - wide < last_column) & (v + tall > 0) & (v - tall < last_row)
-        # One that reaches nearly to the camera would cover the picture.
-        shows = shows & (SUPPORT * dot(seen.deep, seen.deep) < 0.5 * seen.inverse_depth * seen.inverse_depth)
+        alpha = alpha * fading(SUPPORT / DEEPEST * dot(seen.deep, seen.deep) * z * z)
+        shows = shows & (alpha > FAINTEST)
         # What stands or falls on the ground goes before it, whichever centre is the nearer.
         if page.role == Role.GROUND:
             distance = distance * 1.15 + 0.5
