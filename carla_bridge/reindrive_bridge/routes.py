@@ -16,6 +16,8 @@ SCENE_TOWN = "OpenDriveMap"
 PLAIN_SCENARIO = "BackgroundActivityParametrizer"
 """It changes nothing. Bench2Drive's evaluator needs a scenario in every route."""
 MIN_LENGTH = 10.0
+LEAD_IN = 4.0
+"""Metres of the drive before the route begins. A log's front cameras never saw what lies beside their first pose."""
 _TRIGGER_AFTER = 5.0
 _SPACING = 20.0
 
@@ -26,9 +28,9 @@ def route_file(
     """`road` is the server's. The route follows the recorded drive for `length` metres, or to its end."""
     lane = road["route"]
     stations = np.append(0, np.cumsum(np.linalg.norm(np.diff(lane[:, :2], axis=0), axis=1)))
-    stations -= stations[np.linalg.norm(lane - road["start"][:3, 3], axis=1).argmin()]
+    stations -= stations[np.linalg.norm(lane - road["start"][:3, 3], axis=1).argmin()] + LEAD_IN
     # The route planner may run a little past the last position.
-    longest = min(drive_length, stations[-1] - 3.0)
+    longest = min(drive_length - LEAD_IN, stations[-1] - 3.0)
     if longest < MIN_LENGTH:
         raise Refused(f"{road['scene']} has {longest:.0f} m to drive, and a route needs {MIN_LENGTH:g}")
     length = longest if length is None else length

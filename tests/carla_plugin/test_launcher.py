@@ -95,7 +95,7 @@ def test_a_route_follows_the_drive_and_replaces_no_file(scene, server, tmp_path)
     route = ElementTree.parse(tmp_path / "my routes/a.xml").find("route")
     places = [[float(each.get(axis)) for axis in "xy"] for each in route.iter("position")]
     assert route.get("town") == "OpenDriveMap" and route.find("scenarios/scenario/trigger_point") is not None
-    assert places[0] == pytest.approx([0, 0], abs=0.3) and places[-1] == pytest.approx([25, 0], abs=0.3)
+    assert places[0] == pytest.approx([4, 0], abs=0.3) and places[-1] == pytest.approx([29, 0], abs=0.3)
     for more, message in (([], "File exists"), (["--length", "500"], r"may be 10 to \d+ m long")):
         done = launch(*arguments, *more, cwd=tmp_path)
         assert done.returncode == 2 and re.search(message, done.stderr)

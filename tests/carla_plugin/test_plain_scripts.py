@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from reindrive_scene.geometry import angles_of, box_corners, invert, transform_points
-from reindrive_scene.state import Lights
+from reindrive_scene.state import Lights, Weather
 from support.bridge import examples, serving
 
 carla = pytest.importorskip("carla")
@@ -353,3 +353,20 @@ def test_carlas_light_state_lights_the_lamps_and_indicators_flash(world, drawn):
         lit.append(drawn[-1][1].actors[0].lights)
     steady = Lights.HEAD | Lights.REVERSE
     assert set(lit) == {steady, steady | Lights.LEFT} and 6 <= lit.count(steady) <= 8
+
+
+@pytest.mark.parametrize(
+    ("weather", "visibility", "rain"),
+    [
+        (carla.WeatherParameters.ClearNoon, None, 0),
+        (carla.WeatherParameters(fog_density=50, precipitation=40), 60, 10),
+        (carla.WeatherParameters(fog_density=100, fog_distance=80, sun_altitude_angle=-30), 80, 0),
+    ],
+)
+def test_carlas_fog_and_rain_are_drawn_and_its_night_is_noted(world, drawn, weather, visibility, rain):
+    listening(world, "camera.rgb", spawn_ego(world), (16, 12))
+    world.set_weather(weather)
+    world.tick()
+    world.set_weather(carla.WeatherParameters())
+    assert drawn[-1][1].weather == Weather(visibility=visibility, rain=rain)
+    assert world.was_night == (weather.sun_altitude_angle < 0)

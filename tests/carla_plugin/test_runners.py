@@ -89,6 +89,7 @@ def assert_ran_on_our_frames(result):
     """The stand-in's own frames are one flat colour."""
     assert "Traceback" not in result.output
     assert set(result.seen.lags) == {0} and min(result.seen.contrast) > 10
+    assert np.median(result.seen.strays) < 1.5  # The Leaderboard's GNSS noise is 0.55 m on each axis.
     assert not re.search(r"│ Running(RedLight|Stop)Test", result.output)
 
 
@@ -181,6 +182,43 @@ def test_a_leaderboard_route_runs_to_its_end(launch, long_scene, maps, route, tm
     assert_ran_on_our_frames(result)
 
 
+def askew_route(tmp_path, scenario):
+    """15 m of the town that heads 40 degrees."""
+    x, y = (
+        (300 + np.array([100, 106, 115]) * np.cos(0.7) + 1.75 * np.sin(0.7)),
+        200 + 1.75 * np.cos(0.7) - np.array([100, 106, 115]) * np.sin(0.7),
+    )
+    trigger = f'<trigger_point x="{x[1]}" y="{y[1]}" z="12" yaw="-40"/>'
+    event = f'<scenarios><scenario name="Event" type="{scenario}">{trigger}</scenario></scenarios>'
+    text = ROUTE.format("Straight", x[0], y[0], x[2], y[2]).replace("<scenarios/>", event).replace('z="0"', 'z="12"')
+    (tmp_path / "route.xml").write_text(text)
+    return tmp_path / "route.xml"
+
+
+@needs_leaderboard
+def test_a_leaderboard_route_with_a_scenario_has_gnss_radar_and_an_allowed_camera(launch, scene, tmp_path):
+    arguments = ("--routes", askew_route(tmp_path, "HardBreakRoute"), "--allow-unseen", "mirror")
+    result = launch(scene, "leaderboard", *arguments, sensors=[REAR, RADAR], speed=6)
+    (record,) = records(tmp_path)
+    assert result.code == 0 and record["scores"]["score_route"] == 100
+    assert record["meta"]["unseen_cameras"]["mirror"] < 0.25 and "skipped_scenarios" not in record["meta"]
+    assert np.median(np.abs(result.seen.radar)) < 0.5  # The street comes at it at its own speed.
+    assert_ran_on_our_frames(result)
+
+
+@needs_leaderboard
+def test_a_route_whose_scenario_could_not_be_set_up_does_not_pass(launch, scene, tmp_path):
+    result = launch(scene, "leaderboard", "--routes", askew_route(tmp_path, "NoSuchScenario"))
+    assert result.code == 2 and records(tmp_path)[0]["meta"]["skipped_scenarios"] == ["Event"]
+
+
+def test_scenario_runners_table_names_an_allowed_camera(launch, scene, tmp_path):
+    arguments = ("--route", askew_route(tmp_path, "HardBreakRoute"), "--allow-unseen", "mirror")
+    result = launch(scene, *arguments, sensors=[REAR], speed=6)
+    assert result.code == 0 and "UnseenCamera mirror" in result.output
+    assert_ran_on_our_frames(result)
+
+
 @pytest.fixture
 def stunts(tmp_path):
     (tmp_path / "stunts.xml").write_text(
@@ -199,8 +237,7 @@ def test_the_stunts_end_where_they_should(launch, scene, stunts, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sensors": [RADAR]}, "error: the agent's sensor 'radar': sensor.other.radar cannot be served"),
-        ({"sensors": [REAR]}, "error: the camera 'mirror' faces what small street never saw"),
+        ({"sensors": [REAR]}, "To use them all the same: --allow-unseen mirror\n"),
         ({"fault": "kill the server"}, "error: nothing answered at tcp://127.0.0.1:5555"),
         ({"fault": "crash"}, "ZeroDivisionError"),
     ],

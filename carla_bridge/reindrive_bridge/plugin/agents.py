@@ -26,6 +26,8 @@ from reindrive_bridge.plugin.sensors import CAMERA_OUTPUTS, ServedSensor
 from reindrive_bridge.routes import SCENE_TOWN
 
 _READ_BY_THE_LEADERBOARD = ("sensor.speedometer", "sensor.opendrive_map")
+_REMEDY = " To use them all the same, allow these as unseen: "
+"""In the server's refusal, before the cameras' names."""
 _SENSOR_WAIT = 10.0
 _SUBSCRIBING = 0.1
 """Seconds for a listener to connect. `listen` returns before it has, and CARLA skips a sensor that nobody hears."""
@@ -104,8 +106,10 @@ class AgentWorld(SensingWorld):
             except Refused as error:
                 refusals.append(str(error))
         if refusals:
-            hint = "\nThe option for that is --allow-unseen NAME,..." if "unseen" in "".join(refusals) else ""
-            raise Refused("\n".join(refusals) + hint)
+            reasons, _, cameras = zip(*(refusal.partition(_REMEDY) for refusal in refusals))
+            names = ",".join([*self._allow_unseen, *filter(None, cameras)])
+            remedy = f"\nTo use them all the same: --allow-unseen {names}" if any(cameras) else ""
+            raise Refused("\n".join(reasons) + remedy)
 
     def spawn_actor(self, blueprint: Any, *placing: Any, **named: Any) -> Any:
         actor = super().spawn_actor(blueprint, *placing, **named)

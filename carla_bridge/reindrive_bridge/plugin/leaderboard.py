@@ -14,9 +14,11 @@ from unittest.mock import patch
 import carla
 from leaderboard.autoagents.ros_base_agent import ROSBaseAgent
 
+from reindrive_bridge.connection import log
 from reindrive_bridge.errors import BridgeError, LeftScene, Refused
 from reindrive_bridge.outcome import LaunchOutcome
 from reindrive_bridge.plugin.agents import Abort, AgentWorld, Launch
+from reindrive_bridge.wire import Fields
 
 LEFT_SCENE = "Left the recorded scene"
 _OUT_OF_TIME = "TickRuntime"
@@ -59,7 +61,7 @@ class _Evaluator(_Mixin):
     def _load_and_run_scenario(self, args: Any, config: Any) -> bool:
         """True stops the evaluation, with no global score."""
         self.manager.ended_by = None
-        self.manager.unseen = {}
+        self.manager.caveats = {}
         with suppress(Abort):
             return bool(self._stock._load_and_run_scenario(args, config) or self.manager.broke)
         # carla_garage's takes a timestamp for the record first.
@@ -78,9 +80,8 @@ class _Evaluator(_Mixin):
             given["crash_message"] = LEFT_SCENE
         result = self._stock._register_statistics(*call.args)
         record = self.statistics_manager._results.checkpoint.records[given["route_index"]]
-        if self.manager.unseen:
-            record.meta["unseen_cameras"] = {name: round(share, 3) for name, share in self.manager.unseen.items()}
-        if crashed:
+        record.meta.update(self.manager.caveats)
+        if crashed or "skipped_scenarios" in self.manager.caveats:
             self._run.outcomes.append(LaunchOutcome.ERROR)
         elif not self.manager.left:
             failed = record.status.startswith("Failed")
@@ -97,7 +98,9 @@ class _RouteManager(_Mixin):
     _agent_watchdog: Any
     _world: AgentWorld | None = None
     ended_by: BridgeError | None = None
-    unseen: dict[str, float]
+    caveats: Fields
+    """What the record of the route must say besides its score."""
+    scenario: Any
 
     @property
     def _stock(self) -> Any:
@@ -132,8 +135,23 @@ class _RouteManager(_Mixin):
         return self.ended_by is None
 
     def stop_scenario(self) -> None:
-        self.unseen = self._world.note_unseen() if self._world else {}
         self._stock.stop_scenario()
+        if self._world:
+            caveats = {
+                "unseen_cameras": {name: round(share, 3) for name, share in self._world.note_unseen().items()},
+                "night_not_drawn": self._world.was_night,
+                "skipped_scenarios": self._skipped_scenarios(),
+            }
+            self.caveats = {name: caveat for name, caveat in caveats.items() if caveat}
+
+    def _skipped_scenarios(self) -> list[str]:
+        """The Leaderboard scores a route without those that it could not set up, as on a road with no junction."""
+        route = self.scenario
+        kept = [*(each.config for each in route.list_scenarios), *route.missing_scenario_configurations]
+        skipped = [config.name for config in route.config.scenario_configs if config not in kept]
+        if skipped:
+            log.error("error: the route was scored without %s, which could not be set up on it.", ", ".join(skipped))
+        return skipped
 
     def close_world(self) -> None:
         world, self._world = self._world, None

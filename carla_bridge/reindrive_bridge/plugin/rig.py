@@ -14,6 +14,7 @@ from reindrive_bridge.errors import LeftScene
 from reindrive_bridge.plugin.actors import ActorBody, destroy, kind_of
 from reindrive_bridge.plugin.placement import Placement
 from reindrive_bridge.plugin.sensors import Sensor, ServedSensor, Tick
+from reindrive_bridge.wire import Fields
 
 _UNDERFOOT = ("road", "sidewalk", "ground", "terrain")
 _ON_BOARD = 1.0
@@ -57,7 +58,12 @@ class AttachedSensors:
         self.sensors = sensors
 
     def capture(
-        self, snapshot: Any, time: float, actors: Mapping[int, Actor], velocities: Mapping[int, Sequence[float]]
+        self,
+        snapshot: Any,
+        time: float,
+        actors: Mapping[int, Actor],
+        velocities: Mapping[int, Sequence[float]],
+        weather: Fields,
     ) -> list[tuple[Sensor, Any]]:
         """Each sensor that is due, with its measurement."""
         alive = [sensor for sensor in self.sensors if not sensor.is_gone(snapshot)]
@@ -79,6 +85,7 @@ class AttachedSensors:
             ego.world_from_actor,
             [actors[id] for id in drawn],
             ego_speed=ego.speed,
+            **weather,
             sensors=list(aimed),
             rays={name: rays for name, rays in aimed.items() if rays is not None},
         )

@@ -166,7 +166,7 @@ class _Manager(ScenarioManager):
 
 def _plan_along(lane: list[Any], agent: Any) -> None:
     """Only route mode gives an agent a plan, and most agents need one."""
-    town = CarlaDataProvider.get_map()
+    town = CarlaDataProvider.get_map()  # By now it converts positions as the agent's GNSS does.
     places = (town.transform_to_geolocation(waypoint.transform.location) for waypoint in lane)
     gps = [({"lat": at.latitude, "lon": at.longitude, "z": at.altitude}, RoadOption.LANEFOLLOW) for at in places]
     agent.set_global_plan(gps, [(waypoint.transform, RoadOption.LANEFOLLOW) for waypoint in lane])

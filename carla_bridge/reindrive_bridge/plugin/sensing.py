@@ -10,6 +10,7 @@ import carla
 
 from reindrive_bridge.axes import pose_of, transform_of
 from reindrive_bridge.client import Client
+from reindrive_bridge.connection import log
 from reindrive_bridge.errors import Refused
 from reindrive_bridge.plugin.actors import ActorBody, destroy, kind_of
 from reindrive_bridge.plugin.gnss import GNSS, GeoReference, GnssSensor, agreeing_with_gnss
@@ -18,6 +19,8 @@ from reindrive_bridge.plugin.ranging import LidarSensor, RadarSensor, SemanticLi
 from reindrive_bridge.plugin.rig import AttachedSensors, sees_parent
 from reindrive_bridge.plugin.sensors import CAMERA_OUTPUTS, CameraSensor, Sensor, ServedSensor
 from reindrive_bridge.plugin.tracker import Tracker
+from reindrive_bridge.plugin.weather import fog_and_rain
+from reindrive_bridge.wire import Fields
 
 SERVED: dict[str, Callable[[Any, Any, str], ServedSensor]] = {
     **dict.fromkeys(CAMERA_OUTPUTS, CameraSensor),
@@ -85,6 +88,7 @@ class SensingWorld:
         self._receivers: list[GnssSensor] = []
         self._allow_unseen = allow_unseen
         self._allowed: list[CameraSensor] = []
+        self.was_night = False
         self._ours: set[int] = set()
         self._lock = threading.RLock()
         self._delivered = -1
@@ -153,13 +157,14 @@ class SensingWorld:
             seconds = snapshot.timestamp.elapsed_seconds
             self._started = seconds if self._started is None else self._started
             actors = self._tracker.actors(snapshot)
+            weather = self._weather()
             self._check_no_town_sensors()
             self._receivers = [receiver for receiver in self._receivers if not receiver.is_gone(snapshot)]
             captured: list[tuple[Sensor, Any]] = [
                 (each, each.measure(snapshot, self._reference)) for each in self._receivers if each.is_due(snapshot)
             ]
             for key, rig in list(self._rigs.items()):
-                captured += rig.capture(snapshot, seconds - self._started, actors, self._tracker.velocities)
+                captured += rig.capture(snapshot, seconds - self._started, actors, self._tracker.velocities, weather)
                 if not rig.sensors:
                     self._rigs.pop(key).close()
             for sensor, measurement in captured:
@@ -182,6 +187,13 @@ class SensingWorld:
         if role in self._allow_unseen and is_taken:
             raise Refused(f"two sensors have the role_name {role!r}, which is allowed as unseen")
         return role if role in self._allow_unseen else f"{actor.type_id} {actor.id}"
+
+    def _weather(self) -> Fields:
+        weather = self.carla_world.get_weather()
+        if weather.sun_altitude_angle < 0 and not self.was_night:
+            self.was_night = True
+            log.warning("It is night in CARLA, which is not drawn: the picture keeps the light of the recording.")
+        return fog_and_rain(weather)
 
     def _attach(self, rig: AttachedSensors, sensor: ServedSensor) -> None:
         rig.set_sensors([*rig.sensors, sensor])

@@ -28,15 +28,16 @@ class Driver:
     def setup(self, path_to_conf_file):
         self.file = Path(path_to_conf_file)
         self.options = json.loads(self.file.read_text())
-        self.seen = {"lags": [], "contrast": [], "speeds": [], "points": [], "others": []}
+        self.seen = {"lags": [], "contrast": [], "speeds": [], "points": [], "others": [], "strays": [], "radar": []}
         self.gaps = [100.0]
 
     def set_global_plan(self, global_plan_gps, global_plan_world_coord):
         self.plan = [transform.location for transform, _ in global_plan_world_coord]
+        self.goal = global_plan_gps[-1][0]
 
     def sensors(self):
         extra = [LIDAR] if self.options.get("brakes") else []
-        return [MOUNT | sensor for sensor in SENSORS + extra + self.options.get("sensors", [])]
+        return [{**MOUNT, **sensor} for sensor in SENSORS + extra + self.options.get("sensors", [])]
 
     def run_step(self, input_data, timestamp):
         actors = CarlaDataProvider.get_world().get_actors()
@@ -46,6 +47,9 @@ class Driver:
         self.seen["contrast"].append(float(input_data["front"][1][..., 1].std()))
         self.seen["speeds"].append(speed)
         self.seen["others"] = sorted(car.attributes["role_name"] for car in actors.filter("vehicle.*"))
+        self.seen["strays"].append(self.stray(input_data["gps"][1], pose))
+        if "radar" in input_data:
+            self.seen["radar"].append(np.median(input_data["radar"][1][:, 3]).item() + speed)
         self.misbehave(len(self.seen["speeds"]))
         if "lidar" in input_data:
             x, y, z, _ = input_data["lidar"][1].T
@@ -58,12 +62,20 @@ class Driver:
         throttle = float(not brake and speed < self.options.get("speed", 12))
         return carla.VehicleControl(throttle, steer=1.4 * turn, brake=float(brake))
 
+    def stray(self, fix, pose):
+        """How far the way to the goal by GNSS is from the true one. North is along -y."""
+        metres = math.radians(6378137.0)
+        east = (self.goal["lon"] - fix[1]) * metres * math.cos(math.radians(fix[0]))
+        north = (self.goal["lat"] - fix[0]) * metres
+        way = self.plan[-1] - pose.transform(carla.Location(MOUNT["x"]))
+        return math.hypot(east - way.x, north + way.y)
+
     def misbehave(self, step):
         fault = self.options.get("fault") if step == 5 else None
         if fault == "crash":
             raise ZeroDivisionError
         if fault == "interrupt":
-            signal.raise_signal(signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGINT)
         if fault == "kill the server":
             os.kill(int(os.environ["SERVER_PID"]), signal.SIGKILL)
             time.sleep(0.2)
