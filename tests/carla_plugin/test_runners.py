@@ -190,7 +190,7 @@ def askew_route(tmp_path, scenario):
     )
     trigger = f'<trigger_point x="{x[1]}" y="{y[1]}" z="12" yaw="-40"/>'
     event = f'<scenarios><scenario name="Event" type="{scenario}">{trigger}</scenario></scenarios>'
-    text = ROUTE.format("Straight", x[0], y[0], x[2], y[2]).replace("<scenarios/>", event).replace('z="0"', 'z="12"')
+    text = ROUTE.format("Unlit", x[0], y[0], x[2], y[2]).replace("<scenarios/>", event).replace('z="0"', 'z="12"')
     (tmp_path / "route.xml").write_text(text)
     return tmp_path / "route.xml"
 

@@ -11,9 +11,10 @@ _LIGHT = """<signals><signal s="45" t="-5" id="7" name="light" dynamic="yes" ori
 
 
 def write_towns(folder):
-    """`Straight`, which is far from the origin, askew and has a traffic light, and `Hairpin`, which fits no street."""
+    """`Straight` is far from the origin, askew and has a traffic light, which `Unlit` lacks. `Hairpin` fits nothing."""
     for name, length, shape, signals in (
         ("Straight", 600, "<line/>", _LIGHT),
+        ("Unlit", 600.000001, "<line/>", ""),  # The route planner needs a length that rounds down in float32.
         ("Hairpin", 60, '<arc curvature="0.1"/>', ""),
     ):
         (folder / f"{name}.xodr").write_text(

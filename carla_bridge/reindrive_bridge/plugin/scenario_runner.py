@@ -97,6 +97,7 @@ class _Manager(ScenarioManager):
         self._run = run
         self._world: AgentWorld | None = None
         self._left_scene = False
+        self._unseen: dict[str, float] = {}
 
     @property
     def timed_out(self) -> bool:
@@ -140,12 +141,13 @@ class _Manager(ScenarioManager):
         finally:
             world, self._world = self._world, None
             if world:
+                self._unseen = world.note_unseen()
                 world.close()
 
     def analyze_scenario(self, *outputs: Any) -> bool:
         criteria = self.scenario.get_criteria()
         added = []
-        for name, share in self._world.note_unseen().items() if self._world else ():
+        for name, share in self._unseen.items():
             allowed = Criterion(f"UnseenCamera {name}", self.ego_vehicles[0], optional=True)
             allowed.test_status, allowed.actual_value, allowed.units = "SUCCESS", round(100 * share), "% recorded"
             added.append(allowed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -217,7 +218,8 @@ class Api:
         self._world.get(actor, Vehicle).constant_velocity = None
 
     def apply_control_to_vehicle(self, actor: int, control: Wire) -> None:
-        self._world.get(actor, Vehicle).control = VehicleControl(*control)
+        # The traffic manager divides by its target speed, so a vehicle that is told to stop gets NaN.
+        self._world.get(actor, Vehicle).control = VehicleControl(*(0.0 if math.isnan(it) else it for it in control))
 
     def apply_control_to_walker(self, actor: int, control: Wire) -> None:
         walker = self._world.get(actor, Walker)
