@@ -90,6 +90,8 @@ def check_received(model, staging, folder, episode, *, rear_axle, fps):
     for name, of in (("yaw_rate", "yaw"), ("acceleration", "speed")):
         lately = np.interp(times, trace["time"][1:], np.diff(trace[of]) / np.diff(trace["time"]))[1:]
         told = np.array([getattr(each, name) for each in received[1:]])
+        # At the instant that it comes to rest, its rate has nothing to do with the one before.
+        lately, told = lately[speed[1:] > 0], told[speed[1:] > 0]
         assert np.abs(lately).max() > 0.1 and np.abs(told - lately).mean() < 0.25 * np.abs(lately).mean(), name
     lines = [_line_ahead(model.line, each.world_from_axle) for each in received]
     for each, line in zip(received, lines, strict=True):
