@@ -1,15 +1,19 @@
 """The one loop from world states to frames."""
 
+import itertools
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from reindrive_generator.generator import Generator
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, angles_of, invert
+from reindrive_scene.optics import ImperfectCamera
+from reindrive_scene.render.masks import MASKS, needed_for
+from reindrive_scene.render.optics import optics_of
 from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.render.weather import WEATHER_CHANNELS, with_weather, without_hidden
 from reindrive_scene.state import WorldState
@@ -36,7 +40,9 @@ class Frame:
         return self.conditions.observed
 
 
-def _frame(renderer: Renderer, state: WorldState, rgb: Array, conditions: Conditions) -> Frame:
+def _frame(
+    renderer: Renderer, state: WorldState, rgb: Array, conditions: Conditions, channels: Collection[Channel]
+) -> Frame:
     """A user's generator may return anything."""
     shape = (conditions.camera.height, conditions.camera.width, 3)
     if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape != shape:
@@ -44,15 +50,36 @@ def _frame(renderer: Renderer, state: WorldState, rgb: Array, conditions: Condit
         raise InputError(f"the generator must return a uint8 array of shape {shape}, not {got}")
     if not state.weather.is_clear:
         rgb = with_weather(renderer.scene, state, rgb, conditions)
+    # Only now, so that the picture does not depend on whether masks were asked for.
+    if not MASKS.isdisjoint(channels):
+        conditions = renderer.tightened(conditions, state)
     return Frame(state=state, rgb=rgb, conditions=conditions)
 
 
 def _needed(generator: Generator, channels: Collection[Channel]) -> frozenset[Channel]:
-    return generator.channels | {*channels, Channel.UNKNOWN, Channel.EDITED}
+    return generator.channels | needed_for(channels) | {Channel.UNKNOWN, Channel.EDITED}
 
 
 def _conditions(renderer: Renderer, camera: Camera, state: WorldState, channels: frozenset[Channel]) -> Conditions:
     return renderer.conditions(camera, state, channels if state.weather.is_clear else channels | WEATHER_CHANNELS)
+
+
+class _Lens:
+    """Joins the frames of an imperfect camera's faces, so that generators see only pinhole cameras."""
+
+    def __init__(self, camera: ImperfectCamera) -> None:
+        self.optics = optics_of(camera)
+        self._before: WorldState | None = None
+
+    def frame(self, faces: Sequence[Frame]) -> Frame:
+        state, yaw_rate = faces[0].state, 0.0
+        if (before := self._before) and state.time > before.time:
+            yaw_rate = angles_of(invert(before.world_from_ego) @ state.world_from_ego)[0] / (state.time - before.time)
+        self._before = state
+        seen, pictures = [each.conditions for each in faces], [each.rgb for each in faces]
+        conditions, rgb = self.optics.combine(state, seen, pictures, yaw_rate)
+        assert rgb is not None
+        return Frame(state=state, rgb=rgb, conditions=conditions)
 
 
 def render_frames(
@@ -65,6 +92,15 @@ def render_frames(
     seed: int = 0,
 ) -> Iterator[Frame]:
     """Open loop: a frame for each state. The generator may read states ahead of the frame it is making."""
+    if isinstance(camera, ImperfectCamera):
+        lens = _Lens(camera)
+        copies, wanted = itertools.tee(states, len(lens.optics.faces)), {*channels, *lens.optics.needs}
+        faces = (
+            render_frames(renderer, generator, face, copy, channels=wanted, seed=seed)
+            for face, copy in zip(lens.optics.faces, copies, strict=True)
+        )
+        yield from map(lens.frame, zip(*faces, strict=True))
+        return
     waiting: deque[tuple[WorldState, Conditions]] = deque()
 
     def conditions() -> Iterator[Conditions]:
@@ -74,7 +110,12 @@ def render_frames(
 
     for rgb in generator.clip(conditions(), seed=seed):
         state, shown = waiting.popleft()
-        yield _frame(renderer, state, rgb, shown if state.weather.is_clear else without_hidden(shown, state.weather))
+        frame = _frame(renderer, state, rgb, shown, channels)
+        yield (
+            frame
+            if state.weather.is_clear
+            else replace(frame, conditions=without_hidden(frame.conditions, state.weather))
+        )
 
 
 class LiveCamera:
@@ -91,12 +132,19 @@ class LiveCamera:
     ) -> None:
         self.camera = camera
         self._renderer = renderer
-        self._channels = _needed(generator, channels)
-        self._stream = generator.stream(seed=seed)
+        self._lens = _Lens(camera) if isinstance(camera, ImperfectCamera) else None
+        self._wanted = {*channels, *(self._lens.optics.needs if self._lens else ())}
+        self._channels = _needed(generator, self._wanted)
+        faces = self._lens.optics.faces if self._lens else [camera]
+        self._streams = {face: generator.stream(seed=seed) for face in faces}
 
     def step(self, state: WorldState) -> Frame:
-        conditions = _conditions(self._renderer, self.camera, state, self._channels)
-        return _frame(self._renderer, state, self._stream.step(conditions), conditions)
+        frames = []
+        for face, stream in self._streams.items():
+            conditions = _conditions(self._renderer, face, state, self._channels)
+            frames.append(_frame(self._renderer, state, stream.step(conditions), conditions, self._wanted))
+        return self._lens.frame(frames) if self._lens else frames[0]
 
     def close(self) -> None:
-        self._stream.close()
+        for stream in self._streams.values():
+            stream.close()

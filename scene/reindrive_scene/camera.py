@@ -142,6 +142,15 @@ class Camera:
         """(2, height, width) float32: each pixel looks along (x, y, 1) in the camera's frame. Do not change it."""
         return _rays(self.lens)
 
+    @property
+    def directions(self) -> Array:
+        """(3, height, width) float32: times its depth, each is the point that a pixel shows. Do not change it."""
+        return _directions(self.lens)
+
+    def depth_of(self, points: Array) -> Array:
+        """What a depth image holds for (..., 3) points in the camera's frame."""
+        return points[..., 2]
+
 
 def read_image_size(given: object) -> tuple[int, int]:
     """For a validator: WIDTHxHEIGHT, or a pair."""
@@ -177,3 +186,8 @@ def _rays(lens: tuple[float, ...]) -> Array:
     return np.array(
         cv2.initInverseRectificationMap(matrix, np.array(distortion), same, same, (width, height), cv2.CV_32FC1)
     )
+
+
+@functools.lru_cache(32)
+def _directions(lens: tuple[float, ...]) -> Array:
+    return np.pad(_rays(lens), ((0, 1), (0, 0), (0, 0)), constant_values=1)

@@ -14,6 +14,7 @@ from reindrive.named_rigs import NAMED_RIGS
 from reindrive_scene.camera import MOUNT_FROM_OPTICAL, Camera, read_image_size
 from reindrive_scene.geometry import Pose, pose
 from reindrive_scene.logs import Log
+from reindrive_scene.optics import FISHEYES, PINHOLE, WIDEST, imperfect
 from reindrive_scene.render.lidar import MAX_BEAMS, MAX_ELEVATION, Lidar
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError, suggestion
@@ -22,6 +23,7 @@ from reindrive_scene.support.yaml_files import Version1, YamlModel, load_yaml
 MAIN = "main"
 """Stands for any scene's first camera."""
 MAX_CAMERAS = 32
+_WIDEST_PINHOLE = 170
 _NEW_CAMERA_SIZE = (832, 480)
 _USUAL_SPREAD: dict[str, Any] = {"beams": 64, "upper_deg": 2.0, "lower_deg": -24.8}
 
@@ -57,33 +59,15 @@ class Intrinsics(YamlModel):
     fy: Annotated[float, Field(ge=1, le=1e6)]
     cx: float
     cy: float
-    distortion: Annotated[list[float], Field(min_length=4, max_length=5)] = Field(default=[0.0] * 5)
-    """k1, k2, p1, p2 and k3, which may be left out."""
+    distortion: Annotated[list[float], Field(max_length=5)] = Field(default=[0.0] * 5)
+    """k1, k2, p1, p2 and k3, which may be left out; or the terms of a fisheye model."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         width, height = self.size
         if not (0 <= self.cx <= width and 0 <= self.cy <= height):
             raise ValueError(f"cx and cy are in pixels, and must lie within its size, {width}x{height}")
-        across, down = max(self.cx, width - self.cx) / self.fx, max(self.cy, height - self.cy) / self.fy
-        camera = self.camera("calibrated", np.eye(4))
-        k1, k2, _, _, k3 = camera.distortion
-        fold = camera.fold_limit
-        if math.sqrt(fold) * (1 + fold * (k1 + fold * (k2 + fold * k3))) < math.hypot(across, down):
-            raise ValueError(
-                "the distortion turns back before the image's corners. Give k1, k2, p1, p2, k3, of no fisheye"
-            )
         return self
-
-    def camera(self, name: str, ego_from_mount: Pose) -> Camera:
-        return Camera(
-            name=name,
-            width=self.size[0],
-            height=self.size[1],
-            **self.model_dump(include={"fx", "fy", "cx", "cy"}),
-            distortion=(*self.distortion, 0.0)[:5],
-            ego_from_camera=ego_from_mount @ MOUNT_FROM_OPTICAL,
-        )
 
 
 class RigCamera(YamlModel):
@@ -91,17 +75,76 @@ class RigCamera(YamlModel):
 
     size: _ImageSize | None = None
     mount: Mount | None = None
-    fov_deg: Annotated[float, Field(ge=1, le=170)] | None = None
-    """Horizontal."""
+    fov_deg: Annotated[float, Field(ge=1, le=round(math.degrees(WIDEST)))] | None = None
+    """Horizontal. With a fisheye's intrinsics, that of its image circle."""
     intrinsics: Intrinsics | None = None
+    model: str = PINHOLE
+    readout_seconds: Annotated[float, Field(ge=-0.1, le=0.1)] = 0.0
+    noise: Annotated[float, Field(ge=0, le=64)] = 0.0
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if self.model not in (models := [PINHOLE, *FISHEYES]):
+            raise ValueError(f"there is no model called {self.model[:40]!r}. {suggestion(self.model, models)}")
+        if (self.mount is None) != ((self.fov_deg or self.intrinsics) is None) or (
+            self.model != PINHOLE and self.mount is None
+        ):
+            raise ValueError("a new camera needs both mount and fov_deg (or intrinsics), and a recorded one neither")
+        if self.model == PINHOLE:
+            self._check_pinhole()
+        elif self.intrinsics:
+            names, given = FISHEYES[self.model][1], self.intrinsics.distortion
+            if len(given) != len(names) and not (any(given) if self.model == "polynomial" else not any(given)):
+                raise ValueError(f"the distortion of the {self.model} model is {', '.join(names)}")
+            try:
+                self.new("fisheye", None)
+            except InputError as error:
+                raise ValueError(str(error)) from None
+        elif self.model != "equidistant":
+            raise ValueError(f"the {self.model} model needs intrinsics")
+        return self
+
+    def _check_pinhole(self) -> None:
         if self.fov_deg and self.intrinsics:
             raise ValueError("give either fov_deg or intrinsics")
-        if (self.mount is None) != ((self.fov_deg or self.intrinsics) is None):
-            raise ValueError("a new camera needs both mount and fov_deg (or intrinsics), and a recorded one neither")
-        return self
+        if self.fov_deg and self.fov_deg > _WIDEST_PINHOLE:
+            raise ValueError(
+                f"a pinhole's fov_deg is at most {_WIDEST_PINHOLE}. For a fisheye, add `model: equidistant`"
+            )
+        if not self.intrinsics:
+            return
+        if len(self.intrinsics.distortion) < 4:
+            raise ValueError("a pinhole's distortion is k1, k2, p1, p2 and, if it has one, k3")
+        camera = self.new("calibrated", None)
+        across = max(camera.cx, camera.width - camera.cx) / camera.fx
+        down = max(camera.cy, camera.height - camera.cy) / camera.fy
+        (k1, k2, _, _, k3), fold = camera.distortion, camera.fold_limit
+        if math.sqrt(fold) * (1 + fold * (k1 + fold * (k2 + fold * k3))) < math.hypot(across, down):
+            raise ValueError("the distortion turns back before the image's corners. A fisheye needs its `model`")
+
+    def new(self, name: str, size: tuple[int, int] | None) -> Camera:
+        assert self.mount
+        mount, fov = self.mount.ego_from_mount, math.radians(self.fov_deg or 0)
+        if not self.intrinsics:
+            width, height = size or _NEW_CAMERA_SIZE
+            if self.model == PINHOLE:
+                return Camera.pinhole(name, width, height, fov=fov, mount=mount)
+            camera = replace(Camera.pinhole(name, width, height, fov=1, mount=mount), fx=width / fov, fy=width / fov)
+            return imperfect(camera, model=self.model, terms=(0,) * 4)
+        camera = Camera(
+            name=name,
+            width=self.intrinsics.size[0],
+            height=self.intrinsics.size[1],
+            **self.intrinsics.model_dump(include={"fx", "fy", "cx", "cy"}),
+            ego_from_camera=mount @ MOUNT_FROM_OPTICAL,
+        )
+        terms = (*self.intrinsics.distortion, *[0.0] * 5)
+        if self.model == PINHOLE:
+            camera = replace(camera, distortion=terms[:5])
+        else:
+            terms = terms[: len(FISHEYES[self.model][1])]
+            camera = imperfect(camera, model=self.model, terms=terms, image_circle=fov or WIDEST)
+        return camera.resized(*size) if size else camera
 
 
 class RigLidar(YamlModel):
@@ -190,6 +233,17 @@ class Rig(YamlModel):
     def with_lidar(self) -> Self:
         return self if self.lidar else self.model_copy(update={"lidar": RigLidar()})
 
+    def without_distortion(self) -> Self:
+        """For formats that can describe only an ideal pinhole."""
+        cameras = dict(self.cameras or {})
+        for name, entry in cameras.items():
+            if entry.model != PINHOLE:
+                raise InputError(f"the camera {name!r} is a fisheye, which only the formats coco and yolo can describe")
+            if entry.intrinsics:
+                ideal = entry.intrinsics.model_copy(update={"distortion": [0.0] * 5})
+                cameras[name] = entry.model_copy(update={"intrinsics": ideal})
+        return self.model_copy(update={"cameras": cameras or None})
+
     def on(self, scene: Scene | Log, *, main_only: bool = False) -> Sensors:
         """`main_only` makes a rig that names no camera mean the scene's first, not all of them."""
         recorded = scene.cameras[:1] if main_only else scene.cameras
@@ -201,19 +255,16 @@ class Rig(YamlModel):
 
     def _camera(self, scene: Scene | Log, name: str, entry: RigCamera) -> Camera:
         size = entry.size or self.size
-        if entry.mount and entry.intrinsics:
-            camera = entry.intrinsics.camera(name, entry.mount.ego_from_mount)
-            return camera.resized(*size) if size else camera
-        if entry.mount and entry.fov_deg:
-            width, height = size or _NEW_CAMERA_SIZE
-            return Camera.pinhole(
-                name, width, height, fov=math.radians(entry.fov_deg), mount=entry.mount.ego_from_mount
-            )
-        recorded = {camera.name: camera for camera in scene.cameras}
-        recorded.setdefault(MAIN, scene.cameras[0])
-        if name not in recorded:
-            raise InputError(f"{scene.name} has no camera {name!r}. {suggestion(name, recorded)}")
-        return recorded[name].resized(*size) if size else recorded[name]
+        if entry.mount:
+            camera = entry.new(name, size)
+        else:
+            recorded = {camera.name: camera for camera in scene.cameras}
+            recorded.setdefault(MAIN, scene.cameras[0])
+            if name not in recorded:
+                raise InputError(f"{scene.name} has no camera {name!r}. {suggestion(name, recorded)}")
+            camera = recorded[name].resized(*size) if size else recorded[name]
+        flaws = entry.model_dump(include={"readout_seconds", "noise"}, exclude_defaults=True)
+        return imperfect(camera, **flaws) if flaws else camera
 
 
 def load_rig(source: str | os.PathLike[str], *, folder: Path = Path()) -> Rig:

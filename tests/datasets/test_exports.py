@@ -13,6 +13,7 @@ import yaml
 from scipy.spatial.transform import Rotation
 
 from reindrive.jobs import dry_run, run_job
+from reindrive_scene.support.errors import InputError
 from reindrive_scene.synthetic import StreetActor
 from reindrive_training.detector import box_iou
 from support.jobs import SMALL_RIG, write_job
@@ -313,3 +314,25 @@ def test_an_actor_that_the_build_found_is_marked_in_every_format(built, tmp_path
     assert marks == dict(zip(kitti["tracks"], kitti["found"], strict=True)) == {"found_car_0": True, "parked": False}
     assert sorted(each["found"] for each in nuscenes) == [False, False, True, True]
     assert "2 boxes are of actors that the log never labelled" in (tmp_path / "out/coco/README.md").read_text()
+
+
+def test_coco_keeps_a_rigs_lenses_and_kitti_refuses_a_fisheye(scene, tmp_path):
+    mount, lens = {"x": 1, "z": 1.6}, {"size": "160x96", "fx": 110, "fy": 110, "cx": 80, "cy": 48}
+    cameras = {
+        "bent": {"mount": mount, "intrinsics": lens | {"distortion": [-0.25, 0.06, 0, 0]}},
+        "fish": {"mount": mount, "model": "equidistant", "fov_deg": 130, "size": "160x96", "readout_seconds": 0.01},
+    }
+    run_job(write_job(tmp_path, scene, rig={"cameras": cameras}, min_observed=0), tmp_path / "out", workers=1)
+    coco = json.loads((tmp_path / "out" / "coco" / "annotations.json").read_text())
+    images, seen = {image["id"]: image for image in coco["images"]}, set()
+    for label in (each for each in coco["annotations"] if each.get("actor") == "lane1_0"):
+        image, (left, top, width, height) = images[label["image_id"]], label["bbox"]
+        project = cv2.fisheye.projectPoints if "model" in image else cv2.projectPoints
+        centre = (np.array(label["camera_from_actor"]) @ (0, 0, label["size"][2] / 2, 1))[None, None, :3]
+        terms = np.array(image.get("terms") or image["distortion"])
+        pixel = project(centre, np.zeros(3), np.zeros(3), np.array(image["intrinsics"]), terms)[0].ravel()
+        assert pixel + 0.5 == pytest.approx((left + width / 2, top + height / 2), abs=2.5)
+        seen.add((image["camera"], terms[0]))
+    assert seen == {("bent", -0.25), ("fish", 0)}
+    with pytest.raises(InputError, match="'fish' is a fisheye"):
+        dry_run(write_job(tmp_path, scene, rig={"cameras": cameras}, formats=["kitti"]))

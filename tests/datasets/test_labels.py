@@ -1,6 +1,7 @@
 import math
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,6 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from reindrive.datasets.detection import disagreement, survey, views_to_survey
 from reindrive.datasets.ignore import IgnoreRegion, Unlabelled, covered_share
 from reindrive.datasets.labels import Labeller, run_lengths
-from reindrive.datasets.masks import remove_strays
 from reindrive_scene.build import build_scene
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import PixelClass
@@ -21,6 +21,7 @@ from reindrive_scene.state import USUAL_SIZE, ActorState, Kind
 from reindrive_scene.synthetic import StreetActor
 from reindrive_training.detector import Detection
 from support.streets import small_street
+from support.truth import frame_of, true_state
 
 CHANNELS = ("depth", "instances", "classes", "edited", "unknown")
 CAMERA = Camera.pinhole("test", 480, 240, fov=math.radians(60))
@@ -78,30 +79,48 @@ def as_if_recorded(scene):
     return state, conditions, *Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions, ())
 
 
-def test_stray_pixels_leave_the_masks_and_the_actor_stays(as_if_recorded, scene):
-    state, conditions, car = as_if_recorded
-    (left, top, right, bottom), true = car.box, conditions.instances == 1
-    middle = (top + bottom) // 2
-    near = conditions.depth[true].min()
-    speck, whisker = np.s_[top - 8 : top - 3, left + 30 : left + 35], np.s_[middle, right - 8 : right + 12]
-    wall, bleed = np.s_[top:middle, left - 30 : left], np.s_[middle:bottom, left - 14 : left + 6]
+@pytest.fixture
+def lead(scene):
+    """The recorded car ahead, alone: its renderer, state and conditions."""
+    renderer, state = Renderer(scene), scene.state_at(0.4)
+    (car,) = (actor for actor in state.actors if actor.id == "lane1_0")
+    state = replace(state, actors=(car,))
+    return renderer, state, renderer.conditions(CAMERA, state, CHANNELS)
+
+
+def test_stray_pixels_leave_the_masks_and_the_actor_stays(lead):
+    renderer, state, conditions = lead
+    true = renderer.tightened(conditions, state).instances == 1
+    left, top, width, height = cv2.boundingRect(true.view(np.uint8))
+    right, middle, near = left + width, top + height // 2, conditions.depth[true].min()
+    speck, whisker = np.s_[top - 14 : top - 9, left + 10 : left + 15], np.s_[middle, right - 8 : right + 12]
+    wall, bleed = np.s_[top:middle, left - 30 : left], np.s_[middle : middle + 6, left - 14 : left + 6]
     for part, depth in ((speck, near), (whisker, near), (bleed, near), (wall, near + 15)):
         conditions.instances[part], conditions.classes[part], conditions.depth[part] = 1, PixelClass.CAR, depth
-    remove_strays(conditions, state, ActorRenderer(scene), ())
-    rows, columns = np.nonzero(conditions.instances)
-    assert (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) == pytest.approx(car.box, abs=3)
-    assert conditions.instances[true].mean() > 0.98
-    assert np.array_equal(conditions.classes == PixelClass.CAR, conditions.instances == 1)
+    tight = renderer.tightened(conditions, state)
+    assert cv2.boundingRect(tight.instances.astype(np.uint8)) == pytest.approx((left, top, width, height), abs=4)
+    assert tight.instances[true].mean() > 0.95
+    assert np.array_equal(tight.classes == PixelClass.CAR, tight.instances == 1)
 
 
-def test_a_mask_on_bare_road_or_on_a_wall_gives_no_box(as_if_recorded, scene):
-    state, conditions, _ = as_if_recorded
-    true = conditions.instances == 1
-    road = Renderer(scene).conditions(CAMERA, replace(state, actors=()), CHANNELS).depth
+def test_a_mask_on_bare_road_or_on_a_wall_gives_no_box(lead):
+    renderer, state, conditions = lead
+    road = renderer.conditions(CAMERA, replace(state, actors=()), CHANNELS).depth
     for depth in (road, np.full_like(road, 3)):
-        conditions.instances[true], conditions.depth[:] = 1, depth
-        remove_strays(conditions, state, ActorRenderer(scene), ())
-        assert not conditions.instances.any()
+        assert conditions.instances.any()
+        assert not renderer.tightened(replace(conditions, depth=depth), state).instances.any()
+
+
+def test_a_frames_masks_fit_recorded_vehicles_and_leave_its_picture_alone(scene, street):
+    camera, state = scene.cameras[0], scene.state_at(1.1)
+    frame, true = frame_of(scene, camera, state, "instances"), street.truth(camera, true_state(scene, state)).instances
+    vehicles = [i for i, each in enumerate(state.actors, 1) if each.kind.is_vehicle and np.sum(true == i) > 150]
+    tight, loose = (
+        np.mean([np.sum((ours == i) & (true == i)) / np.sum((ours == i) | (true == i)) for i in vehicles])
+        for ours in (frame.conditions.instances, Renderer(scene).conditions(camera, state, CHANNELS).instances)
+    )
+    assert len(vehicles) >= 3 and tight > max(0.85, loose)
+    assert np.array_equal(frame.rgb, frame_of(scene, camera, state).rgb)
 
 
 def test_an_actor_whose_pixels_were_never_recorded_is_torn(as_if_recorded, scene, look):

@@ -11,6 +11,7 @@ import numpy as np
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.logs.image_files import decoded, encoded
+from reindrive_scene.optics import equidistant
 from reindrive_scene.support.errors import InputError
 
 WIDEST, TALLEST = math.radians(60), math.radians(45)
@@ -32,8 +33,8 @@ def radial_lens(fx: float, fy: float, cx: float, cy: float, radius_of: Callable[
 
 
 def equidistant_lens(fx: float, fy: float, cx: float, cy: float, terms: Sequence[float]) -> Lens:
-    """Kannala and Brandt's model, as in OpenCV's `fisheye` and ROS's `equidistant`. `terms` are k1 to k4."""
-    return radial_lens(fx, fy, cx, cy, lambda angle: angle * np.polynomial.Polynomial([1, *terms])(angle**2))
+    """`terms` are k1 to k4."""
+    return radial_lens(fx, fy, cx, cy, lambda angle: equidistant(angle, *terms))
 
 
 def opencv_lens(fx: float, fy: float, cx: float, cy: float, terms: Sequence[float]) -> Lens:

@@ -10,9 +10,12 @@ import numpy as np
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions, PixelClass, classes_by_instance
 from reindrive_scene.geometry import Array
+from reindrive_scene.optics import ImperfectCamera
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.lidar import Lidar, LidarScan, Scanner
+from reindrive_scene.render.masks import with_tight_masks
+from reindrive_scene.render.optics import optics_of
 from reindrive_scene.render.own_body import draw_own_body, reference_image
 from reindrive_scene.render.seeding import seed_gaussians
 from reindrive_scene.render.splats import draw_cloud
@@ -54,6 +57,11 @@ class Renderer:
         """Only the `channels` asked for are computed."""
         _check(state)
         wanted = frozenset(map(Channel, channels))
+        if isinstance(camera, ImperfectCamera):
+            optics = optics_of(camera)
+            return optics.combine(
+                state, [self.conditions(face, state, wanted | optics.needs) for face in optics.faces]
+            )[0]
         world_from_camera = state.world_from_ego @ camera.ego_from_camera
         if Channel.PSEUDO in wanted:
             points = Canvas.blank(camera, world_from_camera, colour=True)
@@ -77,6 +85,10 @@ class Renderer:
             observed_share=observed,
             **{channel.value: images[channel] for channel in wanted},
         )
+
+    def tightened(self, conditions: Conditions, state: WorldState) -> Conditions:
+        """With masks that are fit for labels. It needs the instances, classes, depth and edited channels."""
+        return with_tight_masks(conditions, state, self.scene, self.actor_renderer)
 
     def lidar(self, lidar: Lidar, state: WorldState) -> LidarScan:
         _check(state)

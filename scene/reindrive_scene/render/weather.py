@@ -40,8 +40,8 @@ _airlights: WeakKeyDictionary[Scene, float] = WeakKeyDictionary()
 def transmittance(weather: Weather, conditions: Conditions, window: tuple[slice, slice] = np.s_[:, :]) -> Array:
     """The share of each pixel's own light that reaches the camera."""
     assert conditions.depth is not None
-    across, down = conditions.camera.rays[(slice(None), *window)]
-    metres = conditions.depth[window] * np.sqrt(1 + across**2 + down**2)
+    x, y, z = conditions.camera.directions[(slice(None), *window)]
+    metres = conditions.depth[window] * np.sqrt(np.maximum(x**2 + y**2 + z**2, 1))
     return np.asarray(np.exp(np.float32(-weather.extinction) * metres))
 
 

@@ -19,6 +19,7 @@ from reindrive.datasets.classes import IGNORE, ClassMap
 from reindrive.outputs.frame_files import LIDAR_POINT, image_path, scan_path
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
+from reindrive_scene.optics import camera_from
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.checksums import checksum
 from reindrive_scene.support.errors import InputError
@@ -54,7 +55,7 @@ class StoredClip:
 
     @cached_property
     def cameras(self) -> list[Camera]:
-        return [Camera(**entry) for entry in self.labels["cameras"]]
+        return [camera_from(entry) for entry in self.labels["cameras"]]
 
     @property
     def origin(self) -> Record:

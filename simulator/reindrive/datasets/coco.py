@@ -9,6 +9,7 @@ from reindrive.datasets.classes import ClassMap
 from reindrive.datasets.clips import Exporter, JsonList, Record, StoredClip, write_object
 from reindrive.datasets.unlabelled_objects import VEHICLES
 from reindrive_scene.geometry import invert
+from reindrive_scene.optics import ImperfectCamera
 
 _ALL = ""
 """Stands for every split together."""
@@ -39,6 +40,9 @@ class Coco(Exporter):
             entry = {"id": self._image_count, **names, "width": camera.width, "height": camera.height}
             entry |= {"license": licence, "camera": camera.name, "frame": index, "time": frame["time"]}
             entry |= {"intrinsics": camera.matrix.tolist(), "world_from_camera": world_from_camera.round(6).tolist()}
+            entry |= {"distortion": camera.distortion} | (
+                camera.imperfections if isinstance(camera, ImperfectCamera) else {}
+            )
             _add(self._images, clip.split, entry | {"observed": image["observed"]} | clip.origin)
 
             camera_from_world = invert(world_from_camera)

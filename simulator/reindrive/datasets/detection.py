@@ -13,6 +13,8 @@ from reindrive.datasets.labels import ImageLabel
 from reindrive.datasets.unlabelled_objects import KINDS_OF_LABEL
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
+from reindrive_scene.optics import ImperfectCamera
+from reindrive_scene.render.optics import optics_of
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import Kind, WorldState
 from reindrive_scene.support.checksums import cache_folder
@@ -30,6 +32,9 @@ SURE = 0.95
 def views_to_survey(scene: Scene, cameras: Sequence[Camera]) -> list[int]:
     """About one view a second, from the first to the last, of each recorded camera that overlaps one of `cameras`."""
     chosen = set()
+    cameras = [
+        face for each in cameras for face in (optics_of(each).faces if isinstance(each, ImperfectCamera) else [each])
+    ]
     for recorded in scene.cameras:
         own = np.flatnonzero([view.camera is recorded for view in scene.views])
         if len(own) and any(_overlap(recorded, camera) for camera in cameras):

@@ -111,9 +111,9 @@ def _points_of(objects: Sequence[UnlabelledObject]) -> Array:
 def _shown(points: Array, conditions: Conditions) -> list[tuple[int, Box]]:
     """The objects, given in the camera's frame, that the image shows, with their boxes, largest first."""
     assert conditions.depth is not None and conditions.instances is not None
-    camera, ahead = conditions.camera, points[..., 2] > 0.5
-    size, depth = np.array([camera.width, camera.height]), np.maximum(points[..., 2], 0.5)
-    pixels = points[..., :2] / depth[..., None] * (camera.fx, camera.fy) + (camera.cx + 0.5, camera.cy + 0.5)
+    camera = conditions.camera
+    size, depth, pixels = np.array([camera.width, camera.height]), camera.depth_of(points), camera.project(points) + 0.5
+    ahead = (depth > 0.5) & np.isfinite(pixels[..., 0])
     inside = ahead & ((pixels >= 0) & (pixels < size)).all(axis=2)
     columns, rows = pixels[inside].astype(int).T
     drawn, owned = np.zeros_like(inside), np.zeros_like(inside)

@@ -1,14 +1,16 @@
 """What one image shows of each actor."""
 
+import math
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.ndimage import find_objects
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Conditions, PixelClass
-from reindrive_scene.geometry import BOX_EDGES, Array, Pose, box_corners, invert
+from reindrive_scene.geometry import BOX_EDGES, Array, Pose, box_corners, invert, pose, unit
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import NEAREST_DEPTH, Canvas
 from reindrive_scene.render.weather import transmittance
@@ -60,11 +62,10 @@ class ImageLabel:
 
 
 class Labeller:
-    """Finds the actors in one pinhole camera's frames."""
+    """Finds the actors in one camera's frames."""
 
     def __init__(self, actor_renderer: ActorRenderer, camera: Camera) -> None:
         self._actor_renderer, self._camera = actor_renderer, camera
-        self._canvases = {2**level: Canvas.blank(_strided(camera, 2**level), np.eye(4)) for level in range(9)}
 
     def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[ImageLabel]:
         """Every actor that has a pixel. `recorded` holds the ids of those that stand as the log had them."""
@@ -77,25 +78,19 @@ class Labeller:
         sizes = np.array([actor.size for actor in state.actors])[:, None]
         limits = np.tile([camera.width, camera.height], 2)
         extents = _extents(camera, poses, _UNIT_CORNERS * sizes)
-        padded = _extents(camera, poses, _UNIT_CORNERS * (sizes + 2 * _SLACK) - (0, 0, _SLACK))
-        windows = np.clip(np.rint(padded) + np.array([-2, -2, 2, 2]), 0, limits).astype(int).tolist()
         tight = np.clip(np.rint(extents), 0, limits).astype(int).tolist()
-        depths = np.sort((_UNIT_CORNERS * sizes) @ poses[:, 2, :3, None] + poses[:, None, 2, 3:], axis=1)[:, [0, -1], 0]
+        depths = camera.depth_of(_placed(poses, _UNIT_CORNERS * sizes))
         found = []
-        for index, (left, top, right, bottom) in enumerate(windows):
-            if left >= right or top >= bottom:
+        for index, own in enumerate(find_objects(conditions.instances, len(state.actors))):
+            if own is None:
                 continue
-            mask = conditions.instances[top:bottom, left:right] == index + 1
-            x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
-            if not width:
-                continue
-            mask, box = mask[y : y + height, x : x + width], (left + x, top + y, left + x + width, top + y + height)
+            mask, box = conditions.instances[own] == index + 1, (own[1].start, own[0].start, own[1].stop, own[0].stop)
+            window = (*np.minimum(tight[index][:2], box[:2]).tolist(), *np.maximum(tight[index][2:], box[2:]).tolist())
             actor, whole = state.actors[index], _area(extents[index])
             visibility, full_box = 1.0, box
-            if _may_be_hidden(index + 1, conditions, tight[index], *depths[index]):
+            if _may_be_hidden(index + 1, conditions, window, depths[index].min(), depths[index].max()):
                 drawing = (index + 1, actor), actor.id in recorded, world_from_camera
-                visibility, full_box = self._occlusion(*drawing, conditions, (left, top, right, bottom), box)
-            own = np.s_[box[1] : box[3], box[0] : box[2]]
+                visibility, full_box = self._occlusion(*drawing, conditions, window, box)
             pixels, modelled = int(np.count_nonzero(mask)), np.count_nonzero(mask & conditions.edited[own])
             seen = np.count_nonzero(mask & ~(conditions.edited[own] | conditions.unknown[own]))
             sighting = ImageLabel(
@@ -129,23 +124,38 @@ class Labeller:
         assert conditions.instances is not None and conditions.depth is not None
         left, top, right, bottom = window
         stride = 1 << (min(right - left, bottom - top) // _SILHOUETTE_SIDE).bit_length()
-        part = np.s_[-(-top // stride) : -(-bottom // stride), -(-left // stride) : -(-right // stride)]
-        alone = self._canvases[stride]
-        alone.world_from_camera, inverse_depth = world_from_camera, alone.inverse_depth[part]
-        inverse_depth[:] = 0
-        self._actor_renderer.draw(alone, [actor], as_recorded=as_recorded, rough=as_recorded)
-        own = conditions.instances[::stride, ::stride][part] == actor[0]
-        with np.errstate(divide="ignore"):
-            behind = conditions.depth[::stride, ::stride][part] < 1 / inverse_depth - _SLACK
-        hidden = behind & (inverse_depth > 0) & ~own
+        part = np.s_[top:bottom:stride, left:right:stride]
+        directions = self._camera.directions[(slice(None), *part)]
+        alone = self._depth_alone(actor, as_recorded, world_from_camera, directions)
+        own = conditions.instances[part] == actor[0]
+        hidden = (conditions.depth[part] < alone - _SLACK) & np.isfinite(alone) & ~own
         x, y, width, height = cv2.boundingRect(hidden.view(np.uint8))
         if not width:
             return 1.0, box
-        x, y = (x + part[1].start) * stride, (y + part[0].start) * stride
+        x, y = left + x * stride, top + y * stride
         right, bottom = x + (width - 1) * stride + 1, y + (height - 1) * stride + 1
         shown = int(np.count_nonzero(own))
         full_box = min(box[0], x), min(box[1], y), max(box[2], right), max(box[3], bottom)
         return shown / (shown + int(np.count_nonzero(hidden))), full_box
+
+    def _depth_alone(
+        self, actor: tuple[int, ActorState], as_recorded: bool, world_from_camera: Pose, directions: Array
+    ) -> Array:
+        """Along a window's directions, whatever the lens, from a pinhole that is aimed at them."""
+        x, y, z = unit(directions.mean(axis=(1, 2)))
+        aim = pose(pitch=math.atan2(x, z)) @ pose(roll=-math.asin(y))
+        across, down, along = np.tensordot(aim[:3, :3].T, directions, 1)
+        along = np.maximum(along, 0.1 * np.hypot(across, down) + 1e-9)
+        rays = np.stack([across, down], axis=-1) / along[..., None]
+        low, height, width = rays.min(axis=(0, 1)), *(2 * side for side in along.shape)
+        fx, fy = ((width - 1, height - 1) / (rays.max(axis=(0, 1)) - low + 1e-4)).tolist()
+        lens = {"fx": fx, "fy": fy, "cx": -low[0] * fx, "cy": -low[1] * fy}
+        camera = Camera(name="aimed", width=width, height=height, ego_from_camera=np.eye(4), **lens)
+        canvas = Canvas.blank(camera, world_from_camera @ aim)
+        self._actor_renderer.draw(canvas, [actor], as_recorded=as_recorded, rough=as_recorded)
+        columns, rows = np.rint((rays - low) * (fx, fy)).astype(int).transpose(2, 0, 1)
+        with np.errstate(divide="ignore"):
+            return np.asarray(1 / (canvas.inverse_depth[rows, columns] * along))
 
 
 def _contrast(weather: Weather, conditions: Conditions, window: tuple[slice, slice], mask: Array) -> float:
@@ -174,23 +184,21 @@ def run_lengths(mask: Array, left: int, top: int, width: int, height: int) -> li
     return list(np.diff(np.concatenate([[0], changes, [width * height]])).tolist())
 
 
-def _strided(camera: Camera, stride: int) -> Camera:
-    """The camera whose pixels are every `stride`th of this one's."""
-    size = {"width": -(-camera.width // stride), "height": -(-camera.height // stride)}
-    fx, fy, cx, cy = (value / stride for value in (camera.fx, camera.fy, camera.cx, camera.cy))
-    return replace(camera, fx=fx, fy=fy, cx=cx, cy=cy, **size)  # type: ignore[arg-type]
+def _placed(camera_from_actors: Array, points: Array) -> Array:
+    return np.asarray(points @ camera_from_actors[:, :3, :3].transpose(0, 2, 1) + camera_from_actors[:, None, :3, 3])
 
 
 def _extents(camera: Camera, camera_from_actors: Array, corners: Array) -> Array:
-    """(N, 4) image boxes around the parts of 3D boxes that are in front of the camera; inside out if none is."""
-    corners = corners @ camera_from_actors[:, :3, :3].transpose(0, 2, 1) + camera_from_actors[:, None, :3, 3]
+    """(N, 4) image boxes around the parts of 3D boxes that the lens can take in; inside out if it takes none."""
+    corners = _placed(camera_from_actors, corners)
     start, end = corners[:, BOX_EDGES[:, 0]], corners[:, BOX_EDGES[:, 1]]
+    # A lens bends the edges, so they are followed. Each also has the point at which it passes behind the camera.
     crosses = (start[..., 2] < NEAREST_DEPTH) != (end[..., 2] < NEAREST_DEPTH)
-    share = (NEAREST_DEPTH - start[..., 2]) / np.where(crosses, end[..., 2] - start[..., 2], 1)
-    points = np.hstack([corners, start + share[..., None] * (end - start)])
-    valid = np.hstack([corners[..., 2] >= NEAREST_DEPTH, crosses])[..., None]
-    rays = points[..., :2] / np.maximum(points[..., 2:], NEAREST_DEPTH)
-    pixels = rays * (camera.fx, camera.fy) + (camera.cx + 0.5, camera.cy + 0.5)
+    crossing = crosses * (1.001 * NEAREST_DEPTH - start[..., 2]) / np.where(crosses, end[..., 2] - start[..., 2], 1)
+    shares = np.dstack([crossing, np.broadcast_to(np.linspace(0, 1, 9), (*crossing.shape, 9))])[..., None]
+    points = (start[:, :, None] + shares * (end - start)[:, :, None]).reshape(len(corners), -1, 3)
+    pixels = camera.project(points) + 0.5
+    valid = np.isfinite(pixels) & (camera.depth_of(points) >= NEAREST_DEPTH)[..., None]
     return np.hstack([np.where(valid, pixels, 1e9).min(axis=1), np.where(valid, pixels, -1e9).max(axis=1)])
 
 

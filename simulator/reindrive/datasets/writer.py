@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from reindrive.datasets.clips import LABELS
 from reindrive.datasets.detection import Detect, disagreement
 from reindrive.datasets.ignore import Unlabelled
 from reindrive.datasets.labels import Labeller
-from reindrive.datasets.masks import remove_strays
 from reindrive.outputs.frame_files import describe_actor, describe_ego, write_frame, write_scan
 from reindrive.rig import Sensors
 from reindrive_generator.frames import Frame, render_frames
@@ -40,8 +39,7 @@ class ClipWriter:
         check: Detect | None = None,
     ) -> None:
         """`detections` are those of the scene's own views, and `check` is a detector to try each frame with."""
-        # nuScenes and KITTI have no place for a lens's distortion.
-        self._cameras = [replace(camera, distortion=(0.0,) * 5) for camera in sensors.cameras]
+        self._cameras = sensors.cameras
         self._renderer, self._lidar = renderer, sensors.lidar
         self._images, self._channels, self._check = images, list(channels), check
         self._labellers = {camera.name: Labeller(renderer.actor_renderer, camera) for camera in self._cameras}
@@ -58,7 +56,6 @@ class ClipWriter:
         for camera in self._cameras:
             frames = render_frames(self._renderer, generator, camera, states, channels=channels, seed=seed)
             for index, frame in enumerate(frames):
-                remove_strays(frame.conditions, frame.state, self._renderer.actor_renderer, recorded)
                 write_frame(folder, index, frame, self._channels, self._images)
                 images[index][camera.name] = self._labels(frame, recorded)
         labels = {

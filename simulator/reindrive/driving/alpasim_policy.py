@@ -22,6 +22,7 @@ from reindrive_scenarios.road.curve import Curve
 from reindrive_scenarios.road.track import interpolated
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, invert, pose, transform_points
+from reindrive_scene.optics import ImperfectCamera
 from reindrive_scene.support.errors import InputError, require_extra
 from reindrive_scene.support.threads import threaded
 
@@ -177,6 +178,8 @@ def _channel_to(server: ModelServer) -> Any:
 
 
 def _camera_fields(camera: Camera, rear_axle: float) -> _Fields:
+    if isinstance(camera, ImperfectCamera) and camera.is_fisheye:
+        raise InputError(f"{camera.name} is a fisheye, which cannot be described to an AlpaSim driver")
     lens: _Fields = {"resolution_w": camera.width, "resolution_h": camera.height, "shutter_type": GLOBAL_SHUTTER}
     centre = {"principal_point_x": camera.cx, "principal_point_y": camera.cy}
     k1, k2, p1, p2, k3 = camera.distortion

@@ -18,7 +18,7 @@ import pybase64
 from reindrive.driving.actions import read_action
 from reindrive.driving.model_servers import MAX_ANSWER, ModelServer, centre_waypoints, microseconds
 from reindrive.driving.policy import OpenPolicy
-from reindrive.driving.records import Action, Observation, Setup
+from reindrive.driving.records import Action, Observation, Setup, is_fisheye
 from reindrive.driving.torch_bytes import tensor_bytes
 from reindrive.named_rigs import NAMED_RIGS, NUSCENES_REAR_AXLE
 from reindrive.outputs.images import encode_png
@@ -86,7 +86,7 @@ class _NeuroNcapPolicy:
             raise InputError(f"NeuroNCAP's models need the cameras {', '.join(missing)}. Give --rig nuscenes")
         if len({(cameras[name]["width"], cameras[name]["height"]) for name in CAMERAS}) > 1:
             raise InputError("NeuroNCAP's models need images of one size. Give --size")
-        if bent := [name for name in CAMERAS if any(cameras[name]["distortion"])]:
+        if bent := [name for name in CAMERAS if any(cameras[name]["distortion"]) or is_fisheye(cameras[name])]:
             raise InputError(f"NeuroNCAP's models know no lens distortion, which {bent[0]} has. Give --rig nuscenes")
         self._calibration = {
             "camera2image": {name: cameras[name]["matrix"] for name in CAMERAS},

@@ -26,6 +26,12 @@ class CameraSetup(TypedDict):
     matrix: list[list[float]]
     distortion: list[float]
     ego_from_camera: list[list[float]]
+    imperfections: NotRequired[dict[str, Any]]
+    """The fields of an `ImperfectCamera`: `model`, `terms`, `image_circle`, `readout_seconds` and `noise`."""
+
+
+def is_fisheye(camera: CameraSetup) -> bool:
+    return bool(camera.get("imperfections", {}).get("terms"))
 
 
 class LidarSetup(TypedDict):

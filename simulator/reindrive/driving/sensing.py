@@ -18,6 +18,7 @@ from reindrive_scenarios.road.curve import relative, wrapped
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array
+from reindrive_scene.optics import ImperfectCamera, imperfect
 from reindrive_scene.render.lidar import Lidar, LidarScan
 from reindrive_scene.render.lidar_response import sectors_of
 
@@ -114,6 +115,8 @@ def describe_sensors(sensors: Sensors) -> SensorSetup:
             "distortion": list(camera.distortion),
             "ego_from_camera": camera.ego_from_camera.tolist(),
         }
+        if isinstance(camera, ImperfectCamera):
+            described["cameras"][camera.name]["imperfections"] = camera.imperfections | {"terms": list(camera.terms)}
     if lidar := sensors.lidar:
         described["lidar"] = {
             "ego_from_lidar": lidar.ego_from_lidar.tolist(),
@@ -148,7 +151,7 @@ def read_sensors(described: SensorSetup) -> Sensors:
 
 def _read_camera(name: str, camera: CameraSetup) -> Camera:
     (fx, _, cx), (_, fy, cy), _ = camera["matrix"]
-    return Camera(
+    ideal = Camera(
         name=name,
         width=camera["width"],
         height=camera["height"],
@@ -159,6 +162,7 @@ def _read_camera(name: str, camera: CameraSetup) -> Camera:
         distortion=tuple(camera["distortion"]),
         ego_from_camera=np.array(camera["ego_from_camera"]),
     )
+    return imperfect(ideal, **camera["imperfections"]) if "imperfections" in camera else ideal
 
 
 def _truth_of(run: Simulation) -> TrueState:

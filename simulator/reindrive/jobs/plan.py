@@ -182,8 +182,10 @@ def _cases(
 
 
 def _settings(job: Job, base: Path) -> WorkerSettings:
-    rig = job.rig if isinstance(job.rig, Rig) else load_rig(job.rig, folder=base)
-    clip_rig = rig.with_lidar() if any(EXPORTERS[name].needs_lidar for name in job.formats) else rig
+    rig = clip_rig = job.rig if isinstance(job.rig, Rig) else load_rig(job.rig, folder=base)
+    if any(EXPORTERS[name].needs_lidar for name in job.formats):
+        # These formats have no place for a lens's distortion either.
+        clip_rig = rig.with_lidar().without_distortion()
     vehicle = job.vehicle
     if isinstance(vehicle, str):
         vehicle = load_yaml(base / os.path.expanduser(vehicle), VehicleSpec)

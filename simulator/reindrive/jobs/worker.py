@@ -228,7 +228,12 @@ class Worker:
         simulator = self.simulator(run)
         settings = self._settings
         sensors = sensors_on(simulator.scene, RunSpec(rig=settings.clip_rig))
-        detections = {}
+        # Only a lens that the rig describes keeps its distortion, so every format shows a recorded camera alike.
+        calibrated = {name for name, entry in (settings.clip_rig.cameras or {}).items() if entry.intrinsics}
+        cameras = (
+            each if each.name in calibrated else replace(each, distortion=(0.0,) * 5) for each in sensors.cameras
+        )
+        sensors, detections = replace(sensors, cameras=tuple(cameras)), {}
         if settings.for_clips["ignore"] and self._surveys:
             key = digests.of_value([run.scene.digest, settings.for_clips["ignore"]])
             views = views_to_survey(simulator.scene, sensors.cameras)

@@ -16,6 +16,7 @@ from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
 from reindrive_scene.geometry import Array, Pose, Size
 from reindrive_scene.render.lidar import Lidar
+from reindrive_scene.render.masks import MASKS, needed_for
 from reindrive_scene.render.rays import trace
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError, suggestion
@@ -150,9 +151,9 @@ class ServerSensors:
                 images[output] = frame.rgb.copy() if output == "rgb" else _bgra(frame.rgb)
                 images[output].flags.writeable = False
         else:
-            conditions = self._simulator.renderer.conditions(
-                camera, state, {*channels, Channel.UNKNOWN, Channel.EDITED}
-            )
+            renderer = self._simulator.renderer
+            conditions = renderer.conditions(camera, state, needed_for(channels) | {Channel.UNKNOWN, Channel.EDITED})
+            conditions = renderer.tightened(conditions, state) if channels & MASKS else conditions
         return images | {channel.value: getattr(conditions, channel) for channel in channels}, conditions.observed
 
     def _without_buried(self, state: WorldState) -> tuple[WorldState, Array | None]:

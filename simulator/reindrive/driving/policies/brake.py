@@ -44,10 +44,10 @@ class Brake(EmergencyBraking):
 def _surface(camera: Camera, depth: Array, reach: float) -> tuple[Array, Array]:
     """Points in the ego's axes, and the area that each stands for: none unless it is about as far as the one below."""
     stride = max(int(_ANGLE_STEP * camera.fx), 1)
-    depth, (x, y) = depth[::stride, ::stride], camera.rays[:, ::stride, ::stride]
+    depth, directions = depth[::stride, ::stride], camera.directions[:, ::stride, ::stride]
     near = depth < reach
     z = depth[near]
-    points = transform_points(camera.ego_from_camera, np.column_stack([x[near] * z, y[near] * z, z]))
+    points = transform_points(camera.ego_from_camera, (directions[:, near] * z).T)
     is_upright = np.abs(np.diff(depth, axis=0, append=depth[-1:])[near]) < _ROUGHNESS * z
     return points, is_upright * (stride * z) ** 2 / (camera.fx * camera.fy)
 
