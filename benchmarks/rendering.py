@@ -7,6 +7,7 @@ Usage: python benchmarks/rendering.py SCENE... [--large FOLDER]
 
 import argparse
 import importlib.util
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -16,8 +17,10 @@ from pathlib import Path
 import numpy as np
 
 from reindrive import (
+    ActorState,
     Camera,
     Channel,
+    Kind,
     Lidar,
     LiveCamera,
     Renderer,
@@ -29,6 +32,7 @@ from reindrive import (
     stage,
 )
 from reindrive_scene.geometry import invert
+from reindrive_scene.state import USUAL_SIZE
 from reindrive_scene.synthetic import Street
 
 TICK = 0.05
@@ -60,6 +64,25 @@ def open3d_step(scene: Scene, camera: Camera) -> Callable[[WorldState], object]:
     return step
 
 
+def with_ten_edited(replay: Sequence[WorldState]) -> list[WorldState]:
+    """Five cars, a cyclist and a walker keep ahead of the ego, and the three nearest recorded actors are moved."""
+    kinds, edited = (*[Kind.CAR] * 5, Kind.CYCLIST, Kind.PEDESTRIAN), []
+    for state in replay:
+        ego = state.world_from_ego
+        recorded = sorted(state.actors, key=lambda actor: math.dist(actor.world_from_actor[:, 3], ego @ (15, 0, 0, 1)))
+        moved = [replace(actor, world_from_actor=actor.world_from_actor @ pose(0.5)) for actor in recorded[:3]]
+        places = (ego @ pose(12 + 3 * n + state.time % 4, (n % 3 - 1) * 2.6) for n in range(len(kinds)))
+        walked = 3 * state.time
+        inserted = [
+            ActorState(
+                id=f"new {n}", kind=kind, world_from_actor=place, size=USUAL_SIZE[kind], speed=3, travelled=walked
+            )
+            for n, (kind, place) in enumerate(zip(kinds, places, strict=True))
+        ]
+        edited.append(replace(state, actors=(*inserted, *moved, *recorded[3:])))
+    return edited
+
+
 def measure(folder: Path) -> None:
     begun = time.perf_counter()
     scene = Scene.open(folder)
@@ -89,6 +112,7 @@ def measure(folder: Path) -> None:
         "frames, 2 m to the left": (frames(), states(shift=2.0)),
         "frames, lead-collision": (frames(), states("lead-collision")),
         "frames, both": (frames(), [aside(state) for state in states("lead-collision")]),
+        "frames, ten edited actors": (frames(), with_ten_edited(replay)),
         "frames with depth and masks": (frames(Channel.DEPTH, Channel.INSTANCES), replay),
         "pseudo-image": (conditions(Channel.PSEUDO), replay),
         "pseudo-image and depth": (conditions(Channel.PSEUDO, Channel.DEPTH), replay),

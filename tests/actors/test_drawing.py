@@ -149,7 +149,9 @@ def test_feet_do_not_slide(actor_renderer, height):
 
 @pytest.mark.parametrize("kind", [Kind.PEDESTRIAN, Kind.CYCLIST])
 def test_legs_move_with_distance(actor_renderer, kind):
-    states = (actor(kind, pose(5, yaw=1.57), speed=2.0, travelled=travelled) for travelled in (0, 0.4))
+    states = (
+        actor(kind, pose(5, yaw=1.57), speed=2.0, travelled=travelled, looks_like="built-in") for travelled in (0, 0.4)
+    )
     first, second = (drawn(actor_renderer, state).instances for state in states)
     assert np.sum(first != second) > 0.05 * first.sum()
 

@@ -121,7 +121,7 @@ def cars(scene):
 
 
 def test_inserted_vehicles_share_out_the_best_of_their_size(copy, cars):
-    rears = dict(zip(cars, ({"rear": 0.9}, {"rear": 0.88}, {"rear": 0.7}), strict=False))
+    rears = dict(zip(cars, ({"rear": 0.9}, {"rear": 0.88}, {"rear": 0.6}), strict=False))
     actor_renderer = ActorRenderer(rated(copy, USUAL_SIZE[Kind.CAR], rears))
     assert {actor_renderer.copied(actor(Kind.CAR, id=f"new {n}")) for n in range(20)} == set(cars[:2])
     assert actor_renderer.copied(actor(Kind.BUS)) is None
@@ -192,12 +192,14 @@ def test_a_misspelt_actor_gets_a_suggestion(scene, best):
         drawn(ActorRenderer(scene), actor(Kind.CAR, pose(9), looks_like=best.id + "x"))
 
 
-def test_a_moved_pedestrian_wears_the_recorded_colours(scene):
+def test_a_pedestrian_without_photographs_wears_the_recorded_colours(scene):
     walker = next(each for each in scene.actors.values() if each.kind is Kind.PEDESTRIAN and len(each.points) > 200)
     points = walker.points.copy()
     points["rgb"] = np.where(points["xyz"][:, 2:] > 0.52 * walker.size[2], (150, 20, 20), (20, 20, 150))
     points["coloured"] = True
-    actor_renderer = ActorRenderer(replace(scene, actors={walker.id: replace(walker, points=points)}))
+    actor_renderer = ActorRenderer(
+        replace(scene, views=scene.views[:1], gaussians=None, actors={walker.id: replace(walker, points=points)})
+    )
     canvas = drawn(actor_renderer, replace(walker.state_at(0), world_from_actor=pose(6), speed=0.0))
     rows = np.flatnonzero(canvas.instances.any(axis=1))
     chest, thighs = (rows[int(share * len(rows))] for share in (0.3, 0.65))

@@ -17,7 +17,7 @@ from reindrive import (
     open_generator,
     pose,
 )
-from reindrive_generator.reproject import fill_unknown
+from reindrive_scene.render.holes import fill_unknown
 from support.truth import frame_of, true_state
 
 LEAD = "lane1_0"
@@ -218,4 +218,5 @@ def test_what_parked_cars_always_hid_is_unknown_and_has_the_depth_of_the_street(
     parked = [index for index, actor in enumerate(state.actors, 1) if scene.actors[actor.id].parked]
     hidden = np.isin(before.instances, parked) & (after.depth < 40)
     assert hidden.sum() > 2000 and np.mean(found.classes[hidden] == PixelClass.SKY) < 0.01
-    assert found.unknown[hidden].mean() > 0.3 and np.median(np.abs(found.depth[hidden] / after.depth[hidden] - 1)) < 0.1
+    assert (found.unknown | found.edited)[hidden].mean() > 0.3
+    assert np.median(np.abs(found.depth[hidden] / after.depth[hidden] - 1)) < 0.1

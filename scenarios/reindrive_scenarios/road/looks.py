@@ -14,7 +14,7 @@ from reindrive_scene.state import ActorState, Weather
 
 
 def with_looks(plan: Plan, seed: int) -> Plan:
-    """Each new actor gets a seed of its own, and a vehicle asks for one that was photographed from the side shown."""
+    """Each new actor gets a seed of its own, and asks for looks that were photographed from the side shown."""
     first = seed_of(" ".join(track.id for track in plan.actors)) + seed * len(plan.actors)
     actors = [
         track if track.recorded else replace(track, seed=number, looks_like=track.looks_like or _side(plan, track))
@@ -27,8 +27,8 @@ def with_looks(plan: Plan, seed: int) -> Plan:
 
 
 def _side(plan: Plan, track: Track) -> str | None:
-    """The side of a vehicle that takes up most of the ego's view, from start to end."""
-    if not track.kind.is_vehicle:
+    """The side of an actor that takes up most of the ego's view, from start to end."""
+    if not (track.kind.is_vehicle or track.kind.is_deformable):
         return None
     times = sample_times(plan.start, plan.end)
     own, ego = track.pose2d_at(times), plan.ego.pose2d_at(times)

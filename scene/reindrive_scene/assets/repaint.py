@@ -23,7 +23,7 @@ class Paintwork:
     """Where a photographed vehicle's paint is. `white` is what upright white looks like in its images."""
 
     def __init__(self, model: ActorModel, hull: Hull, white: Array) -> None:
-        self._model, self._hull, self._white = model, hull, white.astype(np.float32)
+        self.model, self.hull, self._white = model, hull, white.astype(np.float32)
 
     @cached_property
     def colour(self) -> Array:
@@ -34,58 +34,60 @@ class Paintwork:
         ]
         return np.median(np.vstack([*seen, [(128, 128, 128)]]), axis=0)
 
-    def can_take(self, colour: Rgb) -> bool:
-        return bool(_DARKEST < np.mean(colour) / (self.colour.mean() + 1) < _PALEST)
-
-    def differs_from(self, colour: Rgb) -> bool:
-        """At a glance, in brightness or in hue."""
-        ratios = np.log(np.add(colour, 15) / (self.colour + 15))
-        return bool(abs(ratios.mean()) > 0.7 or np.ptp(ratios) > 0.4)
-
     def repainted(self, colour: Rgb | None, plate: str | None) -> ActorModel:
-        images = list(self._model.images)
+        images = list(self.model.images)
         for chart in (SIDE, REAR, FRONT, TOP):
             image = images[chart].astype(np.float32)
-            level = _plate_level(image, self._hull) if chart in (REAR, FRONT) else None
+            level = self.plate_levels[chart == FRONT] if chart in (REAR, FRONT) else None
             if colour is not None:
-                image[..., :3] = self._recoloured(chart, colour, level) * self._white
+                image[..., :3] = (
+                    recoloured(self._bare(chart), self.colour, colour, self._paintable[chart]) * self._white
+                )
             if plate is not None and level is not None:
-                plan = flat_plan(self._hull, chart, image.shape)
+                plan = flat_plan(self.hull, chart, image.shape)
                 face = (np.abs(plan.points[..., 1]) < 0.2) & (np.abs(plan.points[..., 2] - level) < 0.05)
                 palest = np.percentile(images[chart][face, :3] / self._white, 90)
-                add_plate(self._hull, plan, image, level, self._white * np.clip(palest / 190, 0.3, 1), plate)
+                add_plate(self.hull, plan, image, level, self._white * np.clip(palest / 190, 0.3, 1), plate)
             images[chart] = np.clip(image + 0.5, 0, 255).astype(np.uint8)
-        return replace(self._model, images=images)
+        return replace(self.model, images=images)
 
-    def _recoloured(self, chart: int, colour: Rgb, plate_level: float | None) -> Array:
-        bare, paint = self._bare(chart), self.colour.astype(np.float32)
-        _, glass, wheels = np.moveaxis(self._resized(chart, self._surveys[chart]), -1, 0)
-        brightness = bare.mean(axis=2) / (paint.mean() + 1)
-        # A panel shows its paint, more or less lit, and over it whatever it mirrors, which is about grey.
-        lit = np.minimum(brightness, 1.3)[..., None]
-        rest = bare - lit * paint
-        off_hue = np.ptp(rest, axis=2) / (bare.mean(axis=2) + 25)
-        share = np.clip((0.6 - off_hue) / 0.25, 0, 1) * np.clip((brightness - 0.15) / 0.3, 0, 1) * (1 - wheels)
-        share *= 1 - glass
-        if plate_level is not None:
-            _, y, z = np.moveaxis(flat_plan(self._hull, chart, bare.shape).points, -1, 0)
-            share *= (np.abs(y) > 0.26) | (np.abs(z - plate_level) > 0.06)
-        painted = lit * np.array(colour, np.float32) + 0.3 * rest + 0.7 * rest.mean(axis=2, keepdims=True)
-        return np.maximum(bare + share[..., None] * (painted - bare), 0)
+    @cached_property
+    def plate_levels(self) -> list[float | None]:
+        """The heights of the rear and the front number plate, where they can be made out."""
+        return [_plate_level(self.model.images[chart].astype(np.float32), self.hull) for chart in (REAR, FRONT)]
+
+    def paintable_at(self, charts: Array, uv: Array) -> Array:
+        """From 0 for glass, wheels and plates to 1 for panels."""
+        shares = np.zeros(len(charts), np.float32)
+        for chart, plan in enumerate(self._paintable):
+            columns, rows = (np.clip(uv[charts == chart], 0, 0.9999) * plan.shape[::-1]).astype(int).T
+            shares[charts == chart] = plan[rows, columns]
+        return shares
+
+    @cached_property
+    def _paintable(self) -> list[Array]:
+        plans = []
+        for chart, survey in enumerate(self._surveys):
+            _, glass, wheels = np.moveaxis(self._resized(chart, survey), -1, 0)
+            plans.append((1 - glass) * (1 - wheels))
+            if chart in (REAR, FRONT) and (level := self.plate_levels[chart == FRONT]) is not None:
+                _, y, z = np.moveaxis(flat_plan(self.hull, chart, glass.shape).points, -1, 0)
+                plans[-1] *= (np.abs(y) > 0.26) | (np.abs(z - level) > 0.06)
+        return plans
 
     def _bare(self, chart: int) -> Array:
-        return self._model.images[chart][..., :3] / self._white
+        return self.model.images[chart][..., :3] / self._white
 
     def _resized(self, chart: int, image: Array, *, back: bool = False) -> Array:
         """From the survey's size to the image's, or `back`."""
-        return cv2.resize(image, (self._surveys[chart] if back else self._model.images[chart]).shape[1::-1])
+        return cv2.resize(image, (self._surveys[chart] if back else self.model.images[chart]).shape[1::-1])
 
     @cached_property
     def _surveys(self) -> list[Array]:
         """For each plan, where its class of body has panels, glass and wheels."""
-        hull, surveys = self._hull, []
+        hull, surveys = self.hull, []
         for chart in (SIDE, REAR, FRONT, TOP):
-            plan = plan_of(hull, self._model.levels[0], chart, _SURVEY_DETAIL)
+            plan = plan_of(hull, self.model.levels[0], chart, _SURVEY_DETAIL)
             red, green, _, gloss = np.moveaxis(livery(hull, plan, _GREEN), -1, 0)
             raised = plan.points[..., 2] > hull.style.belt * hull.size[2]
             panels = (green > 190) & (red < 10) & plan.on_body & ~raised
@@ -93,6 +95,36 @@ class Paintwork:
             wheels = (hull.from_hub(plan.points) < hull.wheel) & (chart == SIDE)
             surveys.append(cv2.GaussianBlur(np.dstack([panels, glass, wheels]).astype(np.float32), (0, 0), 0.7))
         return surveys
+
+
+def can_take(paint: Array, colour: Rgb) -> bool:
+    return bool(_DARKEST < np.mean(colour) / (paint.mean() + 1) < _PALEST)
+
+
+def is_vivid(paint: Array) -> bool:
+    return bool(np.ptp(paint) > 0.45 * paint.mean() + 8)
+
+
+def differs(paint: Array, colour: Rgb) -> bool:
+    """At a glance, in brightness or in hue."""
+    ratios = np.log(np.add(colour, 15) / (paint + 15))
+    return bool(abs(ratios.mean()) > 0.45 or np.ptp(ratios) > 0.4)
+
+
+def recoloured(bare: Array, paint: Array, colour: Rgb, paintable: Array) -> Array:
+    """An image in which what is `paintable` and looks like `paint` has another colour."""
+    paint = paint.astype(np.float32)
+    brightness = bare.mean(axis=2) / (paint.mean() + 1)
+    rest = bare - np.minimum(brightness, 1.3)[..., None] * paint
+    off_hue = np.ptp(rest, axis=2) / (bare.mean(axis=2) + 25)
+    share = np.clip((0.6 - off_hue) / 0.25, 0, 1) * np.clip((brightness - 0.15) / 0.3, 0, 1) * paintable
+    # A panel shows its paint, evenly lit, and over it whatever it mirrors, which is about grey on any paint.
+    around = (int(0.07 * min(share.shape)) | 1,) * 2
+    even = cv2.blur(np.minimum(brightness, 1.2) * share, around) / (cv2.blur(share, around) + 1e-3)
+    lit = np.minimum(brightness, even)[..., None]
+    rest = bare - lit * paint
+    mirrored = 0.8 * (0.3 * rest + 0.7 * rest.mean(axis=2, keepdims=True))
+    return np.maximum(bare + share[..., None] * (lit * np.array(colour, np.float32) + mirrored - bare), 0)
 
 
 def _plate_level(image: Array, hull: Hull) -> float | None:

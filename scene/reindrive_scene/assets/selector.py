@@ -1,8 +1,8 @@
 """Which model plays each actor. The answer depends on the scenes and the actor's own state, and on nothing else."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from reindrive_scene.assets.builtin import (
 from reindrive_scene.assets.hull import Hull
 from reindrive_scene.assets.light import Light
 from reindrive_scene.assets.model_files import is_model_file, read_model_file
-from reindrive_scene.assets.repaint import Paintwork
+from reindrive_scene.assets.photographs import Photographs
+from reindrive_scene.assets.repaint import Paintwork, can_take, differs, is_vivid
 from reindrive_scene.assets.shapes import SHAPES
 from reindrive_scene.assets.store import Entry, read_index, read_model
 from reindrive_scene.assets.variety import PAINTS, Variety, seed_of
@@ -38,12 +39,20 @@ SIDE_WEIGHTS = {
     "side": {"rear": 0.1, "side": 0.8, "front": 0.1},
 }
 """For each value of `looks_like` that names a side, how much each side of a recorded vehicle counts."""
+_BEARINGS = {
+    "rear": np.radians([150, 180]),
+    "front": np.radians([0, 30]),
+    "side": np.radians([60, 90, 120]),
+    None: np.radians(np.arange(0, 181, 30)),
+}
+"""Likewise for a person, the angles from their heading at which they are to be seen."""
 LEAST_SCORE = 0.45
 """Below this a built-in model looks better."""
-NEARLY_AS_GOOD = 0.15
+NEARLY_AS_GOOD = 0.25
 MOST_MISMATCH = 0.55
 MOST_BORROWED = 16
 LEAST_LOOKS = 18
+_FEW_PLAIN = 6
 _AS_IT_WAS = 5
 """For how many of its other colours a donor's vehicle's own paint counts."""
 
@@ -56,6 +65,7 @@ class SceneAssets:
         self.light, self.entries = read_index(scene.folder / MODELS)
         self.model = lru_cache(256)(lambda actor_id: read_model(scene.folder / MODELS, self.entries[actor_id]))
         self.paintwork = lru_cache(256)(self._paintwork)
+        self.photographs = lru_cache(256)(lambda actor_id: Photographs.of(scene, scene.actors[actor_id]))
 
     def _paintwork(self, actor_id: str) -> Paintwork:
         model, entry = self.model(actor_id), self.entries[actor_id]
@@ -74,6 +84,17 @@ class Asset:
     recorded: RecordedActor | None = None
     """The actor that it copies."""
     entry: Entry | None = None
+    source: SceneAssets | None = None
+    """The scene that recorded it, if that has photographs of it to cut out."""
+    colour: Rgb | None = None
+    """In place of the recorded one."""
+    has_new_plate: bool = False
+    stand_ins: "Callable[[], list[Asset]] | None" = None
+    """Gives vehicles in the same paint, whose photographs show other sides."""
+
+    def gap(self, eye: Array) -> float:
+        """Radians from `eye` to its nearest photograph, and more if that is a poor one."""
+        return self.source.photographs(self.recorded.id).gap(eye) if self.source and self.recorded else np.inf
 
 
 class AssetSelector:
@@ -115,13 +136,45 @@ class AssetSelector:
             raise InputError(f"actor {actor_id!r} is to look like {looks_like!r}, which no scene recorded. {known}")
         if actor_id in home.scene.actors:
             return self._copy(home, home.scene.actors[actor_id], colour)
-        looks = self._looks(kind, size, looks_like or "rear", colour) if kind.is_vehicle else []
-        # A seed asks for variety, so built-in vehicles make up for a scene that recorded too few.
+        looks = (self._looks if kind.is_vehicle else self._people)(kind, size, looks_like, colour)
+        if seed is None and not kind.is_vehicle:
+            looks = [look for look in looks if look[2] == colour]
+        # A seed asks for variety, so built-in models make up for a scene that recorded too few.
         lacking = LEAST_LOOKS - len(looks) if seed is not None and colour is None else 0
         if not looks or (borrowed := variety.in_turn([*looks, *[None] * lacking])) is None:
             return Asset(builtin_model(kind, size, variety, colour=colour))
         source, recorded, paint = borrowed
-        return self._copy(source, recorded, colour or (paint and variety.main_colour([paint])), variety.plate())
+        paint = colour or (paint and _muted(variety.main_colour([paint]), self._vividness))
+        asset = self._copy(source, recorded, paint, variety.plate())
+        if not kind.is_vehicle:
+            return asset
+        return replace(asset, stand_ins=cache(lambda: self._stand_ins(kind, size, asset, variety)))
+
+    def _stand_ins(self, kind: Kind, size: Size, asset: Asset, variety: Variety) -> list[Asset]:
+        """For each side, a vehicle that was seen well from it and can take the asset's paint."""
+        assert asset.source and asset.recorded
+        red, green, blue = (
+            asset.colour or asset.source.paintwork(asset.recorded.id).colour.clip(0, 255).astype(int).tolist()
+        )
+        paint, chosen = (red, green, blue), []
+        for side in SIDE_WEIGHTS:
+            able = [
+                each for each in self._best(kind, size, side) if can_take(each[0].paintwork(each[1].id).colour, paint)
+            ]
+            able = [each for each in able if not is_vivid(each[0].paintwork(each[1].id).colour)] or able
+            chosen += [variety.pick(side, able)] if able else []
+        return [self._copy(source, recorded, paint, variety.plate()) for source, recorded in dict.fromkeys(chosen)]
+
+    @cached_property
+    def _vividness(self) -> float:
+        """From 0 to 1: how strong the colours of traffic are to this scene's camera."""
+        colours = [
+            _colour_of(each, self.light, (0.35, 0.6))
+            for each in self._scenes[0].actors.values()
+            if each.kind.is_vehicle
+        ]
+        strengths = [np.ptp(each) / each.mean() for each in colours if each is not None]
+        return float(np.clip(np.percentile(strengths, 95) / 0.9, 0.5, 1)) if len(strengths) >= 10 else 1.0
 
     @cached_property
     def _named(self) -> dict[str, tuple[SceneAssets, RecordedActor]]:
@@ -133,18 +186,38 @@ class AssetSelector:
             for name in (recorded.id, f"{source.scene.name}:{recorded.id}")
         }
 
-    def _looks(self, kind: Kind, size: Size, side: str, colour: Rgb | None) -> list[_Look]:
+    def _looks(self, kind: Kind, size: Size, side: str | None, colour: Rgb | None) -> list[_Look]:
         """Well-seen vehicles in the paints they can take. The scene's own may be in sight, so never in their own."""
         looks: list[_Look] = []
-        for source, recorded in self._best(kind, size, side):
-            paintwork = source.paintwork(recorded.id)
-            paints = [colour] if colour else [paint for paint in PAINTS if paintwork.differs_from(paint)]
-            looks += [(source, recorded, paint) for paint in paints if paintwork.can_take(paint)]
+        best = self._best(kind, size, side)
+        # A strong colour shows through another, along every edge.
+        pale = [each for each in best if not is_vivid(each[0].paintwork(each[1].id).colour)]
+        for source, recorded in best:
+            own = source.paintwork(recorded.id).colour
+            paints = [colour] if colour else [paint for paint in PAINTS if differs(own, paint)]
+            looks += [
+                (source, recorded, paint)
+                for paint in paints
+                if can_take(own, paint) and not (len(pale) > 1 and is_vivid(own))
+            ]
             if colour is None and source.scene.name != self._scenes[0].name:
                 looks += [(source, recorded, None)] * _AS_IT_WAS
+        # Most traffic is white, grey or black, and so are most of these where there are enough to choose from.
+        plain = [look for look in looks if look[2] and np.ptp(look[2]) < 15]
+        return looks + plain * min(len(plain) // _FEW_PLAIN, 3)
+
+    def _people(self, kind: Kind, size: Size, side: str | None, colour: Rgb | None) -> list[_Look]:
+        """Well-seen people in their own clothes, and in two other tops."""
+        looks: list[_Look] = []
+        for source, recorded in self._best_people(kind, size, side):
+            own = _top_of(recorded, source.light)
+            tops = [
+                top for top in ([colour] if colour else PAINTS) if can_take(own, top) and (colour or differs(own, top))
+            ]
+            looks += [(source, recorded, top) for top in ([] if colour else [None]) + tops[:2]]
         return looks
 
-    def _best(self, kind: Kind, size: Size, side: str) -> list[tuple[SceneAssets, RecordedActor]]:
+    def _best(self, kind: Kind, size: Size, side: str | None) -> list[tuple[SceneAssets, RecordedActor]]:
         scored = []
         for source in self._sources:
             for actor_id, entry in source.entries.items():
@@ -152,13 +225,24 @@ class AssetSelector:
                 # Some logs call every vehicle a car, so another class is passed over only if its size differs too.
                 mismatch += 0.3 * (recorded.kind is not kind)
                 score = (
-                    sum(weight * entry.quality[name] for name, weight in SIDE_WEIGHTS[side].items()) - 0.3 * mismatch
+                    sum(weight * entry.quality[name] for name, weight in SIDE_WEIGHTS[side or "rear"].items())
+                    - 0.3 * mismatch
                 )
                 if mismatch <= MOST_MISMATCH and score >= LEAST_SCORE and _may_play(recorded, kind):
                     scored.append((score, source, recorded))
-        least = max((score for score, _, _ in scored), default=0) - NEARLY_AS_GOOD
-        scored.sort(key=lambda each: -each[0])
-        return [(source, recorded) for score, source, recorded in scored[:MOST_BORROWED] if score >= least]
+        return _nearly_best(scored) or (
+            [] if side else self._best(kind, size, "front") or self._best(kind, size, "side")
+        )
+
+    def _best_people(self, kind: Kind, size: Size, side: str | None) -> list[tuple[SceneAssets, RecordedActor]]:
+        """Those who were seen whole, from that side or from most sides, while they walked or rode."""
+        scored = []
+        for source in self._sources if kind.is_deformable else ():
+            for recorded in source.scene.actors.values() if source.scene.gaussians else ():
+                if recorded.kind is kind and not recorded.parked and abs(np.log(recorded.size[2] / size[2])) < 0.2:
+                    score = float(source.photographs(recorded.id).quality(_BEARINGS[side]).mean())
+                    scored += [(score, source, recorded)] * (score >= LEAST_SCORE)
+        return _nearly_best(scored) or ([] if side else self._best_people(kind, size, "rear"))
 
     def _copy(
         self, source: SceneAssets, recorded: RecordedActor, colour: Rgb | None, plate: str | None = None
@@ -168,7 +252,14 @@ class AssetSelector:
             model = source.paintwork(recorded.id).repainted(colour, plate) if changed else source.model(recorded.id)
             tone = self.light.levels[1] / source.light.levels[1] / np.array(entry.gain, np.float32)
             tints, name = np.tile(tone, (len(UNTINTED), 1)), f"{source.scene.name}:{recorded.id}"
-            return Asset(TintedModel(model, tints, name, source.model(recorded.id)), recorded, entry)
+            return Asset(
+                TintedModel(model, tints, name, source.model(recorded.id)),
+                recorded,
+                entry,
+                source,
+                colour,
+                plate is not None,
+            )
         kind, variety = recorded.kind, Variety(seed_of(recorded.id))
         if kind.is_vehicle:
             return Asset(builtin_model(kind, recorded.size, variety, colour=colour), recorded)
@@ -177,13 +268,25 @@ class AssetSelector:
             if colour is None:
                 base = look.model.images[0][..., :3].mean(axis=(0, 1))
                 _wear(look.tints, [0], recorded, source.light, (0.1, 1), base)
-            return Asset(look, recorded)
+            return Asset(look, recorded, source=source if colour is None else None)
         look = dressed(kind, people.Build(age="child" if is_child(kind, recorded.size) else "adult"), variety, colour)
         waist = 0.52 if kind is Kind.PEDESTRIAN else 0.6
         if colour is None:
             _wear(look.tints, [people.TOP, people.SLEEVES], recorded, source.light, (waist + 0.03, 0.82), 215)
         _wear(look.tints, [people.LEGS], recorded, source.light, (waist - 0.22, waist - 0.05), 215)
-        return Asset(look, recorded)
+        look = replace(look, name=f"{source.scene.name}:{recorded.id}")
+        return Asset(look, recorded, source=source, colour=colour)
+
+
+def _muted(colour: Rgb, vividness: float) -> Rgb:
+    red, green, blue = (round(np.mean(colour) + vividness * (each - np.mean(colour))) for each in colour)
+    return red, green, blue
+
+
+def _nearly_best(scored: list[tuple[float, SceneAssets, RecordedActor]]) -> list[tuple[SceneAssets, RecordedActor]]:
+    least = max((score for score, _, _ in scored), default=0) - NEARLY_AS_GOOD
+    ranked = sorted(scored, key=lambda each: -each[0])
+    return [(source, recorded) for score, source, recorded in ranked[:MOST_BORROWED] if score >= least]
 
 
 def _may_play(recorded: RecordedActor, kind: Kind) -> bool:
@@ -197,7 +300,16 @@ def _wear(
     tints: Array, charts: list[int], actor: RecordedActor, light: Light, band: tuple[float, float], base: Array | float
 ) -> None:
     """Tint images whose mean is `base` to the colour recorded between two shares of the actor's height."""
+    if (colour := _colour_of(actor, light, band)) is not None:
+        tints[charts] = colour / base
+
+
+def _top_of(actor: RecordedActor, light: Light) -> Array:
+    colour = _colour_of(actor, light, (0.6, 0.82))
+    return np.full(3, 128) if colour is None else colour
+
+
+def _colour_of(actor: RecordedActor, light: Light, band: tuple[float, float]) -> Array | None:
     share = actor.points["xyz"][:, 2] / actor.size[2]
     colours = actor.points["rgb"][actor.points["coloured"] & (share > band[0]) & (share < band[1])]
-    if len(colours) >= 5:
-        tints[charts] = np.clip(np.median(colours, axis=0) / light.levels[1], 20, 255) / base
+    return np.clip(np.median(colours, axis=0) / light.levels[1], 20, 255) if len(colours) >= 5 else None

@@ -2,9 +2,10 @@
 
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -17,17 +18,21 @@ from reindrive_scene.cloud import CLOUD_POINT, VOXEL
 from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, transform_points
 from reindrive_scene.render.camera_look import CameraLook
 from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.cutouts.album import Album
+from reindrive_scene.render.cutouts.drawing import collage_of
 from reindrive_scene.render.glow import draw_lamp
 from reindrive_scene.render.lamps import lamps_of
 from reindrive_scene.render.projection import project_points
 from reindrive_scene.render.raster import DrawTarget, draw_mesh
 from reindrive_scene.render.shading import Lighting, Material, MeshPlacement, PosedMesh
-from reindrive_scene.render.shadows import draw_cast_shadow, draw_shadow
+from reindrive_scene.render.shadows import draw_cast_shadow, draw_shadow, level_under_vehicles
+from reindrive_scene.render.sources import Exposure
 from reindrive_scene.render.splats import draw_points
 from reindrive_scene.render.sun import USUAL_SUNSHINE, Sun, find_sun
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.support.threads import in_bands
+from reindrive_scene.views import View
 
 WALKING_SPEED = 0.4
 """Below this many m/s a pedestrian's stride shrinks to standing still."""
@@ -35,7 +40,19 @@ _FINELY_SMOOTHED_PIXELS = 8000
 _THREADED_PIXELS = 30_000
 _IN_SHADE, _IN_SUN = 0.68, 1.05
 """The light on an actor, as a share of what the scene's vehicles have on average."""
+_MIDDLE_GREY = 95
 _SUN_LEANING = 0.32
+_STAND_IN_GAPS = (0.6, 0.68)
+"""Radians from its nearest photograph, between which a borrowed vehicle fades into one that was seen from there."""
+
+
+class _Shown(NamedTuple):
+    instance: int
+    actor: ActorState
+    asset: Asset
+    pixels_per_metre: float
+    exposure: Array
+    black: float | None = None
 
 
 class ActorRenderer:
@@ -46,12 +63,18 @@ class ActorRenderer:
         self._selector = AssetSelector(scene, donors)
         self._rolling = lru_cache(64)(RollingModel.of)
         self._recorded_sunshine = lru_cache(64)(self._sunshine_in_photographs)
+        self._album = lru_cache(None)(Album)
+        self._sunshine_in = lru_cache(512)(lambda recorded, view: self._daylight(recorded.state_at(view.time)))
         self._lamps = lru_cache(64)(lamps_of)
         self._clouds: weakref.WeakKeyDictionary[Asset, Array] = weakref.WeakKeyDictionary()
 
     @cached_property
     def sun(self) -> Sun | None:
         return find_sun(self._scene)
+
+    @cached_property
+    def _under_vehicles(self) -> float:
+        return level_under_vehicles(self._scene) or self.camera_look.black
 
     @cached_property
     def camera_look(self) -> CameraLook:
@@ -71,78 +94,141 @@ class ActorRenderer:
         canvas: Canvas,
         actors: Sequence[tuple[int, ActorState]],
         *,
-        gain: ArrayLike = 1.0,
+        gain: ArrayLike | Exposure = 1.0,
+        black: float | None = None,
         as_recorded: bool = False,
         rough: bool = False,
     ) -> None:
         """Draw each actor with its instance number, filling its box.
 
-        `as_recorded` is for unedited actors: a vehicle then stands just where it was fitted inside its loose label.
+        `black` is the darkest that anything is in the picture. `as_recorded` is for unedited actors: where no colour
+        is wanted, their meshes stand for them.
         `rough` spends less detail on them, and does not smooth their edges.
         """
-        shown = [(*each, as_recorded) for each in _in_view(canvas, actors, margin=0.5)]
+        shown = list(_in_view(canvas, actors, margin=0.5))
         # Smoothed edges blend with what is behind them. Without them, near ones go first and save shading the rest.
-        self._draw_meshes(canvas, shown[::-1] if rough else shown, gain=gain, rough=rough)
+        for instance, actor, pixels_per_metre in shown[::-1] if rough else shown:
+            middle = transform_points(invert(canvas.world_from_camera), actor.world_from_actor[:3, 3])
+            exposure = np.full(3, gain.towards(middle) if isinstance(gain, Exposure) else gain, np.float32)
+            only_its_shape = rough or (as_recorded and canvas.rgb is None)
+            draws = []
+            for asset, share in (
+                [(self._selector.asset(actor), 1.0)] if only_its_shape else self._seen_as(canvas, actor)
+            ):
+                shown_actor = _Shown(instance, actor, asset, pixels_per_metre, exposure, black)
+                draws.append((partial(self._draw_one, shown_actor, as_recorded, rough, only_its_shape), share))
+            _mixed(canvas, actor, draws)
 
-    def _draw_meshes(
+    def _seen_as(self, canvas: Canvas, actor: ActorState) -> list[tuple[Asset, float]]:
+        """Its own looks, and for a side of a borrowed vehicle that no camera saw a stand-in's, with their shares."""
+        asset = self._selector.asset(actor)
+        if not asset.stand_ins:
+            return [(asset, 1.0)]
+        eye = np.linalg.solve(actor.world_from_actor, canvas.world_from_camera[:, 3])[:3] - (0, 0, actor.size[2] / 2)
+        own = asset.gap(eye)
+        if own < _STAND_IN_GAPS[0]:
+            return [(asset, 1.0)]
+        other = min(asset.stand_ins(), key=lambda each: each.gap(eye), default=asset)
+        share = float(np.interp(min(own, own - other.gap(eye) + 0.25), _STAND_IN_GAPS, (0, 1)))
+        return sorted([each for each in ((asset, 1 - share), (other, share)) if each[1]], key=lambda each: -each[1])
+
+    def _draw_one(self, shown: _Shown, as_recorded: bool, rough: bool, only_its_shape: bool, canvas: Canvas) -> None:
+        actor, asset = shown.actor, shown.asset
+        if only_its_shape or not self._draw_cutouts(canvas, shown):
+            self._draw_mesh(canvas, shown, as_recorded=as_recorded, rough=rough)
+        if actor.lights and actor.kind.has_lights and canvas.rgb is not None:
+            for kind, lamp in self._lamps(asset.look.original or asset.look.model):
+                if kind & actor.lights:
+                    draw_lamp(canvas, kind, lamp, *_placed(asset, actor))
+
+    def _draw_cutouts(self, canvas: Canvas, shown: _Shown) -> bool:
+        """Returns whether any photograph shows it from there."""
+        instance, actor, asset, _, exposure, black = shown
+        if asset.source is None or asset.recorded is None:
+            return False
+        recorded, album, window = asset.recorded, self._album(asset.source), _window(canvas, actor)
+        if not canvas.instances[window].size:
+            return True
+        world_from_model, scale = _placed(asset, actor)
+        if not asset.entry:
+            scale = np.full(3, actor.size[2] / recorded.size[2])
+        if (collage := collage_of(canvas, window, actor, asset, album, world_from_model * [*scale, 1])) is None:
+            return False
+        light, at_home = self._selector.light, asset.source.scene is self._scene
+        lit = exposure * light.levels[1] / asset.source.light.levels[1]
+        if canvas.rgb is not None:
+            lit *= self._daylight(actor)
+
+        def tone_of(view: View) -> Array:
+            then = self._sunshine_in(recorded, view) if at_home else _daylight(USUAL_SUNSHINE) if self.sun else 1
+            gain = lit / (then * album.gain(recorded, view))
+            # Black goes to black, while a middle grey keeps that gain.
+            grey, old = _MIDDLE_GREY * float(view.gain.mean()), album.black(view)
+            lift = (
+                0 * gain
+                if black is None
+                else np.clip((black - old * gain) / max(grey - old, 20), -0.4 * gain, 0.4 * gain)
+            )
+            return np.array([gain - lift, lift * grey])
+
+        blur = self.camera_look.blur * canvas.camera.fx if canvas.rgb is not None else 0
+        mesh = partial(self._draw_mesh, canvas, shown)
+        collage.draw(canvas, instance, tone_of, blur, mesh)
+        return True
+
+    def _daylight(self, actor: ActorState) -> float:
+        """The light where it stands, as a share of what the scene's vehicles have on average."""
+        if self.sun is None:
+            return 1.0
+        return _daylight(self.sun.sunshine_at(self._scene.cloud, actor.world_from_actor[:3, 3], _radius(actor.size)))
+
+    def _draw_mesh(
         self,
         canvas: Canvas,
-        shown: Sequence[tuple[int, ActorState, float, bool]],
+        shown: _Shown,
         *,
-        gain: ArrayLike = 1.0,
+        as_recorded: bool = False,
         rough: bool = False,
         inset: float = 0.0,
     ) -> None:
-        light = self._selector.light
-        exposure = np.full(3, gain, np.float32)
+        (instance, actor, asset, pixels_per_metre, exposure, _), light = shown, self._selector.light
         lighting = Lighting(light.levels * exposure, exposure, light.leaning, light.words, len(light.surroundings))
-        projector = canvas.projector()
-        camera_from_world = invert(canvas.world_from_camera)
-        for instance, actor, pixels_per_metre, as_recorded in shown:
-            asset = self._selector.asset(actor)
-            model = asset.look.model
-            world_from_model, scale = _placed(asset, actor, as_recorded)
-            if inset:
-                scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
-            mesh = _level_of_detail(model, actor, pixels_per_metre * (0.25 if rough else 1))
-            posed = _posed(model, mesh, actor, scale[0])
-            rolls = actor.kind.is_vehicle and not as_recorded and (actor.speed or actor.travelled or actor.steering)
-            if rolls and mesh is model.levels[0] and (rolling := self._rolling(model)):
-                model, mesh = rolling.model, rolling.model.levels[0]
-                moved = rolling.posed(math.copysign(actor.travelled, actor.speed) / scale[0], actor.steering)
-                posed = PosedMesh(*moved, mesh.triangles, mesh.uv, mesh.charts)
-            length, width, height = actor.size
-            pixels = pixels_per_metre**2 * height * (length + width) / 2
-            grid = 4 if pixels < _FINELY_SMOOTHED_PIXELS else 2
-            in_street = canvas.rgb is not None and not as_recorded
-            draw_rows = partial(
-                draw_mesh,
-                DrawTarget(projector, *canvas.planes, int(instance), grid=1 if canvas.rgb is None or rough else grid),
-                posed,
-                MeshPlacement(camera_from_world @ world_from_model, world_from_model, scale),
-                Material(*model.texture, asset.look.tints, model.photographed),
-                self._lit_where_it_stands(lighting, asset, actor) if in_street else lighting,
-            )
-            if pixels > _THREADED_PIXELS:
-                in_bands(draw_rows, canvas.camera.height)
-            else:
-                draw_rows(0, canvas.camera.height)
-            if in_street and not rough:
-                self.camera_look.apply(
-                    canvas, _window(canvas, actor), instance, exposure, outline_only=model.photographed
-                )
-            if actor.lights and actor.kind.has_lights and canvas.rgb is not None:
-                for kind, lamp in self._lamps(asset.look.original or asset.look.model):
-                    if kind & actor.lights:
-                        draw_lamp(canvas, kind, lamp, world_from_model, scale)
+        model, (world_from_model, scale) = asset.look.model, _placed(asset, actor)
+        if inset:
+            scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
+        mesh = _level_of_detail(model, actor, pixels_per_metre * (0.25 if rough else 1))
+        posed = _posed(model, mesh, actor, scale[0])
+        rolls = actor.kind.is_vehicle and not as_recorded and (actor.speed or actor.travelled or actor.steering)
+        if rolls and mesh is model.levels[0] and (rolling := self._rolling(model)):
+            model, mesh = rolling.model, rolling.model.levels[0]
+            moved = rolling.posed(math.copysign(actor.travelled, actor.speed) / scale[0], actor.steering)
+            posed = PosedMesh(*moved, mesh.triangles, mesh.uv, mesh.charts)
+        length, width, height = actor.size
+        pixels = pixels_per_metre**2 * height * (length + width) / 2
+        grid = 1 if canvas.rgb is None or rough else 4 if pixels < _FINELY_SMOOTHED_PIXELS else 2
+        in_street = canvas.rgb is not None and not as_recorded
+        draw_rows = partial(
+            draw_mesh,
+            DrawTarget(canvas.projector(), *canvas.planes, int(instance), grid=grid),
+            posed,
+            MeshPlacement(invert(canvas.world_from_camera) @ world_from_model, world_from_model, scale),
+            Material(*model.texture, asset.look.tints, model.photographed),
+            self._lit_where_it_stands(lighting, asset, actor) if in_street else lighting,
+        )
+        if pixels > _THREADED_PIXELS:
+            in_bands(draw_rows, canvas.camera.height)
+        else:
+            draw_rows(0, canvas.camera.height)
+        if in_street and not rough:
+            self.camera_look.apply(canvas, _window(canvas, actor), instance, exposure, outline_only=model.photographed)
 
     def _lit_where_it_stands(self, lighting: Lighting, asset: Asset, actor: ActorState) -> Lighting:
         if (sun := self.sun) is None:
             return lighting
         sunshine = sun.sunshine_at(self._scene.cloud, actor.world_from_actor[:3, 3], _radius(actor.size))
-        share = _IN_SHADE + sunshine * (_IN_SUN - _IN_SHADE)
+        share = _daylight(sunshine)
         if asset.look.model.photographed:
-            share /= _IN_SHADE + self._recorded_sunshine(asset) * (_IN_SUN - _IN_SHADE)
+            share /= _daylight(self._recorded_sunshine(asset))
         leaning = (1 - sunshine) * lighting.leaning + sunshine * _SUN_LEANING * sun.direction
         # A photograph is lit by the ratio of these levels to themselves, so only its exposure can dim it.
         exposure = lighting.exposure * (share if asset.look.model.photographed else 1)
@@ -168,12 +254,12 @@ class ActorRenderer:
             longest = max(actor.size[2] for actor in actors) / sun.direction[2]
             for _, actor, _ in _in_view(canvas, numbered, margin=longest):
                 asset = self._selector.asset(actor)
-                model, (world_from_model, scale) = asset.look.model, _placed(asset, actor, False)
+                model, (world_from_model, scale) = asset.look.model, _placed(asset, actor)
                 mesh = _posed(model, model.levels[min(1, len(model.levels) - 1)], actor, scale[0])
                 vertices = transform_points(world_from_model, mesh.vertices * scale)
                 draw_cast_shadow(canvas, actor, vertices, mesh.triangles, sun, exposure)
         for _, actor, _ in _in_view(canvas, numbered, margin=3.0):
-            draw_shadow(canvas, actor, self.camera_look.black * exposure)
+            draw_shadow(canvas, actor, self._under_vehicles * exposure)
 
     def draw_points(
         self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True
@@ -183,7 +269,9 @@ class ActorRenderer:
         # Black points close enough to leave no holes are a black surface, which lies just under the recorded points.
         if completed := [each for each in shown if completion and self._selector.asset(each[1]).entry]:
             before = canvas.inverse_depth.copy()
-            self._draw_meshes(replace(canvas, rgb=None), completed, rough=True, inset=1.5 * VOXEL)
+            for instance, actor, pixels_per_metre, unedited in completed:
+                black = _Shown(instance, actor, self._selector.asset(actor), pixels_per_metre, np.ones(3, np.float32))
+                self._draw_mesh(replace(canvas, rgb=None), black, as_recorded=unedited, rough=True, inset=1.5 * VOXEL)
             if canvas.rgb is not None:
                 cv2.copyTo(np.zeros_like(canvas.rgb), (canvas.inverse_depth > before).view(np.uint8), canvas.rgb)
         for instance, actor, pixels_per_metre, unedited in shown:
@@ -194,7 +282,7 @@ class ActorRenderer:
                 scaled = actor.world_from_actor * [*np.divide(actor.size, recorded.size), 1]
                 draw_points(canvas, recorded.points_at(time), scaled, instance)
                 continue
-            world_from_model, scale = _placed(asset, actor, unedited)
+            world_from_model, scale = _placed(asset, actor)
             side = max(VOXEL if actor.kind.is_vehicle else VOXEL / 2, 2 / pixels_per_metre)
             share = min(1.5 * (VOXEL / side) ** 2, 1)
             points = self._recorded(asset, share) if asset.entry else self._sampled(asset, actor, scale[0], share)
@@ -227,6 +315,23 @@ class ActorRenderer:
         return points
 
 
+def _mixed(canvas: Canvas, actor: ActorState, draws: Sequence[tuple[Callable[[Canvas], None], float]]) -> None:
+    """One drawing, or two in their shares. Depth and labels are the first one's."""
+    (first, share), (second, rest) = draws[0], draws[-1]
+    if len(draws) == 1 or canvas.rgb is None or not canvas.rgb[window := _window(canvas, actor)].size:
+        return first(canvas)
+    other = replace(
+        canvas, inverse_depth=canvas.inverse_depth.copy(), instances=canvas.instances.copy(), rgb=canvas.rgb.copy()
+    )
+    first(canvas)
+    second(other)
+    canvas.rgb[window] = cv2.addWeighted(canvas.rgb[window], share, other.planes[2][window], rest, 0)
+
+
+def _daylight(sunshine: float) -> float:
+    return _IN_SHADE + sunshine * (_IN_SUN - _IN_SHADE)
+
+
 def _radius(size: Size) -> float:
     return max(size[0], size[1], 1.0) / 2
 
@@ -234,10 +339,10 @@ def _radius(size: Size) -> float:
 def _window(canvas: Canvas, actor: ActorState) -> tuple[slice, slice]:
     """Pixels that hold the actor, with its swinging limbs and its blur."""
     length, width, height = actor.size
-    corners = box_corners(actor.world_from_actor, (length + 0.8, width + 0.2, height + 0.1))
+    corners = box_corners(actor.world_from_actor, (length + 0.8, width + 0.5, height + 0.25))
     u, v, inverse_depth = project_points(canvas.projector(), corners)
     if inverse_depth.min() <= 0:
-        return slice(None), slice(None)
+        return slice(0, None), slice(0, None)
     rows, columns = (slice(max(int(each.min()) - 6, 0), max(int(each.max()) + 7, 0)) for each in (v, u))
     return rows, columns
 
@@ -265,9 +370,9 @@ def _in_view(
         yield *actors[index], pixels_per_metre[index]
 
 
-def _placed(asset: Asset, actor: ActorState, as_recorded: bool) -> tuple[Pose, Array]:
-    """The rigid pose of a role's model, and its scale along each axis."""
-    if as_recorded and asset.entry and asset.recorded:
+def _placed(asset: Asset, actor: ActorState) -> tuple[Pose, Array]:
+    """The rigid pose of its model, and the scale along each axis. A recorded vehicle keeps its place in its label."""
+    if asset.entry and asset.recorded and asset.recorded.id == actor.id:
         return actor.world_from_actor @ asset.entry.label_from_model, np.divide(actor.size, asset.recorded.size)
     scale = np.divide(actor.size, asset.look.model.size)
     if (asset.recorded or actor).kind is Kind.PEDESTRIAN and asset.look.model.cycle:

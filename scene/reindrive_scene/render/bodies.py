@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
@@ -75,15 +74,23 @@ def recorded_placement(scene: Scene, model: Gaussians, view: View) -> PlacedBodi
     return placement_of(model, view.time, ((each, each.pose_at(view.time)) for each in actors))
 
 
+def near_view(state: WorldState, camera: Camera) -> Array:
+    """For each actor, whether it or its shadow may show."""
+    world_from_camera, origins = (
+        state.world_from_ego @ camera.ego_from_camera,
+        [actor.world_from_actor[:3, 3] for actor in state.actors],
+    )
+    x, y, z = ((np.reshape(origins, (-1, 3)) - world_from_camera[:3, 3]) @ world_from_camera[:3, :3]).T
+    return camera.may_see(x, y, z, np.array([max(actor.size) + SHADOW_REACH for actor in state.actors]))
+
+
 def unedited_actors(
     scene: Scene, model: Gaussians, state: WorldState, camera: Camera, nearest: View
 ) -> list[tuple[RecordedActor, Pose]]:
     """The recorded actors near a camera's view that a state leaves as they were, and that the recording can show."""
     world_from_camera, time, kept = state.world_from_ego @ camera.ego_from_camera, scene.held(state.time), []
-    eye, origins = world_from_camera[:3, 3], [actor.world_from_actor[:3, 3] for actor in state.actors]
-    x, y, z = ((np.reshape(origins, (-1, 3)) - eye) @ world_from_camera[:3, :3]).T
-    in_view = camera.may_see(x, y, z, np.array([max(actor.size) + SHADOW_REACH for actor in state.actors]))
-    for actor in itertools.compress(state.actors, in_view):
+    eye = world_from_camera[:3, 3]
+    for actor in itertools.compress(state.actors, near_view(state, camera)):
         recorded, pose = scene.actors.get(actor.id), actor.world_from_actor
         if recorded is None or not scene.is_unedited(actor, time):
             continue
@@ -96,21 +103,6 @@ def unedited_actors(
         if shown:
             kept.append((recorded, pose))
     return kept
-
-
-def vacated(scene: Scene, camera: Camera, world_from_camera: Pose, shown: PlacedBodies) -> Array | None:
-    """The mask of where recorded actors that are not shown would be, with their shade, if there are any."""
-    mask, numbers = np.zeros((camera.height, camera.width), np.uint8), set(shown.actors.tolist())
-    for actor in recorded_in_view(scene, camera, world_from_camera, shown.time):
-        if actor.number in numbers:
-            continue
-        camera_from_actor, (length, width, height) = invert(world_from_camera) @ actor.pose_at(shown.time), actor.size
-        sizes = (length + 1, width + 1, height + 0.5), (length + 2 * height, width + 2 * height, 0)
-        corners = np.vstack([box_corners(camera_from_actor, size) for size in sizes])
-        if corners[:, 2].max() > 1:
-            pixels = corners[:, :2] / np.maximum(corners[:, 2:], 0.2) * (camera.fx, camera.fy) + (camera.cx, camera.cy)
-            cv2.fillConvexPoly(mask, cv2.convexHull(np.clip(pixels, -3e4, 3e4).astype(np.int32)), 1)
-    return mask.view(bool) if mask.any() else None
 
 
 def _body(model: Gaussians, actor: int, time: float) -> int | None:

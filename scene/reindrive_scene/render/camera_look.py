@@ -30,9 +30,10 @@ class CameraLook:
     def of(cls, scene: Scene) -> "CameraLook":
         views = [view for view in scene.views if view.camera.name == scene.cameras[0].name]
         view = views[len(views) // 2]
-        grey = cv2.cvtColor(view.image(), cv2.COLOR_RGB2GRAY).astype(np.float32)
+        image = view.image()
+        grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
         blur = np.sqrt(max(_blur_of(grey) ** 2 - _OWN_BLUR**2, 0)) / view.camera.fx
-        return cls(float(blur), _noise_of(grey), float(np.percentile(grey[::3, ::3], 0.5) / view.gain.mean()))
+        return cls(float(blur), _noise_of(grey), black_of(image) / float(view.gain.mean()))
 
     def apply(
         self, canvas: Canvas, window: tuple[slice, slice], instance: int, gain: Array, *, outline_only: bool
@@ -57,6 +58,12 @@ class CameraLook:
             rows, columns = (np.arange(side) + start for side, start in zip(own.shape, (row, column), strict=True))
             grain = _grain(self.noise).take(rows, axis=0, mode="wrap").take(columns, axis=1, mode="wrap")
             cv2.copyTo(cv2.add(pixels, grain, dtype=cv2.CV_8U), own, pixels)
+
+
+def black_of(image: Array) -> float:
+    """The darkest that anything is in an image. Flare lifts it, by more in some images than in others."""
+    step = image.shape[1] // 200 + 1
+    return float(np.percentile(image[::step, ::step, 1], 0.5))
 
 
 @functools.lru_cache(8)

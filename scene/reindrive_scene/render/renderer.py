@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 
 import cv2
 import numpy as np
@@ -12,14 +13,17 @@ from reindrive_scene.conditions import Channel, Conditions, PixelClass, classes_
 from reindrive_scene.geometry import Array
 from reindrive_scene.optics import ImperfectCamera
 from reindrive_scene.render.actors import ActorRenderer
+from reindrive_scene.render.camera_look import black_of
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.lidar import Lidar, LidarScan, Scanner
 from reindrive_scene.render.masks import with_tight_masks
 from reindrive_scene.render.optics import optics_of
 from reindrive_scene.render.own_body import draw_own_body, reference_image
+from reindrive_scene.render.road_surface import RoadSurface
 from reindrive_scene.render.seeding import seed_gaussians
 from reindrive_scene.render.splats import draw_cloud
-from reindrive_scene.render.street import SKY_DEPTH, StreetRenderer, within_reach
+from reindrive_scene.render.street import SKY_DEPTH, StreetPicture, StreetRenderer, within_reach
+from reindrive_scene.render.vacated import lies_on, reach_of
 from reindrive_scene.render.weather import scan_in_weather
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import WorldState
@@ -30,6 +34,7 @@ POINT_PIXELS = 3.0
 """Of the pseudo-image: points are thinned until their voxels are at most this wide."""
 MAX_ACTORS = 10_000
 SKY_WEIGHT = 0.05
+_GROUND_SINKING = 0.87
 _MASKS = frozenset({Channel.UNKNOWN, Channel.EDITED})
 _SURFACES = _MASKS | {Channel.REPROJECTED, Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES}
 
@@ -43,6 +48,7 @@ class Renderer:
 
     def __init__(self, scene: Scene, *, donors: Sequence[Scene] = (), completion: bool = True) -> None:
         self.scene, self._completion = scene, completion
+        self._black_of = lru_cache(256)(lambda view: black_of(view.image(view.map_camera)))
         self.actor_renderer = ActorRenderer(scene, donors)
         self._scanner = Scanner(scene, self.actor_renderer)
 
@@ -106,16 +112,16 @@ class Renderer:
             camera, state, colour=Channel.REPROJECTED in wanted, visibility=bool(wanted & _MASKS)
         )
         canvas, unknown, edited = picture.canvas, picture.unknown, picture.modelled
+        paved = self._pave(picture)
         if picture.left_over:
-            street_depth = canvas.inverse_depth.copy()
-            if canvas.rgb is not None:
-                self.actor_renderer.draw_shadows(canvas, [actor for _, actor in picture.left_over], gain=picture.gain)
-            self.actor_renderer.draw(canvas, picture.left_over, gain=picture.gain)
-            drawn = canvas.inverse_depth > street_depth
+            drawn = self._draw_left_over(picture)
             unknown, edited = unknown & ~drawn, edited | drawn
         own_body = draw_own_body(picture, self._street.library, self.scene.ego_size)
         if own_body is not None:
             unknown, edited = unknown & ~own_body, edited & ~own_body
+        actors = edited
+        if paved is not None:
+            unknown, edited = unknown & ~paved, edited | (paved & unknown)
         if canvas.rgb is not None and unknown.any():
             cv2.copyTo(np.zeros_like(canvas.rgb), unknown.view(np.uint8), canvas.rgb)
         images = {
@@ -132,7 +138,43 @@ class Renderer:
             classes[drawn] = classes_by_instance(state)[canvas.instances[drawn]]
         if own_body is not None:
             np.putmask(classes, own_body, PixelClass.EGO)
-        return images, _observed_share(picture.observed, edited, classes) if wanted & _MASKS else None
+        return images, _observed_share(picture.observed, actors, classes) if wanted & _MASKS else None
+
+    def _draw_left_over(self, picture: StreetPicture) -> Array:
+        """Draw the edited actors and their shadows. Returns the mask of the actors."""
+        canvas, street, exposure = picture.canvas, picture.canvas.inverse_depth.copy(), picture.exposure
+        is_ground, black = picture.classes == np.uint8(PixelClass.GROUND), None
+        if canvas.rgb is not None:
+            # Noise in the ground's depth would fray a shadow.
+            smooth = np.where(is_ground | lies_on(picture.floor(), street), picture.floor(), street)
+            actors = [actor for _, actor in picture.left_over]
+            self.actor_renderer.draw_shadows(replace(canvas, inverse_depth=smooth), actors, gain=exposure.gain)
+            black = sum(share * self._black_of(view) for view, share in picture.neighbours)
+        # It would also swallow tyres and feet, so only ground that is well in front hides them.
+        np.multiply(street, np.float32(_GROUND_SINKING), out=canvas.inverse_depth, where=is_ground)
+        sunk = canvas.inverse_depth.copy()
+        self.actor_renderer.draw(canvas, picture.left_over, gain=exposure, black=black)
+        drawn = canvas.inverse_depth > sunk
+        np.copyto(canvas.inverse_depth, street, where=~drawn)
+        return drawn
+
+    def _pave(self, picture: StreetPicture) -> Array | None:
+        """Make up the unseen ground where an actor stood, or where one's shadow is to fall. Returns where."""
+        canvas, actors = picture.canvas, [actor for _, actor in picture.left_over]
+        if picture.vacated is None and not actors:
+            return None
+        unseen = picture.unknown & (picture.classes == np.uint8(PixelClass.GROUND))
+        if not unseen.any():
+            return None
+        wanted = reach_of(canvas, actors)
+        paved = unseen & (wanted if picture.vacated is None else wanted | picture.vacated)
+        if canvas.rgb is not None and paved.any():
+            self._road.pave(canvas, paved, unseen, picture.classes)
+        return paved
+
+    @cached_property
+    def _road(self) -> RoadSurface:
+        return RoadSurface.of(self.scene)
 
 
 def _observed_share(observed: Array, edited: Array, classes: Array) -> float:

@@ -7,11 +7,14 @@ import cv2
 import numpy as np
 
 from reindrive_scene.geometry import Array, Pose, box_corners, invert, pose, transform_points
+from reindrive_scene.render.bodies import recorded_in_view
 from reindrive_scene.render.canvas import NEAREST_DEPTH, Canvas, rasterize
 from reindrive_scene.render.projection import project_points
 from reindrive_scene.render.sun import Sun
+from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.support.threads import kernel
+from reindrive_scene.views import NUMBER
 
 _SHADES = {
     Kind.PEDESTRIAN: (0.85, 0.5),
@@ -23,6 +26,9 @@ _SHADES = {
 _VEHICLE_SHADE = (0.98, 0.94)
 _REACH_BELOW, _REACH_ABOVE = 3, 0.4
 """Metres below and above an actor's lowest point within which a surface is shaded."""
+_UNEVEN = 0.25
+"""Metres within which an actor is taken to stand on the ground, as labels are often that far off it."""
+_VIEWS = 10
 _OUTLINE_CELLS, _FINEST_CELL = 160, 0.02
 
 
@@ -43,13 +49,31 @@ class _ShadowWindow(NamedTuple):
 
 
 def draw_shadow(canvas: Canvas, actor: ActorState, black: float) -> None:
-    """`black` is the darkest that the camera shows anything."""
+    """`black` is the brightness of the road under a vehicle."""
     if canvas.rgb is None:
         return
     shadow, shadow_from_world = _shadow_of(actor)
     if window := _window(canvas, shadow, shadow_from_world):
         shadow_from_camera = (shadow_from_world @ canvas.world_from_camera).astype(np.float32)
         _darken(canvas.rgb, canvas.camera.rays, canvas.inverse_depth, window, shadow, shadow_from_camera, black)
+
+
+def level_under_vehicles(scene: Scene) -> float | None:
+    """The brightness of the road just under the recorded ones, from 0 to 255 at a gain of 1."""
+    levels = []
+    for view in scene.views[:: len(scene.views) // _VIEWS + 1 | 1]:
+        pixels = []
+        for actor in recorded_in_view(scene, view.map_camera, view.world_from_camera, view.time):
+            stands = actor.pose_at(view.time)
+            eye = (invert(stands) @ view.world_from_camera)[:2, 3]
+            spot = np.append(eye / np.abs(eye / (np.array(actor.size[:2]) / 2 - 0.45).clip(0.1)).max(), 0.05)
+            u, v, inverse_depth = project_points(view.projector(view.map_camera, stands), spot[None])[:, 0]
+            inside = inverse_depth > 1 / 25 and 0 <= u < view.owners.shape[1] - 1 and 0 <= v < len(view.owners) - 1
+            if actor.kind.is_vehicle and inside and view.owners[round(v), round(u)] & NUMBER == actor.number:
+                pixels.append((round(v), round(u)))
+        if pixels:
+            levels += (view.image(view.map_camera)[*np.transpose(pixels)] / view.gain).mean(axis=1).tolist()
+    return float(np.percentile(levels, 40)) if len(levels) > 2 else None
 
 
 class _Outline(NamedTuple):
@@ -133,6 +157,17 @@ def _window(canvas: Canvas, shadow: _Shadow, shadow_from_world: Pose) -> _Shadow
 
 
 @kernel
+def _levelled(depth: float, height: float, eye_height: float) -> tuple[float, float]:
+    """A surface's depth and its height over an actor's base, once it is slid along its ray towards that level."""
+    if eye_height < max(height, 0) + _UNEVEN:
+        return depth, height
+    level = (
+        min(max(2 * (height + 1.5 * _UNEVEN), height), 0) if height < 0 else min(max(3 * (height - _UNEVEN), 0), height)
+    )
+    return depth * (eye_height - level) / (eye_height - height), level
+
+
+@kernel
 def _darken(
     rgb: Array,
     rays: Array,
@@ -152,7 +187,8 @@ def _darken(
                 continue
             a, b, depth = rays[0, row, column], rays[1, row, column], 1 / inverse_depth[row, column]
             # Metres below the actor, and beyond its ends and its sides.
-            below = -((za * a + zb * b + zc) * depth + zd)
+            depth, height = _levelled(depth, (za * a + zb * b + zc) * depth + zd, zd)
+            below = -height
             x = abs((xa * a + xb * b + xc) * depth + xd) - shadow.half_length
             y = abs((ya * a + yb * b + yc) * depth + yd) - shadow.half_width
             blur = shadow.blur + 0.25 * max(below, 0)
@@ -179,8 +215,9 @@ def _cast(rgb: Array, rays: Array, inverse_depth: Array, window: _ShadowWindow, 
             if inverse_depth[row, column] <= 0:
                 continue
             a, b, depth = rays[0, row, column], rays[1, row, column], 1 / inverse_depth[row, column]
-            x, y = (xa * a + xb * b + xc) * depth + xd, (ya * a + yb * b + yc) * depth + yd
             height = (za * a + zb * b + zc) * depth + zd
+            depth, height = _levelled(depth, height, zd)
+            x, y = (xa * a + xb * b + xc) * depth + xd, (ya * a + yb * b + yc) * depth + yd
             on_cover = 0 <= x < cover.shape[1] - 1 and 0 <= y < cover.shape[0] - 1
             if not (on_cover and -_REACH_BELOW < height < _REACH_ABOVE):
                 continue

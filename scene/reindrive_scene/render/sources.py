@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from reindrive_scene.camera import Camera
-from reindrive_scene.gaussians import Gaussians
+from reindrive_scene.gaussians import Gaussians, Role
 from reindrive_scene.geometry import Array, Pose, invert
 from reindrive_scene.render.bodies import PlacedBodies, recorded_placement
 from reindrive_scene.render.splatting.footprints import ROLES
@@ -17,7 +17,7 @@ from reindrive_scene.render.splatting.tiles import CLEAR, LABELS, MEDIAN_DEPTH
 from reindrive_scene.render.splatting.vectors import Optics, optics_of
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.threads import f32
-from reindrive_scene.views import DISTANT_MOVER, EGO, HALO, NUMBER, UNLABELLED_MOVER, View
+from reindrive_scene.views import DISTANT_MOVER, EGO, HALO, NUMBER, SHADOW, UNLABELLED_MOVER, View
 
 CACHED_VIEWS = 48
 MODEL_WHITE = 160.0
@@ -25,6 +25,8 @@ MODEL_WHITE = 160.0
 UNMOVED = 0.03
 FRINGE = 0.1
 """The worth of the street's pixels around an actor that has moved on since."""
+SHADED = 0.5
+"""Ground that is darker than this share of the lit ground in a view may be in an actor's shadow."""
 SLOT_OWNER, SLOT_PENALTY = 12, 13
 """The columns of `Source.slots` after those of its pose."""
 LIMB_PENALTY, BODY_PENALTY = 0.5, 0.03
@@ -40,6 +42,11 @@ class Exposure(NamedTuple):
     """Each colour's terms of `Gaussians.vignettes`."""
     corner: float
     """The squared length of the farthest corner's ray, less 1."""
+
+    def towards(self, point: Array) -> Array:
+        """The gain where the camera shows a point of its own frame."""
+        radius = min((point[0] ** 2 + point[1] ** 2) / max(point[2], 1e-3) ** 2 / self.corner, 1)
+        return np.multiply(self.gain, 1 + radius * (np.add(self.first, np.multiply(radius, self.second))))
 
 
 def exposure_of(gain: Array, camera: Camera, vignette: Array) -> Exposure:
@@ -149,12 +156,29 @@ class Library:
         mapped = view.owners
         fringe = np.where(view.shows_actor, mapped | HALO, mapped)
         owners = np.where((drawn > 0) & (mapped != EGO), drawn, fringe)
+        owners[self._bare_ground(planes, owners, colours)] = 0
         present = np.flatnonzero(np.bincount(owners.ravel()))
         indices = np.zeros(1 << 16, np.float32)
         indices[present] = np.arange(len(present))
         depth = np.where(covered > 0.3, planes[MEDIAN_DEPTH], view.inverse_depth)
         surfaces = cv2.merge([depth, indices.take(owners)]).reshape(height, -1)
         return ModelledView(_padded(colours), surfaces, present, placement)
+
+    def _bare_ground(self, planes: Array, owners: Array, colours: Array) -> Array:
+        """The ground round parked actors that their shade has not reached, and that can stay when they go."""
+        numbers = owners & NUMBER
+        on_ground = planes[LABELS].astype(np.int32) % ROLES == Role.GROUND
+        near = on_ground & (numbers > 0) & (numbers < UNLABELLED_MOVER)
+        if not near.any():
+            return near
+        near &= (
+            cv2.dilate((~on_ground & (owners > 0) & (owners < SHADOW)).view(np.uint8), np.ones((3, 5), np.uint8)) == 0
+        )
+        grey = cv2.blur(colours[..., 1], (3, 3))
+        lit = np.percentile(grey[::2, ::2][on_ground[::2, ::2]], 70) if on_ground[::2, ::2].any() else 0
+        unshaded = cv2.erode((grey > SHADED * lit).view(np.uint8) | ~on_ground, np.ones((3, 5), np.uint8)) > 0
+        near[near] = self._ageing[numbers[near]] == 0
+        return np.asarray(near & unshaded)
 
 
 def _pixels(view: View, reduction: int) -> tuple[Camera, Array]:

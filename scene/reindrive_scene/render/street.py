@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import cv2
@@ -14,7 +15,7 @@ from reindrive_scene.gaussians import Gaussians, Role
 from reindrive_scene.geometry import Array, Pose
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.backstop import backstop_of, fill_gaps
-from reindrive_scene.render.bodies import PlacedBodies, placement_of, unedited_actors, vacated
+from reindrive_scene.render.bodies import PlacedBodies, near_view, placement_of, unedited_actors
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.detail import MODELLED, OBSERVED, UNKNOWN, Composition, compose
 from reindrive_scene.render.selection import MAX_SOURCES, Selector
@@ -22,6 +23,7 @@ from reindrive_scene.render.sources import Exposure, Library, exposure_of
 from reindrive_scene.render.splatting.footprints import ROLES
 from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians, viewpoint_of
 from reindrive_scene.render.splatting.tiles import CLEAR, LABELS, MEDIAN_DEPTH
+from reindrive_scene.render.vacated import Vacated
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, WorldState
 from reindrive_scene.support.threads import in_bands, start, threaded
@@ -42,11 +44,15 @@ class StreetPicture:
     observed: Array
     modelled: Array
     """Pixels of unedited actors that no camera saw, and which their completed shapes have coloured."""
+    floor: Callable[[], Array]
+    """Gives the inverse depth of the ground's smooth surface."""
+    vacated: Array | None
+    """Where recorded actors that are not in it would be, with their shade."""
     left_over: Numbered
-    """The actors that are not in it, with their instance values."""
+    """The actors near its view that are not in it, with their instance values."""
     neighbours: list[tuple[View, float]]
     """The views that give it its exposure, with their shares."""
-    gain: Array
+    exposure: Exposure
 
 
 class StreetRenderer:
@@ -60,6 +66,7 @@ class StreetRenderer:
         scene, model = self._scene, self._model
         world_from_camera, time = state.world_from_ego @ camera.ego_from_camera, scene.held(state.time)
         backstop = start(lambda: backstop_of(scene, camera, world_from_camera))
+        floor = functools.cache(lambda: cv2.resize(backstop()[0], (camera.width, camera.height)))
         nearest = self.selector.nearest(world_from_camera, time)
         kept = unedited_actors(scene, model, state, camera, nearest)
         shown = placement_of(model, time, kept)
@@ -72,32 +79,41 @@ class StreetRenderer:
         like = int(np.argmax([each.ego_from_camera[:3, 2] @ camera.ego_from_camera[:3, 2] for each in scene.cameras]))
         neighbours = self.selector.neighbours(scene.cameras[like], world_from_camera, time)
         gain = np.prod([view.gain**share for view, share in neighbours], axis=0)
+        exposure = exposure_of(gain, scene.cameras[like], model.vignettes[like])
         crop, canvas = (slice(camera.height), slice(camera.width)), Canvas.blank(camera, world_from_camera)
         canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
-        support, left = (
-            np.full(canvas.instances.shape, OBSERVED, np.uint8),
-            vacated(scene, camera, world_from_camera, shown),
-        )
+        support = np.full(canvas.instances.shape, OBSERVED, np.uint8)
+        unedited = {actor.id for actor, _ in kept}
+        left = Vacated.of(scene, canvas, time, unedited, lambda: self._actor_renderer.sun)
         if colour or visibility or left is not None:
-            exposure = exposure_of(gain, scene.cameras[like], model.vignettes[like])
             support = self._add_detail(canvas, planes, shown, exposure, colour=colour)
         instance_of, class_of = _meanings(scene, state, shown)
         if left is not None:
-            # Behind an actor the model has only scraps that no image checked, and stray parts of its shade.
-            unseen = cv2.morphologyEx((support <= MODELLED).view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 11), np.uint8))
-            unchecked = left & (unseen > 0) & (instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0)
+            of_street = instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0
+            unchecked = left.unchecked(canvas.inverse_depth, floor(), support) & of_street
             support[unchecked], planes[CLEAR][crop][unchecked] = UNKNOWN, 1
-            fill_gaps(planes, camera.height, camera.width, *backstop())
+            left.fill_gaps(planes, *backstop())
             canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
         labels = planes[LABELS][crop].astype(np.int32)
         canvas.instances, classes = instance_of.take(labels), class_of.take(labels)
         modelled = (support <= MODELLED) & (canvas.instances > 0)
         if uncovered := _uncovered(state, canvas.instances, modelled):
-            modelled |= self._draw_over(canvas, uncovered, gain)
-        unedited = {actor.id for actor, _ in kept}
-        left_over = [(index, actor) for index, actor in enumerate(state.actors, 1) if actor.id not in unedited]
+            modelled |= self._draw_over(canvas, uncovered, exposure)
+        near = zip(enumerate(state.actors, 1), near_view(state, camera), strict=True)
+        left_over = [(index, actor) for (index, actor), is_near in near if is_near and actor.id not in unedited]
         unknown = (support == UNKNOWN) & ~modelled
-        return StreetPicture(canvas, classes, unknown, support == OBSERVED, modelled, left_over, neighbours, gain)
+        return StreetPicture(
+            canvas,
+            classes,
+            unknown,
+            support == OBSERVED,
+            modelled,
+            floor,
+            left.reach if left else None,
+            left_over,
+            neighbours,
+            exposure,
+        )
 
     def _add_detail(
         self, canvas: Canvas, planes: Array, shown: PlacedBodies, exposure: Exposure, *, colour: bool
@@ -116,11 +132,11 @@ class StreetRenderer:
             canvas.rgb = cv2.merge(list(rgb[:, : camera.height, : camera.width]))
         return support[: camera.height, : camera.width]
 
-    def _draw_over(self, canvas: Canvas, actors: Numbered, gain: Array) -> Array:
+    def _draw_over(self, canvas: Canvas, actors: Numbered, exposure: Exposure) -> Array:
         """Colour unedited actors from their meshes, over their own pictures. Returns where."""
         own = np.isin(canvas.instances, [instance for instance, _ in actors])
         meshes = replace(canvas, inverse_depth=canvas.inverse_depth * ~own, instances=np.zeros_like(canvas.instances))
-        self._actor_renderer.draw(meshes, actors, gain=gain, as_recorded=True)
+        self._actor_renderer.draw(meshes, actors, gain=exposure, as_recorded=True)
         return meshes.instances > 0
 
 

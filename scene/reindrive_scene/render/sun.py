@@ -27,6 +27,8 @@ _CLEAR_MATCH = 0.35
 """The correlation above which a patch of ground shows the shadow that a direction foretells."""
 _LEAST_SHARE, _PALEST_SHADE = 0.15, 0.72
 """It is sunny if that share of the patches match, with shadows at least this dark."""
+_LOWEST = 16
+"""Degrees. A lower sun's shadows end beyond the patches, so a dark verge or parking bay would pass for them."""
 USUAL_SUNSHINE = 0.7
 
 
@@ -146,7 +148,7 @@ def find_sun(scene: Scene) -> Sun | None:
         if match > _CLEAR_MATCH:
             shaded = patch.shadows(directions[best, None])[0]
             levels.append((np.percentile(patch.brightness[~shaded], 65), np.median(patch.brightness[shaded])))
-    if len(levels) < max(3, _LEAST_SHARE * len(patches)):
+    if len(levels) < max(3, _LEAST_SHARE * len(patches)) or elevation < _LOWEST:
         return None
     lit, shade = np.exp(np.median(levels, axis=0)).tolist()
     return Sun(directions[best], lit, shade / lit) if shade < _PALEST_SHADE * lit else None

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reindrive_scene.assets.photographs import LEAST_DETAIL, unhidden
 from reindrive_scene.build.vehicles.fit import Fit
 from reindrive_scene.geometry import Array, Pose, invert, unit
 from reindrive_scene.render.projection import project_points
 from reindrive_scene.scene import Scene
 from reindrive_scene.tracks import RecordedActor
-from reindrive_scene.views import EGO, UNLABELLED_MOVER, View
+from reindrive_scene.views import View
 
 MOST_VIEWS = 3
-LEAST_DETAIL, MOST_DETAIL = 11.0, 130.0
-"""Pixels to a metre of surface. Below the least, a painted surface looks better than a photographed one."""
+MOST_DETAIL = 130.0
+"""Pixels to a metre of surface."""
 _SECTORS, _PER_SECTOR = 24, 5
 
 
@@ -101,13 +102,3 @@ class Sightings:
 def worth_of(detail: Array, facing: Array, wholeness: float) -> Array:
     """From 0 to 1. A slanted view counts for less than its pixels alone, since errors of shape then smear it."""
     return detail / (detail + 60) * facing * facing * wholeness
-
-
-def unhidden(view: View, actor: RecordedActor, u: Array, v: Array, inverse_depth: Array) -> Array:
-    """Whether points of an actor, projected onto a view's maps, are in its picture with nothing else in front."""
-    height, width = view.owners.shape
-    inside = (inverse_depth > 0) & (u > -0.5) & (u < width - 0.5) & (v > -0.5) & (v < height - 0.5)
-    at = np.where(inside, v + 0.5, 0).astype(np.intp), np.where(inside, u + 0.5, 0).astype(np.intp)
-    owners, found = view.owners[at], view.inverse_depth[at].astype(np.float32)
-    in_front = (owners != actor.number) & (found * (0.96 - 0.5 * inverse_depth) > inverse_depth)
-    return inside & ~in_front & (owners != EGO) & ~((owners == UNLABELLED_MOVER) & (found > 0.9 * inverse_depth))

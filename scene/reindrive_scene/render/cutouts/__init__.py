@@ -1,0 +1,1 @@
+"""Actors cut out of the recorded images, to be shown somewhere else."""

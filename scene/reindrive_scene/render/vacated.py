@@ -1,0 +1,87 @@
+"""Where a picture lacks recorded actors, and what the model holds there that cannot be trusted."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from reindrive_scene.geometry import Array, box_corners, invert, transform_points
+from reindrive_scene.render.backstop import fill_gaps
+from reindrive_scene.render.bodies import recorded_in_view
+from reindrive_scene.render.canvas import Canvas
+from reindrive_scene.render.detail import MODELLED
+from reindrive_scene.render.sun import Sun
+from reindrive_scene.scene import Scene
+from reindrive_scene.state import ActorState
+
+_SHADE_MARGIN = 0.3
+"""Metres by which a shadow may reach past that of a label's box."""
+
+
+@dataclass(frozen=True, eq=False)
+class Vacated:
+    reach: Array
+    """The mask of where they would be, with any shade that they may have cast."""
+    shade: Array
+    """Where those that never moved kept the light from the ground, so that no image shows it bare."""
+    nearest: Array
+    """The inverse depth of the middle of the nearest that covered each pixel, or 0."""
+
+    @classmethod
+    def of(
+        cls, scene: Scene, canvas: Canvas, time: float, kept: Container[str], sun: Callable[[], Sun | None]
+    ) -> "Vacated | None":
+        camera_from_world = invert(canvas.world_from_camera)
+        in_view = recorded_in_view(scene, canvas.camera, canvas.world_from_camera, time)
+        gone = [actor.state_at(time) for actor in in_view if actor.id not in kept]
+        if not gone or not (reach := reach_of(canvas, gone)).any():
+            return None
+        shade, nearest = np.zeros(reach.shape, np.uint8), np.zeros(reach.shape, np.float32)
+        depths = [max((camera_from_world @ actor.world_from_actor)[2, 3], 1.0) for actor in gone]
+        for depth, actor in sorted(zip(depths, gone, strict=True), key=lambda pair: -pair[0]):
+            _fill(nearest, canvas, box_corners(actor.world_from_actor, actor.size), 1 / depth)
+            if scene.actors[actor.id].parked and actor.kind.is_vehicle:
+                (length, width, height), margin = actor.size, _SHADE_MARGIN if sun() else 0
+                corners = box_corners(actor.world_from_actor, (length + 2 * margin, width + 2 * margin, height))
+                towards = found.direction if (found := sun()) else actor.world_from_actor[:3, 2]
+                rise = (corners - actor.world_from_actor[:3, 3]) @ actor.world_from_actor[:3, 2]
+                _fill(shade, canvas, corners - np.outer(rise, towards / max(towards[2], 0.3)), 1)
+        return cls(reach | shade.view(bool), shade.view(bool), nearest)
+
+    def unchecked(self, inverse_depth: Array, floor: Array, support: Array) -> Array:
+        """Behind an actor the model has only scraps that no image checked, and stray parts of its shade."""
+        on_ground = lies_on(floor, inverse_depth)
+        unseen = (support <= MODELLED) | (self.shade & on_ground)
+        scraps = cv2.morphologyEx(unseen.view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 11), np.uint8)) > 0
+        in_front = ~on_ground & (self.nearest > 0) & (inverse_depth > self.nearest)
+        return np.asarray(self.reach & (unseen | (scraps & ~in_front)))
+
+    def fill_gaps(self, planes: Array, floor: Array, standing: Array, sure: Array) -> None:
+        """Nothing unseen stands in front of where an actor was seen."""
+        nearest = cv2.resize(self.nearest, standing.shape[::-1], interpolation=cv2.INTER_NEAREST)
+        height, width = self.reach.shape
+        fill_gaps(planes, height, width, floor, standing * ((nearest == 0) | (standing < nearest)), sure)
+
+
+def lies_on(floor: Array, inverse_depth: Array) -> Array:
+    """Whether surfaces are at about the ground's level, or below it. The camera is taken to be at a car's height."""
+    return np.asarray(inverse_depth < np.float32(1.14) * floor)
+
+
+def reach_of(canvas: Canvas, actors: Sequence[ActorState]) -> Array:
+    """The mask of the actors' boxes, and of the ground that they may shade."""
+    mask = np.zeros(canvas.instances.shape, np.uint8)
+    for actor in actors:
+        length, width, height = actor.size
+        sizes = (length + 1, width + 1, height + 0.5), (length + 2 * height, width + 2 * height, 0)
+        _fill(mask, canvas, np.vstack([box_corners(actor.world_from_actor, size) for size in sizes]), 1)
+    return mask.view(bool)
+
+
+def _fill(image: Array, canvas: Canvas, points: Array, value: float) -> None:
+    """The convex hull of points in the world."""
+    camera, points = canvas.camera, transform_points(invert(canvas.world_from_camera), points)
+    if points[:, 2].max() > 1:
+        pixels = points[:, :2] / np.maximum(points[:, 2:], 0.2) * (camera.fx, camera.fy) + (camera.cx, camera.cy)
+        cv2.fillConvexPoly(image, cv2.convexHull(np.clip(pixels, -3e4, 3e4).astype(np.int32)), (value,))
