@@ -67,6 +67,14 @@ class SceneAssets:
         self.paintwork = lru_cache(256)(self._paintwork)
         self.photographs = lru_cache(256)(lambda actor_id: Photographs.of(scene, scene.actors[actor_id]))
 
+    def score(self, actor: RecordedActor, side: str | None) -> float:
+        """From 0 to 1: how well it would stand in for an actor that is seen from that side."""
+        if entry := self.entries.get(actor.id):
+            return sum(weight * entry.quality[name] for name, weight in SIDE_WEIGHTS[side or "rear"].items())
+        if actor.kind.is_deformable and not actor.parked and self.scene.gaussians:
+            return float(self.photographs(actor.id).quality(_BEARINGS[side]).mean())
+        return 0.0
+
     def _paintwork(self, actor_id: str) -> Paintwork:
         model, entry = self.model(actor_id), self.entries[actor_id]
         hull = Hull.from_mesh(model.levels[0])
@@ -224,10 +232,7 @@ class AssetSelector:
                 recorded, mismatch = source.scene.actors[actor_id], size_mismatch(entry.size, size)
                 # Some logs call every vehicle a car, so another class is passed over only if its size differs too.
                 mismatch += 0.3 * (recorded.kind is not kind)
-                score = (
-                    sum(weight * entry.quality[name] for name, weight in SIDE_WEIGHTS[side or "rear"].items())
-                    - 0.3 * mismatch
-                )
+                score = source.score(recorded, side) - 0.3 * mismatch
                 if mismatch <= MOST_MISMATCH and score >= LEAST_SCORE and _may_play(recorded, kind):
                     scored.append((score, source, recorded))
         return _nearly_best(scored) or (
@@ -238,9 +243,9 @@ class AssetSelector:
         """Those who were seen whole, from that side or from most sides, while they walked or rode."""
         scored = []
         for source in self._sources if kind.is_deformable else ():
-            for recorded in source.scene.actors.values() if source.scene.gaussians else ():
-                if recorded.kind is kind and not recorded.parked and abs(np.log(recorded.size[2] / size[2])) < 0.2:
-                    score = float(source.photographs(recorded.id).quality(_BEARINGS[side]).mean())
+            for recorded in source.scene.actors.values():
+                if recorded.kind is kind and abs(np.log(recorded.size[2] / size[2])) < 0.2:
+                    score = source.score(recorded, side)
                     scored += [(score, source, recorded)] * (score >= LEAST_SCORE)
         return _nearly_best(scored) or ([] if side else self._best_people(kind, size, "rear"))
 

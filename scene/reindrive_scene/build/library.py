@@ -11,8 +11,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from reindrive_scene.assets.selector import LEAST_SCORE, MOST_BORROWED, SIDE_WEIGHTS, SceneAssets
 from reindrive_scene.assets.store import write_index
 from reindrive_scene.build.saving import write_fit, write_scene
@@ -59,13 +57,8 @@ def build_library(
 def _candidates(scene: Scene) -> Iterator[LibraryActor]:
     assets = SceneAssets(scene)
     for actor in scene.actors.values():
-        scores = {side: round(_score(assets, actor.id, side), 3) for side in SIDE_WEIGHTS}
+        scores = {side: round(assets.score(actor, side), 3) for side in SIDE_WEIGHTS}
         yield {"scene": scene.name, "id": actor.id, "kind": actor.kind.value, "scores": scores}
-
-
-def _score(assets: SceneAssets, actor: str, side: str) -> float:
-    entry = assets.entries.get(actor)
-    return sum(weight * entry.quality[name] for name, weight in SIDE_WEIGHTS[side].items()) if entry else 0.0
 
 
 def _best(candidates: list[tuple[Path, LibraryActor]], count: int) -> dict[Path, list[LibraryActor]]:
@@ -87,14 +80,13 @@ def _best(candidates: list[tuple[Path, LibraryActor]], count: int) -> dict[Path,
 
 
 def _write_part(scene: Scene, ids: Collection[str], folder: Path) -> None:
-    """Without the point cloud, the map, the other vehicles' models and the images that show none of these actors.
+    """Without the point cloud, the map, the other vehicles' models and the images that these are not drawn from.
 
     The street's Gaussians and the other tracks stay, as they tell an actor from what is behind it.
     """
     assets = SceneAssets(scene)
-    is_lent = np.zeros(2**16, bool)
-    is_lent[[scene.actors[name].number for name in ids]] = True
-    views = [view for view in scene.views if is_lent[view.owners].any()] or [scene.views[0]]
+    used = {view for name in ids for view in assets.photographs(name).views}
+    views = [view for view in scene.views if view in used] or [scene.views[0]]
     with new_scene_folder(folder) as partial:
         with (partial / IMAGES).open("wb") as file:
             file.writelines(view.encoded.tobytes() for view in views)
