@@ -56,8 +56,8 @@ def output_of(process):
     return process.communicate(timeout=PATIENCE)[0]
 
 
-def wait_until(condition, process):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, process, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (found := condition()):
         assert process.poll() is None, output_of(process)
         assert time.monotonic() < deadline

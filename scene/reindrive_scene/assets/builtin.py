@@ -70,7 +70,8 @@ def builtin_model(
     """`shape` is one of `SHAPES`. A cyclist or a motorcyclist may be given that of a pedestrian."""
     if shape in BODIES or (shape is None and kind.is_vehicle):
         style = BODIES[shape] if shape else variety.pick("body", _bodies_for(kind, size))
-        return _vehicle(style, size, colour or variety.main_colour(PAINTS), variety.plate())
+        name = _look_name(style.name, colour or variety.base_colour(PAINTS))
+        return _vehicle(name, style, size, colour or variety.main_colour(PAINTS), variety.plate())
     if (SHAPES[shape][0] if shape else kind) is Kind.OBSTACLE:
         shape = shape or obstacle_shape(size)
         if shape == "barrier":
@@ -94,7 +95,8 @@ def dressed(kind: Kind, build: people.Build, variety: Variety, colour: Rgb | Non
     tints[people.HAIR] = variety.pick("hair colour", _GREY_HAIRS if build.age == "elder" else _HAIRS)
     tints[people.LEGS], tints[people.SHOES] = variety.pick("legs", _TROUSERS), variety.pick("shoes", _SHOES)
     tints[people.FRAME] = variety.pick("frame", list(COLOURS.values()))
-    return TintedModel(people.person(kind, build), tints / 215, f"built-in:{build.age}")
+    name = _look_name(build.age, colour or variety.base_colour(_TOPS))
+    return TintedModel(people.person(kind, build), tints / 215, name)
 
 
 def _build(kind: Kind, age: str, variety: Variety) -> people.Build:
@@ -122,7 +124,11 @@ def _bodies_for(kind: Kind, size: Size) -> list[Style]:
     return [style for style, cost in zip(styles, costs, strict=True) if cost < min(costs) + _NEARLY_THE_SIZE]
 
 
-def _vehicle(style: Style, size: Size, paint: Rgb, plate: str) -> TintedModel:
+def _look_name(model: str, colour: Rgb) -> str:
+    return f"built-in:{model} #{bytes(map(int, colour)).hex()}"
+
+
+def _vehicle(name: str, style: Style, size: Size, paint: Rgb, plate: str) -> TintedModel:
     # One that is far from its usual size is made anew, since stretching it would make its wheels oval.
     length, width, height = (max(round(side * 4), 2) / 4 for side in np.minimum(size, 30).tolist())
     near = size_mismatch(style.size, size) < 0.3
@@ -133,7 +139,7 @@ def _vehicle(style: Style, size: Size, paint: Rgb, plate: str) -> TintedModel:
         if chart in (REAR, FRONT):
             add_plate(hull, flat_plan(hull, chart, image.shape), image, plate_level(hull, chart), np.ones(3), plate)
         images[chart] = np.clip(image, 0, 255).astype(np.uint8)
-    return TintedModel(replace(black, images=images), UNTINTED, f"built-in:{style.name}", black)
+    return TintedModel(replace(black, images=images), UNTINTED, name, black)
 
 
 @functools.lru_cache(32)

@@ -24,7 +24,7 @@ from reindrive_scene.assets.photographs import Photographs
 from reindrive_scene.assets.repaint import Paintwork, can_take, differs, is_vivid
 from reindrive_scene.assets.shapes import SHAPES
 from reindrive_scene.assets.store import Entry, read_index, read_model
-from reindrive_scene.assets.variety import PAINTS, Variety, seed_of
+from reindrive_scene.assets.variety import ALL_LOOKS, PAINTS, LookShare, Variety, seed_of
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, Rgb
@@ -106,8 +106,8 @@ class Asset:
 
 
 class AssetSelector:
-    def __init__(self, scene: Scene, donors: Sequence[Scene]) -> None:
-        self._scenes = (scene, *donors)
+    def __init__(self, scene: Scene, donors: Sequence[Scene], share: LookShare = ALL_LOOKS) -> None:
+        self._scenes, self._share = (scene, *donors), share
         self._asset = lru_cache(512)(self._choose)
 
     @cached_property
@@ -127,7 +127,7 @@ class AssetSelector:
     ) -> Asset:
         if colour is not None and not (len(colour) == 3 and all(0 <= part <= 255 for part in colour)):
             raise InputError(f"actor {actor_id!r}: a colour is red, green and blue from 0 to 255, not {colour}")
-        home, variety = self._sources[0], Variety(seed_of(actor_id) if seed is None else seed)
+        home, variety = self._sources[0], Variety(seed_of(actor_id) if seed is None else seed, self._share)
         if looks_like in self._named:
             return self._copy(*self._named[looks_like], colour)
         if looks_like is not None and is_model_file(looks_like):
@@ -191,7 +191,7 @@ class AssetSelector:
             name: (source, recorded)
             for source in reversed(self._sources)
             for recorded in source.scene.actors.values()
-            for name in (recorded.id, f"{source.scene.name}:{recorded.id}")
+            for name in (recorded.id, _name_of(source, recorded))
         }
 
     def _looks(self, kind: Kind, size: Size, side: str | None, colour: Rgb | None) -> list[_Look]:
@@ -234,7 +234,7 @@ class AssetSelector:
                 mismatch += 0.3 * (recorded.kind is not kind)
                 score = source.score(recorded, side) - 0.3 * mismatch
                 if mismatch <= MOST_MISMATCH and score >= LEAST_SCORE and _may_play(recorded, kind):
-                    scored.append((score, source, recorded))
+                    scored += [(score, source, recorded)] * self._may_borrow(source, recorded)
         return _nearly_best(scored) or (
             [] if side else self._best(kind, size, "front") or self._best(kind, size, "side")
         )
@@ -244,10 +244,14 @@ class AssetSelector:
         scored = []
         for source in self._sources if kind.is_deformable else ():
             for recorded in source.scene.actors.values():
-                if recorded.kind is kind and abs(np.log(recorded.size[2] / size[2])) < 0.2:
+                is_alike = recorded.kind is kind and abs(np.log(recorded.size[2] / size[2])) < 0.2
+                if is_alike and self._may_borrow(source, recorded):
                     score = source.score(recorded, side)
                     scored += [(score, source, recorded)] * (score >= LEAST_SCORE)
         return _nearly_best(scored) or ([] if side else self._best_people(kind, size, "rear"))
+
+    def _may_borrow(self, source: SceneAssets, recorded: RecordedActor) -> bool:
+        return source is self._sources[0] or self._share.holds(_name_of(source, recorded))
 
     def _copy(
         self, source: SceneAssets, recorded: RecordedActor, colour: Rgb | None, plate: str | None = None
@@ -256,7 +260,7 @@ class AssetSelector:
             changed = colour is not None or plate is not None
             model = source.paintwork(recorded.id).repainted(colour, plate) if changed else source.model(recorded.id)
             tone = self.light.levels[1] / source.light.levels[1] / np.array(entry.gain, np.float32)
-            tints, name = np.tile(tone, (len(UNTINTED), 1)), f"{source.scene.name}:{recorded.id}"
+            tints, name = np.tile(tone, (len(UNTINTED), 1)), _name_of(source, recorded)
             return Asset(
                 TintedModel(model, tints, name, source.model(recorded.id)),
                 recorded,
@@ -267,9 +271,10 @@ class AssetSelector:
             )
         kind, variety = recorded.kind, Variety(seed_of(recorded.id))
         if kind.is_vehicle:
-            return Asset(builtin_model(kind, recorded.size, variety, colour=colour), recorded)
+            look = builtin_model(kind, recorded.size, variety, colour=colour)
+            return Asset(replace(look, name=_name_of(source, recorded)), recorded)
         if kind is Kind.OBSTACLE:
-            look = TintedModel(obstacle("crate", colour), UNTINTED.copy(), "built-in:crate")
+            look = TintedModel(obstacle("crate", colour), UNTINTED.copy(), _name_of(source, recorded))
             if colour is None:
                 base = look.model.images[0][..., :3].mean(axis=(0, 1))
                 _wear(look.tints, [0], recorded, source.light, (0.1, 1), base)
@@ -279,8 +284,12 @@ class AssetSelector:
         if colour is None:
             _wear(look.tints, [people.TOP, people.SLEEVES], recorded, source.light, (waist + 0.03, 0.82), 215)
         _wear(look.tints, [people.LEGS], recorded, source.light, (waist - 0.22, waist - 0.05), 215)
-        look = replace(look, name=f"{source.scene.name}:{recorded.id}")
+        look = replace(look, name=_name_of(source, recorded))
         return Asset(look, recorded, source=source, colour=colour)
+
+
+def _name_of(source: SceneAssets, recorded: RecordedActor) -> str:
+    return f"{source.scene.name}:{recorded.id}"
 
 
 def _muted(colour: Rgb, vividness: float) -> Rgb:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -39,11 +39,28 @@ def seed_of(name: str) -> int:
     return zlib.crc32(name.encode(errors="replace"))
 
 
+class LookShare(NamedTuple):
+    """The part of all looks that inserted actors may have, so that a dataset's splits share none."""
+
+    start: float = 0.0
+    stop: float = 1.0
+
+    def holds(self, name: str) -> bool:
+        return self.start <= seed_of(name) * _GOLDEN % 2**32 / 2**32 < self.stop
+
+    def of(self, colours: Sequence[Rgb]) -> Sequence[Rgb]:
+        first = min(round(self.start * len(colours)), len(colours) - 1)
+        return colours[first : max(round(self.stop * len(colours)), first + 1)]
+
+
+ALL_LOOKS = LookShare()
+
+
 class Variety:
     """The choices of one seed. Each has a purpose, and does not depend on which others were made."""
 
-    def __init__(self, seed: int) -> None:
-        self._seed = int(seed) % 2**64
+    def __init__(self, seed: int, share: LookShare = ALL_LOOKS) -> None:
+        self._seed, self._share = int(seed) % 2**64, share
 
     def pick(self, purpose: str, choices: Sequence[_Item]) -> _Item:
         return choices[int(self._random(purpose).integers(len(choices)))]
@@ -52,10 +69,14 @@ class Variety:
         """Seeds in a row get different ones, and go through them all about evenly."""
         return choices[self._seed * _GOLDEN % 2**32 * len(choices) >> 32]
 
+    def base_colour(self, colours: Sequence[Rgb]) -> Rgb:
+        """One of its share of these. The actors of a scenario have seeds in a row, so they differ in it."""
+        return self.in_turn(self._share.of(colours))
+
     def main_colour(self, colours: Sequence[Rgb]) -> Rgb:
-        """A shade of one of these. The actors of a scenario have seeds in a row, so they differ in it."""
+        """A shade of the `base_colour`."""
         random = self._random("shade")
-        shade = np.multiply(self.in_turn(colours), random.uniform(0.88, 1.12)) + random.uniform(-3, 3, 3)
+        shade = np.multiply(self.base_colour(colours), random.uniform(0.88, 1.12)) + random.uniform(-3, 3, 3)
         red, green, blue = np.clip(shade, 0, 255).astype(int).tolist()
         return red, green, blue
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from reindrive_scene.assets.mesh import ActorModel, Mesh
 from reindrive_scene.assets.selector import Asset, AssetSelector
+from reindrive_scene.assets.variety import ALL_LOOKS, LookShare
 from reindrive_scene.assets.wheels import RollingModel
 from reindrive_scene.cloud import CLOUD_POINT, VOXEL
 from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, transform_points
@@ -58,9 +59,9 @@ class _Shown(NamedTuple):
 class ActorRenderer:
     """The actors of one renderer. Inserted vehicles may borrow their looks from the scene or from `donors`."""
 
-    def __init__(self, scene: Scene, donors: Sequence[Scene] = ()) -> None:
+    def __init__(self, scene: Scene, donors: Sequence[Scene] = (), looks: LookShare = ALL_LOOKS) -> None:
         self._scene = scene
-        self._selector = AssetSelector(scene, donors)
+        self._selector = AssetSelector(scene, donors, looks)
         self._rolling = lru_cache(64)(RollingModel.of)
         self._recorded_sunshine = lru_cache(64)(self._sunshine_in_photographs)
         self._album = lru_cache(None)(Album)

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache, partial
 import cv2
 import numpy as np
 
+from reindrive_scene.assets.variety import ALL_LOOKS, LookShare
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions, PixelClass, classes_by_instance
 from reindrive_scene.geometry import Array
@@ -42,14 +43,16 @@ _SURFACES = _MASKS | {Channel.REPROJECTED, Channel.DEPTH, Channel.INSTANCES, Cha
 class Renderer:
     """Renders one scene. It caches decoded images, so keep it between frames; what it returns never depends on them.
 
-    Inserted actors may borrow their looks from the `donors`. Without `completion`, pseudo-images leave out the
-    surfaces of vehicles that no LiDAR point covers.
+    Inserted actors may borrow their looks from the `donors`, within the share `looks`. Without `completion`,
+    pseudo-images leave out the surfaces of vehicles that no LiDAR point covers.
     """
 
-    def __init__(self, scene: Scene, *, donors: Sequence[Scene] = (), completion: bool = True) -> None:
+    def __init__(
+        self, scene: Scene, *, donors: Sequence[Scene] = (), looks: LookShare = ALL_LOOKS, completion: bool = True
+    ) -> None:
         self.scene, self._completion = scene, completion
         self._black_of = lru_cache(256)(lambda view: black_of(view.image(view.map_camera)))
-        self.actor_renderer = ActorRenderer(scene, donors)
+        self.actor_renderer = ActorRenderer(scene, donors, looks)
         self._scanner = Scanner(scene, self.actor_renderer)
 
     @cached_property

@@ -93,7 +93,7 @@ class DatasetCard:
             (name, self._kinds[name], *(self._sources[name, source] for source in _SOURCES), len(self._looks[name]))
             for name in classes
         ]
-        shared = sum(len(splits) > 1 for splits in self._splits_of_look.values())
+        shared = ", ".join(sorted(look for look, splits in self._splits_of_look.items() if len(splits) > 1))
         terms = [f"- {_plain(each)}" for each in self._terms if each]
         terms += ["- A source log states no terms. Ask its owner before you pass this on."] * ("" in self._terms)
         logs = {split: [log for log, own in self._logs.items() if own == split] for split in self._splits}
@@ -109,7 +109,7 @@ class DatasetCard:
             ),
             _table(("Scenario", "Images"), self._scenarios.items()),
             _table(("Class", "Boxes", *map(str.title, _SOURCES), "Distinct looks"), boxes),
-            f"{shared} looks appear in more than one split. There are {self._ignored} ignore regions.",
+            f"Looks in more than one split: {_plain(shared) or 'none'}. There are {self._ignored} ignore regions.",
             _histogram("Box height", classes, self._heights, _HEIGHTS, "px"),
             _histogram("Distance", classes, self._distances, _DISTANCES, "m"),
             *([_table(("Left out because", "Images"), self._dropped.items())] if self._dropped else []),

@@ -23,6 +23,8 @@ from reindrive_training.detector import Detection, box_iou
 
 Detect = Callable[[Array], Sequence[Detection]]
 SURVEY_SECONDS = 1.0
+_OVERLAPPING = 0.8
+"""Of the angle at which two cameras' views just touch. The last sliver is not worth a survey."""
 PLAIN_HEIGHT = 0.07
 """Of the image's. A detector misses smaller things too often for its silence to prove anything."""
 SURE = 0.95
@@ -86,4 +88,4 @@ def disagreement(
 
 def _overlap(first: Camera, second: Camera) -> bool:
     between = math.acos(np.clip(first.ego_from_camera[:3, 2] @ second.ego_from_camera[:3, 2], -1, 1))
-    return between < sum(math.atan(camera.width / 2 / camera.fx) for camera in (first, second))
+    return between < _OVERLAPPING * sum(math.atan(camera.width / 2 / camera.fx) for camera in (first, second))

@@ -1,10 +1,14 @@
-"""Splits by source log, so that no street is in two of them."""
+"""Splits by source log, so that no street or look is in two of them."""
 
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 
+from reindrive_scene.assets.variety import ALL_LOOKS, LookShare
 from reindrive_scene.support.errors import InputError, suggestion
+
+_LISTED, _LEAST = 0.25, 0.12
+"""The weight in looks of a split that lists its logs, and the least of any, beside 1 for all that have shares."""
 
 
 def assign_splits(logs: Mapping[str, str], splits: Mapping[str, float | Sequence[str]]) -> dict[str, str]:
@@ -21,6 +25,19 @@ def assign_splits(logs: Mapping[str, str], splits: Mapping[str, float | Sequence
     if rest and not shares:
         raise InputError(f"splits: the log {rest[0]!r} is in none. List it, or give a split a share such as `train: 1`")
     return assigned | {log: _drawn(log, shares) for log in rest}
+
+
+def share_looks(splits: Mapping[str, float | Sequence[str]], assigned: Mapping[str, str]) -> dict[str, LookShare]:
+    """For each split, its part of the looks of inserted actors. While one has every log, it has them all."""
+    if len(set(assigned.values())) < 2:
+        return dict.fromkeys(splits, ALL_LOOKS)
+    total = sum(share for share in splits.values() if not isinstance(share, Sequence)) or 1
+    weights = {
+        split: (_LISTED if split != "train" else 1) if isinstance(share, Sequence) else max(share / total, _LEAST)
+        for split, share in sorted(splits.items())
+    }
+    limits = [round(limit / sum(weights.values()), 6) for limit in (0, *itertools.accumulate(weights.values()))]
+    return dict(zip(weights, itertools.starmap(LookShare, itertools.pairwise(limits)), strict=True))
 
 
 def unfilled(splits: Mapping[str, float | Sequence[str]], assigned: Mapping[str, str]) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 from reindrive.datasets.classes import ClassMap
 from reindrive.datasets.clips import StoredClip
 from reindrive.datasets.export import export
-from reindrive.datasets.splits import unfilled
 from reindrive.jobs import digests
 from reindrive.jobs.folder import FORMAT_VERSION, RESULTS, SUMMARY, JobFolder
 from reindrive.jobs.plan import JobPlan
@@ -84,7 +83,7 @@ def _export(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]], for
         if not run.policy
     )
     counts = export(folder.path, clips, formats, list(job.splits), classes)
-    return counts | {"notes": unfilled(job.splits, plan.splits)}
+    return counts | {"notes": plan.dataset_notes}
 
 
 def _write_results(plan: JobPlan, folder: JobFolder, entries: list[dict[str, Any]]) -> dict[str, dict[str, int]]:

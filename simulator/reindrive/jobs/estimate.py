@@ -17,7 +17,6 @@ from reindrive.datasets.clips import StoredClip
 from reindrive.datasets.detection import views_to_survey
 from reindrive.datasets.export import CARD, export
 from reindrive.datasets.preview import PREVIEW
-from reindrive.datasets.splits import unfilled
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.inputs import working_in
 from reindrive.jobs.job import Job
@@ -108,7 +107,7 @@ def dry_run(
     """Count a job's runs, find those that do not fit, and time a sample. Nothing is written to `output`."""
     plan = job if isinstance(job, JobPlan) else plan_job(job)
     runs = plan.shard(*shard) if shard else plan.runs
-    notes = unfilled(plan.settings.job.splits, plan.splits) if plan.settings.job.formats else []
+    notes = plan.dataset_notes if plan.settings.job.formats else []
     finished = set()
     if output is not None:
         folder = JobFolder(output)

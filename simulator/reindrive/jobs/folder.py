@@ -16,6 +16,7 @@ from reindrive.jobs.job import FORMATS
 from reindrive.jobs.plan import JobPlan
 from reindrive.jobs.provenance import Provenance
 from reindrive.status import Status
+from reindrive_scene.assets.variety import ALL_LOOKS
 from reindrive_scene.support.checksums import checksum
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import clear_scratch, place_to_keep, scratch_path
@@ -229,7 +230,8 @@ def _change(record: dict[str, Any], plan: JobPlan) -> str:
             getattr(getattr(run, part), "digest", None) != record[f"{part}_digest"] for run in plan.runs
         ):
             return f"the {part} {record[part]!r} has changed or gone"
-    return f"{record['scenario']!r} no longer has seed {record['seed']} with the same values"
+    looks = ", or its split has other looks" * any(run.looks != ALL_LOOKS for run in plan.runs)
+    return f"{record['scenario']!r} no longer has seed {record['seed']} with the same values{looks}"
 
 
 def _names(folder: Path) -> list[str]:

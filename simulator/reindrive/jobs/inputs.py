@@ -30,6 +30,7 @@ from reindrive_scenarios.scenario import ConstraintError, Scenario
 from reindrive_scenarios.spec import ScenarioKeywords, ScenarioSpec
 from reindrive_scenarios.staging import REPLAY, load, model_files, own_classes, spec_of
 from reindrive_scene.donors import scene_folders
+from reindrive_scene.logs.waymo.segment import SYNTHETIC_TERMS
 from reindrive_scene.scene import Scene
 from reindrive_scene.storage import is_scene
 from reindrive_scene.support.errors import InputError, require_extra, suggestion
@@ -44,6 +45,8 @@ class SceneInput:
     folder: Path
     log: str
     digest: str
+    is_real: bool = True
+    """The synthetic street labels all who are on it."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def find_scenes(patterns: Sequence[str], base: Path, rig: Rig | None = None) -> 
             if rig:
                 rig.on(scene)
             digest = digests.of_files([folder])
-            found.setdefault(digest, SceneInput(folder, scene.name, digest))
+            found.setdefault(digest, SceneInput(folder, scene.name, digest, scene.terms != SYNTHETIC_TERMS))
     return list(found.values())
 
 
@@ -313,15 +316,18 @@ def _find_weights(job: Job, base: Path) -> tuple[dict[str, Any], dict[str, Any],
     return options, identity, digests.of_value(found) if found else None
 
 
-def find_detector(job: Job, base: Path) -> tuple[str, bool]:
+def find_detector(job: Job, base: Path, scenes: Sequence[SceneInput]) -> tuple[str, bool]:
     """The detector's name or folder, and whether it is to look for what the logs left unlabelled."""
     model = job.detector or DEFAULT_DETECTOR
     model = str(_path(model, base)) if _path(model, base).is_dir() else model
-    if job.check or job.ignore == "detector":
+    surveys = job.ignore == "detector"
+    if job.ignore is None and any(scene.is_real for scene in scenes):
+        surveys = bool(job.detector) or all(map(importlib.util.find_spec, _DETECTOR_MODULES))
+    if job.check or surveys:
         require_extra("detect", *_DETECTOR_MODULES)
     elif job.detector:
         raise InputError("the job names a detector, but nothing uses it. Add `ignore: detector` or `check: true`")
-    return model, job.ignore == "detector"
+    return model, surveys
 
 
 def _path(text: str, base: Path) -> Path:

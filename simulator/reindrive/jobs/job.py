@@ -150,7 +150,8 @@ class Job(YamlModel):
     classes: dict[_Class, _Class] = Field(default={})
     scatter: dict[Annotated[str, BeforeValidator(known_class)], Scatter] = Field(default={})
     min_observed: Annotated[float, Field(ge=0, le=1)] = 0.5
-    ignore: Annotated[str, _one_of("geometry", "detector")] = "geometry"
+    ignore: Annotated[str, _one_of("geometry", "detector")] | None = None
+    """By default the detector, if a scene is real and its extra is installed."""
     check: bool = False
     detector: _Text | None = None
 

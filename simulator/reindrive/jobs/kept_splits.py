@@ -1,7 +1,6 @@
 """Keeping the splits of a dataset that release 0.1.0 wrote, as it divided the logs by another rule."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from typing_extensions import TypedDict
@@ -23,18 +22,29 @@ class _Kept(TypedDict):
 
 def keeping_splits(plan: JobPlan, folder: Path) -> JobPlan:
     """The plan, with each log that the job does not list in the split that it has had in this folder."""
-    job = plan.settings.job
-    if not job.formats:
+    if not plan.settings.job.formats:
         return plan
-    shares = {split: share for split, share in job.splits.items() if not isinstance(share, list)}
-    if not (folder / _FILE).exists():
-        first = _Kept(format_version=1, shares=digests.of_value(shares), logs=_exported_splits(folder))
-        write_stored(folder / _FILE, first)
-    kept = read_stored(folder / _FILE, _Kept, newest=1, remedy="Delete it")
+    shares, kept = _shares(plan), _kept(plan, folder)
     if kept["shares"] != digests.of_value(shares):
         return plan
     own = {log: split for log, split in kept["logs"].items() if split in shares and plan.splits.get(log) in shares}
-    return replace(plan, splits={**plan.splits, **own})
+    return plan.with_splits({**plan.splits, **own})
+
+
+def remember_splits(plan: JobPlan, folder: Path) -> None:
+    """Before the datasets that tell them are replaced."""
+    if plan.settings.job.formats and not (folder / _FILE).exists():
+        write_stored(folder / _FILE, _kept(plan, folder))
+
+
+def _shares(plan: JobPlan) -> dict[str, float]:
+    return {split: share for split, share in plan.settings.job.splits.items() if not isinstance(share, list)}
+
+
+def _kept(plan: JobPlan, folder: Path) -> _Kept:
+    if (folder / _FILE).exists():
+        return read_stored(folder / _FILE, _Kept, newest=1, remedy="Delete it")
+    return _Kept(format_version=1, shares=digests.of_value(_shares(plan)), logs=_exported_splits(folder))
 
 
 def _exported_splits(folder: Path) -> dict[str, str]:

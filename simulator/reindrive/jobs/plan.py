@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from reindrive.datasets.classes import MAPPABLE
 from reindrive.datasets.export import EXPORTERS
-from reindrive.datasets.splits import assign_splits
+from reindrive.datasets.splits import assign_splits, share_looks, unfilled
 from reindrive.ego_vehicle import VehicleSpec
 from reindrive.jobs import digests, inputs
 from reindrive.jobs.inputs import PolicyInput, ScenarioInput, SceneInput
@@ -25,6 +25,8 @@ from reindrive.rig import Rig, load_rig
 from reindrive.spec import RunSpec
 from reindrive_generator.registry import device_of
 from reindrive_scenarios.openscenario.distributions import Distribution, read_distribution
+from reindrive_scenarios.spec import REPLAY
+from reindrive_scene.assets.variety import ALL_LOOKS, LookShare
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.support.yaml_files import load_yaml
 
@@ -42,6 +44,8 @@ class JobRun(NamedTuple):
     """None for a dataset's clip."""
     policy_fault: str | None = None
     """Set once the policy has hung or crashed its worker in this run."""
+    looks: LookShare = ALL_LOOKS
+    """Of a clip's split."""
 
     def spec(self, settings: "WorkerSettings") -> RunSpec:
         varied = {
@@ -113,11 +117,37 @@ class JobPlan:
     splits: Mapping[str, str]
     """By log."""
 
+    @property
+    def dataset_notes(self) -> list[str]:
+        job = self.settings.job
+        notes = unfilled(job.splits, self.splits)
+        if job.ignore is None and not self.settings.for_clips["ignore"] and any(run.scene.is_real for run in self.runs):
+            notes.append("Far road users that the logs never labelled count as background. Add the detect extra.")
+        return notes
+
+    def with_splits(self, splits: Mapping[str, str]) -> "JobPlan":
+        """Each clip takes its looks from its log's split, which shows in its id if it may have inserted actors."""
+        job, runs = self.settings.job, []
+        shares = share_looks(job.splits, splits)
+        for run in self.runs:
+            if run.policy or (looks := shares[splits[run.scene.log]]) == run.looks:
+                runs.append(run)
+                continue
+            start, digest = run.id.rsplit("_", 1)
+            change = _mark(run.looks) ^ _mark(looks) if job.scatter or run.scenario.spec.source != REPLAY else 0
+            runs.append(run._replace(id=f"{start}_{int(digest, 16) ^ change:016x}", looks=looks))
+        return replace(self, runs=runs, splits=splits)
+
     def shard(self, index: int, count: int) -> list[JobRun]:
         """Every `count`th run. Ids start with the scene, the scenario and the policy, so shards are alike."""
         if not 0 <= index < count:
             raise InputError(f"there is no shard {index} of {count}: they count from 0, so I must be less than N")
         return sorted(self.runs, key=lambda run: run.id)[index::count]
+
+
+@lru_cache
+def _mark(looks: LookShare) -> int:
+    return 0 if looks == ALL_LOOKS else int(digests.of_value(looks), 16)
 
 
 def plan_job(job: Job | str | os.PathLike[str]) -> JobPlan:
@@ -132,8 +162,9 @@ def plan_job(job: Job | str | os.PathLike[str]) -> JobPlan:
 
 
 def _plan(job: Job, base: Path) -> JobPlan:
-    settings = _settings(job, base)
-    scenes = inputs.find_scenes(job.scenes, base, settings.rig)
+    rig = job.rig if isinstance(job.rig, Rig) else load_rig(job.rig, folder=base)
+    scenes = inputs.find_scenes(job.scenes, base, rig)
+    settings = _settings(job, base, rig, scenes)
     scenarios = [(entry, *found) for entry in job.scenarios for found in inputs.find_scenarios(entry, base)]
     known = [*MAPPABLE, *sorted({name for _, scenario, _ in scenarios for name in scenario.own_classes})]
     for name in job.classes:
@@ -156,8 +187,8 @@ def _plan(job: Job, base: Path) -> JobPlan:
             for driver, start, kind in zip(drivers, starts, kinds, strict=True):
                 name = f"{start}_{hashlib.blake2b((text + kind).encode(), digest_size=8).hexdigest()}"
                 runs[name] = JobRun(name, scene, scenario, *case, driver)
-    splits = _splits(job, scenes, settings.donors) if job.formats else {}
-    return JobPlan(settings=settings, runs=list(runs.values()), splits=splits)
+    plan = JobPlan(settings=settings, runs=list(runs.values()), splits={})
+    return plan.with_splits(_splits(job, scenes, settings.donors)) if job.formats else plan
 
 
 def _axes(job: Job, entry: ScenarioEntry) -> list[Values]:
@@ -181,8 +212,8 @@ def _cases(
         yield permutation, dict(zip(names, values, strict=False)), float(values[len(names)]) + 0.0, speed, seed  # type: ignore[misc]
 
 
-def _settings(job: Job, base: Path) -> WorkerSettings:
-    rig = clip_rig = job.rig if isinstance(job.rig, Rig) else load_rig(job.rig, folder=base)
+def _settings(job: Job, base: Path, rig: Rig, scenes: Sequence[SceneInput]) -> WorkerSettings:
+    clip_rig = rig
     if any(EXPORTERS[name].needs_lidar for name in job.formats):
         # These formats have no place for a lens's distortion either.
         clip_rig = rig.with_lidar().without_distortion()
@@ -195,7 +226,7 @@ def _settings(job: Job, base: Path) -> WorkerSettings:
     judging = {key: value for key, value in judging.items() if value not in (None, [], {})}
     generator = inputs.find_generator(job, base)
     donors = inputs.find_scenes(job.donors, base)
-    detector, surveys = inputs.find_detector(job, base) if job.formats else ("", False)
+    detector, surveys = inputs.find_detector(job, base, scenes) if job.formats else ("", False)
     detector_name = (
         f"{Path(detector).name} {digests.of_files([Path(detector)])}" if os.path.isabs(detector) else detector
     )

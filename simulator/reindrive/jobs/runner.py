@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from reindrive.jobs import cluster
@@ -14,7 +15,7 @@ from reindrive.jobs.dispatch import Dispatcher
 from reindrive.jobs.estimate import counted, spoken_duration
 from reindrive.jobs.folder import JobFolder
 from reindrive.jobs.job import Job
-from reindrive.jobs.kept_splits import keeping_splits
+from reindrive.jobs.kept_splits import keeping_splits, remember_splits
 from reindrive.jobs.local import LocalPool
 from reindrive.jobs.plan import JobPlan, JobRun, plan_job
 from reindrive.jobs.worker import Reply
@@ -63,6 +64,7 @@ def run_job(
     if shard and (prune or overwrite):
         raise InputError("a shard cannot --prune or --overwrite, as it would delete under the others. Use a new folder")
     plan = job if isinstance(job, JobPlan) else plan_job(job)
+    plan = keeping_splits(plan, Path(output))
     runs = plan.shard(*shard) if shard else plan.runs
     folder = JobFolder(output)
     folder.check()
@@ -75,7 +77,7 @@ def run_job(
             if not (prune or overwrite):
                 folder.refuse_foreign(plan)
             if not shard:
-                plan = keeping_splits(plan, folder.path)
+                remember_splits(plan, folder.path)
                 folder.remove(folder.everything() if overwrite else folder.foreign(plan))
             new = _do(plan, runs, folder, workers, ray is not None, progress, warn)
             progress("Collecting the runs")
@@ -145,6 +147,6 @@ def _collect_if_last(plan: JobPlan, folder: JobFolder) -> dict[str, Any] | None:
         if not is_alone or {run.id for run in plan.runs} - folder.finished() - folder.failed():
             return None
         folder.refuse_foreign(plan)
-        plan = keeping_splits(plan, folder.path)
+        remember_splits(plan, folder.path)
         folder.remove(folder.foreign(plan))
         return collect(plan, folder)

@@ -30,7 +30,9 @@ from reindrive_scenarios.playback import load_permutations
 from reindrive_scenarios.report import FitReport
 from reindrive_scenarios.scenario import ParameterValue
 from reindrive_scenarios.staging import Staging
+from reindrive_scene.assets.variety import ALL_LOOKS
 from reindrive_scene.conditions import Channel
+from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import NO_ROOM, flush
@@ -238,8 +240,9 @@ class Worker:
             key = digests.of_value([run.scene.digest, settings.for_clips["ignore"]])
             views = views_to_survey(simulator.scene, sensors.cameras)
             detections = survey(simulator.scene, views, lambda rgb: self.detector.detect(rgb), key)
+        is_shared = run.looks == ALL_LOOKS
         return ClipWriter(
-            simulator.renderer,
+            simulator.renderer if is_shared else Renderer(simulator.scene, donors=simulator.donors, looks=run.looks),
             sensors,
             images=settings.for_clips["images"],
             channels=[Channel(name) for name in settings.for_clips["channels"]],
