@@ -1,16 +1,19 @@
 """How long a step with nuScenes' six cameras takes, and what NeuroNCAP's and AlpaSim's protocols add to it.
 
-    python benchmarks/six_cameras.py SCENE [--sizes 800x450 1600x900] [--steps 8]
+    python benchmarks/six_cameras.py SCENE [--sizes 800x450 1600x900] [--fps 2] [--steps 8]
 
-A step is the scenario and the six pictures, at two steps a second of `neuroncap-stationary`. A protocol's time is that
+A step is the scenario and the six pictures, in `neuroncap-stationary`. At the default, NeuroNCAP's two steps a
+second, each needs new recorded views; with `--fps 10`, most steps share them. A protocol's time is that
 of one call to the policy with those pictures: encoding them, sending them over loopback, and reading the plan. The
 servers are in a process of their own. They read all that is sent and decode none of it, as that is the policy's work.
+`drive` also encodes a video for each camera, unless told not to, while the policy works.
 Figures are medians, by the clock on the wall and, in brackets, in this process's CPU time.
 """
 
 import argparse
 import json
 import multiprocessing
+import os
 import statistics
 import time
 from collections import defaultdict
@@ -28,6 +31,8 @@ from reindrive import DrivingEnv, Scene
 from reindrive.driving import open_policy
 from reindrive.driving.alpasim_messages import MESSAGES, METHODS, SERVICE
 from reindrive.named_rigs import NAMED_RIGS
+from reindrive.outputs.video import VideoWriter
+from reindrive_scene.support.threads import threaded
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -54,15 +59,22 @@ def serve(ports: Connection) -> None:
     model.serve_forever()
 
 
-def measure(scene: Scene, size: str, steps: int, http_port: int, grpc_port: int) -> None:
+def write_video(pictures: list[Any]) -> None:
+    with VideoWriter(Path(os.devnull), 2) as video:
+        for picture in pictures:
+            video.write(picture)
+
+
+def measure(scene: Scene, size: str, fps: float, steps: int, http_port: int, grpc_port: int) -> None:
     cameras = list(NAMED_RIGS["nuscenes"]["cameras"])
-    env = DrivingEnv(scene, "neuroncap-stationary", rig="nuscenes", size=size, fps=2, allow_unseen=cameras)
+    env = DrivingEnv(scene, "neuroncap-stationary", rig="nuscenes", size=size, fps=fps, allow_unseen=cameras)
     _, info = env.reset(seed=0)
     policies = {
         "NeuroNCAP, tensors": open_policy(f"http://127.0.0.1:{http_port}", {"images": "tensor"}),
         "NeuroNCAP, PNG": open_policy(f"http://127.0.0.1:{http_port}", {"images": "png"}),
         "AlpaSim": open_policy(f"grpc://127.0.0.1:{grpc_port}"),
     }
+    seen = []
     times = defaultdict(list)
 
     def timed(name: str, call: Callable[[], Any]) -> Any:
@@ -77,29 +89,34 @@ def measure(scene: Scene, size: str, steps: int, http_port: int, grpc_port: int)
         observation, _, terminated, truncated, _ = timed("step", partial(env.step, [0.0, 0.0]))
         for name, policy in policies.items():
             timed(name, partial(policy.policy.act, observation))
+        seen.append(observation["rgb"])
         if terminated or truncated:
             break
     medians = {name: [statistics.median(column) for column in zip(*rows, strict=True)] for name, rows in times.items()}
+    timed("videos", lambda: list(threaded(write_video, ([each[name] for each in seen] for name in cameras))))
+    medians["`drive`'s videos"] = [total / len(seen) for total in times["videos"][0]]
     step_wall, step_cpu = medians.pop("step")
     print(f"{size}: a step takes {1000 * step_wall:.0f} ms ({1000 * step_cpu:.0f} ms)")
     for name, (wall, cpu) in medians.items():
         print(
             f"  {name:19} adds {1000 * wall:.0f} ms, {wall / step_wall:.1%} ({1000 * cpu:.0f} ms, {cpu / step_cpu:.1%})"
         )
-        policies[name].close()
+    for policy in policies.values():
+        policy.close()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scene", type=Path)
     parser.add_argument("--sizes", nargs="+", default=["800x450", "1600x900"])
+    parser.add_argument("--fps", type=float, default=2)
     parser.add_argument("--steps", type=int, default=8)
     options = parser.parse_args()
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.get_context("spawn").Process(target=serve, args=[theirs], daemon=True).start()
     ports, scene = ours.recv(), Scene.open(options.scene)
     for size in options.sizes:
-        measure(scene, size, options.steps, *ports)
+        measure(scene, size, options.fps, options.steps, *ports)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,13 @@ The child imports nothing of the simulator. The two share a socket pair, which n
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any
@@ -135,7 +138,15 @@ class _Child:
         self.reset_twin, self.act_twin = twin.reset, twin.act
 
 
+def _end_with(parent: int) -> None:
+    """A policy that hangs would otherwise outlive a parent that was killed, and keep its GPU."""
+    while os.getppid() == parent:
+        time.sleep(_POLL)
+    os._exit(1)
+
+
 def serve() -> None:
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     # Ctrl-C and a scheduler's SIGTERM reach both processes. The parent decides whose fault they were.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)

@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,10 @@ from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.render.weather import WEATHER_CHANNELS, with_weather, without_hidden
 from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
+from reindrive_scene.support.threads import threaded
+
+_SIDE_BY_SIDE = 4
+"""Fewer cameras than this are drawn one after another, each on all threads."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,10 +144,26 @@ class LiveCamera:
         self._streams = {face: generator.stream(seed=seed) for face in faces}
 
     def step(self, state: WorldState) -> Frame:
-        frames = []
-        for face, stream in self._streams.items():
-            conditions = _conditions(self._renderer, face, state, self._channels)
-            frames.append(_frame(self._renderer, state, stream.step(conditions), conditions, self._wanted))
+        return self._generate(state, self._draw(state))
+
+    @staticmethod
+    def step_all(cameras: Sequence["LiveCamera"], state: WorldState) -> list[Frame]:
+        """As `step` gives them. A third of a frame's drawing keeps only one thread busy, so many are drawn at once.
+
+        The generator is still called from this thread alone.
+        """
+        draw = partial(LiveCamera._draw, state=state)
+        drawn = threaded(draw, cameras) if len(cameras) >= _SIDE_BY_SIDE else map(draw, cameras)
+        return [live._generate(state, faces) for live, faces in zip(cameras, drawn, strict=True)]
+
+    def _draw(self, state: WorldState) -> list[Conditions]:
+        return [_conditions(self._renderer, face, state, self._channels) for face in self._streams]
+
+    def _generate(self, state: WorldState, faces: Sequence[Conditions]) -> Frame:
+        frames = [
+            _frame(self._renderer, state, stream.step(conditions), conditions, self._wanted)
+            for stream, conditions in zip(self._streams.values(), faces, strict=True)
+        ]
         return self._lens.frame(frames) if self._lens else frames[0]
 
     def close(self) -> None:

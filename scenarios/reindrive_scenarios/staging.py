@@ -112,7 +112,9 @@ def load(
         check_parameter_names(spec.scenario, spec.parameters)
         return spec.scenario
     if spec.scenario in NEURONCAP_SCENARIOS:
-        _refuse_unused(spec, "window", *_FOR_FILES_ONLY)
+        _refuse_unused(spec, *_FOR_FILES_ONLY)
+        if spec.window:
+            raise InputError(f"{spec.source}: finds its own time and place, so it takes no window")
         read_parameters(spec.scenario, spec.parameters)
         return spec.scenario
     if path.is_dir():

@@ -21,6 +21,10 @@ def _calibrated(size: str, focal: float, cx: float, cy: float) -> dict[str, Any]
     return {"intrinsics": {"size": size, "fx": focal, "fy": focal, "cx": cx, "cy": cy}}
 
 
+def _f_theta(fov_deg: float) -> dict[str, Any]:
+    return {"model": "equidistant", "fov_deg": fov_deg}
+
+
 _NUSCENES_LENS = _calibrated("1600x900", 1260, 810, 490)
 _WAYMO_LENS = _calibrated("1920x1280", 2060, 960, 640)
 
@@ -53,9 +57,9 @@ NAMED_RIGS: dict[str, dict[str, Any]] = {
     "alpasim": {
         "size": "1920x1080",
         "cameras": {
-            "camera_front_wide_120fov": _camera(0.3, 0, 1.5, 0, {"fov_deg": 120}),
-            "camera_front_tele_30fov": _camera(0.3, 0, 1.5, 0, {"fov_deg": 30}),
-            **_pair("camera_cross_left_120fov", "camera_cross_right_120fov", 0.25, 0.15, 1.5, 55, {"fov_deg": 120}),
+            "camera_front_wide_120fov": _camera(0.3, 0, 1.5, 0, _f_theta(120)),
+            "camera_front_tele_30fov": _camera(0.3, 0, 1.5, 0, _f_theta(30)),
+            **_pair("camera_cross_left_120fov", "camera_cross_right_120fov", 0.25, 0.15, 1.5, 55, _f_theta(120)),
         },
     },
 }

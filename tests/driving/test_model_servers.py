@@ -1,5 +1,6 @@
 """NeuroNCAP's model API and AlpaSim's driver service, over real sockets."""
 
+import contextlib
 import json
 import socket
 import threading
@@ -12,6 +13,7 @@ from numpy.polynomial.polynomial import polyval
 from reindrive import InputError, Rig, RunSpec, Simulator
 from reindrive.driving import drive, open_policy, replay, run_episode
 from reindrive.driving.model_servers import centre_waypoints
+from reindrive.driving.sensing import describe_sensors
 from reindrive.driving.torch_bytes import tensor_bytes
 from reindrive.jobs import plan_job, run_job
 from reindrive.named_rigs import NAMED_RIGS
@@ -118,10 +120,10 @@ def outcome_of(scene, tmp_path_factory):
 @pytest.mark.parametrize(
     "answer, status, cause",
     [
-        ((200, b"<html>"), "failed", "no JSON object with a trajectory: '<html>'"),
-        ((200, {"trajectory": []}), "failed", "rows of x and y"),
-        ((200, b'{"trajectory": [[NaN, 0]]}'), "failed", "not finite"),
-        ((200, {"trajectory": [[None, 0]]}), "failed", "not finite"),
+        ((200, b"<html>"), "failed", "no trajectory of finite x and y: '<html>'"),
+        ((200, {"trajectory": []}), "failed", "no trajectory"),
+        ((200, b'{"trajectory": [[NaN, 0]]}'), "failed", "no trajectory"),
+        ((200, {"trajectory": [[None, 0]]}), "failed", "no trajectory"),
         ((500, b"CUDA out of memory"), "failed", "500: 'CUDA out of memory'"),
         ("hang", "failed", "it hung: /infer took over 0.3 s"),
         (None, "error", "cannot be reached"),
@@ -175,23 +177,26 @@ def aborting(code):
 )
 def test_whose_fault_it_is_over_grpc(outcome_of, method, answer, status, cause):
     with grpc_server(type("Driver", (), {method: staticmethod(answer)})) as address:
-        outcome = outcome_of(address, ["camera_front_wide_120fov"], patience=1 if "hung" in cause else 60)
+        outcome = outcome_of(address, ["camera_front_tele_30fov"], patience=1 if "hung" in cause else 60)
     assert outcome[0] == status and cause in outcome[1]
 
 
-def test_alpasims_own_cameras_are_described_as_its_drivers_need(outcome_of):
+@pytest.mark.parametrize("model, profile", [("equidistant", lambda angles: angles), ("pinhole", np.tan)])
+def test_alpasims_own_cameras_are_described_as_its_drivers_need(scene, model, profile):
     class Driver:
         def start_session(self, request, context):
-            self.cameras = request.rollout_spec.vehicle.available_cameras
+            (self.camera,) = request.rollout_spec.vehicle.available_cameras
 
-    with grpc_server(driver := Driver()) as address:
-        outcome_of(address, ["camera_front_wide_120fov", "camera_front_tele_30fov"])
-    for camera, fov in zip(driver.cameras, np.radians([120, 30]), strict=True):
-        lens = camera.intrinsics.ftheta_param
-        angles = np.linspace(0, lens.max_angle, 50)
-        radii = 16 * np.tan(angles) / np.tan(fov / 2)
-        assert polyval(angles, lens.angle_to_pixeldist_poly) == pytest.approx(radii, abs=0.002)
-        assert polyval(radii, lens.pixeldist_to_angle_poly) == pytest.approx(angles, abs=0.001)
+    wide = {"mount": {"z": 1.5}, "model": model, "fov_deg": 120}
+    sensors = Rig(cameras={"camera_front_wide_120fov": wide}, size="960x540").on(scene)
+    with grpc_server(driver := Driver()) as address, contextlib.closing(open_policy(address)) as policy:
+        policy.reset({"dt": 0.1, "seed": 0, "ego": {"wheelbase": 3}, **describe_sensors(sensors)})
+    lens = driver.camera.intrinsics.ftheta_param
+    angles = np.linspace(0, lens.max_angle, 50)
+    radii = 480 * profile(angles) / profile(np.radians(60))
+    assert radii[-1] == pytest.approx(np.hypot(480, 270), abs=1)
+    assert polyval(angles, lens.angle_to_pixeldist_poly) == pytest.approx(radii, abs=0.05)
+    assert polyval(radii, lens.pixeldist_to_angle_poly) == pytest.approx(angles, abs=1e-4)
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])

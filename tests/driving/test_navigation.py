@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reindrive import FitError, InputError, Rig
+from reindrive import FitError, InputError, LiveCamera, Rig, Simulator, stage
 from reindrive.driving.navigation import Command
 from reindrive.driving.twin import left_its_line, swerved
 from reindrive.jobs import plan_job
@@ -103,3 +103,11 @@ def test_a_rig_may_start_from_a_named_one(scene, tmp_path):
     assert len(plan_job(write_job(tmp_path, scene, rig="waymo")).settings.rig.cameras) == 5
     with pytest.raises(InputError, match="Did you mean 'nuscenes'"):
         choose_sensors(scene, rig="nuscene")
+
+
+def test_cameras_that_are_drawn_at_once_show_what_each_would_alone(scene):
+    staging, cameras = stage(scene, "cut-in"), Rig(like="waymo", size="96x64").on(scene).cameras
+    together, apart = ([simulator.live_camera(each) for each in cameras] for simulator in map(Simulator, [scene] * 2))
+    for state in staging.states()[::24]:
+        for frame, live in zip(LiveCamera.step_all(together, state), apart, strict=True):
+            assert frame.camera is live.camera and np.array_equal(frame.rgb, live.step(state).rgb)

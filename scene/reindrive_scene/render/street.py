@@ -21,7 +21,7 @@ from reindrive_scene.render.detail import MODELLED, OBSERVED, UNKNOWN, Compositi
 from reindrive_scene.render.selection import MAX_SOURCES, Selector
 from reindrive_scene.render.sources import Exposure, Library, exposure_of
 from reindrive_scene.render.splatting.footprints import ROLES
-from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians, viewpoint_of
+from reindrive_scene.render.splatting.rasteriser import ScratchPerThread, draw_gaussians, viewpoint_of
 from reindrive_scene.render.splatting.tiles import CLEAR, LABELS, MEDIAN_DEPTH
 from reindrive_scene.render.vacated import Vacated
 from reindrive_scene.scene import Scene
@@ -59,7 +59,7 @@ class StreetRenderer:
     def __init__(self, scene: Scene, model: Gaussians, actor_renderer: ActorRenderer) -> None:
         self._scene, self._model, self._actor_renderer = scene, model, actor_renderer
         self.selector, self.library = Selector(scene), Library(scene, model)
-        self._scratch = Scratch()
+        self._scratch = ScratchPerThread()
 
     def draw(self, camera: Camera, state: WorldState, *, colour: bool, visibility: bool) -> StreetPicture:
         """`visibility` asks for the masks, which `colour` needs anyway."""

@@ -18,7 +18,7 @@ from reindrive.driving.policy import OpenPolicy
 from reindrive.driving.records import Action, Observation, Setup
 from reindrive.driving.sensing import read_sensors
 from reindrive_bridge.policy import PolicyFailure
-from reindrive_scenarios.road.curve import Curve
+from reindrive_scenarios.road.curve import Curve, stacked
 from reindrive_scenarios.road.track import interpolated
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array, Pose, invert, pose, transform_points
@@ -29,7 +29,7 @@ from reindrive_scene.support.threads import threaded
 _ROUTE_STATIONS = np.linspace(0.0, 80.0, 20)
 _PLAN_INTERVAL, _PLAN_SECONDS = 0.1, 10.0
 _JPEG_QUALITY = 95
-_FTHETA_POWERS = [1, 3, 5, 7, 9, 11, 13, 15]
+_FTHETA_POWERS = list(range(1, 13))
 _QUICK = ("get_version", "close_session")
 _Fields = dict[str, Any]
 
@@ -178,13 +178,12 @@ def _channel_to(server: ModelServer) -> Any:
 
 
 def _camera_fields(camera: Camera, rear_axle: float) -> _Fields:
-    if isinstance(camera, ImperfectCamera) and camera.is_fisheye:
-        raise InputError(f"{camera.name} is a fisheye, which cannot be described to an AlpaSim driver")
     lens: _Fields = {"resolution_w": camera.width, "resolution_h": camera.height, "shutter_type": GLOBAL_SHUTTER}
     centre = {"principal_point_x": camera.cx, "principal_point_y": camera.cy}
     k1, k2, p1, p2, k3 = camera.distortion
     # Drivers rectify AlpaSim's own cameras, and refuse to unless the lens is given as an f-theta polynomial.
-    if camera.name.startswith("camera_") and camera.name.endswith("fov") and not any(camera.distortion):
+    is_alpasims = camera.name.startswith("camera_") and camera.name.endswith("fov") and not any(camera.distortion)
+    if is_alpasims or (isinstance(camera, ImperfectCamera) and camera.is_fisheye):
         lens["ftheta_param"] = centre | _as_ftheta(camera)
     else:
         lens["opencv_pinhole_param"] = centre | {
@@ -202,9 +201,11 @@ def _camera_fields(camera: Camera, rear_axle: float) -> _Fields:
 
 
 def _as_ftheta(camera: Camera) -> _Fields:
-    """A pinhole's radius in pixels is the tangent of the angle from its axis, which a polynomial follows closely."""
-    angles = np.linspace(0, math.atan(math.sqrt(camera.corner)), 200)
-    radii = camera.fy * np.tan(angles)
+    """Polynomials between a ray's angle to the axis and its pixel's distance from the centre, for any round lens."""
+    right, down, ahead = camera.directions
+    across = np.hypot(right, down)
+    angles = np.linspace(0, float(np.arctan2(across, ahead)[across > 0].max(initial=0.01)) - 1e-6, 200)
+    radii = camera.project(stacked(0, np.sin(angles), np.cos(angles)))[:, 1] - camera.cy
 
     def coefficients(given: Array, wanted: Array) -> list[float]:
         fitted = Polynomial.fit(given, wanted, _FTHETA_POWERS, domain=[-given[-1], given[-1]])

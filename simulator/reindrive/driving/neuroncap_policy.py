@@ -99,10 +99,8 @@ class _NeuroNcapPolicy:
         answer = self._infer(observation)
         try:
             points = read_action({"trajectory": json.loads(answer)["trajectory"]})["trajectory"]
-        except InputError as error:
-            raise PolicyFailure(str(error)) from None
-        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-            raise PolicyFailure(f"its answer is no JSON object with a trajectory: {_quoted(answer)}") from None
+        except (InputError, ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            raise PolicyFailure(f"its answer has no trajectory of finite x and y: {_quoted(answer)}") from None
         return {"trajectory": centre_waypoints(np.array(points), NUSCENES_REAR_AXLE), "dt": WAYPOINT_INTERVAL}
 
     def for_twin(self) -> "_NeuroNcapPolicy":

@@ -23,7 +23,6 @@ from reindrive.simulator import Simulator, sensors_on
 from reindrive.spec import RunSpec
 from reindrive_scenarios.editing.named import NAMED_SCENARIOS
 from reindrive_scenarios.staging import Staging
-from reindrive_scene.geometry import Array
 from reindrive_scene.support.threads import start
 
 _TASK_KEYS = ("scenario", "parameters", "index", "seed", "shift", "window", "placement", "ego", "ego_speed")
@@ -119,17 +118,11 @@ def _recording(writers: dict[str, VideoWriter], checksums: list[str], episode: E
     # Both are taken before the policy sees the observation, as it may draw on it.
     checksums.append(episode.checksums)
     pictures = {writer: episode.observation["rgb"][name].copy() for name, writer in writers.items()}
-    # Encoding fills the other core while the policy and the scenario take their turns.
-    wait = start(partial(_write_pictures, pictures))
-    try:
+    # Encoding fills the other cores while the policy and the scenario take their turns.
+    with contextlib.ExitStack() as waits:
+        for writer, rgb in pictures.items():
+            waits.callback(start(partial(writer.write, rgb)))
         yield
-    finally:
-        wait()
-
-
-def _write_pictures(pictures: dict[VideoWriter, Array]) -> None:
-    for writer, rgb in pictures.items():
-        writer.write(rgb)
 
 
 def _pairing(staging: Staging, spec: RunSpec) -> str:

@@ -14,6 +14,7 @@ from reindrive.driving.vehicle import MAX_SPEED
 from reindrive.ego_vehicle import VehicleSpec
 from reindrive.rig import Sensors
 from reindrive.simulator import Simulator
+from reindrive_generator.frames import LiveCamera
 from reindrive_scenarios.road.curve import relative, wrapped
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel
@@ -40,7 +41,7 @@ class Senses:
 
     def observe(self, run: Simulation) -> tuple[Observation, dict[Camera, float]]:
         """The observation, and for each camera the share of its picture that a recorded camera really saw."""
-        frames = {live.camera: live.step(run.state) for live in self._cameras}
+        frames = {frame.camera: frame for frame in LiveCamera.step_all(self._cameras, run.state)}
         ego = run.vehicle
         now = run.moments[-1]
         x, y, yaw = relative(run.moments[0].vehicle.pose2d, ego.pose2d)
