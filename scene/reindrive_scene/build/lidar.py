@@ -1,6 +1,6 @@
 """Learn the log's LiDAR from its scans: its beams, its intensities, and which rays it loses."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,7 @@ _TURNS = 4
 """The scans that the beams are found in."""
 _LEAST_POINTS = 500
 _RETURNS, _RETURNS_A_SCAN = 2_500_000, 4000
-"""Intensity is learned from this many in all, or on a long drive from this many of each scan."""
+"""Each table is learned from this many in all, or on a long drive from this many of each scan."""
 _INTENSITY_SCANS, _DROP_SCANS = 48, 20
 _LONGEST_GAP = 2.0
 _INTENSITY_PRIOR, _DROP_PRIOR = 4.0, 6.0
@@ -89,13 +89,11 @@ class _Learner:
         # Some logs fill the field with one number.
         if not any(np.fmax.reduce(given) > np.fmin.reduce(given) for given in map(Sweep.intensity, sweeps)):
             return np.zeros(0, TERM)
-        sweeps = _spaced(sweeps, _INTENSITY_SCANS)
-        count = max(_RETURNS // len(sweeps), _RETURNS_A_SCAN)
-        hits, intensity = map(np.concatenate, zip(*(self._intensities(each, count) for each in sweeps), strict=True))
+        hits, intensity = _gathered(self._intensities, sweeps, _INTENSITY_SCANS)
         return _fit(intensity_keys(hits), intensity, _INTENSITY_PRIOR)
 
     def drops(self, sweeps: list[Sweep]) -> Array:
-        hits, lost = map(np.concatenate, zip(*map(self._losses, _spaced(sweeps, _DROP_SCANS)), strict=True))
+        hits, lost = _gathered(self._losses, sweeps, _DROP_SCANS)
         spots, spot_of = np.unique(blind_spot_keys(hits), return_inverse=True)
         # Near ground is lost only if something is in the way.
         near = (hits["surface"] == GROUND) & (hits["range"] < range_steps(12))
@@ -116,8 +114,8 @@ class _Learner:
         agrees = np.abs(found - ranges[kept]) < 1 + 0.1 * ranges[kept]
         return hits[agrees], intensity[kept][agrees]
 
-    def _losses(self, sweep: Sweep) -> tuple[Array, Array]:
-        """A whole turn's hits, each with 1 less the number of real returns that count for it."""
+    def _losses(self, sweep: Sweep, count: int) -> tuple[Array, Array]:
+        """A turn's hits on actors and `count` others, each with 1 less the number of real returns that count for it."""
         lidar, state = self.lidar, self._state(sweep)
         directions = lidar.directions().reshape(-1, 3)
         ranges, instances, hits = self.scanner.cast(lidar, state, directions)
@@ -136,7 +134,8 @@ class _Learner:
         tree = KDTree(np.column_stack([directions[rays], instances[rays]]))
         nearest = tree.query(np.column_stack([unit(points[own]), owners[own]]), distance_upper_bound=0.5)[1]
         returns[rays] = np.bincount(nearest, minlength=len(rays) + 1)[:-1]
-        reached = ranges <= lidar.max_range
+        chosen = np.random.default_rng(sweep.start).random(len(hits)) < count / len(hits)
+        reached = (ranges <= lidar.max_range) & (chosen | (instances > 0))
         return hits[reached], 1 - returns[reached].astype(np.float32)
 
     def _state(self, sweep: Sweep) -> WorldState:
@@ -146,11 +145,15 @@ class _Learner:
         return WorldState(time=sweep.time, world_from_ego=sweep.world_from_ego, actors=actors)
 
 
-def _spaced(sweeps: list[Sweep], count: int) -> list[Sweep]:
-    """About `count` of them, or on a long drive enough to see all of its street."""
+def _gathered(
+    examples_of: Callable[[Sweep, int], tuple[Array, Array]], sweeps: list[Sweep], count: int
+) -> tuple[Array, Array]:
+    """Hits and their targets from about `count` sweeps, or on a long drive from enough to see all of its street."""
     seconds = min((sweeps[-1].time - sweeps[0].time) / count + 1e-3, _LONGEST_GAP)
     firsts = np.unique([(sweep.time - sweeps[0].time) // seconds for sweep in sweeps], return_index=True)[1]
-    return [sweeps[index] for index in firsts]
+    each = max(_RETURNS // len(firsts), _RETURNS_A_SCAN)
+    hits, targets = zip(*(examples_of(sweeps[index], each) for index in firsts), strict=True)
+    return np.concatenate(hits), np.concatenate(targets)
 
 
 def _fit(keys_of_terms: Iterable[Array], targets: Array, prior: float) -> Array:

@@ -110,14 +110,7 @@ class Scanner:
 
     def scan(self, lidar: Lidar, state: WorldState) -> LidarScan:
         directions, recorded = lidar.directions().reshape(-1, 3), self._scene.lidar
-        ranges, instances = np.empty(len(directions)), np.empty(len(directions), np.uint16)
-        hits = np.empty(len(directions), HIT)
-        steps = min(SWEEP_STEPS, lidar.columns) if lidar.sweep_seconds else 1
-        wedges = np.tile(np.arange(lidar.columns) * steps // lidar.columns, len(lidar.elevations))
-        for wedge in range(steps):
-            then = _later(self._scene, state, ((wedge + 0.5) / steps - 0.5) * lidar.sweep_seconds)
-            rays = wedges == wedge if steps > 1 else slice(None)
-            ranges[rays], instances[rays], hits[rays] = self.cast(lidar, then, directions[rays])
+        ranges, instances, hits = (self._sweep if lidar.sweep_seconds else self.cast)(lidar, state, directions)
         if recorded and lidar.elevations == recorded.elevations:
             hits["beam"] = np.arange(len(hits)) // lidar.columns
             if np.allclose(lidar.ego_from_lidar, recorded.ego_from_lidar):
@@ -143,6 +136,16 @@ class Scanner:
             classes=np.where(on_ground, np.uint8(PixelClass.GROUND), classes_by_instance(state)[instances]),
             intensity=intensity_of(recorded.intensity, hits) if recorded and len(recorded.intensity) else None,
         )
+
+    def _sweep(self, lidar: Lidar, state: WorldState, directions: Array) -> tuple[Array, Array, Array]:
+        count, steps = len(directions), min(SWEEP_STEPS, lidar.columns)
+        ranges, instances, hits = np.empty(count), np.empty(count, np.uint16), np.empty(count, HIT)
+        wedges = np.tile(np.arange(lidar.columns) * steps // lidar.columns, len(lidar.elevations))
+        for wedge in range(steps):
+            then = _later(self._scene, state, ((wedge + 0.5) / steps - 0.5) * lidar.sweep_seconds)
+            rays = wedges == wedge
+            ranges[rays], instances[rays], hits[rays] = self.cast(lidar, then, directions[rays])
+        return ranges, instances, hits
 
     def cast(self, lidar: Lidar, state: WorldState, directions: Array) -> tuple[Array, Array, Array]:
         """Each ray's range, instance and `HIT`, at one instant."""

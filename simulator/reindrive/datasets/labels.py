@@ -87,11 +87,13 @@ class Labeller:
             mask, box = conditions.instances[own] == index + 1, (own[1].start, own[0].start, own[1].stop, own[0].stop)
             window = (*np.minimum(tight[index][:2], box[:2]).tolist(), *np.maximum(tight[index][2:], box[2:]).tolist())
             actor, whole = state.actors[index], _area(extents[index])
-            visibility, full_box = 1.0, box
-            if _may_be_hidden(index + 1, conditions, window, depths[index].min(), depths[index].max()):
+            visibility, full_box, pixels = 1.0, box, int(np.count_nonzero(mask))
+            if pixels >= MIN_PIXELS and _may_be_hidden(
+                index + 1, conditions, window, depths[index].min(), depths[index].max()
+            ):
                 drawing = (index + 1, actor), actor.id in recorded, world_from_camera
                 visibility, full_box = self._occlusion(*drawing, conditions, window, box)
-            pixels, modelled = int(np.count_nonzero(mask)), np.count_nonzero(mask & conditions.edited[own])
+            modelled = np.count_nonzero(mask & conditions.edited[own])
             seen = np.count_nonzero(mask & ~(conditions.edited[own] | conditions.unknown[own]))
             sighting = ImageLabel(
                 instance=index + 1,
@@ -152,7 +154,7 @@ class Labeller:
         lens = {"fx": fx, "fy": fy, "cx": -low[0] * fx, "cy": -low[1] * fy}
         camera = Camera(name="aimed", width=width, height=height, ego_from_camera=np.eye(4), **lens)
         canvas = Canvas.blank(camera, world_from_camera @ aim)
-        self._actor_renderer.draw(canvas, [actor], as_recorded=as_recorded, rough=as_recorded)
+        self._actor_renderer.draw(canvas, [actor], as_recorded=as_recorded, rough=True)
         columns, rows = np.rint((rays - low) * (fx, fy)).astype(int).transpose(2, 0, 1)
         with np.errstate(divide="ignore"):
             return np.asarray(1 / (canvas.inverse_depth[rows, columns] * along))
