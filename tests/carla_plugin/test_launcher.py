@@ -1,16 +1,19 @@
 """The launcher and the stand-alone package, without ScenarioRunner."""
 
+import ast
+import io
 import os
 import re
 import subprocess
 import sys
 import tomllib
 from contextlib import nullcontext
+from types import ModuleType
 from xml.etree import ElementTree
 
 import pytest
 
-from reindrive_bridge.checkouts import check_pair
+from reindrive_bridge.checkouts import check_pair, mend_parsers
 from reindrive_bridge.errors import Refused
 from reindrive_bridge.outcome import LaunchOutcome, worst
 from support.bridge import examples
@@ -115,3 +118,17 @@ def test_an_old_python_with_its_carla_client_imports_the_bridge_and_gets_frames(
     command = [os.environ["REINDRIVE_OLD_PYTHON"], "-c", script, *runners]
     environment = os.environ | {"PYTHONPATH": str(PACKAGE)}
     assert "(480, 832, 3)" in subprocess.check_output(command, text=True, env=environment, timeout=120)
+
+
+def test_the_bridge_is_written_for_python_3_7():
+    assert tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]["requires-python"] == ">=3.7"
+    for file in PACKAGE.glob("reindrive_bridge/**/*.py"):
+        ast.parse(file.read_bytes(), file, feature_version=(3, 7))
+
+
+def test_an_older_runners_parser_still_gets_its_children(monkeypatch):
+    parser = ModuleType("parser")
+    monkeypatch.setitem(sys.modules, "leaderboard.utils.route_parser", parser)
+    mend_parsers()
+    (scenario,) = parser.ET.parse(io.StringIO("<a><scenario><b/><c/></scenario></a>")).iter("scenario")
+    assert [child.tag for child in scenario.getchildren()] == ["b", "c"]

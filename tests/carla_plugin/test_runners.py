@@ -150,6 +150,8 @@ def test_the_stock_command_follows_trajectories_exactly_with_our_controller(stoc
             if actor.id in played and (actor.speed or actor.id in staging.actor_ids):
                 errors.append(np.abs(np.array(played[actor.id]) - actor.world_from_actor).max())
     assert len(errors) > 50 and max(errors) < 0.03
+    braking = json.loads((tmp_path / "braking.json").read_text())
+    assert not any(braking[:10]) and set(staging.actor_ids) & set(braking[-1])
 
 
 def test_a_stock_openscenario_file_runs_to_its_end(launch, long_scene, maps, real_data):

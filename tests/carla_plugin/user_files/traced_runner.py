@@ -10,7 +10,7 @@ import scenario_runner
 from srunner.scenariomanager.carla_data_provider import CarlaDataProvider
 
 MIRROR = np.diag([1, -1, 1, 1])
-trace, on_tick = [], CarlaDataProvider.on_carla_tick
+trace, braking, on_tick = [], [], CarlaDataProvider.on_carla_tick
 
 
 def base(actor):
@@ -22,10 +22,15 @@ def base(actor):
 def traced():
     on_tick()
     trace.append({actor.attributes["role_name"]: base(actor) for _, actor in CarlaDataProvider.get_actors()})
+    states = CarlaDataProvider.get_world().get_vehicles_light_states()
+    braking.append(
+        [actor.attributes["role_name"] for id, actor in CarlaDataProvider.get_actors() if states.get(id, 0) & 8]
+    )
 
 
 CarlaDataProvider.on_carla_tick = traced
 code = scenario_runner.main()
 Path("trace.json").write_text(json.dumps(trace))
+Path("braking.json").write_text(json.dumps(braking))
 sys.stdout.flush()
 os._exit(code)  # After an exception, the stock watchdog would keep the process alive.
