@@ -5,13 +5,14 @@ places by the calibration. Its frame is the rear axle's, with x forward and y le
 """
 
 import csv
+import json
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 import pytest
 
-from reindrive_scene.geometry import box_corners, invert, transform_points
+from reindrive_scene.geometry import box_corners, invert, pose, transform_points
 
 VIOLET = [110, 0, 255]
 """With red and blue swapped, it is not found."""
@@ -101,6 +102,10 @@ def check_received(model, staging, folder, episode, *, rear_axle, fps):
         left = line[np.argmin(np.hypot(line[:, 0] - rear_axle - 3 * max(each.speed, 2), line[:, 1])), 1]
         if each.turn and abs(abs(left) - 2) > 0.5:
             assert each.turn == ("left" if left > 2 else "right" if left < -2 else "straight")
+    cameras = json.loads((folder / episode["folder"] / "episode.json").read_text())["sensors"]["cameras"]
+    for name, camera in cameras.items():
+        drawn_with = camera["matrix"] @ invert(pose(rear_axle) @ camera["ego_from_camera"])[:3]
+        assert received[-1].image_from_axle[name] == pytest.approx(drawn_with, abs=1e-3), name
     astray = _pixels_astray(received, staging.planned_actors(staging.start_time))
     assert max(astray.values()) < 0.03, astray
     assert max(abs(float(row["offset"])) for row in rows) < 0.6
