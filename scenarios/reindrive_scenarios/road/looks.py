@@ -8,6 +8,7 @@ import numpy as np
 from reindrive_scenarios.road.curve import relative
 from reindrive_scenarios.road.plan import Plan, ScenarioActors, sample_times
 from reindrive_scenarios.road.track import Track
+from reindrive_scene.assets.selector import BUILT_IN
 from reindrive_scene.assets.variety import seed_of
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import ActorState, Weather
@@ -34,6 +35,15 @@ def _side(plan: Plan, track: Track) -> str | None:
     own, ego = track.pose2d_at(times), plan.ego.pose2d_at(times)
     ahead, left, _ = relative(own, ego).T
     weights = (track.present_at(times) & (relative(ego, own)[:, 0] > 0)) / np.maximum(np.hypot(ahead, left), 8) ** 3
+    if track.kind.is_deformable:
+        # A person has no model under their photographs, so those must serve for nearly all that is seen.
+        ahead_of_ego, beside_ego, _ = relative(ego, own).T
+        weights, bearings = weights * (ahead_of_ego > np.abs(beside_ego)), np.arctan2(np.abs(left), ahead)
+        apart = {
+            side: np.abs(bearings - middle) for side, middle in (("rear", np.pi), ("front", 0), ("side", np.pi / 2))
+        }
+        served = (side for side in apart if weights @ (apart[side] < np.pi / 4) >= 0.9 * weights.sum())
+        return next(served, BUILT_IN)
     shown = {"rear": np.maximum(-ahead, 0), "front": np.maximum(ahead, 0), "side": np.abs(left)}
     return max(shown, key=lambda side: float(shown[side] @ weights))
 

@@ -14,7 +14,7 @@ from reindrive_scene.state import Rgb
 
 _SURVEY_DETAIL = 20.0
 """Texels to a metre at which panels are told from glass and wheels."""
-_DARKEST, _PALEST = 0.3, 2.8
+_DARKEST, _PALEST = 0.3, 2.1
 """By how much paint can change in brightness before the photograph's flaws show."""
 _GREEN = np.array([0, 255, 0])
 

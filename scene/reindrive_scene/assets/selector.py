@@ -154,7 +154,8 @@ class AssetSelector:
         source, recorded, paint = borrowed
         paint = colour or (paint and _muted(variety.main_colour([paint]), self._vividness))
         asset = self._copy(source, recorded, paint, variety.plate())
-        if not kind.is_vehicle:
+        # Whoever names a side knows what will be seen, and is better served by one vehicle throughout.
+        if not kind.is_vehicle or looks_like is not None:
             return asset
         return replace(asset, stand_ins=cache(lambda: self._stand_ins(kind, size, asset, variety)))
 

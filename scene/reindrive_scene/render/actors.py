@@ -43,7 +43,7 @@ _IN_SHADE, _IN_SUN = 0.68, 1.05
 """The light on an actor, as a share of what the scene's vehicles have on average."""
 _MIDDLE_GREY = 95
 _SUN_LEANING = 0.32
-_STAND_IN_GAPS = (0.6, 0.68)
+_STAND_IN_GAPS = (0.7, 0.8)
 """Radians from its nearest photograph, between which a borrowed vehicle fades into one that was seen from there."""
 
 
@@ -66,6 +66,9 @@ class ActorRenderer:
         self._recorded_sunshine = lru_cache(64)(self._sunshine_in_photographs)
         self._album = lru_cache(None)(Album)
         self._sunshine_in = lru_cache(512)(lambda recorded, view: self._daylight(recorded.state_at(view.time)))
+        self._sunshine = lru_cache(256)(
+            lambda sun, x, y, z, radius: sun.sunshine_at(scene.cloud, np.array([x, y, z]), radius)
+        )
         self._lamps = lru_cache(64)(lamps_of)
         self._clouds: weakref.WeakKeyDictionary[Asset, Array] = weakref.WeakKeyDictionary()
 
@@ -108,8 +111,9 @@ class ActorRenderer:
         """
         shown = list(_in_view(canvas, actors, margin=0.5))
         # Smoothed edges blend with what is behind them. Without them, near ones go first and save shading the rest.
+        camera_from_world = invert(canvas.world_from_camera)
         for instance, actor, pixels_per_metre in shown[::-1] if rough else shown:
-            middle = transform_points(invert(canvas.world_from_camera), actor.world_from_actor[:3, 3])
+            middle = transform_points(camera_from_world, actor.world_from_actor[:3, 3])
             exposure = np.full(3, gain.towards(middle) if isinstance(gain, Exposure) else gain, np.float32)
             only_its_shape = rough or (as_recorded and canvas.rgb is None)
             draws = []
@@ -143,12 +147,13 @@ class ActorRenderer:
                     draw_lamp(canvas, kind, lamp, *_placed(asset, actor))
 
     def _draw_cutouts(self, canvas: Canvas, shown: _Shown) -> bool:
-        """Returns whether any photograph shows it from there."""
+        """Returns False if it may be in sight, and no photograph shows it from there."""
         instance, actor, asset, _, exposure, black = shown
         if asset.source is None or asset.recorded is None:
             return False
         recorded, album, window = asset.recorded, self._album(asset.source), _window(canvas, actor)
-        if not canvas.instances[window].size:
+        distance = (actor.world_from_actor[:3, 3] - canvas.world_from_camera[:3, 3]) @ canvas.world_from_camera[:3, 2]
+        if canvas.inverse_depth[window].min(initial=1e6) * max(distance - max(actor.size), 1e-3) > 1:
             return True
         world_from_model, scale = _placed(asset, actor)
         if not asset.entry:
@@ -173,7 +178,7 @@ class ActorRenderer:
             return np.array([gain - lift, lift * grey])
 
         blur = self.camera_look.blur * canvas.camera.fx if canvas.rgb is not None else 0
-        mesh = partial(self._draw_mesh, canvas, shown)
+        mesh = partial(self._draw_mesh, canvas, shown, beneath=True)
         collage.draw(canvas, instance, tone_of, blur, mesh)
         return True
 
@@ -181,7 +186,7 @@ class ActorRenderer:
         """The light where it stands, as a share of what the scene's vehicles have on average."""
         if self.sun is None:
             return 1.0
-        return _daylight(self.sun.sunshine_at(self._scene.cloud, actor.world_from_actor[:3, 3], _radius(actor.size)))
+        return _daylight(self._sunshine(self.sun, *actor.world_from_actor[:3, 3].tolist(), _radius(actor.size)))
 
     def _draw_mesh(
         self,
@@ -190,6 +195,7 @@ class ActorRenderer:
         *,
         as_recorded: bool = False,
         rough: bool = False,
+        beneath: bool = False,
         inset: float = 0.0,
     ) -> None:
         (instance, actor, asset, pixels_per_metre, exposure, _), light = shown, self._selector.light
@@ -206,7 +212,7 @@ class ActorRenderer:
             posed = PosedMesh(*moved, mesh.triangles, mesh.uv, mesh.charts)
         length, width, height = actor.size
         pixels = pixels_per_metre**2 * height * (length + width) / 2
-        grid = 1 if canvas.rgb is None or rough else 4 if pixels < _FINELY_SMOOTHED_PIXELS else 2
+        grid = 1 if canvas.rgb is None or rough else 4 if pixels < _FINELY_SMOOTHED_PIXELS and not beneath else 2
         in_street = canvas.rgb is not None and not as_recorded
         draw_rows = partial(
             draw_mesh,
@@ -220,13 +226,13 @@ class ActorRenderer:
             in_bands(draw_rows, canvas.camera.height)
         else:
             draw_rows(0, canvas.camera.height)
-        if in_street and not rough:
+        if in_street and not (rough or beneath):
             self.camera_look.apply(canvas, _window(canvas, actor), instance, exposure, outline_only=model.photographed)
 
     def _lit_where_it_stands(self, lighting: Lighting, asset: Asset, actor: ActorState) -> Lighting:
         if (sun := self.sun) is None:
             return lighting
-        sunshine = sun.sunshine_at(self._scene.cloud, actor.world_from_actor[:3, 3], _radius(actor.size))
+        sunshine = self._sunshine(sun, *actor.world_from_actor[:3, 3].tolist(), _radius(actor.size))
         share = _daylight(sunshine)
         if asset.look.model.photographed:
             share /= _daylight(self._recorded_sunshine(asset))
@@ -253,14 +259,14 @@ class ActorRenderer:
         numbered, exposure = list(enumerate(actors)), float(np.mean(np.asarray(gain)))
         if sun := self.sun:
             longest = max(actor.size[2] for actor in actors) / sun.direction[2]
-            for _, actor, _ in _in_view(canvas, numbered, margin=longest):
+            for _, actor, pixels_per_metre in _in_view(canvas, numbered, margin=longest):
                 asset = self._selector.asset(actor)
                 model, (world_from_model, scale) = asset.look.model, _placed(asset, actor)
-                mesh = _posed(model, model.levels[min(1, len(model.levels) - 1)], actor, scale[0])
+                mesh = _posed(model, _level_of_detail(model, actor, min(pixels_per_metre / 8, 20)), actor, scale[0])
                 vertices = transform_points(world_from_model, mesh.vertices * scale)
                 draw_cast_shadow(canvas, actor, vertices, mesh.triangles, sun, exposure)
         for _, actor, _ in _in_view(canvas, numbered, margin=3.0):
-            draw_shadow(canvas, actor, self._under_vehicles * exposure)
+            draw_shadow(canvas, actor, self._under_vehicles * exposure, in_sun=sun is not None)
 
     def draw_points(
         self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True

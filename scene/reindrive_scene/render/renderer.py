@@ -51,7 +51,9 @@ class Renderer:
         self, scene: Scene, *, donors: Sequence[Scene] = (), looks: LookShare = ALL_LOOKS, completion: bool = True
     ) -> None:
         self.scene, self._completion = scene, completion
-        self._black_of = lru_cache(256)(lambda view: black_of(view.image(view.map_camera)))
+        self._black_of = lru_cache(256)(
+            lambda view, focal: black_of(self._street.library.pixels(view, focal)[1][..., None].view(np.uint8))
+        )
         self.actor_renderer = ActorRenderer(scene, donors, looks)
         self._scanner = Scanner(scene, self.actor_renderer)
 
@@ -152,7 +154,7 @@ class Renderer:
             smooth = np.where(is_ground | lies_on(picture.floor(), street), picture.floor(), street)
             actors = [actor for _, actor in picture.left_over]
             self.actor_renderer.draw_shadows(replace(canvas, inverse_depth=smooth), actors, gain=exposure.gain)
-            black = sum(share * self._black_of(view) for view, share in picture.neighbours)
+            black = sum(share * self._black_of(view, canvas.camera.fx) for view, share in picture.neighbours)
         # It would also swallow tyres and feet, so only ground that is well in front hides them.
         np.multiply(street, np.float32(_GROUND_SINKING), out=canvas.inverse_depth, where=is_ground)
         sunk = canvas.inverse_depth.copy()

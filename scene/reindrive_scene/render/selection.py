@@ -12,7 +12,7 @@ from reindrive_scene.views import NUMBER, View
 
 MAX_SOURCES = 6
 CANDIDATES = 40
-SAMPLES = 500
+SAMPLES, BARED_SAMPLES = 500, 200
 WORST_PENALTY = 1.5
 WAITING_SPEED = 0.15
 """m/s. A standing ego counts as this slow, as its later views show the street that passing traffic hid."""
@@ -56,17 +56,28 @@ class Selector:
         return [(self._views[own[place]], share) for place, share in pairs if share > 0]
 
     def choose(
-        self, camera: Camera, world_from_camera: Pose, inverse_depth: Array, shown: PlacedBodies
+        self,
+        camera: Camera,
+        world_from_camera: Pose,
+        inverse_depth: Array,
+        shown: PlacedBodies,
+        bared: Array | None = None,
     ) -> list[tuple[View, float]]:
-        """Views with their penalties, given the surfaces that the camera sees. The first is the nearest."""
+        """Views with their penalties, given the surfaces that the camera sees. The first is the nearest.
+
+        `bared` marks where actors are missing. The nearest views cannot show that, so it counts for more.
+        """
         penalties = self.penalties(world_from_camera, shown.time)
         candidates = self._candidates(camera, world_from_camera, penalties)
         height, width = inverse_depth.shape
         across = min(round(np.sqrt(SAMPLES * width / height)) + 1, width)
         rows = np.linspace(0.01 * height, 0.99 * height - 0.5, min(SAMPLES // across + 1, height)).astype(int)[:, None]
         columns = np.linspace(0.005 * width, 0.995 * width - 0.5, across).astype(int)
-        rays = np.vstack([camera.rays[:, rows, columns].reshape(2, -1), np.ones(rows.size * across)])
-        points = np.vstack([rays, np.maximum(inverse_depth[rows, columns].ravel(), FAR)])
+        pixels = (rows * width + columns).ravel()
+        if bared is not None and len(more := np.flatnonzero(bared)):
+            pixels = np.append(pixels, more[(np.arange(BARED_SAMPLES) * 0.618034 % 1 * len(more)).astype(int)])
+        rays = np.vstack([camera.rays.reshape(2, -1)[:, pixels], np.ones(len(pixels))])
+        points = np.vstack([rays, np.maximum(inverse_depth.take(pixels), FAR)])
         seen = self._visibility(candidates, (world_from_camera @ points).astype(np.float32), shown)
         weights = seen / (self._parallax(candidates, world_from_camera, points) + penalties[candidates, None]) ** 2
         # Greedily raise the sum over samples of log weight, which rewards both better views and wider cover.

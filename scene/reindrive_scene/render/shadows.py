@@ -28,6 +28,7 @@ _REACH_BELOW, _REACH_ABOVE = 3, 0.4
 """Metres below and above an actor's lowest point within which a surface is shaded."""
 _UNEVEN = 0.25
 """Metres within which an actor is taken to stand on the ground, as labels are often that far off it."""
+_RIM_IN_SUN = np.float32(0.45)
 _VIEWS = 10
 _OUTLINE_CELLS, _FINEST_CELL = 160, 0.02
 
@@ -48,11 +49,13 @@ class _ShadowWindow(NamedTuple):
     bottom: int
 
 
-def draw_shadow(canvas: Canvas, actor: ActorState, black: float) -> None:
-    """`black` is the brightness of the road under a vehicle."""
+def draw_shadow(canvas: Canvas, actor: ActorState, black: float, *, in_sun: bool = False) -> None:
+    """`black` is the brightness of the road under a vehicle. The sun outshines the shadow's soft rim."""
     if canvas.rgb is None:
         return
     shadow, shadow_from_world = _shadow_of(actor)
+    if in_sun:
+        shadow = shadow._replace(blur=shadow.blur * _RIM_IN_SUN)
     if window := _window(canvas, shadow, shadow_from_world):
         shadow_from_camera = (shadow_from_world @ canvas.world_from_camera).astype(np.float32)
         _darken(canvas.rgb, canvas.camera.rays, canvas.inverse_depth, window, shadow, shadow_from_camera, black)

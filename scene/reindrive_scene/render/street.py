@@ -86,7 +86,7 @@ class StreetRenderer:
         unedited = {actor.id for actor, _ in kept}
         left = Vacated.of(scene, canvas, time, unedited, lambda: self._actor_renderer.sun)
         if colour or visibility or left is not None:
-            support = self._add_detail(canvas, planes, shown, exposure, colour=colour)
+            support = self._add_detail(canvas, planes, shown, exposure, left, colour=colour)
         instance_of, class_of = _meanings(scene, state, shown)
         if left is not None:
             of_street = instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0
@@ -116,11 +116,20 @@ class StreetRenderer:
         )
 
     def _add_detail(
-        self, canvas: Canvas, planes: Array, shown: PlacedBodies, exposure: Exposure, *, colour: bool
+        self,
+        canvas: Canvas,
+        planes: Array,
+        shown: PlacedBodies,
+        exposure: Exposure,
+        left: Vacated | None,
+        *,
+        colour: bool,
     ) -> Array:
         """Give the canvas its colours, if asked. Returns each pixel's support."""
         camera, world_from_camera = canvas.camera, canvas.world_from_camera
-        chosen = self.selector.choose(camera, world_from_camera, canvas.inverse_depth, shown)
+        chosen = self.selector.choose(
+            camera, world_from_camera, canvas.inverse_depth, shown, left.nearest > 0 if left else None
+        )
         focal = camera.fx if colour else None
         sources = list(threaded(lambda each: self.library.source(*each, shown, world_from_camera, focal), chosen))
         rgb, support = np.empty((3 * colour, *planes.shape[1:]), np.uint8), np.empty(planes.shape[1:], np.uint8)

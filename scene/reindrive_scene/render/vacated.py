@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from reindrive_scene.geometry import Array, box_corners, invert, transform_points
+from reindrive_scene.geometry import Array, Pose, box_corners, invert, transform_points
 from reindrive_scene.render.backstop import fill_gaps
 from reindrive_scene.render.bodies import recorded_in_view
 from reindrive_scene.render.canvas import Canvas
@@ -40,13 +40,13 @@ class Vacated:
         shade, nearest = np.zeros(reach.shape, np.uint8), np.zeros(reach.shape, np.float32)
         depths = [max((camera_from_world @ actor.world_from_actor)[2, 3], 1.0) for actor in gone]
         for depth, actor in sorted(zip(depths, gone, strict=True), key=lambda pair: -pair[0]):
-            _fill(nearest, canvas, box_corners(actor.world_from_actor, actor.size), 1 / depth)
+            _fill(nearest, canvas, camera_from_world, box_corners(actor.world_from_actor, actor.size), 1 / depth)
             if scene.actors[actor.id].parked and actor.kind.is_vehicle:
                 (length, width, height), margin = actor.size, _SHADE_MARGIN if sun() else 0
                 corners = box_corners(actor.world_from_actor, (length + 2 * margin, width + 2 * margin, height))
                 towards = found.direction if (found := sun()) else actor.world_from_actor[:3, 2]
                 rise = (corners - actor.world_from_actor[:3, 3]) @ actor.world_from_actor[:3, 2]
-                _fill(shade, canvas, corners - np.outer(rise, towards / max(towards[2], 0.3)), 1)
+                _fill(shade, canvas, camera_from_world, corners - np.outer(rise, towards / max(towards[2], 0.3)), 1)
         return cls(reach | shade.view(bool), shade.view(bool), nearest)
 
     def unchecked(self, inverse_depth: Array, floor: Array, support: Array) -> Array:
@@ -71,17 +71,19 @@ def lies_on(floor: Array, inverse_depth: Array) -> Array:
 
 def reach_of(canvas: Canvas, actors: Sequence[ActorState]) -> Array:
     """The mask of the actors' boxes, and of the ground that they may shade."""
-    mask = np.zeros(canvas.instances.shape, np.uint8)
+    mask, camera_from_world = np.zeros(canvas.instances.shape, np.uint8), invert(canvas.world_from_camera)
     for actor in actors:
         length, width, height = actor.size
         sizes = (length + 1, width + 1, height + 0.5), (length + 2 * height, width + 2 * height, 0)
-        _fill(mask, canvas, np.vstack([box_corners(actor.world_from_actor, size) for size in sizes]), 1)
+        _fill(
+            mask, canvas, camera_from_world, np.vstack([box_corners(actor.world_from_actor, size) for size in sizes]), 1
+        )
     return mask.view(bool)
 
 
-def _fill(image: Array, canvas: Canvas, points: Array, value: float) -> None:
+def _fill(image: Array, canvas: Canvas, camera_from_world: Pose, points: Array, value: float) -> None:
     """The convex hull of points in the world."""
-    camera, points = canvas.camera, transform_points(invert(canvas.world_from_camera), points)
+    camera, points = canvas.camera, transform_points(camera_from_world, points)
     if points[:, 2].max() > 1:
         pixels = points[:, :2] / np.maximum(points[:, 2:], 0.2) * (camera.fx, camera.fy) + (camera.cx, camera.cy)
         cv2.fillConvexPoly(image, cv2.convexHull(np.clip(pixels, -3e4, 3e4).astype(np.int32)), (value,))

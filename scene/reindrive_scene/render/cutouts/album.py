@@ -57,7 +57,7 @@ class Album:
         )
         if actor.id in self._assets.entries:
             own = self._assets.paintwork(actor.id).colour
-            paint = np.maximum(own - self.black(view) / white, 0.4 * own)
+            paint = np.maximum(own - self.black(view) / white, 0.7 * own)
         else:
             paint = np.median(np.vstack([bare[paintable * cutout.pixels[..., 3] > 200], [(128, 128, 128)]]), axis=0)
         return cutout.with_colours(recoloured(bare, paint, colour, paintable) * white + flare)

@@ -1,7 +1,7 @@
 """An actor in a new place, made of the few cut-outs that show it most as it is now seen."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -25,6 +25,7 @@ _WIDEST_TURNS = np.radians([35, 55])
 """Between these, a vehicle's cut-out gives way to its mesh."""
 _LEGIBLE = (45.0, 65.0)
 """Pixels to a metre between which a number plate comes to be legible, and wheels are seen to turn."""
+_SLIVER = 0.05
 _THREADED_PIXELS = 40_000
 
 
@@ -42,8 +43,8 @@ class Collage:
     layers: list[Layer]
     detail: float
     """Pixels to a metre of the model."""
-    left_to_mesh: float
-    """The share of the actor that no layer shows."""
+    needs_mesh: bool
+    """The layers leave some of the actor out."""
 
     def draw(
         self, canvas: Canvas, instance: int, tone_of: Callable[[View], Array], blur: float, mesh: Callable[[], None]
@@ -54,7 +55,7 @@ class Collage:
         nodes, (inverse_depth, instances, rgb) = self.nodes, canvas.planes
         now = Planes(inverse_depth[nodes.window], instances[nodes.window], rgb[nodes.window])
         before = now
-        if self.left_to_mesh > 0:
+        if self.needs_mesh:
             before = Planes(*(plane.copy() for plane in now))
             mesh()
         height, width = now.instances.shape
@@ -62,7 +63,7 @@ class Collage:
         for layer in self.layers:
             pixels = layer.cutout.reduced(self.detail, blur)
             scale = np.divide(pixels.shape[1::-1], layer.cutout.pixels.shape[1::-1], dtype=np.float32)
-            values = np.dstack([(layer.places + 0.5) * scale - 0.5, layer.share])
+            values = np.dstack([(layer.places + 0.5) * scale - 0.5, layer.share]).astype(np.float32, copy=False)
             tone = np.asarray(tone_of(layer.view) if len(rgb) else np.ones((2, 3)), np.float32)
             steps.append(partial(add_layer, sums, pixels.view(np.uint32)[..., 0], values, nodes.step, tone))
         low = np.clip(2 - 5 * nodes.points[..., 2], 0, 1)
@@ -108,7 +109,7 @@ def collage_of(
             shape = recorded.size, photographs.roundness
             card = nodes_on_card(canvas, window, detail, *shape, world_from_model)
             places = card_places(card, cutout, *shape, eye, photographs.eyes[index], bool(mirrored))
-            return Collage(card, [Layer(view, cutout, places, np.ones_like(card.outside))], detail, 0.0)
+            return Collage(card, [Layer(view, cutout, places, np.ones_like(card.outside))], detail, needs_mesh=False)
         return None
 
     mesh = asset.look.model.levels[:2][-1]
@@ -127,9 +128,18 @@ def collage_of(
             share *= min(0.5 + 0.5 * float(costs[order[1]] - costs[at]) / _CROSSFADE, 1)
         left = left - share
         layers.append(Layer(view, cutout, places, share))
-        if len(layers) == _MOST_LAYERS or left[body].mean() < 0.03:
+        if len(layers) == _MOST_LAYERS or left[body].mean() < _SLIVER:
             break
-    return Collage(nodes, layers, detail, float((left + kept)[body].mean())) if layers else None
+    if not layers:
+        return None
+    # What photographs show at all, however poorly, looks better than the mesh does.
+    taken = sum(layer.share for layer in layers)
+    poor = np.minimum(1 / (taken + 1e-3), 1 + 2 * np.float32(np.interp(turns[order[0]], _WIDEST_TURNS, (1, 0)))) * (
+        1 - np.minimum(kept, 1)
+    )
+    boost = np.maximum(poor, 1)
+    layers = [replace(layer, share=layer.share * boost) for layer in layers]
+    return Collage(nodes, layers, detail, needs_mesh=bool((1 - taken * boost)[body].mean() > 0.005))
 
 
 def _plates(nodes: Nodes, asset: Asset) -> Array:
