@@ -8,7 +8,6 @@ import pytest
 
 from reindrive_scene.conditions import Channel, PixelClass
 from reindrive_scene.geometry import invert, pose, transform_points
-from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import Kind, Lights
@@ -54,8 +53,7 @@ def test_a_moved_actor_stays_itself_in_every_sensor(scene, street, renderer, kin
     assert (renderer.conditions(camera, moved, [Channel.INSTANCES]).instances == found.instances).all()
 
     meshes = Renderer(scene)
-    meshes.actor_renderer = ActorRenderer(scene)
-    meshes.actor_renderer._draw_cutouts = lambda *_: False
+    meshes.actor_renderer._collage = lambda *_: None
     pictures = found.reprojected, meshes.conditions(camera, moved, CHANNELS).reprojected
     error, error_of_mesh = (np.abs(each[true] - truth.rgb[true].astype(float)).mean() for each in pictures)
     assert error < error_of_mesh

@@ -106,8 +106,14 @@ class Asset:
 
 
 class AssetSelector:
-    def __init__(self, scene: Scene, donors: Sequence[Scene], share: LookShare = ALL_LOOKS) -> None:
-        self._scenes, self._share = (scene, *donors), share
+    def __init__(
+        self,
+        scene: Scene,
+        donors: Sequence[Scene],
+        share: LookShare = ALL_LOOKS,
+        cuts_out_well: Callable[[SceneAssets, RecordedActor], bool] = lambda source, person: True,
+    ) -> None:
+        self._scenes, self._share, self._cuts_out_well = (scene, *donors), share, cuts_out_well
         self._asset = lru_cache(512)(self._choose)
 
     @cached_property
@@ -245,10 +251,16 @@ class AssetSelector:
         scored = []
         for source in self._sources if kind.is_deformable else ():
             for recorded in source.scene.actors.values():
-                is_alike = recorded.kind is kind and abs(np.log(recorded.size[2] / size[2])) < 0.2
+                is_alike = (
+                    recorded.kind is kind
+                    and abs(np.log(recorded.size[2] / size[2])) < 0.2
+                    and is_child(kind, size) == is_child(kind, recorded.size)
+                )
                 if is_alike and self._may_borrow(source, recorded):
                     score = source.score(recorded, side)
-                    scored += [(score, source, recorded)] * (score >= LEAST_SCORE)
+                    scored += [(score, source, recorded)] * (
+                        score >= LEAST_SCORE and self._cuts_out_well(source, recorded)
+                    )
         return _nearly_best(scored) or ([] if side else self._best_people(kind, size, "rear"))
 
     def _may_borrow(self, source: SceneAssets, recorded: RecordedActor) -> bool:

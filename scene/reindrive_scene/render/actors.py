@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
@@ -11,19 +11,18 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reindrive_scene.assets.mesh import ActorModel, Mesh
 from reindrive_scene.assets.selector import Asset, AssetSelector
 from reindrive_scene.assets.variety import ALL_LOOKS, LookShare
 from reindrive_scene.assets.wheels import RollingModel
 from reindrive_scene.cloud import CLOUD_POINT, VOXEL
-from reindrive_scene.geometry import Array, Pose, Size, box_corners, invert, transform_points
+from reindrive_scene.geometry import Array, Size, invert, transform_points
 from reindrive_scene.render.camera_look import CameraLook
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.cutouts.album import Album
-from reindrive_scene.render.cutouts.drawing import collage_of
+from reindrive_scene.render.cutouts.drawing import Collage, collage_of
 from reindrive_scene.render.glow import draw_lamp
 from reindrive_scene.render.lamps import lamps_of
-from reindrive_scene.render.projection import project_points
+from reindrive_scene.render.placing import in_view, level_of_detail, placed, posed_mesh, window_of
 from reindrive_scene.render.raster import DrawTarget, draw_mesh
 from reindrive_scene.render.shading import Lighting, Material, MeshPlacement, PosedMesh
 from reindrive_scene.render.shadows import draw_cast_shadow, draw_shadow, level_under_vehicles
@@ -32,11 +31,9 @@ from reindrive_scene.render.splats import draw_points
 from reindrive_scene.render.sun import USUAL_SUNSHINE, Sun, find_sun
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind
-from reindrive_scene.support.threads import in_bands
+from reindrive_scene.support.threads import in_bands, threaded
 from reindrive_scene.views import View
 
-WALKING_SPEED = 0.4
-"""Below this many m/s a pedestrian's stride shrinks to standing still."""
 _FINELY_SMOOTHED_PIXELS = 8000
 _THREADED_PIXELS = 30_000
 _IN_SHADE, _IN_SUN = 0.68, 1.05
@@ -54,6 +51,8 @@ class _Shown(NamedTuple):
     pixels_per_metre: float
     exposure: Array
     black: float | None = None
+    share: float = 1.0
+    """Of the picture, while one look fades into another."""
 
 
 class ActorRenderer:
@@ -61,11 +60,13 @@ class ActorRenderer:
 
     def __init__(self, scene: Scene, donors: Sequence[Scene] = (), looks: LookShare = ALL_LOOKS) -> None:
         self._scene = scene
-        self._selector = AssetSelector(scene, donors, looks)
+        self._selector = AssetSelector(
+            scene, donors, looks, lambda source, person: self._album(source).cuts_out_well(person)
+        )
         self._rolling = lru_cache(64)(RollingModel.of)
         self._recorded_sunshine = lru_cache(64)(self._sunshine_in_photographs)
         self._album = lru_cache(None)(Album)
-        self._sunshine_in = lru_cache(512)(lambda recorded, view: self._daylight(recorded.state_at(view.time)))
+        self._daylight_in = lru_cache(512)(lambda recorded, view: self._daylight(recorded.state_at(view.time)))
         self._sunshine = lru_cache(256)(
             lambda sun, x, y, z, radius: sun.sunshine_at(scene.cloud, np.array([x, y, z]), radius)
         )
@@ -109,20 +110,30 @@ class ActorRenderer:
         is wanted, their meshes stand for them.
         `rough` spends less detail on them, and does not smooth their edges.
         """
-        shown = list(_in_view(canvas, actors, margin=0.5))
-        # Smoothed edges blend with what is behind them. Without them, near ones go first and save shading the rest.
-        camera_from_world = invert(canvas.world_from_camera)
-        for instance, actor, pixels_per_metre in shown[::-1] if rough else shown:
+        only_shapes, camera_from_world = rough or (as_recorded and canvas.rgb is None), invert(canvas.world_from_camera)
+        wanted = []
+        for instance, actor, pixels_per_metre in in_view(canvas, actors, margin=0.5):
             middle = transform_points(camera_from_world, actor.world_from_actor[:3, 3])
-            exposure = np.full(3, gain.towards(middle) if isinstance(gain, Exposure) else gain, np.float32)
-            only_its_shape = rough or (as_recorded and canvas.rgb is None)
-            draws = []
-            for asset, share in (
-                [(self._selector.asset(actor), 1.0)] if only_its_shape else self._seen_as(canvas, actor)
-            ):
-                shown_actor = _Shown(instance, actor, asset, pixels_per_metre, exposure, black)
-                draws.append((partial(self._draw_one, shown_actor, as_recorded, rough, only_its_shape), share))
-            _mixed(canvas, actor, draws)
+            if only_shapes or not _is_hidden(canvas, actor, middle[2]):
+                exposure = np.full(3, gain.towards(middle) if isinstance(gain, Exposure) else gain, np.float32)
+                looks = [(self._selector.asset(actor), 1.0)] if only_shapes else self._seen_as(canvas, actor)
+                wanted.append(
+                    [_Shown(instance, actor, asset, pixels_per_metre, exposure, black, share) for asset, share in looks]
+                )
+        if only_shapes:
+            # Smoothed edges blend with what is behind them. Without them, near ones go first and save shading the rest.
+            for (shown,) in wanted[::-1] if rough else wanted:
+                self._draw_one(canvas, shown, None, as_recorded=as_recorded, rough=rough)
+            return
+        for (shown, collage), *fading in threaded(
+            lambda looks: [(each, self._collage(canvas, each)) for each in looks], wanted
+        ):
+            other = canvas.copy() if fading else canvas
+            self._draw_one(canvas, shown, collage, as_recorded=as_recorded)
+            # Depth and labels are those of the stronger look.
+            for faint, its_collage in fading if canvas.rgb is not None else ():
+                self._draw_one(other, faint, its_collage, as_recorded=as_recorded)
+                cv2.addWeighted(canvas.planes[2], shown.share, other.planes[2], faint.share, 0, canvas.rgb)
 
     def _seen_as(self, canvas: Canvas, actor: ActorState) -> list[tuple[Asset, float]]:
         """Its own looks, and for a side of a borrowed vehicle that no camera saw a stand-in's, with their shares."""
@@ -137,50 +148,46 @@ class ActorRenderer:
         share = float(np.interp(min(own, own - other.gap(eye) + 0.25), _STAND_IN_GAPS, (0, 1)))
         return sorted([each for each in ((asset, 1 - share), (other, share)) if each[1]], key=lambda each: -each[1])
 
-    def _draw_one(self, shown: _Shown, as_recorded: bool, rough: bool, only_its_shape: bool, canvas: Canvas) -> None:
+    def _collage(self, canvas: Canvas, shown: _Shown) -> Collage | None:
+        """None if no photograph shows it from there."""
         actor, asset = shown.actor, shown.asset
-        if only_its_shape or not self._draw_cutouts(canvas, shown):
+        if asset.source is None or asset.recorded is None:
+            return None
+        world_from_model, scale = placed(asset, actor)
+        if not asset.entry:
+            scale = np.full(3, actor.size[2] / asset.recorded.size[2])
+        album = self._album(asset.source)
+        return collage_of(canvas, window_of(canvas, actor), actor, asset, album, world_from_model * [*scale, 1])
+
+    def _draw_one(
+        self, canvas: Canvas, shown: _Shown, collage: Collage | None, *, as_recorded: bool, rough: bool = False
+    ) -> None:
+        actor, asset = shown.actor, shown.asset
+        if collage is None:
             self._draw_mesh(canvas, shown, as_recorded=as_recorded, rough=rough)
+        else:
+            blur = 0 if canvas.rgb is None else self.camera_look.blur * canvas.camera.fx
+            mesh = partial(self._draw_mesh, canvas, shown, beneath=True)
+            collage.draw(canvas, shown.instance, partial(self._tone, shown), blur, mesh)
         if actor.lights and actor.kind.has_lights and canvas.rgb is not None:
             for kind, lamp in self._lamps(asset.look.original or asset.look.model):
                 if kind & actor.lights:
-                    draw_lamp(canvas, kind, lamp, *_placed(asset, actor))
+                    draw_lamp(canvas, kind, lamp, *placed(asset, actor))
 
-    def _draw_cutouts(self, canvas: Canvas, shown: _Shown) -> bool:
-        """Returns False if it may be in sight, and no photograph shows it from there."""
-        instance, actor, asset, _, exposure, black = shown
-        if asset.source is None or asset.recorded is None:
-            return False
-        recorded, album, window = asset.recorded, self._album(asset.source), _window(canvas, actor)
-        distance = (actor.world_from_actor[:3, 3] - canvas.world_from_camera[:3, 3]) @ canvas.world_from_camera[:3, 2]
-        if canvas.inverse_depth[window].min(initial=1e6) * max(distance - max(actor.size), 1e-3) > 1:
-            return True
-        world_from_model, scale = _placed(asset, actor)
-        if not asset.entry:
-            scale = np.full(3, actor.size[2] / recorded.size[2])
-        if (collage := collage_of(canvas, window, actor, asset, album, world_from_model * [*scale, 1])) is None:
-            return False
-        light, at_home = self._selector.light, asset.source.scene is self._scene
-        lit = exposure * light.levels[1] / asset.source.light.levels[1]
-        if canvas.rgb is not None:
-            lit *= self._daylight(actor)
-
-        def tone_of(view: View) -> Array:
-            then = self._sunshine_in(recorded, view) if at_home else _daylight(USUAL_SUNSHINE) if self.sun else 1
-            gain = lit / (then * album.gain(recorded, view))
-            # Black goes to black, while a middle grey keeps that gain.
-            grey, old = _MIDDLE_GREY * float(view.gain.mean()), album.black(view)
-            lift = (
-                0 * gain
-                if black is None
-                else np.clip((black - old * gain) / max(grey - old, 20), -0.4 * gain, 0.4 * gain)
-            )
-            return np.array([gain - lift, lift * grey])
-
-        blur = self.camera_look.blur * canvas.camera.fx if canvas.rgb is not None else 0
-        mesh = partial(self._draw_mesh, canvas, shown, beneath=True)
-        collage.draw(canvas, instance, tone_of, blur, mesh)
-        return True
+    def _tone(self, shown: _Shown, view: View) -> Array:
+        """The gains and offsets that take a photograph's colours to the actor's new light and camera."""
+        source, recorded = shown.asset.source, shown.asset.recorded
+        assert source and recorded
+        album, usual = self._album(source), _daylight(USUAL_SUNSHINE) if self.sun else 1
+        then = self._daylight_in(recorded, view) if source.scene is self._scene else usual
+        now = shown.exposure * self._selector.light.levels[1] * self._daylight(shown.actor)
+        gain = now / (album.gain(recorded, view) * source.light.levels[1] * then)
+        if shown.black is None:
+            return np.array([gain, 0 * gain])
+        # Black goes to black, while a middle grey keeps that gain.
+        grey, black = _MIDDLE_GREY * float(view.gain.mean()), album.black(view)
+        lift = np.clip((shown.black - black * gain) / max(grey - black, 20), -0.4 * gain, 0.4 * gain)
+        return np.array([gain - lift, lift * grey])
 
     def _daylight(self, actor: ActorState) -> float:
         """The light where it stands, as a share of what the scene's vehicles have on average."""
@@ -198,13 +205,13 @@ class ActorRenderer:
         beneath: bool = False,
         inset: float = 0.0,
     ) -> None:
-        (instance, actor, asset, pixels_per_metre, exposure, _), light = shown, self._selector.light
+        (instance, actor, asset, pixels_per_metre, exposure, *_), light = shown, self._selector.light
         lighting = Lighting(light.levels * exposure, exposure, light.leaning, light.words, len(light.surroundings))
-        model, (world_from_model, scale) = asset.look.model, _placed(asset, actor)
+        model, (world_from_model, scale) = asset.look.model, placed(asset, actor)
         if inset:
             scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
-        mesh = _level_of_detail(model, actor, pixels_per_metre * (0.25 if rough else 1))
-        posed = _posed(model, mesh, actor, scale[0])
+        mesh = level_of_detail(model, actor, pixels_per_metre * (0.25 if rough else 1))
+        posed = posed_mesh(model, mesh, actor, scale[0])
         rolls = actor.kind.is_vehicle and not as_recorded and (actor.speed or actor.travelled or actor.steering)
         if rolls and mesh is model.levels[0] and (rolling := self._rolling(model)):
             model, mesh = rolling.model, rolling.model.levels[0]
@@ -227,7 +234,9 @@ class ActorRenderer:
         else:
             draw_rows(0, canvas.camera.height)
         if in_street and not (rough or beneath):
-            self.camera_look.apply(canvas, _window(canvas, actor), instance, exposure, outline_only=model.photographed)
+            self.camera_look.apply(
+                canvas, window_of(canvas, actor), instance, exposure, outline_only=model.photographed
+            )
 
     def _lit_where_it_stands(self, lighting: Lighting, asset: Asset, actor: ActorState) -> Lighting:
         if (sun := self.sun) is None:
@@ -259,20 +268,20 @@ class ActorRenderer:
         numbered, exposure = list(enumerate(actors)), float(np.mean(np.asarray(gain)))
         if sun := self.sun:
             longest = max(actor.size[2] for actor in actors) / sun.direction[2]
-            for _, actor, pixels_per_metre in _in_view(canvas, numbered, margin=longest):
+            for _, actor, pixels_per_metre in in_view(canvas, numbered, margin=longest):
                 asset = self._selector.asset(actor)
-                model, (world_from_model, scale) = asset.look.model, _placed(asset, actor)
-                mesh = _posed(model, _level_of_detail(model, actor, min(pixels_per_metre / 8, 20)), actor, scale[0])
+                model, (world_from_model, scale) = asset.look.model, placed(asset, actor)
+                mesh = posed_mesh(model, level_of_detail(model, actor, min(pixels_per_metre / 8, 20)), actor, scale[0])
                 vertices = transform_points(world_from_model, mesh.vertices * scale)
                 draw_cast_shadow(canvas, actor, vertices, mesh.triangles, sun, exposure)
-        for _, actor, _ in _in_view(canvas, numbered, margin=3.0):
+        for _, actor, _ in in_view(canvas, numbered, margin=3.0):
             draw_shadow(canvas, actor, self._under_vehicles * exposure, in_sun=sun is not None)
 
     def draw_points(
         self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True
     ) -> None:
         """The paper's pseudo-image: recorded points in their colours, and completed surfaces in black."""
-        shown = [(*each, self._scene.is_unedited(each[1], time)) for each in _in_view(canvas, actors, margin=0.5)]
+        shown = [(*each, self._scene.is_unedited(each[1], time)) for each in in_view(canvas, actors, margin=0.5)]
         # Black points close enough to leave no holes are a black surface, which lies just under the recorded points.
         if completed := [each for each in shown if completion and self._selector.asset(each[1]).entry]:
             before = canvas.inverse_depth.copy()
@@ -289,7 +298,7 @@ class ActorRenderer:
                 scaled = actor.world_from_actor * [*np.divide(actor.size, recorded.size), 1]
                 draw_points(canvas, recorded.points_at(time), scaled, instance)
                 continue
-            world_from_model, scale = _placed(asset, actor)
+            world_from_model, scale = placed(asset, actor)
             side = max(VOXEL if actor.kind.is_vehicle else VOXEL / 2, 2 / pixels_per_metre)
             share = min(1.5 * (VOXEL / side) ** 2, 1)
             points = self._recorded(asset, share) if asset.entry else self._sampled(asset, actor, scale[0], share)
@@ -318,21 +327,13 @@ class ActorRenderer:
         points = self._clouds[asset][: int(len(faces) * share) + 50]
         if model.cycle:
             points = points.copy()
-            points["xyz"] = model.on_surface(_posed(model, mesh, actor, scale).vertices, len(points))
+            points["xyz"] = model.on_surface(posed_mesh(model, mesh, actor, scale).vertices, len(points))
         return points
 
 
-def _mixed(canvas: Canvas, actor: ActorState, draws: Sequence[tuple[Callable[[Canvas], None], float]]) -> None:
-    """One drawing, or two in their shares. Depth and labels are the first one's."""
-    (first, share), (second, rest) = draws[0], draws[-1]
-    if len(draws) == 1 or canvas.rgb is None or not canvas.rgb[window := _window(canvas, actor)].size:
-        return first(canvas)
-    other = replace(
-        canvas, inverse_depth=canvas.inverse_depth.copy(), instances=canvas.instances.copy(), rgb=canvas.rgb.copy()
-    )
-    first(canvas)
-    second(other)
-    canvas.rgb[window] = cv2.addWeighted(canvas.rgb[window], share, other.planes[2][window], rest, 0)
+def _is_hidden(canvas: Canvas, actor: ActorState, depth: float) -> bool:
+    farthest = canvas.inverse_depth[window_of(canvas, actor)].min(initial=1e6)
+    return bool(farthest * max(depth - max(actor.size), 1e-3) > 1)
 
 
 def _daylight(sunshine: float) -> float:
@@ -341,62 +342,3 @@ def _daylight(sunshine: float) -> float:
 
 def _radius(size: Size) -> float:
     return max(size[0], size[1], 1.0) / 2
-
-
-def _window(canvas: Canvas, actor: ActorState) -> tuple[slice, slice]:
-    """Pixels that hold the actor, with its swinging limbs and its blur."""
-    length, width, height = actor.size
-    corners = box_corners(actor.world_from_actor, (length + 0.8, width + 0.5, height + 0.25))
-    u, v, inverse_depth = project_points(canvas.projector(), corners)
-    if inverse_depth.min() <= 0:
-        return slice(0, None), slice(0, None)
-    rows, columns = (slice(max(int(each.min()) - 6, 0), max(int(each.max()) + 7, 0)) for each in (v, u))
-    return rows, columns
-
-
-def _level_of_detail(model: ActorModel, actor: ActorState, pixels_per_metre: float) -> Mesh:
-    detail = pixels_per_metre * (1 if actor.kind.is_vehicle else 0.6)
-    level = 0 if detail >= 24 else 1 if detail >= 7 else 2
-    return model.levels[min(level, len(model.levels) - 1)]
-
-
-def _in_view(
-    canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, margin: float
-) -> Iterator[tuple[int, ActorState, float]]:
-    """The actors within `margin` metres of the view, far ones first, each with its size on screen."""
-    if not actors:
-        return
-    camera, eye = canvas.camera, canvas.world_from_camera
-    poses = np.array([actor.world_from_actor for _, actor in actors])
-    sizes = np.array([actor.size for _, actor in actors])
-    x, y, z = ((poses[:, :3, 3] + poses[:, :3, 2] * sizes[:, 2:] / 2 - eye[:3, 3]) @ eye[:3, :3]).T
-    radius = np.linalg.norm(sizes, axis=1) / 2
-    keep = camera.may_see(x, y, z, radius + margin) & (sizes.min(axis=1) > 0)
-    pixels_per_metre = (camera.fx / np.maximum(z - radius / 2, 1)).tolist()
-    for index in np.flatnonzero(keep)[np.argsort(-z[keep], kind="stable")].tolist():
-        yield *actors[index], pixels_per_metre[index]
-
-
-def _placed(asset: Asset, actor: ActorState) -> tuple[Pose, Array]:
-    """The rigid pose of its model, and the scale along each axis. A recorded vehicle keeps its place in its label."""
-    if asset.entry and asset.recorded and asset.recorded.id == actor.id:
-        return actor.world_from_actor @ asset.entry.label_from_model, np.divide(actor.size, asset.recorded.size)
-    scale = np.divide(actor.size, asset.look.model.size)
-    if (asset.recorded or actor).kind is Kind.PEDESTRIAN and asset.look.model.cycle:
-        # A pedestrian's box leaves room for the stride, so the body is not stretched to fill it.
-        scale[:2] = np.minimum(scale[:2], 1.08 * scale[2])
-    return np.array(actor.world_from_actor, np.float64, order="C"), scale
-
-
-def _posed(model: ActorModel, mesh: Mesh, actor: ActorState, scale: float) -> PosedMesh:
-    if not model.cycle:
-        return PosedMesh(mesh.vertices[0], mesh.normals[0], mesh.triangles, mesh.uv, mesh.charts)
-    poses = len(mesh.vertices) - 1
-    phase = math.copysign(actor.travelled, actor.speed) / (model.cycle * scale) * poses
-    before, share = math.floor(phase) % poses, float(phase % 1)
-    moving = min(abs(float(actor.speed)) / WALKING_SPEED, 1) if actor.kind is Kind.PEDESTRIAN else 1
-    vertices, normals = (
-        moving * (1 - share) * array[before] + moving * share * array[(before + 1) % poses] + (1 - moving) * array[-1]
-        for array in (mesh.vertices, mesh.normals)
-    )
-    return PosedMesh(vertices, normals, mesh.triangles, mesh.uv, mesh.charts)

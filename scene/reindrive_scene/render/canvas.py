@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class Canvas:
         shape = (camera.height, camera.width)
         rgb = np.zeros((*shape, 3), np.uint8) if colour else None
         return cls(camera, world_from_camera, np.zeros(shape, np.float32), np.zeros(shape, np.uint16), rgb, shutter)
+
+    def copy(self) -> "Canvas":
+        rgb = None if self.rgb is None else self.rgb.copy()
+        return replace(self, inverse_depth=self.inverse_depth.copy(), instances=self.instances.copy(), rgb=rgb)
 
     def projector(self, world_from_points: Pose | None = None) -> Array:
         camera_from_world = invert(self.world_from_camera)

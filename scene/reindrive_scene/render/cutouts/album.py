@@ -29,6 +29,12 @@ class Album:
         self.black = lru_cache(_CACHED_CUTOUTS)(lambda view: black_of(self._image(view)))
         self._image = lru_cache(_CACHED_IMAGES)(View.image)
 
+    def cuts_out_well(self, actor: RecordedActor) -> bool:
+        """Whether a person can be told from the street, head to foot, in most of their photographs."""
+        views = self._assets.photographs(actor.id).views
+        found = [self.cutout(actor, view, None) is not None for view in views[:: len(views) // 8 + 1]]
+        return sum(found) >= max(len(found) / 2, 1)
+
     def _gain(self, actor: RecordedActor, view: View) -> Array:
         """The view's exposure, where it shows the actor."""
         if (model := self._scene.gaussians) is None:

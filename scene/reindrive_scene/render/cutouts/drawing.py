@@ -18,7 +18,7 @@ from reindrive_scene.state import ActorState
 from reindrive_scene.support.threads import in_bands
 from reindrive_scene.views import View
 
-_MOST_LAYERS, _MOST_TRIED = 3, 4
+_MOST_LAYERS, _MOST_TRIED, _MOST_FIGURES_TRIED = 3, 4, 16
 _CROSSFADE = 0.02
 """Radians of cost within which two cut-outs of a vehicle are mixed, so that neither takes over with a jump."""
 _WIDEST_TURNS = np.radians([35, 55])
@@ -95,7 +95,10 @@ def collage_of(
     costs = photographs.costs(eye, asset.source.scene.cameras[0].fx, actor.speed, actor.travelled, place)
     turns = photographs.turns(eye)
     costs[turns > _WIDEST_TURNS[1]] = np.inf
-    order = [divmod(int(each), costs.shape[1]) for each in np.argsort(costs, axis=None, kind="stable")[:_MOST_TRIED]]
+    order = [
+        divmod(int(each), costs.shape[1])
+        for each in np.argsort(costs, axis=None, kind="stable")[: _MOST_TRIED if asset.entry else _MOST_FIGURES_TRIED]
+    ]
     order = [each for each in order if np.isfinite(costs[each])]
 
     def cutouts() -> Iterator[tuple[tuple[int, int], View, Cutout]]:

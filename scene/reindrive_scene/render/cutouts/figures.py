@@ -25,8 +25,15 @@ _WORKING_DETAIL = 60.0
 """Pixels to a metre at which the outline is found."""
 _LEVELS = (-0.03, 0.02, 0.25, 0.45, 0.6, 0.78, 0.86, 0.93, 1.0, 1.05)
 _CORE = (0, 0.04, 0.06, 0.08, 0.085, 0.085, 0.035, 0.045, 0.01, 0)
-_REACH = (0, 0.3, 0.24, 0.2, 0.22, 0.2, 0.14, 0.11, 0.09, 0)
+_REACH = (0, 0.36, 0.28, 0.22, 0.22, 0.2, 0.15, 0.13, 0.11, 0)
 """At each of those shares of a person's height: the half width that is nearly always them, and that may be."""
+_RIDER = np.vstack(
+    [
+        np.multiply(each, [(x, y, 1) for x in (-1, 1) for y in (-1, 1)])
+        for each in ((0.33, 0.12, -0.02), (0.56, 0.45, 0.2), (0.5, 0.6, 1.1))
+    ]
+)
+"""Shares of a box that enclose a rider and a bicycle, but little of their shadow."""
 
 
 def cut_out_figure(
@@ -47,8 +54,11 @@ def cut_out_figure(
     zoom = size / (high - low)
     opacity, empty = _with_and_without(model, placed, view, actor, low, high, size)
     ends = (np.column_stack([u, v])[:2] - low) * zoom
-    body = separated(small, empty, opacity, ends, actor.kind)
-    if body is None:
+    room = np.ones(opacity.shape, np.uint8)
+    if actor.kind is Kind.CYCLIST:
+        outline = (project_points(projector, _RIDER * actor.size)[:2].T - low) * zoom
+        room = cv2.fillConvexPoly(0 * room, cv2.convexHull(np.rint(outline).astype(np.int32)), (1,))
+    if (body := _separated(small, empty, opacity, room, ends, actor.kind)) is None:
         return None
     outline = cv2.resize(body, image.shape[1::-1], interpolation=cv2.INTER_AREA if zoom[0] > 1 else cv2.INTER_CUBIC)
     outline = cv2.convertScaleAbs(np.clip((outline - 0.5) * max(1 / zoom[0], 1) + 0.5, 0, 1), alpha=255)
@@ -89,7 +99,7 @@ def _with_and_without(
     return 1 - drawn(replace(model, pages=solid), own)[CLEAR], np.clip(colours, 0, 255).astype(np.uint8)
 
 
-def separated(image: Array, empty: Array, opacity: Array, ends: Array, kind: Kind) -> Array | None:
+def _separated(image: Array, empty: Array, opacity: Array, room: Array, ends: Array, kind: Kind) -> Array | None:
     """The share of each pixel that shows the figure, whose feet and head are at `ends`."""
     height = float(ends[0, 1] - ends[1, 1])
     if opacity.sum() < 0.03 * height**2:
@@ -100,9 +110,12 @@ def separated(image: Array, empty: Array, opacity: Array, ends: Array, kind: Kin
     trunk = opacity * (levels > 0.45) * (levels < 0.9) * np.exp(-((aside / 0.2) ** 2))
     aside = np.abs(aside - np.sum(trunk * aside) / (trunk.sum() + 1e-3))
     core, reach = (np.interp(levels[:, :1], _LEVELS, each) for each in (_CORE, _REACH))
-    prior = 4.5 * (cv2.GaussianBlur(opacity, (0, 0), 0.012 * height) - 0.55)
+    # Legs move between one body of Gaussians and the next, which also take in the ground between them.
+    legs = np.clip(3 - 6 * levels, 0, 1)
+    prior = (4.5 - 1.3 * legs) * (cv2.GaussianBlur(opacity, (0, 0), 0.012 * height) - 0.52 - 0.1 * legs)
+    prior += 2.6 * np.clip(1.5 - aside / (core + 1e-3), 0, 1) * (1 - 0.65 * legs)
+    prior -= 6.0 * (room == 0)
     if kind is Kind.PEDESTRIAN:
-        prior += 2.0 * np.clip(1.5 - aside / (core + 1e-3), 0, 1) * np.where(levels > 0.45, 1.3, 0.6)
         prior -= 5 * np.clip((aside - 0.6 * reach) / (0.6 * reach + 1e-3), 0, 2) ** 2
 
     seen, behind = (
@@ -115,14 +128,14 @@ def separated(image: Array, empty: Array, opacity: Array, ends: Array, kind: Kin
     square = np.ones((3, 3), np.uint8)
     change = np.linalg.norm(seen - np.clip(seen, cv2.erode(behind, square), cv2.dilate(behind, square)), axis=2)
     usual = float(np.sum(change * around[..., 0]) / (around.sum() + 1)) + 1.5
-    odds = prior + np.clip(1.6 * np.log((change + 0.7 * usual) / (2.2 * usual)), -2, 3)
+    odds = prior + (1 + 0.4 * legs) * np.clip(1.7 * np.log((change + 0.7 * usual) / (2.2 * usual)), -2, 3.3)
     share = _settled(seen, odds.astype(np.float32), height)
 
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate((share > 0.5).view(np.uint8), square))
     areas = np.append(0, stats[1:, cv2.CC_STAT_AREA])
     share *= cv2.dilate((areas > 0.12 * areas.max())[pieces].view(np.uint8), square)
-    filled = share.max(axis=1)[(levels[:, 0] > 0.08) & (levels[:, 0] < 0.92)] > 0.5
-    return share if filled.mean() > 0.93 or (not kind.is_deformable and filled.mean() > 0.5) else None
+    filled = (share > 0.5).any(axis=1)[(levels[:, 0] > 0.1) & (levels[:, 0] < 0.92)]
+    return share if len(filled) and filled.mean() > (0.95 if kind.is_deformable else 0.5) else None
 
 
 def _settled(image: Array, odds: Array, height: float) -> Array:
@@ -142,5 +155,5 @@ def _settled(image: Array, odds: Array, height: float) -> Array:
     share = expit(odds)
     for _ in range(3):
         alike = np.einsum("nhw,nhw->hw", weights, np.array(shifted(2 * share - 1)))
-        share = expit(odds + 4 * alike + 3 * cv2.GaussianBlur(2 * share - 1, (0, 0), 1.5))
+        share = expit(odds + 4 * alike + 2.5 * cv2.GaussianBlur(2 * share - 1, (0, 0), 1.5))
     return np.clip(1.6 * cv2.GaussianBlur(share, (0, 0), 0.9) - 0.3, 0, 1)
