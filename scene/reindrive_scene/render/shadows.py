@@ -13,7 +13,7 @@ from reindrive_scene.render.projection import project_points
 from reindrive_scene.render.sun import Sun
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind
-from reindrive_scene.support.threads import kernel
+from reindrive_scene.support.threads import f32, kernel
 from reindrive_scene.views import NUMBER
 
 _SHADES = {
@@ -28,7 +28,7 @@ _REACH_BELOW, _REACH_ABOVE = 3, 0.4
 """Metres below and above an actor's lowest point within which a surface is shaded."""
 _UNEVEN = 0.25
 """Metres within which an actor is taken to stand on the ground, as labels are often that far off it."""
-_RIM_IN_SUN = np.float32(0.45)
+_RIM_IN_SUN = f32(0.45)
 _VIEWS = 10
 _OUTLINE_CELLS, _FINEST_CELL = 160, 0.02
 

@@ -134,7 +134,7 @@ def _separated(image: Array, empty: Array, opacity: Array, room: Array, ends: Ar
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate((share > 0.5).view(np.uint8), square))
     areas = np.append(0, stats[1:, cv2.CC_STAT_AREA])
     share *= cv2.dilate((areas > 0.12 * areas.max())[pieces].view(np.uint8), square)
-    filled = (share > 0.5).any(axis=1)[(levels[:, 0] > 0.1) & (levels[:, 0] < 0.92)]
+    filled = share[(levels[:, 0] > 0.1) & (levels[:, 0] < 0.92)].max(axis=1, initial=0) > 0.5
     return share if len(filled) and filled.mean() > (0.95 if kind.is_deformable else 0.5) else None
 
 
