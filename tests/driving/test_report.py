@@ -250,6 +250,13 @@ def test_one_crash_in_many_is_not_rounded_away(page, show_rows, count, rates):
     expect(column(page, "Seed")).to_have_text([str(count - 1)])
 
 
+def test_a_pass_says_how_near_it_came_and_owns_up_to_an_accepted_collision(page, show_rows):
+    show_rows([{"min_gap": 0.52}, {"collision": True, "impact_speed": 1.5}])
+    expect(page.locator("#verdict")).to_contain_text("passed: no collision, and at least 0.5 m from")
+    page.locator("#episodes tbody tr").nth(1).click()
+    expect(page.locator("#verdict")).to_contain_text("passed: a collision at 1.5 m/s, which the criteria accept")
+
+
 def test_a_run_with_unjudged_episodes_is_not_called_passed(page, show_rows):
     show_rows([{}, {"status": "invalid"}])
     sentence = "Incomplete: brake passed 1 of 1 episode; 1 episode could not be judged (1 invalid)."

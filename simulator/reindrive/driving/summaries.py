@@ -19,13 +19,15 @@ def explanation(episode: Mapping[str, Any]) -> str:
     return f"{episode['reason']}. {remedy}" if remedy else str(episode["reason"])
 
 
+def how_it_passed(episode: Mapping[str, Any]) -> str:
+    if episode["collision"]:
+        return f"a collision at {episode['impact_speed']:.1f} m/s, which the criteria accept"
+    gap = episode["min_gap"]
+    return "no collision" if gap is None else f"no collision, and at least {gap:.1f} m from the scenario's actors"
+
+
 def episode_line(episode: Mapping[str, Any]) -> str:
-    text = explanation(episode)
-    if episode["status"] == Status.PASSED and episode["collision"]:
-        text = f"a collision at {episode['impact_speed']:.1f} m/s, which the criteria accept"
-    elif episode["status"] == Status.PASSED:
-        gap = episode["min_gap"]
-        text = "no collision" if gap is None else f"no collision, and at least {gap:.1f} m from the scenario's actors"
+    text = how_it_passed(episode) if episode["status"] == Status.PASSED else explanation(episode)
     return f"{episode['policy']}, seed {episode['seed']}: {episode['status']}: {text}"
 
 

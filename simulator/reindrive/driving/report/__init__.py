@@ -9,11 +9,12 @@ from typing import Any
 
 from reindrive.driving.records import Results
 from reindrive.driving.report.verdict import overall_verdict
+from reindrive.driving.summaries import how_it_passed
 
 _SCRIPTS = ("common", "address", "summary", "filters", "grid", "list", "plots", "top_view", "player", "episode", "main")
 _SHOWN = {
     *("policy", "scene", "scenario", "variant", "seed", "pairing", "folder", "videos", "generator", "notes"),
-    *("status", "end", "reason", "finding", "criteria", "twin", "duration", "min_observed", "road_source"),
+    *("status", "reason", "finding", "criteria", "twin", "duration", "min_observed", "road_source"),
     *("collision", "at_fault", "impact_speed", "speed_reduction", "min_time_to_collision", "min_gap", "off_road"),
     *("progress", "comfort", "neuroncap", "hd_score"),
 }
@@ -42,6 +43,8 @@ def report_html(results: Results) -> str:
 
 def _shown(episode: Mapping[str, Any]) -> dict[str, Any]:
     shown = {key: value for key, value in episode.items() if key in _SHOWN}
+    if episode["status"] == "passed":
+        shown["reason"] = how_it_passed(episode)
     return shown | {"parameters": episode.get("parameters") or _parameters_of_format_1(episode["recipe"])}
 
 

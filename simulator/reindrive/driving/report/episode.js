@@ -1,6 +1,5 @@
 // The opened episode: its verdict, its partners under other policies, and how to link to it and replay it.
 
-const ENDINGS = { arrived: "it reached the end of the route", time_up: "the encounter was over" };
 const ROAD_SOURCES = {
   map: "the scene's map",
   scene: "the scene's kerbs, grass and traffic",
@@ -43,7 +42,7 @@ function showPartners({ episode, beside }) {
 
 function showVerdict(episode) {
   const { time, remedy } = episode.finding ?? {};
-  const reason = episode.reason || ENDINGS[episode.end] || "no collision";
+  const { reason } = episode;
   byId("verdict").replaceChildren(statusOf(episode), `: ${reason}`);
   if (remedy && !reason.includes(remedy)) byId("verdict").append(`${reason.endsWith(".") ? "" : "."} ${remedy}`);
   const instant = time ?? (episode.collision ? episode.duration : null);
