@@ -60,3 +60,12 @@ def test_the_detector_is_the_default_on_real_drives_alone(scene, kitti_scene, tm
         "facebook/detr-resnet-50",
         None,
     )
+
+
+def test_a_job_announces_the_detector_before_it_keeps_anyone_waiting(kitti_scene, tmp_path):
+    def stop(text):
+        raise KeyboardInterrupt(text)
+
+    with pytest.raises(KeyboardInterrupt, match=r"takes minutes.*ignore: geometry"):
+        run_job(write_job(tmp_path, kitti_scene, ignore=None), tmp_path / "out", warn=stop)
+    assert not list(tmp_path.glob("out/runs/*"))

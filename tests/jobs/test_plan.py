@@ -181,6 +181,6 @@ def test_a_dry_run_names_what_does_not_fit_and_writes_nothing(scene, tmp_path):
         (2, 0, 2),
     ]
     assert "6 runs" in estimate.text and "far out does not fit small street (2 of 2 staged): 60 m" in estimate.text
-    assert "No log fell to val" in estimate.text
+    assert "No log fell to val, as the job has only one" in estimate.text
     assert estimate.seconds > 0 and estimate.bytes > 0
     assert not (tmp_path / "out").exists()

@@ -25,6 +25,7 @@ _PAGE = """\
 <style>
 body {{ font: 15px system-ui, sans-serif; margin: 1.5em; background: #17191c; color: #e6e6e6 }}
 figure {{ margin: 2em 0 }} img {{ max-width: 100%; margin: .4em .4em 0 0; vertical-align: top }}
+@media (min-width: 700px) {{ img:not(:last-child) {{ max-width: 65% }} img + img {{ max-width: 32.5% }} }}
 </style>
 <h1>Dataset preview</h1>
 <p>{count} images, picked at random. Scans are seen from above, {reach:g} m to each side, with the ego heading up.

@@ -42,11 +42,13 @@ def share_looks(splits: Mapping[str, float | Sequence[str]], assigned: Mapping[s
 
 def unfilled(splits: Mapping[str, float | Sequence[str]], assigned: Mapping[str, str]) -> list[str]:
     """A note for each split that has a share, and drew no log."""
-    return [
-        f"No log fell to {split}, as each draws its split by its name alone. To fill it, list its logs under `splits`."
-        for split, share in splits.items()
-        if share and split not in assigned.values()
-    ]
+    advice = (
+        "each draws its split by its name alone. To fill it, list its logs under `splits`."
+        if len(assigned) > 1
+        else "the job has only one, and a log is never divided. To fill it, add a scene of another drive."
+    )
+    empty = (split for split, share in splits.items() if share and split not in assigned.values())
+    return [f"No log fell to {split}, as {advice}" for split in empty]
 
 
 def _drawn(log: str, shares: Mapping[str, float]) -> str:

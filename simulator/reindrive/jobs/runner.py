@@ -26,6 +26,11 @@ from reindrive_scene.support.files import NO_ROOM
 
 Report = Callable[[str], object]
 
+_SURVEY_NOTE = (
+    "A detector first searches each scene's recorded images for unlabelled road users. The first time, that downloads "
+    "its weights and takes minutes on a CPU. `ignore: geometry` does without it."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
@@ -57,7 +62,7 @@ def run_job(
 
     `shard` is an index, from 0, and a count; the last shard to end writes the datasets and results. `ray` is the
     address of a running cluster. Output of another job is refused, unless `prune` deletes what differs or `overwrite`
-    deletes it all. `warn` is told of each error as it happens.
+    deletes it all. `warn` is told of each error as it happens, and of a long wait that the job did not ask for.
     """
     if workers is not None and workers < 1:
         raise InputError(f"there must be at least one worker, not {workers}")
@@ -116,6 +121,8 @@ def _do(
     if not missing:
         return 0
     folder.check_outputs()  # They will be replaced, which is better refused now than after the last run.
+    if plan.settings.job.ignore is None and plan.settings.for_clips["ignore"]:
+        warn(_SURVEY_NOTE)
     counts: Counter[object] = Counter()
     start = time.monotonic()
 
