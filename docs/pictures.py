@@ -44,6 +44,11 @@ def coloured(depth: np.ndarray) -> np.ndarray:
     return cv2.applyColorMap(np.uint8(255 * np.sqrt(closeness)), cv2.COLORMAP_MAGMA)
 
 
+def in_colours(numbers: np.ndarray) -> np.ndarray:
+    hues = cv2.applyColorMap(np.uint8(numbers.astype(int) * 97 % 256), cv2.COLORMAP_TURBO)
+    return np.where(numbers[..., None] > 0, hues, np.uint8(0))
+
+
 def write(name: str, *pictures: np.ndarray) -> None:
     spaced = np.hstack([np.pad(each, ((0, 0), (0, 6), (0, 0)), constant_values=255) for each in pictures])[:, :-6]
     cv2.imwrite(str(IMAGES / f"{name}.jpg"), spaced, [cv2.IMWRITE_JPEG_QUALITY, 85])
@@ -67,10 +72,28 @@ def make_pictures(folder: Path) -> None:
     write("dataset", screenshot(folder / "dataset/kitti/preview.html", 1050))
 
 
+def make_other_pages_pictures(scene: Path, scratch: Path) -> None:
+    def rendered(name: str, *options: str) -> Path:
+        run(
+            ["reindrive", "render", str(scene), "--cameras", "front", "--window", "1.6:1.7", *options, "-o", name],
+            scratch,
+        )
+        return scratch / name
+
+    clear = rendered("clear", "--channels", "depth,classes,instances")
+    masks = (in_colours(frame(clear, 0, channel)) for channel in ("classes", "instances"))
+    write("channels", frame(clear, 0), coloured(frame(clear, 0, "depth")), *masks)
+    fog, rain = rendered("fog", "--visibility", "60"), rendered("rain", "--rain", "20")
+    write("weather", *(frame(each, 0) for each in (clear, fog, rain)))
+    cases = ("--case=lead-collision", "--case=rollover", "--case=jaywalker")
+    run(["reindrive", "scenario", "sheet", str(scene), *cases, "--width", "320", "-o", "sheet.png"], scratch)
+    write("corner-cases", cv2.imread(str(scratch / "sheet.png")))
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        make_pictures(Path(sys.argv[1]))
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            follow_the_tutorial(Path(scratch))
-            make_pictures(Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch:
+        followed = Path(sys.argv[1] if sys.argv[1:] else scratch).resolve()
+        if not sys.argv[1:]:
+            follow_the_tutorial(followed)
+        make_pictures(followed)
+        make_other_pages_pictures(followed / "demo/scene", Path(scratch))
