@@ -29,6 +29,8 @@ _REACH_BELOW, _REACH_ABOVE = 3, 0.4
 _UNEVEN = 0.25
 """Metres within which an actor is taken to stand on the ground, as labels are often that far off it."""
 _RIM_IN_SUN = f32(0.45)
+_PALEST = 0.42
+"""The most that the road keeps of its brightness under an actor."""
 _VIEWS = 10
 _OUTLINE_CELLS, _FINEST_CELL = 160, 0.02
 
@@ -202,9 +204,10 @@ def _darken(
             rim = min(max(1 - outside / (4 * blur), 0), 1)
             shade = shadow.darkness * (0.8 * core * core * (3 - 2 * core) + 0.2 * rim * rim)
             shade *= min(2 + 5 * below, 1) * min(1.1 - below * (1.1 / _REACH_BELOW), 1)
+            brightness = (float(rgb[row, column, 0]) + float(rgb[row, column, 1]) + float(rgb[row, column, 2])) / 3
+            kept = 1 - shade * (1 - min(black / (brightness + 1), _PALEST))
             for channel in range(3):
-                value = float(rgb[row, column, channel])
-                rgb[row, column, channel] = int(value - max(value - black, 0) * shade + 0.5)
+                rgb[row, column, channel] = int(rgb[row, column, channel] * kept + 0.5)
 
 
 @kernel

@@ -23,6 +23,8 @@ _CROSSFADE = 0.02
 """Radians of cost within which two cut-outs of a vehicle are mixed, so that neither takes over with a jump."""
 _WIDEST_TURNS = np.radians([35, 55])
 """Between these, a vehicle's cut-out gives way to its mesh."""
+_ROAD_TURNS = np.radians([12, 20])
+"""Between these, of a turn or a tilt, the road in a cut-out is left behind."""
 _LEGIBLE = (45.0, 65.0)
 """Pixels to a metre between which a number plate comes to be legible, and wheels are seen to turn."""
 _SLIVER = 0.05
@@ -66,8 +68,7 @@ class Collage:
             values = np.dstack([(layer.places + 0.5) * scale - 0.5, layer.share]).astype(np.float32, copy=False)
             tone = np.asarray(tone_of(layer.view) if len(rgb) else np.ones((2, 3)), np.float32)
             steps.append(partial(add_layer, sums, pixels.view(np.uint32)[..., 0], values, nodes.step, tone))
-        low = np.clip(2 - 5 * nodes.points[..., 2], 0, 1)
-        values = np.dstack([nodes.inverse_depth, 0.3 * low, np.clip(nodes.outside / 0.06, 0, 1) * low])
+        values = np.dstack([nodes.inverse_depth, 0.3 * _low(nodes), _road(nodes)])
         steps.append(partial(lay_over, now, before, sums, values, nodes.step, instance))
 
         def draw_rows(start: int, stop: int) -> None:
@@ -122,9 +123,12 @@ def collage_of(
     plate = legible * _plates(nodes, asset) if legible else np.float32(0)
     kept = (plate * asset.has_new_plate) + legible * _wheels(nodes, asset, actor)
     left, body, layers = np.ones_like(nodes.outside) - np.minimum(kept, 1), nodes.outside < 0, list[Layer]()
+    up = world_from_model[:3, 2]
+    road, tilt = _road(nodes), np.arccos(min(up[2] / np.linalg.norm(up), 1))
     for at, view, cutout in cutouts():
         places, known = mesh_places(nodes, cutout, detail, bool(at[0]))
         share = left * known * np.float32(np.interp(turns[at], _WIDEST_TURNS, (1, 0)))
+        share *= 1 - road * np.float32(np.interp(max(turns[at], tilt), _ROAD_TURNS, (0, 1)))
         if at[0]:
             share *= 1 - plate
         if at == order[0] and len(order) > 1:
@@ -143,6 +147,15 @@ def collage_of(
     boost = np.maximum(poor, 1)
     layers = [replace(layer, share=layer.share * boost) for layer in layers]
     return Collage(nodes, layers, detail, needs_mesh=bool((1 - taken * boost)[body].mean() > 0.005))
+
+
+def _low(nodes: Nodes) -> Array:
+    return np.clip(2 - 5 * nodes.points[..., 2], 0, 1)
+
+
+def _road(nodes: Nodes) -> Array:
+    """From 0 to 1: a cut-out shows only the road under the actor there."""
+    return np.clip(nodes.outside / 0.06, 0, 1) * _low(nodes)
 
 
 def _plates(nodes: Nodes, asset: Asset) -> Array:

@@ -35,7 +35,9 @@ def cut_out_vehicle(
     outline = cv2.GaussianBlur(outline, (0, 0), 0.6)
 
     # The dark road under it comes too, as no drawn shadow meets the tyres as well.
-    u, v, inverse_depth = project_points(lined.projector, box_corners(np.eye(4), (*model.size[:2], 0.3)))
+    u, v, inverse_depth = project_points(
+        lined.projector, box_corners(np.eye(4), (0.86 * model.size[0], 0.88 * model.size[1], 0.3))
+    )
     corners = np.column_stack([u, v]) * lined.image_from_projected[:, 0] + lined.image_from_projected[:, 1]
     under = _filled(cv2.convexHull(corners.astype(np.float32))[:, 0], shape) * (inverse_depth.min() > 0)
     under = cv2.blur(under, (int(0.25 * lined.detail) | 1, int(0.09 * lined.detail) | 1))
