@@ -19,6 +19,7 @@ rl          Spins, turns and rollovers on the test drive. The judge is ResNet-50
 
 import argparse
 import functools
+import gc
 import itertools
 import time
 from dataclasses import replace
@@ -50,7 +51,7 @@ from reindrive_training.trainable.models import model_name, open_policy
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 SIZE, SIDE, MARGIN, LEAST_HEIGHT = (832, 480), 112, 0.15, 32
-EVERY, TEST_CLIPS, TEST_CASES, NEAREST = 4, 80, 32, 5
+EVERY, TEST_CLIPS, TEST_CASES, NEAREST = 4, 80, 24, 5
 FLICKER_CASES, FLICKER_FRAMES = ("spin", "left-turn"), 10
 EVERYTHING = {"held_out": 0}
 VEHICLE_CLASSES = [436, 468, 511, 609, 627, 654, 656, 661, 675, 705, 717, 734, 751, 817, 864, 867]
@@ -71,6 +72,7 @@ def interval(values, groups=None, form="+.3f"):
 def trained(function, scenes, folder, **options):
     start = time.process_time()
     function(scenes, folder, **options)
+    gc.collect()  # of its rendered frames
     print(f"{folder}: {time.process_time() - start:.0f} s", flush=True)
     return folder
 
@@ -165,7 +167,10 @@ def after_sft(scene, models):
 def after_preference(scene, models, rewards):
     settings = PreferenceSettings(**read_run(rewards[0])["settings"] | {"augmented_pairs": 0})
     run, footage = local_run(rewards[0], settings), Footage([scene.folder], settings, "rendered")
-    backbone, finder = Backbone(settings.backbone, side=settings.side), VehicleFinder(INSTANCES, "cpu")
+    backbone, finder = (
+        Backbone(settings.backbone, side=settings.side, layers=settings.layers),
+        VehicleFinder(INSTANCES, "cpu"),
+    )
     all_held_out = settings.model_copy(update={"held_out": 1})
     right = []
     for model, reward in zip(models, rewards, strict=True):

@@ -17,9 +17,19 @@ _BATCH = 64
 
 
 class Backbone:
-    """Turns uint8 RGB images of any size into one vector each: a transformer's class token, or a CNN's pooled map."""
+    """Turns uint8 RGB images of any size into one vector each: a transformer's class token, or a CNN's pooled map.
 
-    def __init__(self, model: str = DEFAULT_BACKBONE, *, side: int = 224, device: torch.device | str = "cpu") -> None:
+    With `layers`, a transformer runs only that many, and the vector is the mean and the spread of its tokens.
+    """
+
+    def __init__(
+        self,
+        model: str = DEFAULT_BACKBONE,
+        *,
+        side: int = 224,
+        layers: int | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
         self.name = model
         self.side = side
         self._device = device
@@ -32,6 +42,16 @@ class Backbone:
                 "DINOv3 needs an approved request and `hf auth login`; facebook/dinov2-small needs neither"
             ) from error
         self.network = getattr(network, "vision_model", network).to(device).eval().requires_grad_(False)
+        self._layers = layers
+        if layers:
+            stacks = [each for each in self.network.modules() if isinstance(each, torch.nn.ModuleList)]
+            if (
+                not stacks
+                or len(stacks[0]) != getattr(self.network.config, "num_hidden_layers", None)
+                or layers > len(stacks[0])
+            ):
+                raise InputError(f"{model}: is not a transformer of {layers} layers or more. Set `layers: none`")
+            del stacks[0][layers:]
         self._mean, self._deviation = (
             255 * torch.tensor(values, device=device).view(-1, 1, 1)
             for values in (processor.image_mean, processor.image_std)
@@ -48,5 +68,8 @@ class Backbone:
             pixels = torch.from_numpy(squares).to(self._device).permute(0, 3, 1, 2)
             output = self.network(pixel_values=(pixels - self._mean) / self._deviation, **self._options)
             tokens = output.last_hidden_state
-            vectors.append((tokens[:, 0] if tokens.ndim == 3 else output.pooler_output.flatten(1)).float())
+            if self._layers:
+                vectors.append(torch.cat(torch.std_mean(tokens[:, 1:].float(), dim=1), dim=1))
+            else:
+                vectors.append((tokens[:, 0] if tokens.ndim == 3 else output.pooler_output.flatten(1)).float())
         return torch.cat(vectors)

@@ -20,6 +20,8 @@ class PreferenceCard(YamlModel):
     backbone: str
     side: int
     """Of the square that a crop is stretched to."""
+    layers: int | None = None
+    """See `Backbone`."""
     width: int
     """Of the backbone's vectors."""
     hidden: int
@@ -40,6 +42,11 @@ class Heads(nn.Module):
         super().__init__()
         self.card = card
         self.pairwise = _head(2 * card.width, card.hidden)
+        # It starts by seeing only how the two crops differ. With few vehicles, it would otherwise learn those by heart.
+        layer = next(self.pairwise.children())
+        first, second = layer.get_parameter("weight").data.chunk(2, dim=1)
+        second.copy_(-first)
+        nn.init.zeros_(layer.get_parameter("bias"))
         self.pointwise = _head(card.width, card.hidden)
 
     def _ordered(self, first: Tensor, second: Tensor) -> Tensor:

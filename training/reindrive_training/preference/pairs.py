@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from reindrive_generator.vace.conditioning import stretch
 from reindrive_scene.geometry import Array
 from reindrive_training.core.run import draw_seed
-from reindrive_training.data.clips import VehicleBox
+from reindrive_training.data.clips import OR_NONE, VehicleBox
 from reindrive_training.data.footage import Footage, Reel
 from reindrive_training.data.redrawing import REDRAWN, lot
 from reindrive_training.features import DEFAULT_BACKBONE, Backbone
@@ -42,6 +43,7 @@ class PairSettings(GeneratorSettings):
     detector: str = PAPER_DETECTOR
     backbone: str = DEFAULT_BACKBONE
     side: int = Field(224, ge=16, le=1024)
+    layers: Annotated[Annotated[int, Field(ge=1)] | None, OR_NONE] = None
 
 
 @dataclass

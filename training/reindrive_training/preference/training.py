@@ -67,7 +67,15 @@ SMALL_PSEUDO_PREFERENCE = SMALL_POLICY | {
     "learning_rate": 5e-4,
     "evaluate_every": 200,
 }
-SMALL_PREFERENCE = SMALL_PSEUDO_PREFERENCE | {"crop": (192, 128), "clips": 300, "every_frame": True, "side": 70}
+SMALL_PREFERENCE = SMALL_PSEUDO_PREFERENCE | {
+    "crop": (192, 128),
+    "clips": 200,
+    "every_frame": True,
+    "side": 84,
+    "layers": 6,
+    "hidden": 128,
+    "epochs": 10,
+}
 _PRESETS: dict[Family, Mapping[str, Any]] = {
     "wan": {},
     "small transformer": SMALL_PSEUDO_PREFERENCE,
@@ -78,6 +86,7 @@ _PRESETS: dict[Family, Mapping[str, Any]] = {
 def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, inputs: Mapping[str, Any]) -> Batch:
     """Generating them is nearly all of the stage's time, so they are kept, and a stopped run makes only the rest."""
     named = set(PairSettings.model_fields) - set(Settings.model_fields) | {"seed"}
+    named -= set() if settings.layers else {"layers"}  # so that the pairs of earlier releases are found
     digest = hashlib.sha256(f"{inputs}{settings.model_dump_json(include=named)}".encode()).hexdigest()[:12]
     starts = range(0, settings.clips, _CLIPS_IN_A_FILE)
     paths = {start: run.folder / "pairs" / f"{digest}-{start:06d}.safetensors" for start in starts}
@@ -86,7 +95,7 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
     if missing:
         with run.accelerator.local_main_process_first():  # one of them downloads
             finder = VehicleFinder(settings.detector, str(run.device))
-        backbone = Backbone(settings.backbone, side=settings.side, device=run.device)
+        backbone = Backbone(settings.backbone, side=settings.side, layers=settings.layers, device=run.device)
         make = PairMaker(settings, footage, open_policy(run, inputs["model"]), finder, backbone)
         with progress_bar(run) as progress, run.autocast():
             for start in progress.track(run.share(missing), description="making pairs"):
@@ -174,7 +183,11 @@ def train_preference(
         pairs = _gathered_pairs(run, settings, footage, inputs)
         width = pairs["vectors"].shape[1]
         heads_card = PreferenceCard(
-            backbone=model_name(settings.backbone), side=settings.side, width=width, hidden=settings.hidden
+            backbone=model_name(settings.backbone),
+            side=settings.side,
+            layers=settings.layers,
+            width=width,
+            hidden=settings.hidden,
         )
         torch.manual_seed(settings.seed)  # whether or not the pairs had to be made
         task = Preference(run, Heads(heads_card), pairs)

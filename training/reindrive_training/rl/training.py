@@ -97,14 +97,15 @@ SMALL_PSEUDO_RL = SMALL_POLICY | {
     "evaluation_clips": 32,
 }
 SMALL_RL = SMALL_PSEUDO_RL | {
-    "steps": 60,
+    "steps": 40,
+    "conditions": 12,
     "frames": 1,
     "crop": (256, 160),
     "micro_batch": 16,
     "crops_per_clip": 1,
     "sampling_steps": 1,
     "threshold": 0.6,
-    "evaluate_every": 30,
+    "evaluate_every": 20,
 }
 _PRESETS: dict[Family, Mapping[str, Any]] = {"wan": {}, "small transformer": SMALL_PSEUDO_RL, "retoucher": SMALL_RL}
 _DRAWN_CASES = ["spin", "left-turn", "right-turn", "rollover"]
@@ -345,7 +346,7 @@ def train_rl(
     digest = hashlib.sha256((Path(reward) / WEIGHTS_FILE).read_bytes()).hexdigest()[:12]
     inputs = run_inputs(name, folders) | {"reward_weights": digest}
     with open_run(output, "rl", settings, inputs, overwrite=overwrite) as run:
-        backbone = Backbone(heads.card.backbone, side=heads.card.side, device=run.device)
+        backbone = Backbone(heads.card.backbone, side=heads.card.side, layers=heads.card.layers, device=run.device)
         with run.accelerator.local_main_process_first():  # one of them downloads
             judge = RewardJudge(VehicleFinder(settings.detector, str(run.device)), backbone, heads.to(run.device))
         policy = open_policy(run, name)

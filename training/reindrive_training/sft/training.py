@@ -112,7 +112,7 @@ SMALL_PSEUDO_SFT = SMALL_POLICY | {
     "evaluation_clips": 32,
 }
 SMALL_SFT = SMALL_POLICY | {
-    "steps": 1500,
+    "steps": 1000,
     "batch_size": 8,
     "micro_batch": 8,
     "optimizer": "soap",
