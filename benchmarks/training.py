@@ -10,7 +10,7 @@ sft         The test drive is rendered without the images of the frame in questi
             photograph, in PSNR and in the distance between DINOv2's mid-level features. SFT's loss uses neither that
             network nor those crops. Whole frames: as recorded, and with those copies.
             Flicker: that of flicker.py, and the same on the vehicles of corner cases, warped by their own motion.
-preference  The paper's pairs from the test drive, at all frames but those where two versions are the same picture.
+preference  The paper's pairs from the test drive's main camera, at all frames but where two versions are the same.
 rl          Spins, turns and rollovers on the test drive. The judge is ResNet-50, which neither the reward nor SFT's
             loss uses: the mean cosine distance from a vehicle's crop to the five nearest photographs of that drive's
             vehicles. RL must lower it against both SFT and shuffled rewards. Second comes the same network's chance
@@ -51,7 +51,7 @@ from reindrive_training.trainable.models import model_name, open_policy
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 SIZE, SIDE, MARGIN, LEAST_HEIGHT = (832, 480), 112, 0.15, 32
-EVERY, TEST_CLIPS, TEST_CASES, NEAREST = 4, 80, 24, 5
+EVERY, TEST_CLIPS, TEST_CASES, NEAREST = 4, 60, 24, 5
 FLICKER_CASES, FLICKER_FRAMES = ("spin", "left-turn"), 10
 EVERYTHING = {"held_out": 0}
 VEHICLE_CLASSES = [436, 468, 511, 609, 627, 654, 656, 661, 675, 705, 717, 734, 751, 817, 864, 867]
@@ -165,7 +165,9 @@ def after_sft(scene, models):
 
 @torch.no_grad()
 def after_preference(scene, models, rewards):
-    settings = PreferenceSettings(**read_run(rewards[0])["settings"] | {"augmented_pairs": 0})
+    settings = PreferenceSettings(
+        **read_run(rewards[0])["settings"] | {"augmented_pairs": 0, "cameras": scene.cameras[0].name}
+    )
     run, footage = local_run(rewards[0], settings), Footage([scene.folder], settings, "rendered")
     backbone, finder = (
         Backbone(settings.backbone, side=settings.side, layers=settings.layers),

@@ -37,6 +37,8 @@ class PairSettings(GeneratorSettings):
     """Vehicle boxes taken from a clip; 0 takes all."""
     augmented_pairs: int = Field(4, ge=0, le=100)
     """For each box, besides its plain ones."""
+    turned: float = Field(0.0, ge=0, le=0.5)
+    """As in SFT."""
     every_frame: bool = True
     """Otherwise two versions are paired only at frames where one has a pseudo-image and the other has none."""
     sampling_steps: int = Field(20, ge=1, le=1000)

@@ -69,7 +69,8 @@ SMALL_PSEUDO_PREFERENCE = SMALL_POLICY | {
 }
 SMALL_PREFERENCE = SMALL_PSEUDO_PREFERENCE | {
     "crop": (192, 128),
-    "clips": 200,
+    "clips": 150,
+    "turned": 0.15,
     "every_frame": True,
     "side": 84,
     "layers": 6,
@@ -86,7 +87,8 @@ _PRESETS: dict[Family, Mapping[str, Any]] = {
 def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, inputs: Mapping[str, Any]) -> Batch:
     """Generating them is nearly all of the stage's time, so they are kept, and a stopped run makes only the rest."""
     named = set(PairSettings.model_fields) - set(Settings.model_fields) | {"seed"}
-    named -= set() if settings.layers else {"layers"}  # so that the pairs of earlier releases are found
+    # Where these are off, the pairs of earlier releases are found.
+    named -= {name for name in ("layers", "turned") if not getattr(settings, name)}
     digest = hashlib.sha256(f"{inputs}{settings.model_dump_json(include=named)}".encode()).hexdigest()[:12]
     starts = range(0, settings.clips, _CLIPS_IN_A_FILE)
     paths = {start: run.folder / "pairs" / f"{digest}-{start:06d}.safetensors" for start in starts}
@@ -177,7 +179,7 @@ def train_preference(
     card = fine_tuned_card(name)
     preset = {**_PRESETS[family_of(name, card.conditioning)], "size": card.size or PAPER_SIZE}
     settings = settle(PreferenceSettings, config, preset=preset, steps=steps, seed=seed)
-    footage, inputs = Footage(folders, settings, card.conditioning), run_inputs(name, folders)
+    footage, inputs = Footage(folders, settings, card.conditioning, turned=settings.turned), run_inputs(name, folders)
     check_trainable(name, output)
     with open_run(output, "preference", settings, inputs, overwrite=overwrite) as run:
         pairs = _gathered_pairs(run, settings, footage, inputs)

@@ -97,7 +97,7 @@ SMALL_PSEUDO_RL = SMALL_POLICY | {
     "evaluation_clips": 32,
 }
 SMALL_RL = SMALL_PSEUDO_RL | {
-    "steps": 40,
+    "steps": 30,
     "conditions": 12,
     "frames": 1,
     "crop": (256, 160),
@@ -105,7 +105,7 @@ SMALL_RL = SMALL_PSEUDO_RL | {
     "crops_per_clip": 1,
     "sampling_steps": 1,
     "threshold": 0.6,
-    "evaluate_every": 20,
+    "evaluate_every": 15,
 }
 _PRESETS: dict[Family, Mapping[str, Any]] = {"wan": {}, "small transformer": SMALL_PSEUDO_RL, "retoucher": SMALL_RL}
 _DRAWN_CASES = ["spin", "left-turn", "right-turn", "rollover"]
