@@ -53,7 +53,6 @@ from reindrive_training.vehicles import INSTANCES, VehicleFinder
 SIZE, SIDE, MARGIN, LEAST_HEIGHT = (832, 480), 112, 0.15, 32
 EVERY, TEST_CLIPS, TEST_CASES, NEAREST = 4, 60, 24, 5
 FLICKER_CASES, FLICKER_FRAMES = ("spin", "left-turn"), 10
-EVERYTHING = {"held_out": 0}
 VEHICLE_CLASSES = [436, 468, 511, 609, 627, 654, 656, 661, 675, 705, 717, 734, 751, 817, 864, 867]
 """ImageNet's cars, vans and trucks."""
 
@@ -226,6 +225,8 @@ def main():
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=["sft", "preference", "rl"], default=["sft", "preference", "rl"])
+    parser.add_argument("--sft-steps", type=int)
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32", help="of the training")
     arguments = parser.parse_args()
     scene, output, seeds = Scene.open(arguments.test), arguments.output, arguments.seeds
     if scene.name in (Scene.open(folder).name for folder in arguments.train):
@@ -233,25 +234,26 @@ def main():
     if torch.cuda.is_available():
         parser.error("this one measures the CPU. Set CUDA_VISIBLE_DEVICES to nothing")
 
-    def runs(name, function, config=EVERYTHING, **inputs):
+    def runs(name, function, config, **inputs):
         """For each seed. `inputs` name the earlier runs that it reads."""
         folders = [output / f"{name}-{seed}" for seed in seeds]
+        config = config | {"held_out": 0, "precision": arguments.precision}
         for seed, folder in zip(seeds, folders, strict=True):
             earlier = {"model": "small"} | {key: output / f"{run}-{seed}" for key, run in inputs.items()}
             trained(function, arguments.train, folder, config=config, seed=seed, **earlier)
         return folders
 
-    models = runs("sft", train_sft)
+    models = runs("sft", train_sft, {"steps": arguments.sft_steps} if arguments.sft_steps else {})
     if "sft" in arguments.only:
         after_sft(scene, models)
     if {"preference", "rl"} & set(arguments.only):
-        rewards = runs("reward", train_preference, model="sft")
+        rewards = runs("reward", train_preference, {}, model="sft")
     if "preference" in arguments.only:
         after_preference(scene, models, rewards)
     if "rl" in arguments.only:
         arms = {"sft": models}
         for arm, reward in (("rl", "pairwise"), ("shuffled", "shuffled")):
-            arms[arm] = runs(arm, train_rl, EVERYTHING | {"reward": reward}, model="sft", reward="reward")
+            arms[arm] = runs(arm, train_rl, {"reward": reward}, model="sft", reward="reward")
         after_rl(scene, arms, output / "corner-cases.png")
 
 

@@ -1,6 +1,7 @@
 """The recorded drives as clips to learn from, and others held out."""
 
 import functools
+import gc
 import itertools
 import math
 import os
@@ -138,6 +139,7 @@ class Footage:
         self._make_caches()
 
     def _make_caches(self) -> None:
+        self._is_prepared = False
         self._scene = functools.lru_cache(4)(Scene.open)
         self._renderer = functools.lru_cache(4)(self._open)
         # A crop costs as much to render as its whole frame, and far less to learn from.
@@ -151,6 +153,7 @@ class Footage:
         self._make_caches()
 
     def _open(self, folder: Path, *stretch: int) -> Renderer:
+        gc.collect()  # A renderer that was dropped refers to itself, and holds hundreds of megabytes.
         scene = every_other_stretch(self._scene(folder), *stretch) if stretch else self._scene(folder)
         return Renderer(scene, completion=self.settings.completion)
 
@@ -169,13 +172,23 @@ class Footage:
         recorded = photograph(holding, camera, state)
         return replace(still, recorded=aligned(recorded, still.picture) if self.align else recorded)
 
-    def prepare(self) -> None:
-        """If all the stills can be kept, render them now and in order, which is several times as fast as at random."""
+    def prepare(self, samples: int) -> None:
+        """Render all the pairs now, if they can be kept and most will be used. At random it is far slower."""
+        if self._is_prepared:
+            return
+        self._is_prepared = True
         reels, variants = self.training + self.held_out, range(len(WITHHELD_FRAMES))
-        if self.settings.crop and len(variants) * sum(len(reel.views) for reel in reels) <= _CACHED_STILLS:
+        stills = len(variants) * sum(len(reel.views) for reel in reels)
+        if (
+            self.conditioning == "rendered"
+            and self.settings.crop
+            and stills <= min(samples * self.settings.frames, _CACHED_STILLS)
+        ):
             for reel in reels:
                 for variant, view in itertools.product(variants, reel.views):
                     self._still(reel.folder, view, variant)
+            self._renderer.cache_clear()
+            gc.collect()
 
     def draw(
         self, reels: Sequence[Reel], random: np.random.Generator, *, reference_reach: int = 0, on_vehicle: bool = True

@@ -95,6 +95,7 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
     missing = [start for start in starts if not paths[start].exists()]
     run.accelerator.wait_for_everyone()
     if missing:
+        footage.prepare(len(run.share(missing)) * _CLIPS_IN_A_FILE)
         with run.accelerator.local_main_process_first():  # one of them downloads
             finder = VehicleFinder(settings.detector, str(run.device))
         backbone = Backbone(settings.backbone, side=settings.side, layers=settings.layers, device=run.device)

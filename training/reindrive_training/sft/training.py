@@ -140,8 +140,6 @@ _ON_VEHICLES = 0.75
 """Of the crops. The others fall anywhere, since whole frames are generated in the end."""
 _OWN_REFERENCE = 0.5
 """Of the clips: their first frame is their reference, as on the recorded path."""
-_FEW_SAMPLES = 1000
-"""A run this short would not use most of its frames."""
 _BELL_FLOOR, _BELL_MEAN = np.exp(-0.5), 0.8556244
 _SMALL_ERROR = 0.03
 """Without it, the logarithm would care most for the clips that are already right."""
@@ -181,6 +179,8 @@ class Sft(Task):
                 self._perceptual = PerceptualLoss(settings.loss_backbone, run.device, **weights)
 
     def batches(self, step: int) -> Iterator[Batch]:
+        if not self._settings.workers:
+            self._footage.prepare((self._settings.steps - step) * self._settings.batch_size)
         # A causal model makes clips in chunks, and answers a policy one latent at a time.
         self._chunk = 1 if step % 2 else self._policy.card.chunk
         return self._loader.batches(step)
@@ -286,6 +286,4 @@ def train_sft(
             tile=settings.tile,
         )
         policy.unfreeze(settings.tuning, rank=settings.lora_rank, alpha=settings.lora_alpha)
-        if family == "retoucher" and settings.steps * settings.batch_size > _FEW_SAMPLES:
-            footage.prepare()
         return fit(run, Sft(run, settings, policy, footage))
