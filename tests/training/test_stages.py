@@ -109,7 +109,7 @@ def test_the_manuals_recipe_runs(scene, pair_config, tmp_path, monkeypatch):
     (tmp_path / "demo" / "scene").symlink_to(scene.folder)
     monkeypatch.chdir(tmp_path)
     sft = RETOUCHER | {"evaluation_clips": 2}
-    pairs, post = pair_config | {"clips": 2, "held_out": 0}, RL | {"frames": 1, "crop": "64x48"}
+    pairs, post = pair_config | {"clips": 2, "held_out": 0, "layers": 1}, RL | {"frames": 1, "crop": "64x48"}
     for preset, quick in ((SMALL_SFT, sft), (SMALL_PREFERENCE, pairs), (rl.SMALL_RL, post)):
         for key, value in (quick | {"steps": 1}).items():
             monkeypatch.setitem(preset, key, value)
