@@ -14,7 +14,7 @@ from reindrive_scene.state import Rgb
 
 _SURVEY_DETAIL = 20.0
 """Texels to a metre at which panels are told from glass and wheels."""
-_DARKEST, _PALEST = 0.3, 2.1
+_DARKEST, _PALEST = 0.3, 1.8
 """By how much paint can change in brightness before the photograph's flaws show."""
 _GREEN = np.array([0, 255, 0])
 
@@ -101,8 +101,9 @@ def can_take(paint: Array, colour: Rgb) -> bool:
     return bool(_DARKEST < np.mean(colour) / (paint.mean() + 1) < _PALEST)
 
 
-def is_vivid(paint: Array) -> bool:
-    return bool(np.ptp(paint) > 0.45 * paint.mean() + 8)
+def is_pale(paint: Array) -> bool:
+    """A strong colour shows through another along every edge, and a dark one is mostly reflections."""
+    return bool(paint.mean() > 100 and np.ptp(paint) < 0.25 * paint.mean())
 
 
 def differs(paint: Array, colour: Rgb) -> bool:

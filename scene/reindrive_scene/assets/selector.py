@@ -21,7 +21,7 @@ from reindrive_scene.assets.hull import Hull
 from reindrive_scene.assets.light import Light
 from reindrive_scene.assets.model_files import is_model_file, read_model_file
 from reindrive_scene.assets.photographs import Photographs
-from reindrive_scene.assets.repaint import Paintwork, can_take, differs, is_vivid
+from reindrive_scene.assets.repaint import Paintwork, can_take, differs, is_pale
 from reindrive_scene.assets.shapes import SHAPES
 from reindrive_scene.assets.store import Entry, read_index, read_model
 from reindrive_scene.assets.variety import ALL_LOOKS, PAINTS, LookShare, Variety, seed_of
@@ -176,7 +176,7 @@ class AssetSelector:
             able = [
                 each for each in self._best(kind, size, side) if can_take(each[0].paintwork(each[1].id).colour, paint)
             ]
-            able = [each for each in able if not is_vivid(each[0].paintwork(each[1].id).colour)] or able
+            able = [each for each in able if is_pale(each[0].paintwork(each[1].id).colour)] or able
             chosen += [variety.pick(side, able)] if able else []
         return [self._copy(source, recorded, paint, variety.plate()) for source, recorded in dict.fromkeys(chosen)]
 
@@ -205,15 +205,14 @@ class AssetSelector:
         """Well-seen vehicles in the paints they can take. The scene's own may be in sight, so never in their own."""
         looks: list[_Look] = []
         best = self._best(kind, size, side)
-        # A strong colour shows through another, along every edge.
-        pale = [each for each in best if not is_vivid(each[0].paintwork(each[1].id).colour)]
+        pale = [each for each in best if is_pale(each[0].paintwork(each[1].id).colour)]
         for source, recorded in best:
             own = source.paintwork(recorded.id).colour
             paints = [colour] if colour else [paint for paint in PAINTS if differs(own, paint)]
             looks += [
                 (source, recorded, paint)
                 for paint in paints
-                if can_take(own, paint) and not (len(pale) > 1 and is_vivid(own))
+                if can_take(own, paint) and (len(pale) < 2 or is_pale(own))
             ]
             if colour is None and source.scene.name != self._scenes[0].name:
                 looks += [(source, recorded, None)] * _AS_IT_WAS

@@ -38,6 +38,8 @@ _FINELY_SMOOTHED_PIXELS = 8000
 _THREADED_PIXELS = 30_000
 _IN_SHADE, _IN_SUN = 0.68, 1.05
 """The light on an actor, as a share of what the scene's vehicles have on average."""
+_LEAST_FOR_UNEDITED = 30
+"""Pixels to a metre. A farther vehicle that is only being patched up is not worth cutting out."""
 _MIDDLE_GREY = 95
 _SUN_LEANING = 0.32
 _STAND_IN_GAPS = (0.7, 0.8)
@@ -125,9 +127,12 @@ class ActorRenderer:
             for (shown,) in wanted[::-1] if rough else wanted:
                 self._draw_one(canvas, shown, None, as_recorded=as_recorded, rough=rough)
             return
-        for (shown, collage), *fading in threaded(
-            lambda looks: [(each, self._collage(canvas, each)) for each in looks], wanted
-        ):
+        least = _LEAST_FOR_UNEDITED if as_recorded else 0
+
+        def prepared(looks: list[_Shown]) -> list[tuple[_Shown, Collage | None]]:
+            return [(each, self._collage(canvas, each) if each.pixels_per_metre >= least else None) for each in looks]
+
+        for (shown, collage), *fading in threaded(prepared, wanted):
             other = canvas.copy() if fading else canvas
             self._draw_one(canvas, shown, collage, as_recorded=as_recorded)
             # Depth and labels are those of the stronger look.
