@@ -1,5 +1,6 @@
 """Which model plays each actor. The answer depends on the scenes and the actor's own state, and on nothing else."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
@@ -53,6 +54,8 @@ MOST_MISMATCH = 0.55
 MOST_BORROWED = 16
 LEAST_LOOKS = 18
 _FEW_PLAIN = 6
+_PLAINLY_DIFFERENT = 5
+"""The most looks that one recorded actor counts for, as its darker paints are much alike."""
 _AS_IT_WAS = 5
 """For how many of its other colours a donor's vehicle's own paint counts."""
 
@@ -153,12 +156,17 @@ class AssetSelector:
         looks = (self._looks if kind.is_vehicle else self._people)(kind, size, looks_like, colour)
         if seed is None and not kind.is_vehicle:
             looks = [look for look in looks if look[2] == colour]
+        elif seed is None:
+            # Most traffic is white, grey or black, and so are most of these where there are enough to choose from.
+            plain = [look for look in looks if look[2] and np.ptp(look[2]) < 15]
+            looks += plain * min(len(plain) // _FEW_PLAIN, 3)
         # A seed asks for variety, so built-in models make up for a scene that recorded too few.
-        lacking = LEAST_LOOKS - len(looks) if seed is not None and colour is None else 0
+        distinct = sum(min(count, _PLAINLY_DIFFERENT) for count in Counter(look[1] for look in looks).values())
+        lacking = LEAST_LOOKS - distinct if seed is not None and colour is None else 0
         if not looks or (borrowed := variety.in_turn([*looks, *[None] * lacking])) is None:
             return Asset(builtin_model(kind, size, variety, colour=colour))
         source, recorded, paint = borrowed
-        paint = colour or (paint and _muted(variety.main_colour([paint]), self._vividness))
+        paint = colour or (paint and _muted(variety.main_colour([paint]), self._vividness if seed is None else 1))
         asset = self._copy(source, recorded, paint, variety.plate())
         # Whoever names a side knows what will be seen, and is better served by one vehicle throughout.
         if not kind.is_vehicle or looks_like is not None:
@@ -216,9 +224,7 @@ class AssetSelector:
             ]
             if colour is None and source.scene.name != self._scenes[0].name:
                 looks += [(source, recorded, None)] * _AS_IT_WAS
-        # Most traffic is white, grey or black, and so are most of these where there are enough to choose from.
-        plain = [look for look in looks if look[2] and np.ptp(look[2]) < 15]
-        return looks + plain * min(len(plain) // _FEW_PLAIN, 3)
+        return looks
 
     def _people(self, kind: Kind, size: Size, side: str | None, colour: Rgb | None) -> list[_Look]:
         """Well-seen people in their own clothes, and in two other tops."""
