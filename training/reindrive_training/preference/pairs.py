@@ -21,7 +21,7 @@ from reindrive_training.trainable.base import GeneratorSettings, TrainableGenera
 from reindrive_training.vehicles import PAPER_DETECTOR, VehicleFinder, at_most
 
 INTERVALS = (1, 2, 4)
-KINDS = ("plain", "degraded", "adversarial", "sharper")
+KINDS = ("plain", "degraded", "adversarial", "sharper", "blurred")
 """`sharper` is never trained on: the worse crop is not bent, only made the sharper of the two."""
 _AUGMENTATIONS: dict[str, augment.Augmentation] = {
     "degraded": augment.both_degraded,
@@ -37,6 +37,8 @@ class PairSettings(GeneratorSettings):
     """Vehicle boxes taken from a clip; 0 takes all."""
     augmented_pairs: int = Field(4, ge=0, le=100)
     """For each box, besides its plain ones."""
+    blurred_pairs: int = Field(0, ge=0, le=100)
+    """For each box: its best crop beside itself, blurred. Without them, `adversarial` pairs teach that blur is good."""
     turned: float = Field(0.0, ge=0, le=0.5)
     """As in SFT."""
     every_frame: bool = True
@@ -73,6 +75,12 @@ class Pairs:
             if kind != "sharper" or augment.sharpness(worse) > augment.sharpness(better):
                 self.rows.append((len(self.crops), len(self.crops) + 1, KINDS.index(kind), held, vehicle))
                 self.crops += [better, worse]
+
+    def add_blurred(self, crop: Array, count: int, vehicle: int, held: bool, random: np.random.Generator) -> None:
+        first = len(self.crops)
+        if count:
+            self.crops += [crop, *(augment.gaussian_blur(crop, random.uniform(0.2, 0.7), random) for _ in range(count))]
+        self.rows += [(first, first + 1 + index, KINDS.index("blurred"), held, vehicle) for index in range(count)]
 
 
 @dataclass
@@ -111,9 +119,9 @@ class PairMaker:
             crops = [stretch(box.cut(video), (settings.side, settings.side)) for video in videos]
             vehicle = f"{reel.log}/{box.actor.removeprefix(REDRAWN)}"
             held = self._is_held_out(reel, vehicle)
-            pairs.add_box(
-                crops, self._orders(box, videos), int(lot(vehicle) * 2**48), held, settings.augmented_pairs, random
-            )
+            number = int(lot(vehicle) * 2**48)
+            pairs.add_box(crops, self._orders(box, videos), number, held, settings.augmented_pairs, random)
+            pairs.add_blurred(crops[0], settings.blurred_pairs, number, held, random)
 
     def __call__(self, randoms: list[np.random.Generator]) -> dict[str, Tensor]:
         """The pairs of one clip for each source of randomness: their crops' vectors, and their rows."""

@@ -99,6 +99,7 @@ SMALL_PSEUDO_RL = SMALL_POLICY | {
 SMALL_RL = SMALL_PSEUDO_RL | {
     "steps": 30,
     "conditions": 12,
+    "learning_rate": 4e-4,
     "frames": 1,
     "crop": (256, 160),
     "micro_batch": 16,
