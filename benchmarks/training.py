@@ -164,10 +164,8 @@ def after_sft(scene, models):
 
 @torch.no_grad()
 def after_preference(scene, models, rewards):
-    settings = PreferenceSettings(
-        **read_run(rewards[0])["settings"]
-        | {"augmented_pairs": 0, "blurred_pairs": 0, "cameras": scene.cameras[0].name}
-    )
+    no_others = dict.fromkeys(("augmented_pairs", "blurred_pairs", "photograph_pairs"), 0)
+    settings = PreferenceSettings(**read_run(rewards[0])["settings"] | no_others | {"cameras": scene.cameras[0].name})
     run, footage = local_run(rewards[0], settings), Footage([scene.folder], settings, "rendered")
     backbone, finder = (
         Backbone(settings.backbone, side=settings.side, layers=settings.layers),

@@ -21,7 +21,7 @@ from reindrive_training.trainable.base import GeneratorSettings, TrainableGenera
 from reindrive_training.vehicles import PAPER_DETECTOR, VehicleFinder, at_most
 
 INTERVALS = (1, 2, 4)
-KINDS = ("plain", "degraded", "adversarial", "sharper", "blurred")
+KINDS = ("plain", "degraded", "adversarial", "sharper", "blurred", "photograph")
 """`sharper` is never trained on: the worse crop is not bent, only made the sharper of the two."""
 _AUGMENTATIONS: dict[str, augment.Augmentation] = {
     "degraded": augment.both_degraded,
@@ -39,6 +39,8 @@ class PairSettings(GeneratorSettings):
     """For each box, besides its plain ones."""
     blurred_pairs: int = Field(0, ge=0, le=100)
     """For each box: its best crop beside itself, blurred. Without them, `adversarial` pairs teach that blur is good."""
+    photograph_pairs: int = Field(0, ge=0, le=100)
+    """How many times each box's photograph counts as better than its best crop. No other pair shows a real vehicle."""
     turned: float = Field(0.0, ge=0, le=0.5)
     """As in SFT."""
     every_frame: bool = True
@@ -121,6 +123,10 @@ class PairMaker:
             held = self._is_held_out(reel, vehicle)
             number = int(lot(vehicle) * 2**48)
             pairs.add_box(crops, self._orders(box, videos), number, held, settings.augmented_pairs, random)
+            if count := settings.photograph_pairs:
+                first = len(pairs.crops)
+                pairs.crops += [stretch(box.cut(clip.recorded), (settings.side, settings.side)), crops[0]]
+                pairs.rows += [(first, first + 1, KINDS.index("photograph"), held, number)] * count
             pairs.add_blurred(crops[0], settings.blurred_pairs, number, held, random)
 
     def __call__(self, randoms: list[np.random.Generator]) -> dict[str, Tensor]:

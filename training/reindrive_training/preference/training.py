@@ -72,6 +72,7 @@ SMALL_PREFERENCE = SMALL_PSEUDO_PREFERENCE | {
     "clips": 150,
     "turned": 0.15,
     "blurred_pairs": 2,
+    "photograph_pairs": 3,
     "every_frame": True,
     "side": 84,
     "layers": 6,
@@ -89,7 +90,7 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
     """Generating them is nearly all of the stage's time, so they are kept, and a stopped run makes only the rest."""
     named = set(PairSettings.model_fields) - set(Settings.model_fields) | {"seed"}
     # Where these are off, the pairs of earlier releases are found.
-    named -= {name for name in ("layers", "turned", "blurred_pairs") if not getattr(settings, name)}
+    named -= {name for name in ("layers", "turned", "blurred_pairs", "photograph_pairs") if not getattr(settings, name)}
     digest = hashlib.sha256(f"{inputs}{settings.model_dump_json(include=named)}".encode()).hexdigest()[:12]
     starts = range(0, settings.clips, _CLIPS_IN_A_FILE)
     paths = {start: run.folder / "pairs" / f"{digest}-{start:06d}.safetensors" for start in starts}
