@@ -71,7 +71,7 @@ def test_a_raw_log_replays_in_one_command(log, tmp_path):
     assert len(frames) == 6 and last.shape == (55, 97, 3) and cv2.PSNR(frames[-1][:55, :97].copy(), last) > 24
     depth = cv2.imread(str(out / "front" / "depth" / "000000.png"), cv2.IMREAD_UNCHANGED) / 256
     assert 3 < depth[-1, 48] < 12
-    assert np.load(out / "lidar" / "000000.npy")["xyz"].shape[0] > 50_000
+    assert 0.6 * 32 * 360 < len(np.load(out / "lidar" / "000000.npy")) <= 32 * 360  # The log's own LiDAR.
     frames = json.loads((out / "run.json").read_text())["frames"]
     assert frames[5]["world_from_ego"][0][3] == pytest.approx(10, abs=0.1) and frames[5]["observed"]["front"] > 0.95
 

@@ -164,7 +164,10 @@ class HangsLater:
         return [0, 0]
 
 
-def test_interrupting_a_policy_that_hangs_fails_its_episode_and_keeps_the_rest(scene, tmp_path):
+def test_interrupting_a_policy_that_hangs_fails_its_episode_and_keeps_the_rest(scene, tmp_path, request):
+    # A shell's background jobs inherit an ignored Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with pytest.raises(KeyboardInterrupt):
         drive(scene, tmp_path / "out", policy=HangsLater, episodes=3, **QUICK)
     results = json.loads((tmp_path / "out/results.json").read_text())

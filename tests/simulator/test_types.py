@@ -12,7 +12,7 @@ from reindrive.spec import ClosedLoopKeywords
 PROGRAM = """
 import numpy as np
 import reindrive
-from reindrive_generator.reproject import _carry_along
+from reindrive_scene.render.holes import _carry_along
 
 scene = reindrive.Scene.open("scene")
 image = np.zeros((4, 4))

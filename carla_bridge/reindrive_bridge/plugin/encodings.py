@@ -25,6 +25,7 @@ _TAGS_AND_COLOURS = (
     (21, (170, 120, 50)),  # obstacle, as dynamic
     (14, (0, 0, 142)),  # the recording car's own body
     (21, (170, 120, 50)),  # what moved in the recording without a label, as dynamic
+    (0, (0, 0, 0)),  # fog, as unlabelled
 )
 """In the order of the protocol's class numbers."""
 _TAGS = np.array([tag for tag, _ in _TAGS_AND_COLOURS], np.uint32)

@@ -91,11 +91,10 @@ def _moving(conditions: Conditions) -> list[Box]:
     mask = (conditions.classes == np.uint8(PixelClass.UNLABELLED)).view(np.uint8)
     if not mask.any():
         return []
-    # The mask is patchy, as glass returns nothing. Widening it joins the patches and gives the box a margin.
-    side = 2 * max(conditions.camera.width // 250, 1) + 1
-    outlines = cv2.findContours(
-        cv2.dilate(mask, np.ones((side, side), np.uint8)), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
-    )
+    # The mask is patchy, as glass returns nothing. Closing it joins the patches, and widening gives the box a margin.
+    margin = np.ones((2 * max(conditions.camera.width // 250, 1) + 1,) * 2, np.uint8)
+    joined = cv2.erode(cv2.dilate(mask, margin, iterations=4), margin, iterations=3)
+    outlines = cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     rectangles = map(cv2.boundingRect, outlines[0])
     return [
         (x, y, x + width, y + height)

@@ -18,13 +18,14 @@ class VideoWriter:
         self._file = path.open("wb")
         self._container = av.open(self._file, "w", format="mp4")
         self._stream = self._container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001))
-        self._stream.options = {"preset": "superfast", "crf": "20", "threads": "1"}
+        self._codec = self._stream.codec_context
+        self._codec.options = {"preset": "superfast", "crf": "20", "threads": "1"}
         self._count = 0
 
     def write(self, rgb: Array) -> None:
         even = cv2.copyMakeBorder(rgb, 0, rgb.shape[0] % 2, 0, rgb.shape[1] % 2, cv2.BORDER_REPLICATE)
         if not self._count:
-            self._stream.height, self._stream.width = even.shape[:2]
+            self._codec.height, self._codec.width = even.shape[:2]
         frame = av.VideoFrame.from_ndarray(cv2.cvtColor(even, cv2.COLOR_RGB2YUV_I420), format="yuv420p")
         frame.pts = self._count
         self._count += 1
