@@ -25,6 +25,7 @@ PACKAGES = ("simulator", "training", "generator", "scenarios", "scene", "carla_b
 ELSEWHERE = {
     r"tcp://|reindrive serve|reindrive_bridge\.client": "tests/bridge/test_pages.py starts their servers",
     r"http://|grpc://": "tests/driving/test_model_servers.py has their servers",
+    r"--policy (http|grpc)://": "tests/driving/test_model_servers.py starts their servers",
     r"import carla": "tests/carla_plugin has the stand-in for CARLA's server",
     r"vace": "tests/vace/test_manual.py has a small model in place of the weights",
     r"train completion|--completer|train_completion": "tests/completion has meshes",
@@ -76,7 +77,8 @@ def test_a_page_can_be_followed(page, checkout):
             for words in example.commands:
                 is_ours = words[0] == "reindrive" or (words[0] == "python" and words[1].startswith("examples/"))
                 if is_ours and not is_elsewhere(shlex.join(words)):
-                    run(words, checkout, **environment)
+                    # A detector takes seconds a frame on a CPU, and the last of two options counts.
+                    run([*words, "--length", "3"] if "--length" in words else words, checkout, **environment)
     (checkout / "page.py").write_text(script)
     run(["python", "page.py"], checkout)
 
