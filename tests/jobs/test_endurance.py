@@ -75,6 +75,6 @@ def test_a_full_disk(alone, tmp_path):
     assert 0 < while_running["finished"] < 200 == while_exporting["finished"]
     for stop in seen["stops"]:
         assert f"the disk is full. The {stop['finished']} finished runs are kept" in stop["output"]
-        assert "Traceback" not in stop["output"] and stop["names"] == ["batch.json", "runs"]
+        assert "Traceback" not in stop["output"] and stop["names"] == [".splits.json", "batch.json", "runs"]
         assert stop["files"] == {name: each for name, each in alone.files.items() if name in stop["files"]}
     assert seen["files"] == alone.files
