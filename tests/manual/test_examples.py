@@ -25,13 +25,12 @@ PACKAGES = ("simulator", "training", "generator", "scenarios", "scene", "carla_b
 ELSEWHERE = {
     r"tcp://|reindrive serve|reindrive_bridge\.client": "tests/bridge/test_pages.py starts their servers",
     r"http://|grpc://": "tests/driving/test_model_servers.py has their servers",
-    r"--policy (http|grpc)://": "tests/driving/test_model_servers.py starts their servers",
     r"import carla": "tests/carla_plugin has the stand-in for CARLA's server",
     r"vace": "tests/vace/test_manual.py has a small model in place of the weights",
     r"train completion|--completer|train_completion": "tests/completion has meshes",
     r"--ray ": "tests/jobs/test_endurance.py has a cluster",
     r"evaluate (lane-change|vehicle-shift)(?!.*--judge)|evaluate_lane": "tests/evaluation has stand-ins for the judges",
-    r"/data/|segment\.tfrecord|\.mcap|car-park|(?<!neuro)ncap": "they read a user's own files",
+    r"/data/|my-street|\.mcap|car-park|(?<!neuro)ncap": "they read a user's own files",
 }
 """Examples that match these are run by other tests. Here their commands' options are only parsed."""
 
