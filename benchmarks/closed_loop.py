@@ -19,7 +19,7 @@ from gymnasium.utils.env_checker import check_env
 from shapely import Polygon
 
 from reindrive import RunSpec, Simulator
-from reindrive.driving import DrivingEnv, OpenPolicy, open_policy, replay, run_episode
+from reindrive.driving import DrivingEnv, open_policy, replay, run_episode
 from reindrive.driving.stored import read_actions
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.geometry import footprint, pose
@@ -45,22 +45,21 @@ def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
     simulator = Simulator(scene, spec)
     staging = simulator.stage(closed_loop=True)
 
-    def episode(label: str, policy: str | OpenPolicy, staged: Staging = staging) -> Path:
+    def episode(label: str, policy: str) -> Path:
         folder = Path(tempfile.mkdtemp(dir=scratch))
-        opened = open_policy(policy) if isinstance(policy, str) else policy
+        opened = open_policy(policy)
         wall, cpu = time.perf_counter(), time.process_time()
-        record = run_episode(folder, simulator, spec, opened, staging=staged)
+        record = run_episode(folder, simulator, spec, opened, staging=staging)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         steps = record["steps"] + len(read_actions(folder)["twin_actions"])
         rate = f"{steps / wall:5.1f} Hz, {1000 * cpu / steps:4.0f} ms of CPU a step"
-        print(f"  {label:22}{rate}: {describe(folder, record, staged)}", flush=True)
+        print(f"  {label:22}{rate}: {describe(folder, record, staging)}", flush=True)
         return folder
 
     print(f"{scene.name}, {options.size}, starting at {staging.ego_speed:.1f} m/s")
     episode("(warming up)", "cruise")
     episode("cruise", "cruise")
     first = episode("brake", "brake")
-    episode("brake, car absent", "brake", staging.without_actors())
     if options.speed_only:
         return
     second = episode("brake, again", "brake")
@@ -70,9 +69,7 @@ def measure(scene: Scene, options: argparse.Namespace, scratch: Path) -> None:
     check_env(DrivingEnv(scene, spec, depth=True), skip_render_check=True)
     print("  check_env passes")
     if options.detector:
-        detector = open_policy("detector")
-        episode("detector", detector)
-        episode("detector, car absent", detector, staging.without_actors())
+        episode("detector", "detector")
 
 
 def main() -> None:

@@ -62,3 +62,10 @@ def test_a_colour_is_worn(actor_renderer, kind):
     assert np.mean(green > 1.5 * np.maximum(red, blue)) > 0.15
     with pytest.raises(InputError, match="0 to 255"):
         drawn(actor_renderer, actor(kind, pose(7), colour=(0, 300, 0)))
+
+
+def test_a_strong_colour_does_not_show_through_in_the_shade():
+    blue, bare = np.array([40.0, 70, 140]), np.zeros((40, 40, 3), np.float32)
+    bare[:30], bare[30:] = blue, (2, 14, 90)
+    grey = recoloured(bare, blue, (60, 60, 60), np.ones((40, 40), np.float32))
+    assert np.ptp(grey, axis=2).max() < 25

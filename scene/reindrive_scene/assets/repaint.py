@@ -9,7 +9,7 @@ import numpy as np
 from reindrive_scene.assets.hull import FRONT, REAR, SIDE, TOP, Hull
 from reindrive_scene.assets.mesh import ActorModel
 from reindrive_scene.assets.procedural_texture import GLASS, add_plate, flat_plan, livery, plan_of
-from reindrive_scene.geometry import Array
+from reindrive_scene.geometry import Array, unit
 from reindrive_scene.state import Rgb
 
 _SURVEY_DETAIL = 20.0
@@ -98,7 +98,13 @@ class Paintwork:
 
 
 def can_take(paint: Array, colour: Rgb) -> bool:
-    return bool(_DARKEST < np.mean(colour) / (paint.mean() + 1) < _PALEST)
+    """What is left of a strong colour along the edges hides only in a darker one."""
+    palest = 1.0 if _is_strong(paint) else _PALEST
+    return bool(_DARKEST < np.mean(colour) / (paint.mean() + 1) < palest)
+
+
+def _is_strong(paint: Array) -> bool:
+    return bool(np.ptp(paint) > 0.6 * paint.mean())
 
 
 def is_pale(paint: Array) -> bool:
@@ -125,7 +131,15 @@ def recoloured(bare: Array, paint: Array, colour: Rgb, paintable: Array) -> Arra
     lit = np.minimum(brightness, even)[..., None]
     rest = bare - lit * paint
     mirrored = 0.8 * (0.3 * rest + 0.7 * rest.mean(axis=2, keepdims=True))
-    return np.maximum(bare + share[..., None] * (lit * np.array(colour, np.float32) + mirrored - bare), 0)
+    painted = lit * np.array(colour, np.float32)
+    result = bare + share[..., None] * (painted + mirrored - bare)
+    # In shade a strong colour is purer than on the doors, so it was not taken for paint. Red may be a tail lamp.
+    if _is_strong(paint) and paint.argmax() != 0:
+        hue, tint = unit(paint - paint.mean()), result - result.mean(axis=2, keepdims=True)
+        along = tint @ hue
+        is_old = np.clip((along / (np.linalg.norm(tint, axis=2) + 1) - 0.6) / 0.2, 0, 1)
+        result -= (is_old * np.maximum(along - np.maximum(painted @ hue, 0), 0))[..., None] * hue
+    return np.maximum(result, 0)
 
 
 def _plate_level(image: Array, hull: Hull) -> float | None:
