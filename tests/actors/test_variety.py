@@ -5,6 +5,7 @@ import pytest
 
 from reindrive_scenarios.road.looks import with_looks
 from reindrive_scenarios.staging import stage
+from reindrive_scene.assets.repaint import recoloured
 from reindrive_scene.geometry import pose
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.state import Kind
