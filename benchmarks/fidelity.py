@@ -2,7 +2,7 @@
 
 Usage: REINDRIVE_TEST_DATA=FOLDER python benchmarks/fidelity.py [ROW...] [--pandaset PY123D_ROOT]
 
-The rows are kitti-4, kitti-5, lyft-4, lyft-5, stereo and observed. All of them are the default.
+The rows are kitti-4, kitti-5, lyft-4, lyft-5, unlabelled, stereo and observed. All of them are the default.
 """
 
 import argparse
@@ -142,6 +142,8 @@ def main() -> None:
     rows = {
         f"{name}-{key}": partial(measure, log, rule) for name, log in logs.items() for key, rule in PROTOCOLS.items()
     }
+    unlabelled = changed_frames(logs["kitti"], lambda frame: replace(frame, boxes=()))
+    rows["unlabelled"] = partial(measure, unlabelled, PROTOCOLS["4"])
     rows["stereo"] = partial(right_camera, open_log(data / "kitti_odometry"))
     rows["observed"] = lambda: "\n".join(f"{name}: {past_the_last_image(log)}" for name, log in logs.items())
     if arguments.pandaset:
