@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from reindrive.cli import app
 from reindrive_bridge.service import Service
-from support.bridge import ANY_PORT, examples, serving
+from support.bridge import ANY_PORT, serving
+from support.manual import blocks
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def checkout(scene, tmp_path, monkeypatch):
 
 
 def test_the_commands_run(checkout, monkeypatch):
-    lines = [line for page in ("bridge", "carla") for block in examples(page, "sh") for line in block.splitlines()]
+    lines = [line for page in ("bridge", "carla") for block in blocks(page, "sh") for line in block.splitlines()]
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("reindrive ")]
     with serving() as address:
         for command in commands:
@@ -37,7 +38,7 @@ def test_the_commands_run(checkout, monkeypatch):
 
 
 def test_the_client_closes_in_on_its_lead_car(scene, capsys):
-    (script,) = examples("bridge", "python")
+    (script,) = blocks("bridge", "python")
     with serving([scene]) as address:
         exec(script.replace("tcp://127.0.0.1:5555", address).replace("range(10)", "(0, 9)"), {})
     first, last = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())

@@ -16,8 +16,8 @@ import pytest
 from reindrive_bridge.checkouts import check_pair, mend_parsers
 from reindrive_bridge.errors import Refused
 from reindrive_bridge.outcome import LaunchOutcome, worst
-from support.bridge import examples
 from support.carla_worlds import TESTS
+from support.manual import blocks
 
 PACKAGE = TESTS.parent / "carla_bridge"
 
@@ -112,7 +112,7 @@ def test_an_old_python_with_its_carla_client_imports_the_bridge_and_gets_frames(
         "    try: importlib.import_module(module.name)\n"
         "    except ModuleNotFoundError as error: assert error.name in sys.argv, error\n"
     )
-    (example,) = examples("bridge", "python")
+    (example,) = blocks("bridge", "python")
     script += example.replace("tcp://127.0.0.1:5555", server).replace("range(10)", "range(1)")
     runners = ("srunner", "scenario_runner", "leaderboard", "py_trees")
     command = [os.environ["REINDRIVE_OLD_PYTHON"], "-c", script, *runners]

@@ -8,7 +8,8 @@ import pytest
 
 from reindrive_scene.geometry import angles_of, box_corners, invert, transform_points
 from reindrive_scene.state import Lights, Weather
-from support.bridge import examples, serving
+from support.bridge import serving
+from support.manual import blocks
 
 carla = pytest.importorskip("carla")
 
@@ -196,7 +197,7 @@ def test_scraping_the_scenes_own_road_does_not_end_the_run(world):
 
 
 def test_the_manuals_script_saves_a_frame_for_each_tick(client, server, tmp_path, monkeypatch):
-    (script,) = examples("carla", "python")
+    (script,) = blocks("carla", "python")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(carla, "Client", lambda *_: client)
     exec(script.replace("load(client)", f"load(client, server={server!r})").replace("range(20)", "range(2)"), {})

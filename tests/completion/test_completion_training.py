@@ -16,7 +16,7 @@ from reindrive_training.completion.meshes import find_meshes, read_mesh, scan_me
 from reindrive_training.completion.training import train_completion
 from reindrive_training.completion.weights import WEIGHTS_FILE
 from reindrive_training.core.settings import settle
-from support.bridge import examples
+from support.manual import blocks
 from support.streets import tiny_street
 
 QUICK = {"batch_size": 2, "learning_rate": 5e-3, "held_out": "estate.stl", "architecture": {"patch": 2}}
@@ -137,8 +137,8 @@ def test_the_manuals_examples_complete_a_scenes_vehicles(meshes, trained, tmp_pa
     sizes, complete = [], LearnedCompleter.__call__
     monkeypatch.setattr(LearnedCompleter, "__call__", lambda *given: sizes.append(given[2]) or complete(*given))
     write_waymo_tfrecord(tiny_street(frames=3), tmp_path / "demo/demo-drive.tfrecord")
-    for line in examples("completion", "sh")[0].splitlines()[1:]:
+    for line in blocks("completion", "sh")[0].splitlines()[1:]:
         result = CliRunner().invoke(app, line.split()[1:])
         assert result.exit_code == 0, result.exception
     assert sizes and all(length > 3 for length, _, _ in sizes)
-    exec(examples("completion", "python")[0], {})
+    exec(blocks("completion", "python")[0], {})

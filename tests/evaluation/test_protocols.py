@@ -19,7 +19,7 @@ from reindrive_scene.synthetic import write_waymo_tfrecord
 from reindrive_training.evaluation import clips, judges, layout, realism
 from reindrive_training.evaluation.held_out import HeldOutLog, evaluate_held_out
 from reindrive_training.evaluation.protocols import evaluate_lane_change, evaluate_vehicle_shift
-from support.bridge import examples
+from support.manual import blocks
 from support.streets import tiny_street
 
 
@@ -98,12 +98,12 @@ def test_the_manuals_examples_run(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     brightness = judges._both(lambda clip: float(np.mean(clip.images)))
     monkeypatch.setattr(judges.Judge, "open", lambda metric, model: judges.Judge("mean colour", brightness))
-    for line in "".join(examples("evaluation", "sh")).replace("--length 30", "--length 3").splitlines():
+    for line in "".join(blocks("evaluation", "sh")).replace("--length 30", "--length 3").splitlines():
         if line.startswith("reindrive "):
             result = CliRunner().invoke(app, shlex.split(line)[1:])
             assert result.exit_code == 0, (line, result.exception)
     assert len(list(tmp_path.glob("out/*/evaluation.json"))) == 4
-    exec(examples("evaluation", "python")[0].replace("length=30", "length=3"), {})
+    exec(blocks("evaluation", "python")[0].replace("length=30", "length=3"), {})
 
 
 @pytest.mark.parametrize("protocol", ["lane-change", "vehicle-shift"])

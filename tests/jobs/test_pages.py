@@ -12,13 +12,10 @@ import reindrive
 from reindrive.cli import app
 from reindrive.jobs import plan_job
 from reindrive.rig import choose_sensors
+from support.manual import blocks
 
 ROOT = Path(__file__).parents[2]
 CHEAPLY = {"render": ["--size", "48x32", "--fps", "0.5"], "drive": ["--size", "48x32", "--fps", "1", "--episodes", "1"]}
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
 
 
 @pytest.fixture

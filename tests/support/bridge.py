@@ -1,7 +1,6 @@
 """Servers for tests: on a thread, or as the real command."""
 
 import queue
-import re
 import sys
 import threading
 from contextlib import contextmanager
@@ -42,11 +41,6 @@ def answering(new_session, bind=ANY_PORT, **options):
             service.run(new_session)
 
     return _on_thread(run)
-
-
-def examples(page, language):
-    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
-    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def serve_command(*arguments, **options):

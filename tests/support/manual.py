@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,12 +28,16 @@ class Example:
 def examples_of(page):
     text = (ROOT / ("README.md" if page == "README" else f"docs/{page}.md")).read_text()
     found, start = [], 0
-    for block in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.S | re.M):
+    for block in re.finditer(r"^ *```(\w*)\n(.*?)^ *```", text, re.S | re.M):
         paragraph = text[start : block.start()].strip().rpartition("\n\n")[2]
         name = re.search(r"(?:[Ss]ave\s(?:this|it)\sas|its\srow\sin)\s`([^`]+)`", paragraph)
-        found.append(Example(block[1], block[2], name and name[1]))
+        found.append(Example(block[1], textwrap.dedent(block[2]), name and name[1]))
         start = block.end()
     return found
+
+
+def blocks(page, language):
+    return [example.text for example in examples_of(page) if example.language == language]
 
 
 def save(example, folder):

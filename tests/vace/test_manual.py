@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from reindrive.cli import app
 from reindrive_generator.vace import loading
 from reindrive_generator.vace.tiny_codec import PUBLISHED_TINY_VAE, TinyAutoencoder
-from support.bridge import examples
+from support.manual import blocks
 from support.small_vace import small_transformer
 from support.streets import tiny_street
 
@@ -31,9 +31,9 @@ def checkout(built, small_model, tmp_path, monkeypatch):
 
 
 def test_the_examples_render(checkout):
-    for line in examples("vace", "sh")[0].splitlines():
+    for line in blocks("vace", "sh")[0].splitlines():
         if line.startswith("reindrive render"):
             result = CliRunner().invoke(app, shlex.split(line, comments=True)[1:])
             assert result.exit_code == 0, (line, result.exception)
-    exec(examples("vace", "python")[0], {})
+    exec(blocks("vace", "python")[0], {})
     assert len(list(checkout.glob("out/*/front/rgb/*.png"))) == 3 * 2
