@@ -1,5 +1,6 @@
 """One training run: its processes, its folder, its randomness and its curves."""
 
+import atexit
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -103,6 +104,13 @@ def local_run(folder: Path, settings: Settings) -> TrainingRun:
     accelerator = Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[patience])
     torch.manual_seed(settings.seed)
     return TrainingRun(folder, settings, accelerator)
+
+
+@atexit.register
+def _leave_processes() -> None:
+    """A thread of the process group that outlives the interpreter aborts a run that has succeeded."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 @contextmanager
