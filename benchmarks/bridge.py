@@ -23,7 +23,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from reindrive.server import make_keys, serve
+from reindrive.server.keys import make_keys
+from reindrive.server.serving import serve
 from reindrive_bridge.client import Actor, Client, pinhole
 from reindrive_generator.registry import open_generator
 from reindrive_scene.camera import Camera

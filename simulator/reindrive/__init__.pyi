@@ -11,7 +11,7 @@ from reindrive.jobs import run_job as run_job
 from reindrive.outputs.ply import export_scene as export_scene
 from reindrive.rendering import render as render
 from reindrive.rig import Rig as Rig
-from reindrive.server import serve as serve
+from reindrive.server.serving import serve as serve
 from reindrive.simulator import Simulator as Simulator
 from reindrive.spec import RunSpec as RunSpec
 from reindrive.status import Status as Status

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from reindrive.cli import app
-from reindrive.server import make_keys
+from reindrive.server.keys import make_keys
 from reindrive_bridge.connection import Connection
 from reindrive_bridge.errors import Refused, Unreachable
 from reindrive_bridge.security import checked_endpoint, read_keys

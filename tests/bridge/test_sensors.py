@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from reindrive.server import serve
+from reindrive.server.serving import serve
 from reindrive_bridge.client import Actor, Client, Lamp, lidar, pinhole, ray_caster
 from reindrive_bridge.errors import Refused, StateLost
 from reindrive_generator.frames import LiveCamera

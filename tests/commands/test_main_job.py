@@ -44,8 +44,15 @@ def test_the_version_is_the_changelog_s_latest():
     assert command("--version").stdout.strip() == re.search(r"^## (\d\S*)", changelog, re.M)[1]
 
 
-def test_help_loads_no_heavy_library():
-    code = "import sys, reindrive.cli; print({'numpy', 'numba', 'cv2', 'torch', 'pydantic'} & set(sys.modules))"
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("reindrive.cli", {"numpy", "numba", "cv2", "torch", "pydantic"}),
+        ("reindrive_scenarios.check", {"numba", "scipy.interpolate"}),
+    ],
+)
+def test_a_command_starts_without_the_heavy_libraries_that_it_does_not_need(module, heavy):
+    code = f"import sys, {module}; print({heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
 
 

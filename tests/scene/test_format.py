@@ -119,6 +119,6 @@ def test_files_that_do_not_belong_together_are_refused(folder, name, change):
 def test_opening_loads_no_heavy_library(folder):
     script = (
         "import sys; from reindrive_scene.scene import Scene; Scene.open(sys.argv[1]).state_at(0);"
-        "print(*{'numba', 'torch'} & set(sys.modules))"
+        "print(*{'numba', 'scipy', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, folder], timeout=120).split() == []

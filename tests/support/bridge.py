@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from reindrive.server import serve
+from reindrive.server.serving import serve
 from reindrive_bridge.service import Service
 from support.processes import started
 

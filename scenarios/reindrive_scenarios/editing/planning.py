@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 
 from reindrive_scenarios.edits import ActorEdit, Change, Edits, EgoEdit, Place, Waypoint
 from reindrive_scenarios.report import CriticalKind, PlanReport
@@ -159,6 +158,8 @@ def _straight_from(street: RecordedStreet, place: Place) -> _Route:
 
 def _through(street: RecordedStreet, path: Sequence[Waypoint], times: Array) -> Array:
     """Smoothly through waypoints. The actor stands at the first until then, and at the last after."""
+    from scipy.interpolate import PchipInterpolator  # Slow to import, and only waypoints need it.
+
     given = np.array([(waypoint.time, waypoint.along, waypoint.left, waypoint.yaw_deg or 0) for waypoint in path])
     held = np.clip(times, path[0].time, path[-1].time)
     along, left, yaw = PchipInterpolator(given[:, 0], given[:, 1:])(held).T  # PCHIP never overshoots a waypoint.

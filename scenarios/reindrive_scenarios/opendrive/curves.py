@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.special import wofz
 
 Coefficients = tuple[float, float, float, float]
 
@@ -67,6 +66,9 @@ class Spiral:
     """Fresnel's integrals, by the Faddeeva function. Unlike their plain form it stays exact where nearly an arc."""
 
     def __init__(self, x: float, y: float, heading: float, curvature: float, rate: float) -> None:
+        from scipy.special import wofz  # Slow to import, and many roads have no spiral.
+
+        self._faddeeva = wofz
         self._start = complex(x, y)
         self._heading, self._curvature, self._rate = heading, curvature, rate
         self._root = cmath.sqrt(-0.5j * rate)
@@ -76,8 +78,8 @@ class Spiral:
         curvature = self._curvature + distance * self._rate
         # The function is bounded on one side of the point of no curvature, so that side is used.
         root = self._root * math.copysign(1, (self._curvature + curvature) * self._rate)
-        first = cmath.rect(1, self._heading) * complex(wofz(1j * root * self._curvature / self._rate))
-        last = cmath.rect(1, heading) * complex(wofz(1j * root * curvature / self._rate))
+        first = cmath.rect(1, self._heading) * complex(self._faddeeva(1j * root * self._curvature / self._rate))
+        last = cmath.rect(1, heading) * complex(self._faddeeva(1j * root * curvature / self._rate))
         point = self._start + (first - last) * math.sqrt(math.pi) / (2 * root)
         return point.real, point.imag, heading, curvature
 

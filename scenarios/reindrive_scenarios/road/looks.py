@@ -8,7 +8,7 @@ import numpy as np
 from reindrive_scenarios.road.curve import relative
 from reindrive_scenarios.road.plan import Plan, ScenarioActors, sample_times
 from reindrive_scenarios.road.track import Track
-from reindrive_scene.assets.selector import BUILT_IN
+from reindrive_scene.assets.shapes import BUILT_IN
 from reindrive_scene.assets.variety import seed_of
 from reindrive_scene.geometry import Array
 from reindrive_scene.state import ActorState, Weather

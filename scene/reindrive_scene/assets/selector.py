@@ -23,7 +23,7 @@ from reindrive_scene.assets.light import Light
 from reindrive_scene.assets.model_files import is_model_file, read_model_file
 from reindrive_scene.assets.photographs import Photographs
 from reindrive_scene.assets.repaint import Paintwork, can_take, differs, is_pale
-from reindrive_scene.assets.shapes import SHAPES
+from reindrive_scene.assets.shapes import BUILT_IN, SHAPES
 from reindrive_scene.assets.store import Entry, read_index, read_model
 from reindrive_scene.assets.variety import ALL_LOOKS, PAINTS, LookShare, Variety, seed_of
 from reindrive_scene.geometry import Array, Size
@@ -33,7 +33,6 @@ from reindrive_scene.storage import MODELS
 from reindrive_scene.support.errors import InputError, suggestion
 from reindrive_scene.tracks import RecordedActor
 
-BUILT_IN = "built-in"
 SIDE_WEIGHTS = {
     "rear": {"rear": 0.85, "side": 0.15, "front": 0.0},
     "front": {"rear": 0.0, "side": 0.15, "front": 0.85},

@@ -4,6 +4,7 @@ from reindrive_scene.assets.hull import MORE_STYLES, STYLES
 from reindrive_scene.geometry import Size
 from reindrive_scene.state import USUAL_SIZE, Kind
 
+BUILT_IN = "built-in"
 BODIES = STYLES | MORE_STYLES
 SHAPES: dict[str, tuple[Kind, Size]] = {
     **{name: (style.kinds[0], style.size) for name, style in BODIES.items()},

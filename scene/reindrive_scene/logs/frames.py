@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from reindrive_scene.geometry import Array, Pose, Size
 from reindrive_scene.logs.log import Box
@@ -14,6 +13,8 @@ from reindrive_scene.state import Kind
 
 def quaternion_poses(translations: ArrayLike, wxyz: ArrayLike) -> Pose:
     """One pose, or a stack of them. Raises `ValueError` for a quaternion of length zero."""
+    from scipy.spatial.transform import Rotation  # Here, so that opening a scene stays quick.
+
     rotations = Rotation.from_quat(np.array(wxyz, np.float64), scalar_first=True).as_matrix()
     poses = np.zeros((*rotations.shape[:-2], 4, 4))
     poses[..., :3, :3], poses[..., :3, 3], poses[..., 3, 3] = rotations, translations, 1

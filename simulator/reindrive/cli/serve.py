@@ -30,12 +30,12 @@ def serve(
     max_clients: Annotated[int, typer.Option(min=1, help="Each remote camera counts as a client.")] = 64,
 ) -> None:
     """Serve scenes and a generator over ZeroMQ, to CARLA and to other commands."""
-    from reindrive import server
+    from reindrive.server import serving
 
     log = logging.getLogger("reindrive.bridge")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    server.serve(
+    serving.serve(
         scenes or (),
         bind=bind,
         **generator,
@@ -52,7 +52,7 @@ def keys(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Make the CURVE keys that serving off loopback needs."""
-    from reindrive.server import make_keys
+    from reindrive.server.keys import make_keys
 
     make_keys(folder, overwrite=overwrite)
     typer.echo(f"Serve with --keys {folder / 'server.key'}")

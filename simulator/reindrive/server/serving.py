@@ -1,20 +1,18 @@
-"""Starting the server, and making its keys."""
+"""Starting the server."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 from reindrive.server.scenes import ServedScene, named_scenes
 from reindrive.server.session import SimulatorSession
 from reindrive.simulator import Simulator
 from reindrive.spec import RunSpec
-from reindrive_bridge.security import DEFAULT_ADDRESS, write_keys
+from reindrive_bridge.security import DEFAULT_ADDRESS
 from reindrive_bridge.service import IDLE_TIMEOUT, MAX_CLIENTS, Service, log
 from reindrive_generator.bridging import bridge_errors_as_input_errors
 from reindrive_generator.generator import Generator
 from reindrive_scene.scene import Scene
-from reindrive_scene.support.files import new_folder
 
 
 def serve(
@@ -48,9 +46,3 @@ def serve(
             each.simulator.load()
         log.info("Ready. Scenes: %s. Generator: %s.", ", ".join(served) or "none", opened.name)
         service.run(lambda: SimulatorSession(served, opened))
-
-
-def make_keys(folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write `server.key` and `client.key`, which a server off loopback and its clients need."""
-    with new_folder(Path(folder), marker="server.key", overwrite=overwrite) as partial:
-        write_keys(partial)

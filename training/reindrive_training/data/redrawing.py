@@ -7,7 +7,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from reindrive_scene.assets.selector import BUILT_IN
+from reindrive_scene.assets.shapes import BUILT_IN
 from reindrive_scene.geometry import Array, pose
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Rgb, WorldState
