@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import cv2
@@ -50,14 +51,21 @@ def checked_pose(matrix: ArrayLike, name: str) -> Pose:
         given = np.vstack([given, [0.0, 0.0, 0.0, 1.0]])
     if given.shape != (4, 4):
         raise InputError(f"{name}: expected a 4x4 or 3x4 matrix, got shape {given.shape}")
-    if not np.isfinite(given).all():
-        raise InputError(f"{name}: holds a number that is not finite")
-    rotation = given[:3, :3]
-    if np.abs(given[3] - (0, 0, 0, 1)).max() > 1e-6:
-        raise InputError(f"{name}: the last row must be 0 0 0 1, got {given[3]}. Is the matrix transposed?")
-    if np.abs(rotation @ rotation.T - np.eye(3)).max() > 1e-2 or np.linalg.det(rotation) < 0:
-        raise InputError(f"{name}: its upper 3x3 block is not a right-handed rotation")
+    check_poses(given[None], [name])
     return given
+
+
+def check_poses(matrices: Array, names: Sequence[str]) -> None:
+    """Raises, with the name and the reason, if one of these (N, 4, 4) matrices is not a pose."""
+    for index in np.flatnonzero(~np.isfinite(matrices).all(axis=(1, 2))).tolist():
+        raise InputError(f"{names[index]}: holds a number that is not finite")
+    for index in np.flatnonzero((np.abs(matrices[:, 3] - (0, 0, 0, 1)) > 1e-6).any(axis=1)).tolist():
+        row = matrices[index, 3]
+        raise InputError(f"{names[index]}: the last row must be 0 0 0 1, got {row}. Is the matrix transposed?")
+    rotations = matrices[:, :3, :3]
+    orthonormal = (np.abs(rotations @ rotations.swapaxes(1, 2) - np.eye(3)) <= 1e-2).all(axis=(1, 2))
+    for index in np.flatnonzero(~orthonormal | (np.linalg.det(rotations) < 0)).tolist():
+        raise InputError(f"{names[index]}: its upper 3x3 block is not a right-handed rotation")
 
 
 def invert(transform: Pose) -> Pose:

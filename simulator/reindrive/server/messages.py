@@ -1,5 +1,6 @@
 """The arguments of requests, checked and turned into the simulator's own types."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -7,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, InstanceOf, V
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Channel, Conditions
-from reindrive_scene.geometry import Pose, checked_pose
+from reindrive_scene.geometry import Array, Pose, check_poses
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.state import ActorState, Kind, Lights, Weather, WorldState
 from reindrive_scene.support.errors import InputError, complaint, suggestion
@@ -43,10 +44,15 @@ class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
-def _pose(rows: object, name: str, limit: float) -> Pose:
-    pose = checked_pose(np.asarray(rows), name)
-    if np.abs(pose[:3, 3]).max() > limit:
-        raise InputError(f"{name}: is over {limit:g} m from its origin")
+def _check_poses(poses: Array, names: Sequence[str], limit: float) -> None:
+    check_poses(poses, names)
+    for index in np.flatnonzero((np.abs(poses[:, :3, 3]) > limit).any(axis=1)).tolist():
+        raise InputError(f"{names[index]}: is over {limit:g} m from its origin")
+
+
+def _mount(rows: object, name: str) -> Pose:
+    pose = np.array(rows, np.float64)
+    _check_poses(pose[None], [name], MAX_MOUNT)
     return pose
 
 
@@ -62,7 +68,7 @@ class CameraMessage(Message):
     distortion: tuple[Number, ...] = (0.0,) * 5
 
     def camera(self) -> Camera:
-        mount = _pose(self.ego_from_camera, f"camera {self.name!r}, ego_from_camera", MAX_MOUNT)
+        mount = _mount(self.ego_from_camera, f"camera {self.name!r}, ego_from_camera")
         return Camera(
             **self.model_dump(include=set(CameraMessage.model_fields) - {"ego_from_camera"}), ego_from_camera=mount
         )
@@ -85,7 +91,7 @@ class PinholeSensor(Message):
     allow_unseen: bool = False
 
     def camera(self) -> Camera:
-        mount = _pose(self.mount, f"camera {self.name!r}, mount", MAX_MOUNT)
+        mount = _mount(self.mount, f"camera {self.name!r}, mount")
         return Camera.pinhole(self.name, self.width, self.height, fov=self.fov, mount=mount)
 
 
@@ -99,7 +105,7 @@ class LidarSensor(Message):
     learned_drops: bool = True
 
     def lidar(self) -> Lidar:
-        mount = _pose(self.mount, f"LiDAR {self.name!r}, mount", MAX_MOUNT)
+        mount = _mount(self.mount, f"LiDAR {self.name!r}, mount")
         return Lidar(**self.model_dump(exclude={"type", "mount"}), ego_from_lidar=mount)
 
 
@@ -111,7 +117,7 @@ class RaySensor(Message):
     mount: Matrix
 
     def ego_from_sensor(self) -> Pose:
-        return _pose(self.mount, f"sensor {self.name!r}, mount", MAX_MOUNT)
+        return _mount(self.mount, f"sensor {self.name!r}, mount")
 
 
 SensorMessage = Annotated[CalibratedSensor | PinholeSensor | LidarSensor | RaySensor, Field(discriminator="type")]
@@ -166,9 +172,8 @@ class StateMessage(Message):
             )
         poses = np.concatenate([self.world_from_actors, [self.world_from_ego]], dtype=np.float64)
         sizes = self.sizes.astype(np.float64)
-        _pose(poses[-1], "world_from_ego", MAX_COORDINATE)
-        for id, pose, size in zip(self.ids, poses[:-1], sizes.tolist(), strict=True):
-            _pose(pose, f"the pose of actor {id!r}", MAX_COORDINATE)
+        _check_poses(poses, [*(f"the pose of actor {id!r}" for id in self.ids), "world_from_ego"], MAX_COORDINATE)
+        for id, size in zip(self.ids, sizes.tolist(), strict=True):
             if not all(0 < side <= MAX_SIZE for side in size):
                 raise InputError(f"actor {id!r}: each side must be 0 to {MAX_SIZE:g} m, got {size}")
         rows = zip(self.ids, self.kinds, poses[:-1], sizes.tolist(), self.speeds, self.travelled, lights, strict=True)
