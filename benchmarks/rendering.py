@@ -83,6 +83,19 @@ def with_ten_edited(replay: Sequence[WorldState]) -> list[WorldState]:
     return edited
 
 
+def with_a_crowd(replay: Sequence[WorldState]) -> list[WorldState]:
+    """200 cars, cyclists and walkers, in ten lanes and twenty rows, keep from 12 to 126 m ahead of the ego."""
+    kinds = (Kind.CAR, Kind.CAR, Kind.CAR, Kind.CYCLIST, Kind.PEDESTRIAN, Kind.CAR, Kind.PEDESTRIAN)
+
+    def inserted(n: int, state: WorldState) -> ActorState:
+        kind, (row, lane) = kinds[n % len(kinds)], divmod(n, 10)
+        place = state.world_from_ego @ pose(12 + 6 * row, 3 * (lane - 4.5))
+        size, walked = USUAL_SIZE[kind], 3 * state.time
+        return ActorState(id=f"new {n}", kind=kind, world_from_actor=place, size=size, speed=3, travelled=walked)
+
+    return [replace(state, actors=tuple(inserted(n, state) for n in range(200))) for state in replay]
+
+
 def measure(folder: Path) -> None:
     begun = time.perf_counter()
     scene = Scene.open(folder)
@@ -113,6 +126,7 @@ def measure(folder: Path) -> None:
         "frames, lead-collision": (frames(), states("lead-collision")),
         "frames, both": (frames(), [aside(state) for state in states("lead-collision")]),
         "frames, ten edited actors": (frames(), with_ten_edited(replay)),
+        "frames, 200 inserted actors": (frames(), with_a_crowd(replay[:20])),
         "frames with depth and masks": (frames(Channel.DEPTH, Channel.INSTANCES), replay),
         "pseudo-image": (conditions(Channel.PSEUDO), replay),
         "pseudo-image and depth": (conditions(Channel.PSEUDO, Channel.DEPTH), replay),
