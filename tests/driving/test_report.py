@@ -303,6 +303,14 @@ def test_the_grid_shows_each_cells_worst_episode_over_any_two_parameters(page, s
     expect(page.locator("#grids td a")).to_have_text(["passedreduced by 27.8"])
 
 
+def test_a_cell_that_failed_without_a_collision_says_so(page, show_rows):
+    failed = {"status": "failed", "speed_reduction": None}
+    stopped = failed | {"parameters": {"speed": 1}, "reason": "it stopped <for> nothing"}
+    show_rows([stopped, failed | {"parameters": {"speed": 2}, "off_road": True}])
+    expect(page.locator("#grids td a")).to_have_text(["failedno collision", "failedoff road"])
+    expect(page.locator("#grids td a").first).to_have_attribute("title", "it stopped <for> nothing")
+
+
 def test_a_drawn_parameter_is_cut_into_ranges(page, show_rows):
     show_rows([{"seed": 0, "parameters": {"shift": step / 50 - 0.3}} for step in range(30)])
     expect(page.locator("#grids tbody th").first).to_have_text("-0.3 to <-0.2")

@@ -54,6 +54,9 @@ function gridCell(group, cell, unit) {
   const worst = worstOf(group);
   const lines = [worst.status];
   if (isJudged(worst) && isKnown(worst.impact_speed)) lines[0] = `hit at ${format(factor * worst.impact_speed)}`;
+  if (worst.status === "failed" && worst.collision === false) {
+    lines.push(make("small", {}, worst.off_road ? "off road" : "no collision"));
+  }
   if (isJudged(worst) && isKnown(worst.speed_reduction)) {
     lines.push(make("small", {}, `reduced by ${format(factor * worst.speed_reduction)}`));
   }
@@ -62,6 +65,7 @@ function gridCell(group, cell, unit) {
     lines.push(make("small", {}, `${counted(passed)} of ${counted(group.length)} passed`));
   }
   const anchor = episodeLink(worst, { cell }, ...lines);
+  anchor.title = worst.reason;
   if (address().get("cell") === cell) anchor.ariaCurrent = "true";
   return styled("td", worst.status, anchor);
 }
