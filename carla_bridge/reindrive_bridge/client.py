@@ -78,7 +78,7 @@ def _rows(values: ArrayLike) -> object:
 
 
 class Client(Connection):
-    """One ego's sensors on one served scene. docs/bridge.md lists the fields of each answer."""
+    """One ego's sensors on one served scene. docs/protocol.md lists the fields of each answer."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A message is a fixed header, a msgpack body, and one raw buffer for each array. docs/bridge.md is the contract."""
+"""A message is a fixed header, a msgpack body, and one raw buffer for each array. docs/protocol.md has the rest."""
 
 from __future__ import annotations
 
