@@ -7,9 +7,15 @@ import numpy as np
 import pytest
 
 from reindrive_scene.conditions import Channel, PixelClass
+from reindrive_scene.gaussians import Role
 from reindrive_scene.geometry import invert, pose, transform_points
+from reindrive_scene.render.cutouts.cutout import Cutout
+from reindrive_scene.render.cutouts.vehicles import with_lamps_off
 from reindrive_scene.render.lidar import Lidar
 from reindrive_scene.render.renderer import Renderer
+from reindrive_scene.render.splatting.footprints import ROLES
+from reindrive_scene.render.splatting.tiles import CLEAR, LABELS
+from reindrive_scene.render.vacated import Vacated
 from reindrive_scene.state import Kind, Lights
 from support.actors import drawn
 from support.truth import true_state
@@ -85,6 +91,26 @@ def test_brake_lights_change_only_the_lamps_of_a_recorded_car(scene, renderer):
     own = (before.instances == index + 1) & (after.instances == index + 1)
     change = np.abs(after.reprojected[own] - before.reprojected[own].astype(int)).max(axis=1)
     assert np.median(change) < 20 and 0.01 < np.mean(change > 60) < 0.3
+
+
+def test_a_lamp_that_was_lit_in_a_photograph_is_put_out():
+    pixels = np.full((100, 160, 4), (90, 90, 95, 255), np.uint8)
+    pixels[30:42, 10:34, :3], pixels[34:38, 16:28, :3] = (250, 50, 40), (255, 220, 190)
+    pixels[50:, 60:, :3] = (220, 40, 40)
+    lit = Cutout(pixels=pixels, detail=80, projector=None, image_from_projected=None, maps=None, paintable=None)
+    off = with_lamps_off(lit, 1.0).pixels
+    assert off[32:40, 12:32, 0].max() < 170 and off[34:38, 16:28, 1].max() < 90
+    assert (off[50:] == pixels[50:]).all()
+
+
+@pytest.mark.parametrize(("horizon", "is_sky"), [(10, False), (60, True)])
+def test_what_an_actor_always_hid_is_sky_only_amid_sky(horizon, is_sky):
+    planes, hidden = np.zeros((LABELS + 3, 80, 120), np.float32), np.zeros((80, 120), bool)
+    planes[LABELS], hidden[12:50, 40:80] = ROLES + Role.SOLID, True
+    planes[LABELS, :horizon], planes[CLEAR] = ROLES + Role.SKY, hidden
+    nothing = np.zeros((20, 30), np.float32)
+    Vacated(hidden, hidden, hidden * np.float32(0.1)).fill_gaps(planes, hidden, nothing, nothing, nothing)
+    assert ((planes[LABELS, 30:50, 40:80] == ROLES + Role.SKY) == is_sky).all()
 
 
 def test_where_a_car_stood_is_road_that_takes_a_new_shadow(scene, street, renderer):

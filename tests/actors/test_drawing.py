@@ -13,7 +13,8 @@ from reindrive_scene.geometry import invert, pose, transform_points
 from reindrive_scene.render.actors import ActorRenderer
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.projection import unproject
-from reindrive_scene.render.shadows import draw_shadow
+from reindrive_scene.render.shadows import Shadows
+from reindrive_scene.render.sun import Sun
 from reindrive_scene.state import USUAL_SIZE, Kind
 from support.actors import CAMERA, actor, bounds, drawn, road
 
@@ -161,7 +162,9 @@ def test_a_shadow_lies_under_the_actor_however_it_is_turned():
 
     def shade(place):
         canvas = road(camera)
-        draw_shadow(canvas, actor(Kind.CAR, place), 0.0)
+        shadows = Shadows(canvas, Sun(np.array([0, 0, 1]), 150, 0.4), 1, np.zeros(3), 0)
+        shadows.add_under(actor(Kind.CAR, place))
+        shadows.draw(0)
         return 1 - canvas.rgb[..., 0] / 150
 
     upright, across, on_side = shade(pose()), shade(pose(yaw=np.pi / 2)), shade(pose(0, 0.75, 0.925, roll=np.pi / 2))

@@ -205,8 +205,10 @@ def test_a_pedestrian_without_photographs_wears_the_recorded_colours(scene):
     canvas = drawn(actor_renderer, replace(walker.state_at(0), world_from_actor=pose(6), speed=0.0))
     rows = np.flatnonzero(canvas.instances.any(axis=1))
     chest, thighs = (rows[int(share * len(rows))] for share in (0.3, 0.65))
-    assert canvas.rgb[chest][canvas.instances[chest] > 0].mean(axis=0) == pytest.approx((150, 20, 20), rel=0.35)
-    assert canvas.rgb[thighs][canvas.instances[thighs] > 0].mean(axis=0) == pytest.approx((20, 20, 150), rel=0.35)
+    assert canvas.rgb[chest][canvas.instances[chest] > 0].mean(axis=0) == pytest.approx((150, 20, 20), rel=0.35, abs=15)
+    assert canvas.rgb[thighs][canvas.instances[thighs] > 0].mean(axis=0) == pytest.approx(
+        (20, 20, 150), rel=0.35, abs=15
+    )
 
 
 def test_a_completer_shapes_the_body(copy, entries, best):

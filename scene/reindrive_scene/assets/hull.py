@@ -186,7 +186,12 @@ class Hull:
             apart = sum(np.abs(getattr(usual, name) - line).mean() for name, line in shape.items())
             return float(apart + 0.1 * np.abs(np.log(np.divide(style.size, size))).sum())
 
-        return cls(style=min(STYLES.values(), key=misfit), axles=wheels[[0, -wheel], 0], **shape)
+        built_in = (
+            style for style in MORE_STYLES.values() if np.allclose(cls.of(style, size).rear, shape["rear"], atol=1e-3)
+        )
+        return cls(
+            style=next(built_in, None) or min(STYLES.values(), key=misfit), axles=wheels[[0, -wheel], 0], **shape
+        )
 
     @cached_property
     def size(self) -> Size:

@@ -21,10 +21,6 @@ class Light:
     """(N, N, 4) uint8: what gloss mirrors, as a disc of equal areas with the zenith in its middle."""
 
     @cached_property
-    def words(self) -> Array:
-        return self.surroundings.view(np.uint32).ravel()
-
-    @cached_property
     def leaning(self) -> Array:
         """A level vector towards the brightest sky. A surface is brighter by its normal's product with it."""
         x, y = np.meshgrid(*[np.linspace(-1, 1, len(self.surroundings))] * 2)

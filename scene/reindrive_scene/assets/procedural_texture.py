@@ -11,7 +11,8 @@ from reindrive_scene.geometry import Array, unit
 from reindrive_scene.render.canvas import rasterize
 
 _Material = tuple[float, float, float, float]
-GLASS: _Material = (17, 21, 23, 255)
+GLASS: _Material = (11, 14, 15, 255)
+INTERIOR: _Material = (44, 51, 52, 255)
 TRIM: _Material = (30, 30, 32, 70)
 SKIRT: _Material = (25, 25, 27, 0)
 GAP: _Material = (9, 9, 10, 0)
@@ -213,12 +214,12 @@ class _Painter:
         seats = _rounded(self.y - 0.42 * self.half, z - head + 0.1, 0.12, 0.14, 0.07)
         seats = np.minimum(seats, z - head + 0.17)
         for glass in (screen,) if style.name == "truck" else (screen, back):
-            self.put(_both(glass + 0.05, -seats, z - top + 0.1), (62, 72, 74, 255), opacity=0.55, soft=0.035)
+            self.put(_both(glass + 0.05, -seats, z - top + 0.1), INTERIOR, opacity=0.55, soft=0.035)
         posts = [
             self.x - (share - 0.5) * self.length + 0.2 * (not self.heavy) * (z - self.belt) for share in style.pillars
         ]
         seats = np.min([np.abs(post - 0.1) - 0.17 for post in posts] + [z - self.belt - 0.08], axis=0)
-        self.put(_both(side + 0.05, -seats), (62, 72, 74, 255), opacity=0.5, soft=0.05)
+        self.put(_both(side + 0.05, -seats), INTERIOR, opacity=0.5, soft=0.05)
         for post in posts:
             self.put(_both(side, np.abs(post) - 0.045), (14, 14, 15, 150))
         if self.plan.chart == SIDE:

@@ -16,6 +16,7 @@ _SURVEY_DETAIL = 20.0
 """Texels to a metre at which panels are told from glass and wheels."""
 _DARKEST, _PALEST = 0.3, 1.8
 """By how much paint can change in brightness before the photograph's flaws show."""
+_NEAR_SHADES = 0.5, 1.45
 _GREEN = np.array([0, 255, 0])
 
 
@@ -107,15 +108,15 @@ def _is_strong(paint: Array) -> bool:
     return bool(np.ptp(paint) > 0.6 * paint.mean())
 
 
-def is_pale(paint: Array) -> bool:
-    """A strong colour shows through another along every edge, and a dark one is mostly reflections."""
-    return bool(paint.mean() > 100 and np.ptp(paint) < 0.25 * paint.mean())
+def is_near_in_shade(paint: Array, colour: Rgb) -> bool:
+    """Such a change keeps the photograph's contrast. A white car made dark lacks the reflections of a dark one."""
+    return bool(_NEAR_SHADES[0] < np.mean(colour) / (paint.mean() + 1) < _NEAR_SHADES[1])
 
 
 def differs(paint: Array, colour: Rgb) -> bool:
     """At a glance, in brightness or in hue."""
     ratios = np.log(np.add(colour, 15) / (paint + 15))
-    return bool(abs(ratios.mean()) > 0.45 or np.ptp(ratios) > 0.4)
+    return bool(abs(ratios.mean()) > 0.33 or np.ptp(ratios) > 0.4)
 
 
 def recoloured(bare: Array, paint: Array, colour: Rgb, paintable: Array) -> Array:
@@ -127,12 +128,18 @@ def recoloured(bare: Array, paint: Array, colour: Rgb, paintable: Array) -> Arra
     share = np.clip((0.6 - off_hue) / 0.25, 0, 1) * np.clip((brightness - 0.15) / 0.3, 0, 1) * paintable
     # A panel shows its paint, evenly lit, and over it whatever it mirrors, which is about grey on any paint.
     around = (int(0.07 * min(share.shape)) | 1,) * 2
-    even = cv2.blur(np.minimum(brightness, 1.2) * share, around) / (cv2.blur(share, around) + 1e-3)
+    # A side that faces the light is brighter all over than the doors, which `paint` was read from.
+    level = max(float(np.median(np.append(brightness[share > 0.8], 1))), 1)
+    even = cv2.blur(np.minimum(brightness, 1.2 * level) * share, around) / (cv2.blur(share, around) + 1e-3)
     lit = np.minimum(brightness, even)[..., None]
-    rest = bare - lit * paint
-    mirrored = 0.8 * (0.3 * rest + 0.7 * rest.mean(axis=2, keepdims=True))
     painted = lit * np.array(colour, np.float32)
-    result = bare + share[..., None] * (painted + mirrored - bare)
+    # It is light that adds, so a reflection that hardly shows on pale paint stands out on dark.
+    rest = bare**2 - (lit * paint) ** 2
+    mirrored = np.maximum(0.2 * rest + 0.8 * rest.mean(axis=2, keepdims=True), 0)
+    mirrored *= min(np.mean(colour) / (paint.mean() + 1), 1) ** 0.6
+    # A strong colour that bright would be a pastel.
+    glossy = np.sqrt(painted**2 + mirrored) / level ** min(float(np.ptp(colour) / (np.mean(colour) + 1)), 1)
+    result = bare + share[..., None] * (glossy - bare)
     # In shade a strong colour is purer than on the doors, so it was not taken for paint. Red may be a tail lamp.
     if _is_strong(paint) and paint.argmax() != 0:
         hue, tint = unit(paint - paint.mean()), result - result.mean(axis=2, keepdims=True)

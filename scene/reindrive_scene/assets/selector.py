@@ -22,10 +22,10 @@ from reindrive_scene.assets.hull import Hull
 from reindrive_scene.assets.light import Light
 from reindrive_scene.assets.model_files import is_model_file, read_model_file
 from reindrive_scene.assets.photographs import Photographs
-from reindrive_scene.assets.repaint import Paintwork, can_take, differs, is_pale
+from reindrive_scene.assets.repaint import Paintwork, can_take, differs, is_near_in_shade
 from reindrive_scene.assets.shapes import BUILT_IN, SHAPES
 from reindrive_scene.assets.store import Entry, read_index, read_model
-from reindrive_scene.assets.variety import ALL_LOOKS, PAINTS, LookShare, Variety, seed_of
+from reindrive_scene.assets.variety import ALL_LOOKS, PAINTS, LookShare, Variety, commonness, is_plain, seed_of
 from reindrive_scene.geometry import Array, Size
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind, Rgb
@@ -52,7 +52,6 @@ NEARLY_AS_GOOD = 0.25
 MOST_MISMATCH = 0.55
 MOST_BORROWED = 16
 LEAST_LOOKS = 18
-_FEW_PLAIN = 6
 _PLAINLY_DIFFERENT = 5
 """The most looks that one recorded actor counts for, as its darker paints are much alike."""
 _AS_IT_WAS = 5
@@ -156,16 +155,14 @@ class AssetSelector:
         if seed is None and not kind.is_vehicle:
             looks = [look for look in looks if look[2] == colour]
         elif seed is None:
-            # Most traffic is white, grey or black, and so are most of these where there are enough to choose from.
-            plain = [look for look in looks if look[2] and np.ptp(look[2]) < 15]
-            looks += plain * min(len(plain) // _FEW_PLAIN, 3)
+            looks = [look for look in looks for _ in range(commonness(look[2]))] or looks
         # A seed asks for variety, so built-in models make up for a scene that recorded too few.
         distinct = sum(min(count, _PLAINLY_DIFFERENT) for count in Counter(look[1] for look in looks).values())
         lacking = LEAST_LOOKS - distinct if seed is not None and colour is None else 0
         if not looks or (borrowed := variety.in_turn([*looks, *[None] * lacking])) is None:
             return Asset(builtin_model(kind, size, variety, colour=colour))
         source, recorded, paint = borrowed
-        paint = colour or (paint and _muted(variety.main_colour([paint]), self._vividness if seed is None else 1))
+        paint = colour or (paint and variety.main_colour([paint]))
         asset = self._copy(source, recorded, paint, variety.plate())
         # Whoever names a side knows what will be seen, and is better served by one vehicle throughout.
         if not kind.is_vehicle or looks_like is not None:
@@ -183,20 +180,9 @@ class AssetSelector:
             able = [
                 each for each in self._best(kind, size, side) if can_take(each[0].paintwork(each[1].id).colour, paint)
             ]
-            able = [each for each in able if is_pale(each[0].paintwork(each[1].id).colour)] or able
+            able = [each for each in able if is_near_in_shade(each[0].paintwork(each[1].id).colour, paint)] or able
             chosen += [variety.pick(side, able)] if able else []
         return [self._copy(source, recorded, paint, variety.plate()) for source, recorded in dict.fromkeys(chosen)]
-
-    @cached_property
-    def _vividness(self) -> float:
-        """From 0 to 1: how strong the colours of traffic are to this scene's camera."""
-        colours = [
-            _colour_of(each, self.light, (0.35, 0.6))
-            for each in self._scenes[0].actors.values()
-            if each.kind.is_vehicle
-        ]
-        strengths = [np.ptp(each) / each.mean() for each in colours if each is not None]
-        return float(np.clip(np.percentile(strengths, 95) / 0.9, 0.5, 1)) if len(strengths) >= 10 else 1.0
 
     @cached_property
     def _named(self) -> dict[str, tuple[SceneAssets, RecordedActor]]:
@@ -211,16 +197,15 @@ class AssetSelector:
     def _looks(self, kind: Kind, size: Size, side: str | None, colour: Rgb | None) -> list[_Look]:
         """Well-seen vehicles in the paints they can take. The scene's own may be in sight, so never in their own."""
         looks: list[_Look] = []
-        best = self._best(kind, size, side)
-        pale = [each for each in best if is_pale(each[0].paintwork(each[1].id).colour)]
-        for source, recorded in best:
+        for source, recorded in self._best(kind, size, side):
             own = source.paintwork(recorded.id).colour
             paints = [colour] if colour else [paint for paint in PAINTS if differs(own, paint)]
-            looks += [
-                (source, recorded, paint)
-                for paint in paints
-                if can_take(own, paint) and (len(pale) < 2 or is_pale(own))
-            ]
+            paints = [paint for paint in paints if can_take(own, paint)]
+            near = [paint for paint in paints if is_near_in_shade(own, paint)]
+            plain = [paint for paint in paints if is_plain(paint)]
+            if not any(map(is_plain, near)):
+                near += sorted(plain or paints, key=lambda paint: abs(np.log(np.mean(paint) / (own.mean() + 1))))[:1]
+            looks += [(source, recorded, paint) for paint in dict.fromkeys(near)]
             if colour is None and source.scene.name != self._scenes[0].name:
                 looks += [(source, recorded, None)] * _AS_IT_WAS
         return looks
@@ -307,11 +292,6 @@ class AssetSelector:
 
 def _name_of(source: SceneAssets, recorded: RecordedActor) -> str:
     return f"{source.scene.name}:{recorded.id}"
-
-
-def _muted(colour: Rgb, vividness: float) -> Rgb:
-    red, green, blue = (round(np.mean(colour) + vividness * (each - np.mean(colour))) for each in colour)
-    return red, green, blue
 
 
 def _nearly_best(scored: list[tuple[float, SceneAssets, RecordedActor]]) -> list[tuple[SceneAssets, RecordedActor]]:

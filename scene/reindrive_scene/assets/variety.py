@@ -39,6 +39,18 @@ def seed_of(name: str) -> int:
     return zlib.crc32(name.encode(errors="replace"))
 
 
+def is_plain(paint: Rgb) -> bool:
+    return max(paint) - min(paint) < 15
+
+
+def commonness(paint: Rgb | None) -> int:
+    """Most traffic is white, grey or black, and most of the rest blue or red. None is a vehicle's own paint."""
+    if paint is None or is_plain(paint):
+        return 8
+    red, green, blue = paint
+    return int(blue > green + 15 or red > 3 * green)
+
+
 class LookShare(NamedTuple):
     """The part of all looks that inserted actors may have, so that a dataset's splits share none."""
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from reindrive_scene.assets.hull import SIDE, TREAD, WHEEL_VERTICES, Hull
@@ -48,7 +49,12 @@ class RollingModel:
             face[..., :3] *= np.minimum(
                 side[rim, :3].mean(axis=0) / face[quarter:-quarter, quarter:-quarter, :3].mean(), 1.3
             )
-        side[away < radius] = model.images[TREAD][0, 0] // 2
+        well = model.images[TREAD][0, 0] // 2
+        if model.photographed and (away < radius).any():
+            # They take on the softness and the flare of the picture that they stand in.
+            well[:3] = np.percentile(side[away < radius, :3], 15, axis=0)
+            face[..., :3] = np.maximum(cv2.GaussianBlur(face[..., :3], (0, 0), 1.5), well[:3])
+        side[away < radius] = well
         mesh = replace(mesh, uv=uv, charts=np.where(outer, np.int32(TREAD + 1), mesh.charts))
         images = [side, *model.images[SIDE + 1 : TREAD + 1], np.clip(face, 0, 255).astype(np.uint8)]
         return cls(replace(model, levels=[mesh], images=images), vertices, hubs)

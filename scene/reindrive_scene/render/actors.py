@@ -15,20 +15,22 @@ from reindrive_scene.assets.selector import Asset, AssetSelector
 from reindrive_scene.assets.variety import ALL_LOOKS, LookShare
 from reindrive_scene.assets.wheels import RollingModel
 from reindrive_scene.cloud import CLOUD_POINT, VOXEL
-from reindrive_scene.geometry import Array, Size, invert, transform_points
+from reindrive_scene.geometry import Array, invert, transform_points
 from reindrive_scene.render.camera_look import CameraLook
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.cutouts.album import Album
 from reindrive_scene.render.cutouts.drawing import Collage, collage_of
+from reindrive_scene.render.daylight import Daylight
 from reindrive_scene.render.glow import draw_lamp
 from reindrive_scene.render.lamps import lamps_of
 from reindrive_scene.render.placing import in_view, level_of_detail, placed, posed_mesh, window_of
 from reindrive_scene.render.raster import DrawTarget, draw_mesh
+from reindrive_scene.render.reflections import mirrored_surroundings
 from reindrive_scene.render.shading import Lighting, Material, MeshPlacement, PosedMesh
-from reindrive_scene.render.shadows import draw_cast_shadow, draw_shadow, level_under_vehicles
+from reindrive_scene.render.shadows import Shadows, colour_under_vehicles
 from reindrive_scene.render.sources import Exposure
 from reindrive_scene.render.splats import draw_points
-from reindrive_scene.render.sun import USUAL_SUNSHINE, Sun, find_sun
+from reindrive_scene.render.sun import Sun, find_sun
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.support.threads import in_bands, threaded
@@ -36,12 +38,10 @@ from reindrive_scene.views import View
 
 _FINELY_SMOOTHED_PIXELS = 8000
 _THREADED_PIXELS = 30_000
-_IN_SHADE, _IN_SUN = 0.68, 1.05
-"""The light on an actor, as a share of what the scene's vehicles have on average."""
 _LEAST_FOR_UNEDITED = 30
 """Pixels to a metre. A farther vehicle that is only being patched up is not worth cutting out."""
 _MIDDLE_GREY = 95
-_SUN_LEANING = 0.32
+_SUN_LEANING = 0.42
 _STAND_IN_GAPS = (0.7, 0.8)
 """Radians from its nearest photograph, between which a borrowed vehicle fades into one that was seen from there."""
 
@@ -66,12 +66,8 @@ class ActorRenderer:
             scene, donors, looks, lambda source, person: self._album(source).cuts_out_well(person)
         )
         self._rolling = lru_cache(64)(RollingModel.of)
-        self._recorded_sunshine = lru_cache(64)(self._sunshine_in_photographs)
         self._album = lru_cache(None)(Album)
-        self._daylight_in = lru_cache(512)(lambda recorded, view: self._daylight(recorded.state_at(view.time)))
-        self._sunshine = lru_cache(256)(
-            lambda sun, x, y, z, radius: sun.sunshine_at(scene.cloud, np.array([x, y, z]), radius)
-        )
+        self._daylight_in = lru_cache(512)(lambda recorded, view: self._daylight.on(recorded.state_at(view.time)))
         self._lamps = lru_cache(64)(lamps_of)
         self._clouds: weakref.WeakKeyDictionary[Asset, Array] = weakref.WeakKeyDictionary()
 
@@ -80,8 +76,17 @@ class ActorRenderer:
         return find_sun(self._scene)
 
     @cached_property
-    def _under_vehicles(self) -> float:
-        return level_under_vehicles(self._scene) or self.camera_look.black
+    def _daylight(self) -> Daylight:
+        return Daylight(self._scene, self.sun)
+
+    @cached_property
+    def _mirrored(self) -> Array:
+        return mirrored_surroundings(self._selector.light, self.sun.direction if self.sun else None)
+
+    @cached_property
+    def _under_vehicles(self) -> Array:
+        found = colour_under_vehicles(self._scene)
+        return np.full(3, self.camera_look.black) if found is None else found
 
     @cached_property
     def camera_look(self) -> CameraLook:
@@ -183,9 +188,9 @@ class ActorRenderer:
         """The gains and offsets that take a photograph's colours to the actor's new light and camera."""
         source, recorded = shown.asset.source, shown.asset.recorded
         assert source and recorded
-        album, usual = self._album(source), _daylight(USUAL_SUNSHINE) if self.sun else 1
-        then = self._daylight_in(recorded, view) if source.scene is self._scene else usual
-        now = shown.exposure * self._selector.light.levels[1] * self._daylight(shown.actor)
+        album = self._album(source)
+        then = self._daylight_in(recorded, view) if source.scene is self._scene else self._daylight.usual
+        now = shown.exposure * self._selector.light.levels[1] * self._daylight.on(shown.actor)
         gain = now / (album.gain(recorded, view) * source.light.levels[1] * then)
         if shown.black is None:
             return np.array([gain, 0 * gain])
@@ -193,12 +198,6 @@ class ActorRenderer:
         grey, black = _MIDDLE_GREY * float(view.gain.mean()), album.black(view)
         lift = np.clip((shown.black - black * gain) / max(grey - black, 20), -0.4 * gain, 0.4 * gain)
         return np.array([gain - lift, lift * grey])
-
-    def _daylight(self, actor: ActorState) -> float:
-        """The light where it stands, as a share of what the scene's vehicles have on average."""
-        if self.sun is None:
-            return 1.0
-        return _daylight(self._sunshine(self.sun, *actor.world_from_actor[:3, 3].tolist(), _radius(actor.size)))
 
     def _draw_mesh(
         self,
@@ -211,7 +210,9 @@ class ActorRenderer:
         inset: float = 0.0,
     ) -> None:
         (instance, actor, asset, pixels_per_metre, exposure, *_), light = shown, self._selector.light
-        lighting = Lighting(light.levels * exposure, exposure, light.leaning, light.words, len(light.surroundings))
+        # Finding the sun takes a while, and depth alone does not need it.
+        mirrored = np.zeros((1, 1), np.uint32) if canvas.rgb is None else self._mirrored
+        lighting = Lighting(light.levels * exposure, exposure, light.leaning, mirrored.ravel(), len(mirrored))
         model, (world_from_model, scale) = asset.look.model, placed(asset, actor)
         if inset:
             scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
@@ -238,19 +239,19 @@ class ActorRenderer:
             in_bands(draw_rows, canvas.camera.height)
         else:
             draw_rows(0, canvas.camera.height)
-        if in_street and not (rough or beneath):
-            self.camera_look.apply(
-                canvas, window_of(canvas, actor), instance, exposure, outline_only=model.photographed
-            )
+        if in_street and not rough:
+            look, window = self.camera_look, window_of(canvas, actor)
+            black = look.black * exposure if shown.black is None else np.full(3, shown.black)
+            look.lift(canvas, window, instance, black, photographed=model.photographed)
+            if not beneath:
+                look.apply(canvas, window, instance, outline_only=model.photographed)
 
     def _lit_where_it_stands(self, lighting: Lighting, asset: Asset, actor: ActorState) -> Lighting:
-        if (sun := self.sun) is None:
-            return lighting
-        sunshine = self._sunshine(sun, *actor.world_from_actor[:3, 3].tolist(), _radius(actor.size))
-        share = _daylight(sunshine)
+        share, leaning = self._daylight.on(actor), lighting.leaning
         if asset.look.model.photographed:
-            share /= _daylight(self._recorded_sunshine(asset))
-        leaning = (1 - sunshine) * lighting.leaning + sunshine * _SUN_LEANING * sun.direction
+            share = share / self._daylight.in_photographs(asset.recorded)
+        if self.sun:
+            leaning = leaning + self._daylight.sunshine(actor) * (_SUN_LEANING * self.sun.direction - leaning)
         # A photograph is lit by the ratio of these levels to themselves, so only its exposure can dim it.
         exposure = lighting.exposure * (share if asset.look.model.photographed else 1)
         return lighting._replace(
@@ -259,28 +260,24 @@ class ActorRenderer:
             leaning=leaning.astype(np.float32),
         )
 
-    def _sunshine_in_photographs(self, asset: Asset) -> float:
-        recorded = asset.recorded
-        if self.sun is None or recorded is None or self._scene.actors.get(recorded.id) is not recorded:
-            return USUAL_SUNSHINE
-        places = recorded.world_from_actor[:: len(recorded.times) // 5 + 1, :3, 3]
-        return float(np.mean([self.sun.sunshine_at(self._scene.cloud, at, _radius(recorded.size)) for at in places]))
-
-    def draw_shadows(self, canvas: Canvas, actors: Sequence[ActorState], *, gain: ArrayLike = 1.0) -> None:
+    def draw_shadows(
+        self, canvas: Canvas, actors: Sequence[ActorState], *, gain: ArrayLike = 1.0, black: float = 0.0
+    ) -> None:
         """Darken the ground that the canvas holds, under each actor and away from the sun. Call it before `draw`."""
         if not actors or canvas.rgb is None:
             return
         numbered, exposure = list(enumerate(actors)), float(np.mean(np.asarray(gain)))
+        shadows = Shadows(canvas, self.sun, exposure, self._under_vehicles, black)
         if sun := self.sun:
             longest = max(actor.size[2] for actor in actors) / sun.direction[2]
             for _, actor, pixels_per_metre in in_view(canvas, numbered, margin=longest):
                 asset = self._selector.asset(actor)
                 model, (world_from_model, scale) = asset.look.model, placed(asset, actor)
                 mesh = posed_mesh(model, level_of_detail(model, actor, min(pixels_per_metre / 8, 20)), actor, scale[0])
-                vertices = transform_points(world_from_model, mesh.vertices * scale)
-                draw_cast_shadow(canvas, actor, vertices, mesh.triangles, sun, exposure)
+                shadows.cast(actor, transform_points(world_from_model, mesh.vertices * scale), mesh.triangles)
         for _, actor, _ in in_view(canvas, numbered, margin=3.0):
-            draw_shadow(canvas, actor, self._under_vehicles * exposure, in_sun=sun is not None)
+            shadows.add_under(actor)
+        shadows.draw(self.camera_look.blur * canvas.camera.fx)
 
     def draw_points(
         self, canvas: Canvas, actors: Sequence[tuple[int, ActorState]], *, time: float, completion: bool = True
@@ -339,11 +336,3 @@ class ActorRenderer:
 def _is_hidden(canvas: Canvas, actor: ActorState, depth: float) -> bool:
     farthest = canvas.inverse_depth[window_of(canvas, actor)].min(initial=1e6)
     return bool(farthest * max(depth - max(actor.size), 1e-3) > 1)
-
-
-def _daylight(sunshine: float) -> float:
-    return _IN_SHADE + sunshine * (_IN_SUN - _IN_SHADE)
-
-
-def _radius(size: Size) -> float:
-    return max(size[0], size[1], 1.0) / 2

@@ -15,6 +15,8 @@ _OWN_BLUR = 0.6
 """Pixels of blur that a drawn edge has already, as `_blur_of` measures it."""
 _LEAST_BLUR, _MOST_BLUR = 0.3, 2.5
 _TILE = 256
+_GRAININESS = np.sqrt(np.minimum(np.arange(256, dtype=np.float32) / 150, 1))
+"""For each pixel value, the share of the noise that it shows."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,22 @@ class CameraLook:
         blur = np.sqrt(max(_blur_of(grey) ** 2 - _OWN_BLUR**2, 0)) / view.camera.fx
         return cls(float(blur), _noise_of(grey), black_of(image) / float(view.gain.mean()))
 
-    def apply(
-        self, canvas: Canvas, window: tuple[slice, slice], instance: int, gain: Array, *, outline_only: bool
-    ) -> None:
+    @staticmethod
+    def lift(canvas: Canvas, window: tuple[slice, slice], instance: int, black: Array, *, photographed: bool) -> None:
+        """Add the flare that makes the picture's darkest pixels `black`. Parts of a photograph have it already."""
+        assert canvas.rgb is not None
+        power, pixels = 6 if photographed else 2.2, canvas.rgb[window]
+        tones = (np.arange(256.0)[:, None, None] ** power + black**power) ** (1 / power)
+        own = (canvas.instances[window] == instance).view(np.uint8)
+        if own.any():
+            cv2.copyTo(cv2.LUT(pixels, np.minimum(tones + 0.5, 255).astype(np.uint8)), own, pixels)
+
+    def apply(self, canvas: Canvas, window: tuple[slice, slice], instance: int, *, outline_only: bool) -> None:
         """Give it to the actor that has just been drawn. A photograph has it already, except along its outline."""
         own = (canvas.instances[window] == instance).view(np.uint8)
         if canvas.rgb is None or not own.any():
             return
         pixels, inverse_depth = canvas.rgb[window], canvas.inverse_depth[window]
-        if not outline_only:
-            tones = (np.arange(256.0)[:, None, None] ** 6 + (self.black * gain) ** 6) ** (1 / 6)
-            cv2.copyTo(cv2.LUT(pixels, np.minimum(tones + 0.5, 255).astype(np.uint8)), own, pixels)
         if (sigma := min(self.blur * canvas.camera.fx, _MOST_BLUR)) > _LEAST_BLUR:
             reach = np.ones((2 * round(sigma + 0.5) + 1,) * 2, np.uint8)
             # What stands in front of it keeps its pixels.
@@ -57,6 +64,7 @@ class CameraLook:
             row, column = divmod(zlib.crc32(canvas.world_from_camera.tobytes()) % _TILE**2, _TILE)
             rows, columns = (np.arange(side) + start for side, start in zip(own.shape, (row, column), strict=True))
             grain = _grain(self.noise).take(rows, axis=0, mode="wrap").take(columns, axis=1, mode="wrap")
+            grain = cv2.multiply(grain, cv2.LUT(pixels, _GRAININESS), dtype=cv2.CV_16S)
             cv2.copyTo(cv2.add(pixels, grain, dtype=cv2.CV_8U), own, pixels)
 
 

@@ -153,8 +153,9 @@ class Renderer:
             # Noise in the ground's depth would fray a shadow.
             smooth = np.where(is_ground | lies_on(picture.floor(), street), picture.floor(), street)
             actors = [actor for _, actor in picture.left_over]
-            self.actor_renderer.draw_shadows(replace(canvas, inverse_depth=smooth), actors, gain=exposure.gain)
             black = sum(share * self._black_of(view, canvas.camera.fx) for view, share in picture.neighbours)
+            ground = replace(canvas, inverse_depth=smooth)
+            self.actor_renderer.draw_shadows(ground, actors, gain=exposure.gain, black=black)
         # It would also swallow tyres and feet, so only ground that is well in front hides them.
         np.multiply(street, np.float32(_GROUND_SINKING), out=canvas.inverse_depth, where=is_ground)
         sunk = canvas.inverse_depth.copy()

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reindrive_scene.assets.light import SKY_RANGE
 from reindrive_scene.assets.mesh import MIPS
 from reindrive_scene.geometry import Array, Pose
+from reindrive_scene.render.reflections import MIRRORED_RANGE
 from reindrive_scene.support.threads import f32, inline_kernel, kernel, lean_kernel
 
 MAX_TAPS = 4
@@ -109,7 +109,7 @@ def light_vertices(
         vertex.mirror_u = f32(0.5) + to_disc * (r00 * dx + r01 * dy + r02 * dz)
         vertex.mirror_v = f32(0.5) + to_disc * (r10 * dx + r11 * dy + r12 * dz)
         grazing = 1 - min(max(cosine, f32(0)), f32(1))
-        vertex.fresnel = f32(0.035) + f32(0.45) * grazing**5
+        vertex.fresnel = f32(0.04) + f32(0.5) * grazing**5
     return lit
 
 
@@ -211,9 +211,9 @@ def shade(face: Any, du: float, dv: float, depth: float, material: Material, lig
         u, v = _on_plane(face.mirror_u, du, dv) * depth, _on_plane(face.mirror_v, du, dv) * depth
         sky = _read(lighting.surroundings, 0, lighting.side, lighting.side, u, v)
         exposure = lighting.exposure
-        red = _mix_light(red, f32(sky & 0xFF) * (exposure[0] * f32(SKY_RANGE)), share)
-        green = _mix_light(green, f32(sky >> 32 & 0xFF) * (exposure[1] * f32(SKY_RANGE)), share)
-        blue = _mix_light(blue, f32(sky >> 16 & 0xFF) * (exposure[2] * f32(SKY_RANGE)), share)
+        red = _mix_light(red, f32(sky & 0xFF) * (exposure[0] * f32(MIRRORED_RANGE)), share)
+        green = _mix_light(green, f32(sky >> 32 & 0xFF) * (exposure[1] * f32(MIRRORED_RANGE)), share)
+        blue = _mix_light(blue, f32(sky >> 16 & 0xFF) * (exposure[2] * f32(MIRRORED_RANGE)), share)
     return Colour(red, green, blue)
 
 

@@ -29,7 +29,8 @@ _REACH_BELOW, _REACH_ABOVE = 3, 0.4
 _UNEVEN = 0.25
 """Metres within which an actor is taken to stand on the ground, as labels are often that far off it."""
 _RIM_IN_SUN = f32(0.45)
-_PALEST = 0.42
+_WIDER_UNDER_CLOUD = f32(0.15)
+_PALEST = 0.36
 """The most that the road keeps of its brightness under an actor."""
 _VIEWS = 10
 _OUTLINE_CELLS, _FINEST_CELL = 160, 0.02
@@ -51,21 +52,9 @@ class _ShadowWindow(NamedTuple):
     bottom: int
 
 
-def draw_shadow(canvas: Canvas, actor: ActorState, black: float, *, in_sun: bool = False) -> None:
-    """`black` is the brightness of the road under a vehicle. The sun outshines the shadow's soft rim."""
-    if canvas.rgb is None:
-        return
-    shadow, shadow_from_world = _shadow_of(actor)
-    if in_sun:
-        shadow = shadow._replace(blur=shadow.blur * _RIM_IN_SUN)
-    if window := _window(canvas, shadow, shadow_from_world):
-        shadow_from_camera = (shadow_from_world @ canvas.world_from_camera).astype(np.float32)
-        _darken(canvas.rgb, canvas.camera.rays, canvas.inverse_depth, window, shadow, shadow_from_camera, black)
-
-
-def level_under_vehicles(scene: Scene) -> float | None:
-    """The brightness of the road just under the recorded ones, from 0 to 255 at a gain of 1."""
-    levels = []
+def colour_under_vehicles(scene: Scene) -> Array | None:
+    """Of the road just under the recorded ones, from 0 to 255 at a gain of 1."""
+    colours = []
     for view in scene.views[:: len(scene.views) // _VIEWS + 1 | 1]:
         pixels = []
         for actor in recorded_in_view(scene, view.map_camera, view.world_from_camera, view.time):
@@ -77,8 +66,10 @@ def level_under_vehicles(scene: Scene) -> float | None:
             if actor.kind.is_vehicle and inside and view.owners[round(v), round(u)] & NUMBER == actor.number:
                 pixels.append((round(v), round(u)))
         if pixels:
-            levels += (view.image(view.map_camera)[*np.transpose(pixels)] / view.gain).mean(axis=1).tolist()
-    return float(np.percentile(levels, 40)) if len(levels) > 2 else None
+            colours += (view.image(view.map_camera)[*np.transpose(pixels)] / view.gain).tolist()
+    # A label that is a little off has tyre or lit road there.
+    darker = sorted(colours, key=sum)[len(colours) // 8 : len(colours) // 2 + 1]
+    return np.mean(darker, axis=0) if len(colours) > 2 else None
 
 
 class _Outline(NamedTuple):
@@ -92,30 +83,70 @@ class _Outline(NamedTuple):
     shade: float
 
 
-def draw_cast_shadow(
-    canvas: Canvas, actor: ActorState, vertices: Array, triangles: Array, sun: Sun, gain: float
-) -> None:
-    """`vertices` are in the world. Road that is in shade already gets no darker."""
-    if canvas.rgb is None:
-        return
-    _, level_from_world = _shadow_of(actor)
-    towards = level_from_world[:3, :3] @ sun.direction
-    along_beams = np.eye(4)
-    along_beams[:2, 2] = -towards[:2] / max(towards[2], 0.1)
-    xy = transform_points(along_beams @ level_from_world, vertices)[:, :2]
-    cell = max(float(np.ptp(xy, axis=0).max()) / _OUTLINE_CELLS, _FINEST_CELL)
-    low, high = xy.min(axis=0) - 5 * cell, xy.max(axis=0) + 5 * cell
-    (x, y), (half_length, half_width) = (low + high) / 2, (high - low) / 2
-    window = _window(canvas, _Shadow(half_length, half_width, 0, 0), pose(-x, -y) @ level_from_world)
-    if window is None:
-        return
-    cover = np.zeros(np.ceil((high - low) / cell).astype(int)[::-1], np.float32)
-    flat = np.array([*((xy - low) / cell).T, np.ones(len(xy))], np.float32)
-    rasterize(flat, triangles, cover, np.empty(cover.shape, np.int32))
-    to_cells = np.diag([1 / cell, 1 / cell, 1, 1]) @ pose(-low[0], -low[1]) @ along_beams @ level_from_world
-    levels = np.array([*np.multiply(sun.road_levels, gain), sun.shade], np.float32)
-    outline = _Outline(cv2.GaussianBlur(cover, (0, 0), 1.2), (to_cells @ canvas.world_from_camera)[:3], *levels)
-    _cast(canvas.rgb, canvas.camera.rays, canvas.inverse_depth, window, outline)
+class _Ground(NamedTuple):
+    """A canvas's planes, and the share of each pixel's light that shadows have left."""
+
+    rgb: Array
+    rays: Array
+    inverse_depth: Array
+    kept: Array
+    burnt: float
+    """How bright burnt-out road truly is."""
+
+
+class Shadows:
+    """Gathers the shadows of one picture, so that none falls twice. `black` is the darkest that anything is in it."""
+
+    def __init__(self, canvas: Canvas, sun: Sun | None, gain: float, under_vehicles: Array, black: float) -> None:
+        self._canvas, self._sun, self._gain, self._black = canvas, sun, gain, black
+        self._under_vehicles = under_vehicles * gain
+        kept, burnt = np.full(canvas.instances.shape, 255, np.uint8), max(sun.lit_road * gain if sun else 0, 255.0)
+        self._ground = _Ground(canvas.planes[2], canvas.camera.rays, canvas.inverse_depth, kept, f32(burnt))
+
+    def add_under(self, actor: ActorState) -> None:
+        """Where it hides the sky. The sun outshines that shadow's soft rim."""
+        shadow, shadow_from_world = _shadow_of(actor)
+        if self._sun:
+            shadow = shadow._replace(blur=shadow.blur * _RIM_IN_SUN)
+        elif actor.kind.is_vehicle:
+            length, width, blur, darkness = shadow
+            shadow = _Shadow(length + _WIDER_UNDER_CLOUD, width + _WIDER_UNDER_CLOUD, blur * f32(1.25), darkness)
+        if window := _window(self._canvas, shadow, shadow_from_world):
+            shadow_from_camera = (shadow_from_world @ self._canvas.world_from_camera).astype(np.float32)
+            _darken(self._ground, window, shadow, shadow_from_camera, float(self._under_vehicles.mean()))
+
+    def cast(self, actor: ActorState, vertices: Array, triangles: Array) -> None:
+        """Where its mesh, with `vertices` in the world, hides the sun. Road that is in shade already gets no darker."""
+        canvas, sun = self._canvas, self._sun
+        assert sun
+        _, level_from_world = _shadow_of(actor)
+        towards = level_from_world[:3, :3] @ sun.direction
+        along_beams = np.eye(4)
+        along_beams[:2, 2] = -towards[:2] / max(towards[2], 0.1)
+        xy = transform_points(along_beams @ level_from_world, vertices)[:, :2]
+        cell = max(float(np.ptp(xy, axis=0).max()) / _OUTLINE_CELLS, _FINEST_CELL)
+        low, high = xy.min(axis=0) - 5 * cell, xy.max(axis=0) + 5 * cell
+        (x, y), (half_length, half_width) = (low + high) / 2, (high - low) / 2
+        window = _window(canvas, _Shadow(half_length, half_width, 0, 0), pose(-x, -y) @ level_from_world)
+        if window is None:
+            return
+        cover = np.zeros(np.ceil((high - low) / cell).astype(int)[::-1], np.float32)
+        flat = np.array([*((xy - low) / cell).T, np.ones(len(xy))], np.float32)
+        rasterize(flat, triangles, cover, np.empty(cover.shape, np.int32))
+        to_cells = np.diag([1 / cell, 1 / cell, 1, 1]) @ pose(-low[0], -low[1]) @ along_beams @ level_from_world
+        levels = np.array([*np.multiply(sun.road_levels, self._gain), sun.shade], np.float32)
+        outline = _Outline(cv2.GaussianBlur(cover, (0, 0), 1.2), (to_cells @ canvas.world_from_camera)[:3], *levels)
+        _cast(self._ground, window, outline)
+
+    def draw(self, blur: float) -> None:
+        """`blur` is the camera's, in pixels. A far shadow is thinner than a pixel, and would flicker without it."""
+        kept, sigma = self._ground.kept, math.hypot(0.5, min(blur, 2))
+        left, top, width, height = cv2.boundingRect(~kept)
+        if width:
+            window = np.s_[max(top - 4, 0) : top + height + 4, max(left - 4, 0) : left + width + 4]
+            tint = np.clip((self._under_vehicles + 10) / (self._under_vehicles.mean() + 10), 0.75, 1.3)
+            soft = cv2.GaussianBlur(kept[window], (0, 0), sigma)
+            _shade(self._ground.rgb[window], soft, self._ground.burnt, tint, self._black)
 
 
 def _shadow_of(actor: ActorState) -> tuple[_Shadow, Pose]:
@@ -173,15 +204,28 @@ def _levelled(depth: float, height: float, eye_height: float) -> tuple[float, fl
 
 
 @kernel
-def _darken(
-    rgb: Array,
-    rays: Array,
-    inverse_depth: Array,
-    window: _ShadowWindow,
-    shadow: _Shadow,
-    shadow_from_camera: Array,
-    black: float,
-) -> None:
+def _brightness(red: int, green: int, blue: int, burnt: float) -> float:
+    mean = (float(red) + float(green) + float(blue)) / 3
+    return mean + (max(mean - 190, 0) / 65) ** 2 * (burnt - 255)
+
+
+@kernel
+def _shade(rgb: Array, kept: Array, burnt: float, tint: Array, black: float) -> None:
+    for row in range(rgb.shape[0]):
+        for column in range(rgb.shape[1]):
+            if kept[row, column] == 255:
+                continue
+            share, pixel = kept[row, column] / 255, rgb[row, column]
+            mean = (float(pixel[0]) + float(pixel[1]) + float(pixel[2])) / 3
+            gain = share * _brightness(pixel[0], pixel[1], pixel[2], burnt) / max(mean, 1)
+            for channel in range(3):
+                value = max(pixel[channel] * gain, black) * (1 + (1 - share) * (tint[channel] - 1))
+                pixel[channel] = int(min(value + 0.5, pixel[channel]))
+
+
+@kernel
+def _darken(ground: _Ground, window: _ShadowWindow, shadow: _Shadow, shadow_from_camera: Array, black: float) -> None:
+    rgb, rays, inverse_depth, kept, burnt = ground
     xa, xb, xc, xd = shadow_from_camera[0]
     ya, yb, yc, yd = shadow_from_camera[1]
     za, zb, zc, zd = shadow_from_camera[2]
@@ -204,14 +248,14 @@ def _darken(
             rim = min(max(1 - outside / (4 * blur), 0), 1)
             shade = shadow.darkness * (0.8 * core * core * (3 - 2 * core) + 0.2 * rim * rim)
             shade *= min(2 + 5 * below, 1) * min(1.1 - below * (1.1 / _REACH_BELOW), 1)
-            brightness = (float(rgb[row, column, 0]) + float(rgb[row, column, 1]) + float(rgb[row, column, 2])) / 3
-            kept = 1 - shade * (1 - min(black / (brightness + 1), _PALEST))
-            for channel in range(3):
-                rgb[row, column, channel] = int(rgb[row, column, channel] * kept + 0.5)
+            brightness = _brightness(rgb[row, column, 0], rgb[row, column, 1], rgb[row, column, 2], burnt)
+            darkest = min(255 * black / (brightness + 1), _PALEST * kept[row, column])
+            kept[row, column] = int(kept[row, column] - shade * (kept[row, column] - darkest) + 0.5)
 
 
 @kernel
-def _cast(rgb: Array, rays: Array, inverse_depth: Array, window: _ShadowWindow, outline: _Outline) -> None:
+def _cast(ground: _Ground, window: _ShadowWindow, outline: _Outline) -> None:
+    rgb, rays, inverse_depth, kept, burnt = ground
     xa, xb, xc, xd = outline.cells_from_camera[0]
     ya, yb, yc, yd = outline.cells_from_camera[1]
     za, zb, zc, zd = outline.cells_from_camera[2]
@@ -230,10 +274,9 @@ def _cast(rgb: Array, rays: Array, inverse_depth: Array, window: _ShadowWindow, 
             i, j, down, across = int(y), int(x), y % 1, x % 1
             upper = cover[i, j] + across * (cover[i, j + 1] - cover[i, j])
             lower = cover[i + 1, j] + across * (cover[i + 1, j + 1] - cover[i + 1, j])
-            brightness = (float(rgb[row, column, 0]) + float(rgb[row, column, 1]) + float(rgb[row, column, 2])) / 3
+            brightness = _brightness(rgb[row, column, 0], rgb[row, column, 1], rgb[row, column, 2], burnt)
             sunshine = min(max((brightness - outline.dark_road) / (outline.lit_road - outline.dark_road), 0), 1)
             # Road that is only partly sunlit loses less, and still ends no paler than shade is.
             shaded = min(1 - sunshine * (1 - outline.shade), max(outline.dark_road / max(brightness, 1), outline.shade))
-            kept = 1 - (upper + down * (lower - upper)) * min(2 - 5 * height, 1) * (1 - shaded)
-            for channel in range(3):
-                rgb[row, column, channel] = int(rgb[row, column, channel] * kept + 0.5)
+            left = 1 - (upper + down * (lower - upper)) * min(2 - 5 * height, 1) * (1 - shaded)
+            kept[row, column] = min(kept[row, column], int(255 * left + 0.5))

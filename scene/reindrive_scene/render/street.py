@@ -92,7 +92,7 @@ class StreetRenderer:
             of_street = instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0
             unchecked = left.unchecked(canvas.inverse_depth, floor(), support) & of_street
             support[unchecked], planes[CLEAR][crop][unchecked] = UNKNOWN, 1
-            left.fill_gaps(planes, *backstop())
+            left.fill_gaps(planes, unchecked, *backstop())
             canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
         labels = planes[LABELS][crop].astype(np.int32)
         canvas.instances, classes = instance_of.take(labels), class_of.take(labels)

@@ -1,4 +1,4 @@
-"""The sun of a scene, found from the shadows of its recorded vehicles, and where the street is in shade."""
+"""The sun of a scene, found from the shadows of its recorded vehicles."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from reindrive_scene.cloud import CHUNK_SIDE, Cloud
 from reindrive_scene.geometry import Array, Pose, Size, invert, transform_points
 from reindrive_scene.render.projection import project_points
 from reindrive_scene.scene import Scene
@@ -29,7 +28,6 @@ _LEAST_SHARE, _PALEST_SHADE = 0.15, 0.72
 """It is sunny if that share of the patches match, with shadows at least this dark."""
 _LOWEST = 16
 """Degrees. A lower sun's shadows end beyond the patches, so a dark verge or parking bay would pass for them."""
-USUAL_SUNSHINE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,23 +44,6 @@ class Sun:
         """The brightness below which road is in shade, and that above which it is fully sunlit."""
         dark = self.lit_road * self.shade
         return dark + 0.15 * (self.lit_road - dark), dark + 0.65 * (self.lit_road - dark)
-
-    def sunshine_at(self, cloud: Cloud, position: Array, radius: float) -> float:
-        """How sunlit the ground is round a place. Where it was not seen, it is taken to be mostly so."""
-        reach = 2 * radius + CHUNK_SIDE / 2
-        chunks = cloud.chunks[
-            slice(*cloud.chunks["centre"][:, 0].searchsorted(position[0] + np.array([-reach, reach])))
-        ]
-        near = chunks[(chunks["is_ground"] > 0) & (np.abs(chunks["centre"] - position).max(axis=1) < reach)]
-        runs = (
-            cloud.points[start : start + count]
-            for start, count in zip(near["start"], near["counts"][:, 3], strict=True)
-        )
-        points = np.concatenate([cloud.points[:0], *runs])
-        apart = np.linalg.norm(points["xyz"] - position, axis=1) / (2 * radius)
-        weights = np.maximum(1 - apart**2, 0) ** 2 * points["coloured"]
-        sunlit = weights @ np.interp(points["rgb"].mean(axis=1), self.road_levels, (0, 1))
-        return float((sunlit + USUAL_SUNSHINE) / (weights.sum() + 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,24 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from reindrive_scene.cloud import DRAW_DISTANCE
+from reindrive_scene.fill import fill_holes
+from reindrive_scene.gaussians import Role
 from reindrive_scene.geometry import Array, Pose, box_corners, invert, transform_points
 from reindrive_scene.render.backstop import fill_gaps
 from reindrive_scene.render.bodies import recorded_in_view
 from reindrive_scene.render.canvas import Canvas
 from reindrive_scene.render.detail import MODELLED
+from reindrive_scene.render.splatting.footprints import ROLES
+from reindrive_scene.render.splatting.tiles import LABELS, MEDIAN_DEPTH
 from reindrive_scene.render.sun import Sun
 from reindrive_scene.scene import Scene
 from reindrive_scene.state import ActorState
 
 _SHADE_MARGIN = 0.3
 """Metres by which a shadow may reach past that of a label's box."""
+_RIM, _STEP = 8, 3
+"""Pixels round a gap from which its skyline is judged, and between the samples."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +64,27 @@ class Vacated:
         in_front = ~on_ground & (self.nearest > 0) & (inverse_depth > self.nearest)
         return np.asarray(self.reach & (unseen | (scraps & ~in_front)))
 
-    def fill_gaps(self, planes: Array, floor: Array, standing: Array, sure: Array) -> None:
+    def fill_gaps(self, planes: Array, unchecked: Array, floor: Array, standing: Array, sure: Array) -> None:
         """Nothing unseen stands in front of where an actor was seen."""
         nearest = cv2.resize(self.nearest, standing.shape[::-1], interpolation=cv2.INTER_NEAREST)
         height, width = self.reach.shape
         fill_gaps(planes, height, width, floor, standing * ((nearest == 0) | (standing < nearest)), sure)
+        _close_skyline(planes, unchecked)
+
+
+def _close_skyline(planes: Array, unchecked: Array) -> None:
+    """What an actor always hid is sky only where sky surrounds it, or its outline would stay as a hole."""
+    left, top, width, height = cv2.boundingRect(unchecked.view(np.uint8))
+    bottom, right = np.minimum((top + height + _RIM, left + width + _RIM), unchecked.shape)
+    window = np.s_[max(top - _RIM, 0) : bottom, max(left - _RIM, 0) : right]
+    labels, inverse_depth, hidden = planes[LABELS][window], planes[MEDIAN_DEPTH][window], unchecked[window]
+    is_sky = labels == ROLES + Role.SKY
+    if not (is_sky & hidden).any():
+        return
+    seen = ~hidden & (labels != ROLES + Role.GROUND)
+    skyness = fill_holes(is_sky[::_STEP, ::_STEP], seen[::_STEP, ::_STEP])
+    closed = hidden & is_sky & (cv2.resize(skyness, hidden.shape[::-1]) < 0.5)
+    labels[closed], inverse_depth[closed] = ROLES + Role.SOLID, 1 / DRAW_DISTANCE
 
 
 def lies_on(floor: Array, inverse_depth: Array) -> Array:

@@ -46,9 +46,9 @@ def _white(scene: Scene, level: Array) -> Array:
     if len(palest) < 4:
         return 0.85 * level
     palest.sort(key=np.sum)
-    white = np.mean(palest[-(len(palest) // 5 + 1) :], axis=0) / 0.72
-    white *= np.clip(white.sum(), 0.6 * level.sum(), level.sum()) / max(white.sum(), 1e-3)
-    return np.sqrt(white * level * white.sum() / max(level.sum(), 1e-3))
+    white = np.mean(palest[-(len(palest) // 5 + 1) :], axis=0) / 0.8
+    white *= np.clip(white.sum(), 0.6 * level.sum(), 2 * level.sum()) / max(white.sum(), 1e-3)
+    return white**0.75 * (level * white.sum() / max(level.sum(), 1e-3)) ** 0.25
 
 
 def _elevations() -> Array:

@@ -12,7 +12,7 @@ from reindrive_scene.render.bodies import recorded_placement
 from reindrive_scene.render.camera_look import black_of
 from reindrive_scene.render.cutouts.cutout import Cutout
 from reindrive_scene.render.cutouts.figures import cut_out_figure
-from reindrive_scene.render.cutouts.vehicles import cut_out_vehicle
+from reindrive_scene.render.cutouts.vehicles import cut_out_vehicle, with_lamps_off
 from reindrive_scene.render.sources import exposure_of
 from reindrive_scene.state import Rgb
 from reindrive_scene.tracks import RecordedActor
@@ -25,6 +25,7 @@ class Album:
     def __init__(self, assets: SceneAssets) -> None:
         self._assets, self._scene = assets, assets.scene
         self.cutout = lru_cache(_CACHED_CUTOUTS)(self._cutout)
+        self.altered = lru_cache(_CACHED_CUTOUTS)(self._altered)
         self.gain = lru_cache(_CACHED_CUTOUTS)(self._gain)
         self.black = lru_cache(_CACHED_CUTOUTS)(lambda view: black_of(self._image(view)))
         self._image = lru_cache(_CACHED_IMAGES)(View.image)
@@ -32,7 +33,7 @@ class Album:
     def cuts_out_well(self, actor: RecordedActor) -> bool:
         """Whether a person can be told from the street, head to foot, in most of their photographs."""
         views = self._assets.photographs(actor.id).views
-        found = [self.cutout(actor, view, None) is not None for view in views[:: len(views) // 8 + 1]]
+        found = [self.cutout(actor, view) is not None for view in views[:: len(views) // 8 + 1]]
         return sum(found) >= max(len(found) / 2, 1)
 
     def _gain(self, actor: RecordedActor, view: View) -> Array:
@@ -42,10 +43,16 @@ class Album:
         exposure = exposure_of(view.gain, view.camera, model.vignettes[self._scene.cameras.index(view.camera)])
         return exposure.towards((invert(view.world_from_camera) @ actor.pose_at(view.time))[:3, 3])
 
-    def _cutout(self, actor: RecordedActor, view: View, colour: Rgb | None) -> Cutout | None:
-        if colour is not None:
-            cutout = self.cutout(actor, view, None)
-            return cutout and self._repainted(cutout, actor, view, colour)
+    def _altered(self, actor: RecordedActor, view: View, colour: Rgb | None, is_borrowed: bool) -> Cutout | None:
+        """A borrowed vehicle does not brake when the recorded one did."""
+        cutout = self.cutout(actor, view)
+        if cutout and colour is not None:
+            cutout = self._repainted(cutout, actor, view, colour)
+        if cutout and is_borrowed and actor.kind.is_vehicle:
+            cutout = with_lamps_off(cutout, float(np.mean(self._assets.light.levels[1] * self.gain(actor, view))))
+        return cutout
+
+    def _cutout(self, actor: RecordedActor, view: View) -> Cutout | None:
         assets, model = self._assets, self._scene.gaussians
         if entry := assets.entries.get(actor.id):
             return cut_out_vehicle(view, self._image(view), actor, entry.label_from_model, assets.paintwork(actor.id))

@@ -105,7 +105,8 @@ def collage_of(
     def cutouts() -> Iterator[tuple[tuple[int, int], View, Cutout]]:
         for at in order:
             view = photographs.views[at[1]]
-            if cutout := album.cutout(recorded, view, asset.colour if canvas.rgb is not None else None):
+            changes = (None, False) if canvas.rgb is None else (asset.colour, actor.id != recorded.id)
+            if cutout := album.altered(recorded, view, *changes):
                 yield at, view, cutout
 
     if not asset.entry:

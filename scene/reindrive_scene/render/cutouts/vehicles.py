@@ -16,6 +16,9 @@ _REACH = 0.16
 """Metres by which the true outline may differ from the body's."""
 _SILL = 0.4
 _SUBPIXELS = 4
+_UNLIT_LAMP = 135, 40, 42
+_LARGEST_LAMP = 0.2
+"""Square metres. More is paint."""
 
 
 def cut_out_vehicle(
@@ -42,16 +45,41 @@ def cut_out_vehicle(
     under = _filled(cv2.convexHull(corners.astype(np.float32))[:, 0], shape) * (inverse_depth.min() > 0)
     under = cv2.blur(under, (int(0.25 * lined.detail) | 1, int(0.09 * lined.detail) | 1))
 
+    # It may have stood on grass, which is not to follow it onto the road.
+    image = lined.image.copy()
+    greenness = cv2.subtract(image[..., 1], cv2.addWeighted(image[..., 0], 0.5, image[..., 2], 0.5, 0))
+    image[..., 1] -= cv2.multiply(greenness, under, scale=1 / 255)
+
     open_view = cv2.copyMakeBorder(lined.clear.view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT)
     in_view = np.clip(cv2.distanceTransform(open_view, cv2.DIST_L2, 3)[1:-1, 1:-1] / (0.12 * lined.metre) - 0.4, 0, 1)
     return Cutout(
-        pixels=matted(lined.image, np.maximum(outline, under), outline),
+        pixels=matted(image, np.maximum(outline, under), outline),
         detail=lined.detail,
         projector=lined.projector,
         image_from_projected=lined.image_from_projected,
         maps=np.dstack([in_view, signed_distance(body) / np.float32(lined.metre)]),
         paintable=lambda: _paintable(lined, paintwork),
     )
+
+
+def with_lamps_off(cutout: Cutout, white: float) -> Cutout:
+    """Small patches that glow red, with their burnt-out middles, are dimmed. `white` is 1 where white paint is 255."""
+    colours, unlit = (
+        cutout.pixels[..., :3].astype(np.float32),
+        np.multiply(_UNLIT_LAMP, min(white, 1), dtype=np.float32),
+    )
+    red, green, blue = cv2.split(colours)
+    glows = (red > 1.3 * unlit[0]) & (red > 1.35 * np.maximum(green, blue)) & (cutout.pixels[..., 3] > 0)
+    hand = np.ones((int(0.1 * cutout.detail) | 1,) * 2, np.uint8)
+    _, patches, stats, _ = cv2.connectedComponentsWithStats(
+        cv2.morphologyEx(glows.view(np.uint8), cv2.MORPH_CLOSE, hand)
+    )
+    lamps = (patches > 0) & (stats[:, cv2.CC_STAT_AREA] < _LARGEST_LAMP * cutout.detail**2)[patches]
+    if not lamps.any():
+        return cutout
+    share = np.minimum(2 * cv2.GaussianBlur(lamps.astype(np.float32), (0, 0), 0.015 * cutout.detail + 0.3), 1)
+    dimmed = np.minimum(colours, unlit + 0.2 * (colours - unlit))
+    return cutout.with_colours(colours + share[..., None] * (dimmed - colours))
 
 
 def _snapped_outline(lined: LinedUp, body: Array, heights: Array) -> Array:

@@ -1,0 +1,47 @@
+"""What paint and glass mirror: the recorded surroundings, under a sky as bright as it truly was."""
+
+import cv2
+import numpy as np
+
+from reindrive_scene.assets.light import SKY_RANGE, Light
+from reindrive_scene.geometry import Array
+
+MIRRORED_RANGE = 6.0
+"""The brightness of 255 in `mirrored_surroundings`, where the camera's white is 1."""
+_SKY_GAIN = 1.6
+"""A camera's tone curve flattens the sky by about this much."""
+_SKYLINES = 0.95, 0.35
+"""Radians: the mean height of the roofs and trees that no camera looked up at, in a closed street and an open one."""
+_SUN_WIDTH = 0.09
+"""Radians. Paint is no perfect mirror."""
+
+
+def mirrored_surroundings(light: Light, sun: Array | None) -> Array:
+    """(N, N) packed texels, laid out as `Light.surroundings` is. `sun` is the direction to it."""
+    seen = light.surroundings[..., :3] * np.float32(SKY_RANGE / 255)
+    x, y = np.meshgrid(*[np.linspace(-1, 1, len(seen))] * 2)
+    elevation, azimuth = np.arcsin(1 - 2 * np.minimum(x * x + y * y, 1)), np.arctan2(y, x)
+    brightness = seen.mean(axis=2)
+    above = elevation > 0
+    sky = seen[above & (brightness >= np.percentile(brightness[above], 96))].mean(axis=0)
+
+    # Gloss shows by the sharp edge between sky and street that slides over it.
+    seen_sky = above & (brightness > 0.85 * sky.mean())
+    skyline = np.interp(seen_sky[(elevation > 0.1) & (elevation < 0.3)].mean(), (0, 0.5), _SKYLINES)
+    bearings, heights = (
+        np.linspace(0, 2 * np.pi, 40, endpoint=False),
+        np.random.default_rng(0).normal(skyline, 0.18, 40),
+    )
+    open_sky = seen_sky | (elevation > np.interp(azimuth, bearings, heights, period=2 * np.pi))
+    overhead = np.interp(elevation, (0.2, 1.2), (1, 0.8))[..., None]
+    # The street goes on upwards as it was seen lower down.
+    lower = np.sqrt((1 - np.sin(np.where(elevation > 0.2, 0.04 + np.abs(elevation % 0.32 - 0.16), elevation))) / 2)
+    places = np.dstack([np.cos(azimuth), np.sin(azimuth)]) * lower[..., None]
+    street = cv2.remap(seen, np.float32((places + 1) * (len(seen) - 1) / 2), None, cv2.INTER_LINEAR)
+    mirrored = np.where(open_sky[..., None], _SKY_GAIN * overhead * sky, cv2.GaussianBlur(street, (0, 0), 1.5))
+    if sun is not None:
+        flat = np.cos(elevation)
+        cosine = np.dstack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)]) @ sun
+        mirrored += MIRRORED_RANGE / (1 + (1 - cosine[..., None]) / _SUN_WIDTH**2)
+    texels = cv2.convertScaleAbs(cv2.GaussianBlur(mirrored, (0, 0), 0.7), alpha=255 / MIRRORED_RANGE)
+    return cv2.cvtColor(texels, cv2.COLOR_RGB2RGBA).view(np.uint32)[..., 0]
