@@ -109,7 +109,7 @@ def test_what_an_actor_always_hid_is_sky_only_amid_sky(horizon, is_sky):
     planes[LABELS], hidden[12:50, 40:80] = ROLES + Role.SOLID, True
     planes[LABELS, :horizon], planes[CLEAR] = ROLES + Role.SKY, hidden
     nothing = np.zeros((20, 30), np.float32)
-    Vacated(hidden, hidden, hidden * np.float32(0.1)).fill_gaps(planes, hidden, nothing, nothing, nothing)
+    Vacated(hidden, hidden, hidden * np.float32(0.1), [], hidden).fill_gaps(planes, hidden, nothing, nothing, nothing)
     assert ((planes[LABELS, 30:50, 40:80] == ROLES + Role.SKY) == is_sky).all()
 
 

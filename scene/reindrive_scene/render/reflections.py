@@ -12,6 +12,8 @@ _SKY_GAIN = 1.6
 """A camera's tone curve flattens the sky by about this much."""
 _SKYLINES = 0.95, 0.35
 """Radians: the mean height of the roofs and trees that no camera looked up at, in a closed street and an open one."""
+_CLEAR_SKY = np.array([0.45, 0.52, 0.64])
+"""Far from the sun, as shares of the brightest sky."""
 _SUN_WIDTH = 0.09
 """Radians. Paint is no perfect mirror."""
 
@@ -38,10 +40,12 @@ def mirrored_surroundings(light: Light, sun: Array | None) -> Array:
     lower = np.sqrt((1 - np.sin(np.where(elevation > 0.2, 0.04 + np.abs(elevation % 0.32 - 0.16), elevation))) / 2)
     places = np.dstack([np.cos(azimuth), np.sin(azimuth)]) * lower[..., None]
     street = cv2.remap(seen, np.float32((places + 1) * (len(seen) - 1) / 2), None, cv2.INTER_LINEAR)
-    mirrored = np.where(open_sky[..., None], _SKY_GAIN * overhead * sky, cv2.GaussianBlur(street, (0, 0), 1.5))
+    sky, glint = _SKY_GAIN * overhead * sky, np.float32(0)
     if sun is not None:
         flat = np.cos(elevation)
-        cosine = np.dstack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)]) @ sun
-        mirrored += MIRRORED_RANGE / (1 + (1 - cosine[..., None]) / _SUN_WIDTH**2)
+        away = 1 - np.dstack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)]) @ sun[:, None]
+        sky = sky * (1 + np.minimum(away, 1) * (_CLEAR_SKY - 1))
+        glint = MIRRORED_RANGE / (1 + away / _SUN_WIDTH**2)
+    mirrored = np.where(open_sky[..., None], sky, cv2.GaussianBlur(street, (0, 0), 1.5)) + glint
     texels = cv2.convertScaleAbs(cv2.GaussianBlur(mirrored, (0, 0), 0.7), alpha=255 / MIRRORED_RANGE)
     return cv2.cvtColor(texels, cv2.COLOR_RGB2RGBA).view(np.uint32)[..., 0]

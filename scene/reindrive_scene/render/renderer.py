@@ -173,9 +173,10 @@ class Renderer:
         if not unseen.any():
             return None
         wanted = reach_of(canvas, actors)
-        paved = unseen & (wanted if picture.vacated is None else wanted | picture.vacated)
+        paved = unseen & (wanted if picture.vacated is None else wanted | picture.vacated.reach)
         if canvas.rgb is not None and paved.any():
-            self._road.pave(canvas, paved, unseen, picture.classes)
+            shaded = None if picture.vacated is None else picture.vacated.other_shade
+            self._road.pave(canvas, paved, unseen, shaded, picture.classes)
         return paved
 
     @cached_property

@@ -37,14 +37,17 @@ class RoadSurface:
             found, key=lambda patch: patch.grain[..., -1].std() / (patch.grain[..., 0].std() + 1e-3), default=plain
         )
 
-    def pave(self, canvas: Canvas, wanted: Array, unseen: Array, classes: Array) -> None:
-        """Colour the `wanted` pixels from the ground that is not `unseen`. The grain stays put as a camera moves."""
+    def pave(self, canvas: Canvas, wanted: Array, unseen: Array, shaded: Array | None, classes: Array) -> None:
+        """Colour the `wanted` pixels from ground that is neither `unseen` nor `shaded`. The grain stays put."""
         assert canvas.rgb is not None
         square = np.ones((_FEATHER, _FEATHER), np.uint8)
-        rim = cv2.dilate(unseen.view(np.uint8), square).view(bool) & (classes == classes.flat[wanted.argmax()])
+        is_ground = classes == classes.flat[wanted.argmax()]
+        rim = cv2.dilate(unseen.view(np.uint8), square).view(bool) & is_ground
         left, top, width, height = cv2.boundingRect(cv2.dilate(wanted.view(np.uint8), square))
         window = np.s_[top : top + height, left : left + width]
-        smooth = fill_unknown(canvas.rgb, rim, classes, canvas.camera)[window]
+        smooth = fill_unknown(
+            canvas.rgb, rim if shaded is None else rim | (shaded & is_ground), classes, canvas.camera
+        )[window]
         depth = 1 / np.maximum(canvas.inverse_depth[window], np.float32(0.005))
         rays = canvas.camera.rays[:, *window]
         points = cv2.merge([rays[0] * depth, rays[1] * depth, depth])
@@ -54,9 +57,11 @@ class RoadSurface:
         )
         # A band that is finer than the pixels would sparkle.
         footprint = depth * np.sqrt(depth / np.float32(1.6)) / np.float32(canvas.camera.fx * _CELL)
-        gain = 1 + sum(
+        grain = sum(
             band * np.minimum(np.float32(blur) / footprint, 1) for band, blur in zip(bands, _BANDS[1:], strict=True)
         )
+        # Burnt-out road shows none.
+        gain = 1 + grain * np.minimum((255 - smooth[..., 1]) / np.float32(25), 1)
         share = (
             np.maximum(cv2.blur(wanted[window].astype(np.float32), square.shape) * 1.6, wanted[window]).clip(0, 1)
             * rim[window]

@@ -46,8 +46,7 @@ class StreetPicture:
     """Pixels of unedited actors that no camera saw, and which their completed shapes have coloured."""
     floor: Callable[[], Array]
     """Gives the inverse depth of the ground's smooth surface."""
-    vacated: Array | None
-    """Where recorded actors that are not in it would be, with their shade."""
+    vacated: Vacated | None
     left_over: Numbered
     """The actors near its view that are not in it, with their instance values."""
     neighbours: list[tuple[View, float]]
@@ -90,7 +89,7 @@ class StreetRenderer:
         instance_of, class_of = _meanings(scene, state, shown)
         if left is not None:
             of_street = instance_of.take(planes[LABELS][crop].astype(np.int32)) == 0
-            unchecked = left.unchecked(canvas.inverse_depth, floor(), support) & of_street
+            unchecked = left.unchecked(canvas, floor(), support) & of_street
             support[unchecked], planes[CLEAR][crop][unchecked] = UNKNOWN, 1
             left.fill_gaps(planes, unchecked, *backstop())
             canvas.inverse_depth[:] = planes[MEDIAN_DEPTH][crop]
@@ -109,7 +108,7 @@ class StreetRenderer:
             support == OBSERVED,
             modelled,
             floor,
-            left.reach if left else None,
+            left,
             left_over,
             neighbours,
             exposure,
