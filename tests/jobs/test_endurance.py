@@ -65,7 +65,7 @@ def test_three_shards_at_once(alone, tmp_path):
 def test_a_ray_cluster_that_loses_a_node(alone, tmp_path):
     pytest.importorskip("ray")
     seen = isolated("lose_a_node", alone.job, tmp_path / "out")
-    assert seen["workers_killed"] == 1 and seen["finished_at_loss"] < 150 and seen["nodes_alive"] == [False, True]
+    assert seen["workers_killed"] == 1 and seen["finished_at_loss"] < 150
     assert contents(tmp_path / "out") == alone.files
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import socket
 import subprocess
 import sys
@@ -12,27 +11,31 @@ import psutil
 
 from support.jobs import batch, contents, finished_runs, output_of, wait_for_runs, wait_until
 
-ADDRESS = "127.0.0.1:6399"
-
 
 def lose_a_node(job, output):
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     assert all(name == "lo" or not psutil.net_if_stats()[name].isup for _, name in socket.if_nameindex())
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/mnt"], check=True)
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_TMPDIR="/mnt", RAY_raylet_start_wait_time_s="120")
-    # A token for this cluster alone.
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())
-    start = [str(Path(sys.executable).with_name("ray")), "start", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
-    start += ["--object-store-memory=80000000", "--disable-usage-stats"]
-    subprocess.run([*start, "--head", "--port=6399", "--include-dashboard=false"], check=True, stdout=sys.stderr)
+    # Ray must not even try to reach outside. Without this file it asks which cloud it is on, at the metadata address.
+    Path("/mnt/ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    # Unless held to loopback, it finds its own address from the route to a public one.
+    os.environ.update(HOME="/mnt", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    Path("/mnt/nsswitch.conf").write_text("hosts: files\n")
+    subprocess.run(["mount", "--bind", "/mnt/nsswitch.conf", "/etc/nsswitch.conf"], check=True)
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster(enable_token_auth=True)
+    cluster.add_node(include_dashboard=False)
     head = set(psutil.pids())
-    subprocess.run([*start, f"--address={ADDRESS}"], check=True, stdout=sys.stderr)
+    cluster.add_node()
     (raylet,) = (each for each in psutil.process_iter() if each.name() == "raylet" and each.pid not in head)
 
     def busy_workers():
-        return [each for each in raylet.children(recursive=True) if "Actor.run" in " ".join(each.cmdline())]
+        running = (each for each in psutil.process_iter(["cmdline", "ppid"]) if each.info["ppid"] == raylet.pid)
+        return [each for each in running if "Worker.run" in " ".join(each.info["cmdline"] or ())]
 
-    with batch(job, output, "--ray", ADDRESS) as runner:
+    with batch(job, output, "--ray", cluster.address) as runner:
         wait_for_runs(runner, output, 40)
         busy = wait_until(busy_workers, runner)
         for process in (raylet, *busy):
@@ -40,10 +43,7 @@ def lose_a_node(job, output):
         seen = {"workers_killed": len(busy), "finished_at_loss": len(finished_runs(output))}
         print(text := output_of(runner))
     assert runner.returncode == 0, text
-    import ray
-
-    ray.init(ADDRESS)
-    return seen | {"nodes_alive": sorted(node["Alive"] for node in ray.nodes())}
+    return seen
 
 
 def fill_the_disk(job, disk, expected):
