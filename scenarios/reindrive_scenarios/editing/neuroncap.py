@@ -131,7 +131,7 @@ def _notes(street: RecordedStreet, scenario: NeuroNcapScenario, layout: _Layout)
     if scenario.crosses and angle < 90:
         return [f"The street has no room for a square crossing, so the target pulls out at {angle} degrees."]
     if scenario.target_speed and not scenario.crosses and _share_without_room_to_pass(street, layout) > 0.25:
-        return ["The street leaves little room to steer round the target. `reference` shows whether it can be done."]
+        return ["The street leaves little room to steer round the target. If `reference` passes, it can be done."]
     return []
 
 
