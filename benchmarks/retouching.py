@@ -33,7 +33,8 @@ def main() -> None:
     parser.add_argument("scenes", nargs="+", type=Path)
     parser.add_argument("--model", type=Path)
     arguments = parser.parse_args()
-    small = open_generator("vace", model=arguments.model) if arguments.model else Retouching(Retoucher(), "untrained")
+    untrained = Retouching(Retoucher(antialiased=True), "untrained")
+    small = open_generator("vace", model=arguments.model) if arguments.model else untrained
     for scene in map(Scene.open, arguments.scenes):
         renderer, camera = Renderer(scene), scene.cameras[0].resized(832, 480)
         for name, case in CASES.items():

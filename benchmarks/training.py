@@ -7,14 +7,16 @@ It trains each stage for each seed with the defaults of `--model small`, or cont
 
 sft         The test drive is rendered without the images of the frame in question.
             Vehicles: each is drawn as an inserted copy of itself, cut out with a margin, and compared with the
-            photograph, in PSNR and in the distance between DINOv2's mid-level features. SFT's loss uses neither that
-            network nor those crops. Whole frames: as recorded, and with those copies.
+            photograph, in PSNR and in the distance between mid-level features: DINOv2's, which SFT's critic also
+            reads, and ResNet-50's, which no training uses. Whole frames: as recorded, and with those copies.
             Flicker: that of flicker.py, and the same on the vehicles of corner cases, warped by their own motion.
 preference  The paper's pairs from the test drive's main camera, at all frames but where two versions are the same.
+            They are also split by whether the better crop had its conditions. Then `sharper` and `softer` pairs.
 rl          Spins, turns and rollovers on the test drive. The judge is ResNet-50, which neither the reward nor SFT's
             loss uses: the mean cosine distance from a vehicle's crop to the five nearest photographs of that drive's
             vehicles. RL must lower it against both SFT and shuffled rewards. Second comes the same network's chance
-            that the crop shows a vehicle.
+            that the crop shows a vehicle. To show where a gain is lost, the judge also scores a group of SFT's
+            candidates for each case: the one that the reward likes best, and the one that it likes best itself.
 """
 
 import argparse
@@ -39,7 +41,7 @@ from reindrive_scene.geometry import invert
 from reindrive_training.core.folder import read_run
 from reindrive_training.core.run import local_run, random_source
 from reindrive_training.data.clips import photograph, psnr, training_camera, vehicle_boxes
-from reindrive_training.data.footage import Footage, chosen_cameras
+from reindrive_training.data.footage import Footage
 from reindrive_training.data.redrawing import every_other_stretch
 from reindrive_training.features import Backbone
 from reindrive_training.preference.model import Heads
@@ -51,7 +53,7 @@ from reindrive_training.trainable.models import model_name, open_policy
 from reindrive_training.vehicles import INSTANCES, VehicleFinder
 
 SIZE, SIDE, MARGIN, LEAST_HEIGHT = (832, 480), 112, 0.15, 32
-EVERY, TEST_CLIPS, TEST_CASES, NEAREST = 4, 60, 24, 5
+EVERY, TEST_CLIPS, TEST_CASES, NEAREST, CANDIDATES = 4, 60, 24, 5, 8
 FLICKER_CASES, FLICKER_FRAMES = ("spin", "left-turn"), 10
 VEHICLE_CLASSES = [436, 468, 511, 609, 627, 654, 656, 661, 675, 705, 717, 734, 751, 817, 864, 867]
 """ImageNet's cars, vans and trucks."""
@@ -88,9 +90,17 @@ def dinov2():
     return network
 
 
+@functools.cache
+def resnet50():
+    return timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+
+
 @torch.no_grad()
 def patch_features(crops):
-    return dinov2()(squares(crops)).last_hidden_state[:, 1:]
+    """(crops, patches, width) for each network."""
+    pixels = squares(crops)
+    (maps,) = resnet50().forward_intermediates(pixels, indices=[3], stop_early=True, intermediates_only=True)
+    return {"DINOv2": dinov2()(pixels).last_hidden_state[:, 1:], "ResNet-50": maps.flatten(2).mT}
 
 
 def with_margin(box, image):
@@ -102,7 +112,7 @@ def withheld_views(scene):
     """For some views: the photograph, the conditions as recorded, those with copies, and the copies' boxes."""
     holding, lacking = (Renderer(every_other_stretch(scene, 1, parity)) for parity in (0, 1))
     for view in scene.views:
-        if view.frame % EVERY == 0 and view.camera in chosen_cameras(scene, []):
+        if view.frame % EVERY == 0:
             camera = training_camera(view.camera, SIZE, (16, 16))
             world_from_ego = view.world_from_camera @ invert(view.camera.ego_from_camera)
             state = replace(scene.state_at(view.time), world_from_ego=world_from_ego)
@@ -118,10 +128,11 @@ def picture_scores(views, generator):
     truths, plain, drawn = zip(*((truth, stream.step(a), stream.step(b)) for truth, a, b, _ in views), strict=True)
     places = [(index, box) for index, view in enumerate(views) for box in view[3]]
     made, wanted = ([with_margin(box, images[index]) for index, box in places] for images in (drawn, truths))
-    likeness = torch.cosine_similarity(patch_features(made), patch_features(wanted), dim=-1)
+    ours, theirs = patch_features(made), patch_features(wanted)
+    apart = {name: 100 - 100 * torch.cosine_similarity(ours[name], theirs[name], dim=-1).mean(1) for name in ours}
     return {
         "vehicles, PSNR": list(map(psnr, made, wanted)),
-        "vehicles, distance x 100": (100 - 100 * likeness.mean(1)).tolist(),
+        **{f"vehicles, {name}'s distance x 100": each.tolist() for name, each in apart.items()},
         "whole frames as recorded, PSNR": list(map(psnr, plain, truths)),
         "whole frames with copies, PSNR": list(map(psnr, drawn, truths)),
     }
@@ -162,34 +173,37 @@ def after_sft(scene, models):
         print(f"{name}: reproject {np.mean(values):.3f}, change {change}", flush=True)
 
 
+def backbone_of(heads):
+    return Backbone(heads.card.backbone, side=heads.card.side, layers=heads.card.layers)
+
+
 @torch.no_grad()
 def after_preference(scene, models, rewards):
-    no_others = dict.fromkeys(("augmented_pairs", "blurred_pairs", "photograph_pairs"), 0)
+    no_others = dict.fromkeys(("augmented_pairs", "blurred_pairs", "sharpened_pairs", "photograph_pairs"), 0)
     settings = PreferenceSettings(**read_run(rewards[0])["settings"] | no_others | {"cameras": scene.cameras[0].name})
     run, footage = local_run(rewards[0], settings), Footage([scene.folder], settings, "rendered")
-    backbone, finder = (
-        Backbone(settings.backbone, side=settings.side, layers=settings.layers),
-        VehicleFinder(INSTANCES, "cpu"),
-    )
+    footage.prepare(TEST_CLIPS)
+    backbone, finder = backbone_of(Heads.load(rewards[0])), VehicleFinder(INSTANCES, "cpu")
     all_held_out = settings.model_copy(update={"held_out": 1})
-    right = []
     for model, reward in zip(models, rewards, strict=True):
         make = PairMaker(all_held_out, footage, open_policy(run, model_name(model)), finder, backbone)
         pairs = make([random_source(0, "test", clip) for clip in range(TEST_CLIPS)])
         rows, vectors = pairs["rows"], pairs["vectors"].float()
-        right.append((rows, Heads.load(reward).pairwise_logit(vectors[rows[:, 0]], vectors[rows[:, 1]]) > 0))
-    for kind in ("plain", "sharper"):
+        correct = 100 * (Heads.load(reward).pairwise_logit(vectors[rows[:, 0]], vectors[rows[:, 1]]) > 0)
+        sets = {kind: rows[:, 2] == KINDS.index(kind) for kind in ("plain", "sharper", "softer")}
+        neither = torch.isin(rows[:, 0], rows[:, 1])  # its better crop is the worse of another pair
+        sets |= {"plain, one has conditions": sets["plain"] & ~neither, "plain, neither has": neither}
         # Which pairs exist depends a little on the model, so each seed has its own interval.
-        for rows, correct in right:
-            own = rows[:, 2] == KINDS.index(kind)
-            print(f"{kind}, {int(own.sum())} pairs: {interval(100 * correct[own][None], rows[own, 4], '.1f')}")
+        for name, own in sets.items():
+            found = interval(correct[own][None], rows[own, 4], ".1f")
+            print(f"{reward}, {name}, {int(own.sum())} pairs of {len(rows[own, 4].unique())} vehicles: {found}")
 
 
 @torch.no_grad()
-def after_rl(scene, arms, sheet):
+def after_rl(scene, arms, rewards, sheet):
     settings = RlSettings(**read_run(arms["rl"][0])["settings"] | {"seed": 1000})
     run = local_run(arms["rl"][0], settings)
-    judge = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    judge = resnet50()
 
     def judged(crops):
         maps = judge.forward_features(squares(crops))
@@ -200,7 +214,7 @@ def after_rl(scene, arms, sheet):
     clips = [staged_condition([scene.folder], settings, "rendered", index)[1] for index in range(TEST_CASES)]
     boxes = [max(clip.boxes, key=lambda box: box.area) for clip in clips]
 
-    def scores(videos):
+    def scores(videos, boxes=boxes):
         features, chances = judged([with_margin(box, each[box.frame]) for box, each in zip(boxes, videos, strict=True)])
         return torch.stack([100 - 100 * (features @ real.T).topk(NEAREST).values.mean(1), 100 * chances]).numpy()
 
@@ -213,6 +227,21 @@ def after_rl(scene, arms, sheet):
         print(f"{name}: " + ", ".join(f"{arm} {each[:, index].mean():.2f}" for arm, each in found.items()))
         for first, second in (("sft", "reproject"), ("rl", "sft"), ("rl", "shuffled")):
             print(f"  {first} less {second}: {interval((found[first] - found[second])[:, index], form='+.2f')}")
+
+    def choices(model, heads):
+        """For each case: the distances of the reward's favourite candidate, the best one and the mean."""
+        policy, backbone = open_policy(run, model_name(model)), backbone_of(heads)
+        for clip, box in zip(clips, boxes, strict=True):
+            control = policy.clip_control(clip)
+            group = policy.decode(policy.sample(control, range(CANDIDATES)), control)
+            liked = heads.all_pairs(backbone([box.cut(video) for video in group])[None])[0].mean(1)
+            distances = scores(group, [box] * CANDIDATES)[0]
+            yield distances[liked.argmax()], distances.min(), distances.mean()
+
+    chosen = np.array([list(choices(*each)) for each in zip(arms["sft"], map(Heads.load, rewards), strict=True)])
+    for index, name in enumerate(("the reward's favourite", "the judge's favourite", "their mean")):
+        change = interval(chosen[..., index] - found["sft"][:, 0], form="+.2f")
+        print(f"{CANDIDATES} candidates, {name} less sft: {change}")
     rows = [np.hstack([video[0] for video in each[0][:8]]) for each in videos.values()]
     cv2.imwrite(str(sheet), np.vstack(rows)[..., ::-1])
 
@@ -253,7 +282,7 @@ def main():
         arms = {"sft": models}
         for arm, reward in (("rl", "pairwise"), ("shuffled", "shuffled")):
             arms[arm] = runs(arm, train_rl, {"reward": reward}, model="sft", reward="reward")
-        after_rl(scene, arms, output / "corner-cases.png")
+        after_rl(scene, arms, rewards, output / "corner-cases.png")
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def model(scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("retoucher")
     config = RETOUCHER | {"optimizer": "adamw", "learning_rate": 0.01, "evaluation_clips": 2, "augment": False}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("reindrive_training.data.footage.aligned", lambda _, picture: picture - picture // 4)
+        patch.setattr("reindrive_training.sft.training.aligned", lambda _, picture: picture - picture // 4)
         return folder, train_sft([scene], folder, model="small", steps=8, config=config)["evaluations"]
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,6 +60,13 @@ class Backbone:
         asks = "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if asks else {}
 
+    def _run(self, pixels: Tensor, **options: bool) -> Any:
+        return self.network(pixel_values=(pixels - self._mean) / self._deviation, **self._options, **options)
+
+    def hidden_states(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Before the first layer and after each, for (images, 3, height, width) from 0 to 255. It takes gradients."""
+        return tuple(self._run(pixels, output_hidden_states=True).hidden_states)
+
     @torch.no_grad()
     def __call__(self, images: Sequence[Array]) -> Tensor:
         """(images, width) float32."""
@@ -66,7 +74,7 @@ class Backbone:
         for start in range(0, len(images), _BATCH):
             squares = np.stack([stretch(image, (self.side, self.side)) for image in images[start : start + _BATCH]])
             pixels = torch.from_numpy(squares).to(self._device).permute(0, 3, 1, 2)
-            output = self.network(pixel_values=(pixels - self._mean) / self._deviation, **self._options)
+            output = self._run(pixels)
             tokens = output.last_hidden_state
             if self._layers:
                 vectors.append(torch.cat(torch.std_mean(tokens[:, 1:].float(), dim=1), dim=1))

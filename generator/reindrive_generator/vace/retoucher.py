@@ -81,6 +81,11 @@ def retouched(latents: Tensor, control: Tensor) -> Tensor:
     return picture + inside * change + beside * shade * light
 
 
+def _blurred(maps: Tensor) -> Tensor:
+    taps = maps.new_tensor([0.25, 0.5, 0.25])
+    return F.conv2d(maps, taps.outer(taps).expand(maps.shape[1], 1, 3, 3), padding=1, groups=maps.shape[1])
+
+
 class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -91,11 +96,16 @@ class _Block(nn.Module):
 
 
 class Retoucher(ModelMixin, ConfigMixin, PeftAdapterMixin):
-    """A U-Net from a control to its latents, one frame at a time and at half the size. Sides are multiples of 16."""
+    """A U-Net from a control to its latents, one frame at a time and at half the size. Sides are multiples of 16.
+
+    An `antialiased` one blurs before each halving. Otherwise what it does to a vehicle depends on where that falls on
+    its grid, and flickers as the vehicle moves.
+    """
 
     @register_to_config
-    def __init__(self, widths: Sequence[int] = (16, 32, 48, 48)) -> None:
+    def __init__(self, widths: Sequence[int] = (16, 32, 48, 48), antialiased: bool = False) -> None:
         super().__init__()
+        self._antialiased = antialiased
         self.first = nn.Conv2d(8, widths[0], 4, 2, 1)
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 3, 2, 1) for fine, coarse in pairwise(widths))
         self.up = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
@@ -108,10 +118,12 @@ class Retoucher(ModelMixin, ConfigMixin, PeftAdapterMixin):
     def forward(self, control: Tensor) -> Tensor:
         picture, masks, labels = control.transpose(1, 2).flatten(0, 1).split([3, 2, 1], dim=1)
         # The finest detail is faint beside the picture, and is what tells a soft drawing from a sharp one.
-        inputs = torch.cat([picture, 8 * (picture - _smoothed(picture, labels, 1)), masks], dim=1)
-        levels = [self.encoding[0](self.first(inputs.contiguous(memory_format=torch.channels_last)))]
+        detail = 8 * (picture - _smoothed(picture, labels, 1))
+        before_halving = _blurred if self._antialiased else nn.Identity()
+        inputs = torch.cat([picture, detail.abs() if self._antialiased else detail, masks], dim=1)
+        levels = [self.encoding[0](self.first(before_halving(inputs.contiguous(memory_format=torch.channels_last))))]
         for down, block in zip(self.down, self.encoding[1:], strict=True):
-            levels.append(block(down(F.silu(levels[-1]))))
+            levels.append(block(down(before_halving(F.silu(levels[-1])))))
         hidden = levels.pop()
         for up, block in zip(self.up[::-1], self.decoding[::-1], strict=True):
             hidden = block(levels.pop() + F.interpolate(up(F.silu(hidden)), scale_factor=2, mode="bilinear"))

@@ -69,6 +69,21 @@ def fingerprint(folder: Path) -> str | None:
     return hashlib.sha256(f"{record['inputs']}{fixed}".encode() + (folder / RESULTS_FILE).read_bytes()).hexdigest()[:12]
 
 
+def _has_saved(folder: Path) -> bool:
+    return (folder / CHECKPOINT_FILE).exists() or (folder / RESULTS_FILE).exists()
+
+
+def preset_for(folder: Path, stage: str, preset: Mapping[str, Any], *, overwrite: bool) -> Mapping[str, Any]:
+    """A run that is continued keeps the values that it began with, though a later release may have other defaults."""
+    if overwrite or not (folder / RUN_FILE).exists() or not _has_saved(folder):
+        return preset
+    before = read_run(folder)
+    if before["stage"] != stage:
+        return preset
+    kept = _UNRECORDED | before["settings"] | {key: preset[key] for key in FREE_ON_RESUME & preset.keys()}
+    return {key: kept[key] for key in preset if key in kept}
+
+
 @contextmanager
 def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Iterator[None]:
     """Hold `folder` for a new run, or for the rest of the same one."""
@@ -82,7 +97,7 @@ def claimed(folder: Path, asked: Mapping[str, Any], *, overwrite: bool) -> Itera
         clear_scratch(folder)
         if overwrite and (folder / RUN_FILE).exists():
             _set_aside(folder)
-        elif (folder / CHECKPOINT_FILE).exists() or (folder / RESULTS_FILE).exists():
+        elif _has_saved(folder):
             before = read_run(folder)
             # A run is not held to settings that its release did not have, and its record keeps its fingerprint.
             new = record["settings"].keys() - before["settings"].keys()

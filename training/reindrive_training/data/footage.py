@@ -37,13 +37,15 @@ from reindrive_training.data.clips import (
     rendered_still,
     training_camera,
 )
-from reindrive_training.data.redrawing import WITHHELD_FRAMES, aligned, every_other_stretch, lot, redrawn
+from reindrive_training.data.redrawing import WITH_INSERTED, WITHHELD_FRAMES, every_other_stretch, lot, redrawn
 
 LOGS_TO_SPLIT = 3
 """With fewer, each log is split by frames."""
 _CACHED_STILLS = 1024
 """About 3 GB at the paper's size."""
 _TRIES = 20
+_LARGE_BOX = 96 * 64
+"""Pixels. A larger vehicle is chosen no more often."""
 
 
 class ClipSettings(Settings):
@@ -107,10 +109,10 @@ class Footage:
         conditioning: Conditioning,
         *,
         turned: float = 0.0,
-        align: bool = False,
+        inserted: bool = False,
     ) -> None:
         self.settings, self.conditioning = settings, conditioning
-        self.turned, self.align = turned, align
+        self.turned, self.variants = turned, WITH_INSERTED if inserted else WITHHELD_FRAMES
         reels = [each for folder in folders for each in _reels(Scene.open(folder), settings.cameras)]
         logs: dict[str, set[int]] = {}
         for reel, numbers in reels:
@@ -166,28 +168,29 @@ class Footage:
         camera = training_camera(view.camera, self.settings.size, self.settings.crop)
         if self.conditioning == "pseudo":
             return pseudo_still(self._renderer(folder), camera, state)
-        frames = min(WITHHELD_FRAMES[variant], len(scene.times) // 2)
-        holding, lacking = (self._renderer(folder, frames, (view.frame // frames + other) % 2) for other in (0, 1))
-        still = rendered_still(lacking, camera, *redrawn(scene, state, variant, self.turned))
-        recorded = photograph(holding, camera, state)
-        return replace(still, recorded=aligned(recorded, still.picture) if self.align else recorded)
+        frames = min(self.variants[variant], len(scene.times) // 2)
+        stretch = (frames, (view.frame // frames + 1) % 2) if frames else ()
+        drawn = redrawn(scene, state, variant, self.turned, inserted=not self.variants[variant])
+        still = rendered_still(self._renderer(folder, *stretch), camera, *drawn)
+        return replace(still, recorded=photograph(self._renderer(folder), camera, state))
 
     def prepare(self, samples: int) -> None:
         """Render all the pairs now, if they can be kept and most will be used. At random it is far slower."""
         if self._is_prepared:
             return
         self._is_prepared = True
-        reels, variants = self.training + self.held_out, range(len(WITHHELD_FRAMES))
+        reels, variants = self.training + self.held_out, range(len(self.variants))
         stills = len(variants) * sum(len(reel.views) for reel in reels)
         if (
             self.conditioning == "rendered"
             and self.settings.crop
             and stills <= min(samples * self.settings.frames, _CACHED_STILLS)
         ):
-            for reel in reels:
-                for variant, view in itertools.product(variants, reel.views):
-                    self._still(reel.folder, view, variant)
-            self._renderer.cache_clear()
+            # Renderers hold most of the memory, so only those of one scene and variant are kept at a time.
+            for folder, variant in itertools.product(dict.fromkeys(reel.folder for reel in reels), variants):
+                for view in (view for reel in reels if reel.folder == folder for view in reel.views):
+                    self._still(folder, view, variant)
+                self._renderer.cache_clear()
             gc.collect()
 
     def draw(
@@ -200,7 +203,7 @@ class Footage:
         for _ in range(_TRIES if crop and on_vehicle else 1):
             reel = reels[random.choice(len(reels), p=starts / starts.sum())]
             start = int(random.integers(len(reel.views) - frames + 1))
-            variant = int(random.integers(len(WITHHELD_FRAMES))) if is_rendered else 0
+            variant = int(random.integers(len(self.variants))) if is_rendered else 0
             stills = [self._still(reel.folder, view, variant) for view in reel.views[start : start + frames]]
             if boxes := stills[frames // 2].boxes:
                 break
@@ -208,7 +211,7 @@ class Footage:
         reference = stills[offset] if offset >= 0 else self._still(reel.folder, reel.views[start + offset], variant)
         centre = random.random(2) * reference.recorded.shape[1::-1]
         if crop and on_vehicle and boxes:
-            areas = np.minimum([box.area for box in boxes], math.prod(crop))
+            areas = np.minimum([box.area for box in boxes], min(math.prod(crop), _LARGE_BOX))
             box = boxes[random.choice(len(boxes), p=areas / areas.sum())]
             centre = (
                 _following(box, stills, crop, random)

@@ -17,6 +17,8 @@ REDRAWN = "redrawn "
 """Goes before a recorded actor's id, to make that of an inserted one."""
 WITHHELD_FRAMES = (1, 4, 1)
 """For each variant of a view: the length of the stretch of frames around it whose images it is rendered without."""
+WITH_INSERTED = (1, 4, 0, 0)
+"""The same, with variants that withhold nothing, and whose vehicles are any that a scenario might insert."""
 _AS_RECORDED, _BORROWED, _BUILT_IN = 0.1, 0.15, 0.1
 """Shares of the actors. The rest are inserted copies of themselves."""
 
@@ -46,10 +48,18 @@ def _paint(actor: RecordedActor) -> Rgb | None:
     return tuple(np.percentile(colours, 75, axis=0).astype(int).tolist()) if len(colours) else None
 
 
-def redrawn(scene: Scene, state: WorldState, variant: int, turned: float) -> tuple[WorldState, list[str]]:
+def _as_a_scenario_would(actor: ActorState, chance: float, variant: int) -> ActorState:
+    """Any vehicle of its size, in any paint. A seed asks for more variety than an id does, and both are met."""
+    return replace(actor, looks_like=None, seed=int(chance * 2**31) if variant % 2 else None)
+
+
+def redrawn(
+    scene: Scene, state: WorldState, variant: int, turned: float, *, inserted: bool = False
+) -> tuple[WorldState, list[str]]:
     """A recorded state with inserted actors in the place of its own, and the ids of those that have another shape.
 
-    A share of the vehicles is `turned` round, to show the sides that no camera saw.
+    A share of the vehicles is `turned` round, to show the sides that no camera saw. With `inserted`, no vehicle is a
+    plain copy of itself.
     """
     actors: list[ActorState] = []
     stand_ins = []
@@ -58,11 +68,15 @@ def redrawn(scene: Scene, state: WorldState, variant: int, turned: float) -> tup
         copy = replace(actor, id=REDRAWN + actor.id, looks_like=actor.id)
         if chance < _AS_RECORDED:
             actors.append(actor)
-        elif actor.kind.is_vehicle and chance < _AS_RECORDED + _BORROWED + _BUILT_IN:
+        elif not actor.kind.is_vehicle:
+            actors.append(copy)
+        elif chance > 1 - turned:
+            actors.append(replace(copy, world_from_actor=actor.world_from_actor @ pose(yaw=math.pi)))
+        elif inserted:
+            actors.append(_as_a_scenario_would(copy, chance, variant))
+        elif chance < _AS_RECORDED + _BORROWED + _BUILT_IN:
             looks_like = None if chance < _AS_RECORDED + _BORROWED else BUILT_IN
             actors.append(replace(copy, looks_like=looks_like, colour=_paint(scene.actors[actor.id])))
-        elif actor.kind.is_vehicle and chance > 1 - turned:
-            actors.append(replace(copy, world_from_actor=actor.world_from_actor @ pose(yaw=math.pi)))
         else:
             actors.append(copy)
         if actors[-1] is not actor and (actors[-1] is not copy or not actor.kind.is_vehicle):

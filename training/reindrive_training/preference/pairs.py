@@ -1,6 +1,7 @@
 """Ordered pairs of crops, without labels: a vehicle looks worse the fewer of its frames have their conditions."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 from typing import Annotated
 
@@ -21,11 +22,14 @@ from reindrive_training.trainable.base import GeneratorSettings, TrainableGenera
 from reindrive_training.vehicles import PAPER_DETECTOR, VehicleFinder, at_most
 
 INTERVALS = (1, 2, 4)
-KINDS = ("plain", "degraded", "adversarial", "sharper", "blurred", "photograph")
-"""`sharper` is never trained on: the worse crop is not bent, only made the sharper of the two."""
+KINDS = ("plain", "degraded", "adversarial", "sharper", "blurred", "photograph", "sharpened", "softer")
+"""Two are never trained on, and bend nothing. In `sharper` the better crop is blurred and the worse sharpened, and in
+`softer` the reverse. A model that judges by sharpness alone passes one and fails the other."""
 _AUGMENTATIONS: dict[str, augment.Augmentation] = {
     "degraded": augment.both_degraded,
     "adversarial": augment.adversarial,
+    "sharper": augment.sharpness_swapped,
+    "softer": lambda better, worse, random: augment.sharpness_swapped(worse, better, random)[::-1],
 }
 
 
@@ -39,10 +43,14 @@ class PairSettings(GeneratorSettings):
     """For each box, besides its plain ones."""
     blurred_pairs: int = Field(0, ge=0, le=100)
     """For each box: its best crop beside itself, blurred. Without them, `adversarial` pairs teach that blur is good."""
+    sharpened_pairs: int = Field(0, ge=0, le=100)
+    """The same, oversharpened. Without them, `blurred_pairs` teach that the sharper crop is the better."""
     photograph_pairs: int = Field(0, ge=0, le=100)
     """How many times each box's photograph counts as better than its best crop. No other pair shows a real vehicle."""
     turned: float = Field(0.0, ge=0, le=0.5)
     """As in SFT."""
+    inserted: bool = False
+    """Half of the clips show vehicles as a scenario would insert them."""
     every_frame: bool = True
     """Otherwise two versions are paired only at frames where one has a pseudo-image and the other has none."""
     sampling_steps: int = Field(20, ge=1, le=1000)
@@ -71,18 +79,21 @@ class Pairs:
         first = len(self.crops)
         self.crops += crops
         self.rows += [(first + better, first + worse, 0, held, vehicle) for better, worse in orders]
-        for kind in [KINDS[1 + index % 2] for index in range(extra)] + ["sharper"] * held:
+        for kind in [KINDS[1 + index % 2] for index in range(extra)] + ["sharper", "softer"] * held:
             chosen = [crops[index] for index in orders[random.integers(len(orders))]]
-            better, worse = _AUGMENTATIONS.get(kind, augment.sharpness_swapped)(chosen[0], chosen[1], random)
+            better, worse = _AUGMENTATIONS[kind](chosen[0], chosen[1], random)
             if kind != "sharper" or augment.sharpness(worse) > augment.sharpness(better):
                 self.rows.append((len(self.crops), len(self.crops) + 1, KINDS.index(kind), held, vehicle))
                 self.crops += [better, worse]
 
-    def add_blurred(self, crop: Array, count: int, vehicle: int, held: bool, random: np.random.Generator) -> None:
+    def add_spoilt(self, crop: Array, kinds: list[str], vehicle: int, held: bool, random: np.random.Generator) -> None:
+        """Pair `crop` with a copy of each of the `kinds`, which are `blurred` or `sharpened`."""
         first = len(self.crops)
-        if count:
-            self.crops += [crop, *(augment.gaussian_blur(crop, random.uniform(0.2, 0.7), random) for _ in range(count))]
-        self.rows += [(first, first + 1 + index, KINDS.index("blurred"), held, vehicle) for index in range(count)]
+        self.crops += [crop] * bool(kinds)
+        for kind in kinds:
+            spoil = partial(augment.gaussian_blur, random=random) if kind == "blurred" else augment.unsharp_mask
+            self.rows.append((first, len(self.crops), KINDS.index(kind), held, vehicle))
+            self.crops.append(spoil(crop, random.uniform(0.2, 0.7)))
 
 
 @dataclass
@@ -127,7 +138,8 @@ class PairMaker:
                 first = len(pairs.crops)
                 pairs.crops += [stretch(box.cut(clip.recorded), (settings.side, settings.side)), crops[0]]
                 pairs.rows += [(first, first + 1, KINDS.index("photograph"), held, number)] * count
-            pairs.add_blurred(crops[0], settings.blurred_pairs, number, held, random)
+            spoilt = ["blurred"] * settings.blurred_pairs + ["sharpened"] * settings.sharpened_pairs
+            pairs.add_spoilt(crops[0], spoilt, number, held, random)
 
     def __call__(self, randoms: list[np.random.Generator]) -> dict[str, Tensor]:
         """The pairs of one clip for each source of randomness: their crops' vectors, and their rows."""

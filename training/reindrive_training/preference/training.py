@@ -17,6 +17,7 @@ from reindrive_generator.vace.options import PAPER_SIZE
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import new_file
+from reindrive_training.core.folder import preset_for
 from reindrive_training.core.loader import Batch, micro_batches
 from reindrive_training.core.loop import Task, fit, progress_bar
 from reindrive_training.core.run import TrainingRun, open_run
@@ -69,10 +70,12 @@ SMALL_PSEUDO_PREFERENCE = SMALL_POLICY | {
 }
 SMALL_PREFERENCE = SMALL_PSEUDO_PREFERENCE | {
     "crop": (192, 128),
-    "clips": 150,
+    "clips": 200,
     "turned": 0.15,
-    "blurred_pairs": 2,
-    "photograph_pairs": 3,
+    "inserted": True,
+    "blurred_pairs": 1,
+    "sharpened_pairs": 1,
+    "photograph_pairs": 1,
     "every_frame": True,
     "side": 84,
     "layers": 6,
@@ -90,7 +93,8 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
     """Generating them is nearly all of the stage's time, so they are kept, and a stopped run makes only the rest."""
     named = set(PairSettings.model_fields) - set(Settings.model_fields) | {"seed"}
     # Where these are off, the pairs of earlier releases are found.
-    named -= {name for name in ("layers", "turned", "blurred_pairs", "photograph_pairs") if not getattr(settings, name)}
+    optional = ("layers", "turned", "inserted", "blurred_pairs", "sharpened_pairs", "photograph_pairs")
+    named -= {name for name in optional if not getattr(settings, name)}
     digest = hashlib.sha256(f"{inputs}{settings.model_dump_json(include=named)}".encode()).hexdigest()[:12]
     starts = range(0, settings.clips, _CLIPS_IN_A_FILE)
     paths = {start: run.folder / "pairs" / f"{digest}-{start:06d}.safetensors" for start in starts}
@@ -180,9 +184,11 @@ def train_preference(
     """Train on pairs that the fine-tuned `model` generates, or continue the run in `output`. Returns its results."""
     folders, name = scene_folders(scenes), model_name(model)
     card = fine_tuned_card(name)
-    preset = {**_PRESETS[family_of(name, card.conditioning)], "size": card.size or PAPER_SIZE}
+    usual = {**_PRESETS[family_of(name, card.conditioning)], "size": card.size or PAPER_SIZE}
+    preset = preset_for(Path(output), "preference", usual, overwrite=overwrite)
     settings = settle(PreferenceSettings, config, preset=preset, steps=steps, seed=seed)
-    footage, inputs = Footage(folders, settings, card.conditioning, turned=settings.turned), run_inputs(name, folders)
+    footage = Footage(folders, settings, card.conditioning, turned=settings.turned, inserted=settings.inserted)
+    inputs = run_inputs(name, folders)
     check_trainable(name, output)
     with open_run(output, "preference", settings, inputs, overwrite=overwrite) as run:
         pairs = _gathered_pairs(run, settings, footage, inputs)

@@ -19,6 +19,7 @@ from reindrive_generator.vace.options import PAPER_SIZE
 from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 from reindrive_training.core import flow
+from reindrive_training.core.folder import preset_for
 from reindrive_training.core.loader import Batch
 from reindrive_training.core.loop import Task, fit, progress_bar
 from reindrive_training.core.run import TrainingRun, draw_seed, open_run
@@ -340,7 +341,8 @@ def train_rl(
     heads = Heads.load(reward)
     card = fine_tuned_card(name)
     cases = {"cases": _DRAWN_CASES} if card.conditioning == "rendered" else {}
-    preset = {**cases, **_PRESETS[family_of(name, card.conditioning)], "size": card.size or PAPER_SIZE}
+    usual = {**cases, **_PRESETS[family_of(name, card.conditioning)], "size": card.size or PAPER_SIZE}
+    preset = preset_for(Path(output), "rl", usual, overwrite=overwrite)
     settings = settle(RlSettings, config, preset=preset, steps=steps, seed=seed)
     footage = Footage(folders, settings, card.conditioning) if settings.held_out and settings.evaluation_clips else None
     check_trainable(name, output, Path(reward))

@@ -11,6 +11,8 @@ from reindrive_training.data.clips import STAND_IN
 
 _SMALL_ERROR = 0.003
 """Without it, the logarithm would care most for the pictures that are already right."""
+_LIGHT_WEIGHT = 0.05
+"""Of a change in a stand-in's highlights and shade, beside 1 for a change in its paint, which the scenario chose."""
 
 
 def _frames(video: Tensor) -> Tensor:
@@ -53,8 +55,12 @@ class PerceptualLoss:
         weights, picture, made = _frames(sum(reach_of(control))), _frames(control[:, :3]), _frames(video)
         recorded = batch["recorded"].flatten(0, 1).permute(0, 3, 1, 2) / 127.5 - 1
         stand_in = (batch["masks"][..., DRAWN] == STAND_IN).flatten(0, 1)[:, None].float()
-        errors = _mean((made - torch.lerp(recorded, picture, stand_in)).square(), weights).mean(1)
-        losses = torch.log1p(errors / _SMALL_ERROR)
+        errors = _mean((made - recorded).square(), weights * (1 - stand_in)).mean(1)
+        change = made - picture
+        light = change.mean(1, keepdim=True)
+        local = (change - light).square() + _LIGHT_WEIGHT * light.square()
+        strayed = _mean(change, stand_in).square() + _mean(local, stand_in)
+        losses = torch.log1p(errors / _SMALL_ERROR) + strayed.mean(1) / _SMALL_ERROR
         if self._network is not None:
             # The rest is the photograph's in both, or the model would try to make up for faults that it cannot reach.
             ours, theirs = self._maps(torch.lerp(recorded, made, (weights > 0).float())), self._maps(recorded)

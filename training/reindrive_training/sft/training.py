@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from reindrive_generator.vace.checkpoint import read_card
 from reindrive_generator.vace.options import DEFAULT_MODEL
@@ -17,12 +17,15 @@ from reindrive_scene.geometry import Array
 from reindrive_scene.scene import Scene
 from reindrive_scene.support.errors import InputError
 from reindrive_training.core import flow
+from reindrive_training.core.folder import preset_for
 from reindrive_training.core.loader import Batch, Loader
 from reindrive_training.core.loop import Task, fit
 from reindrive_training.core.run import TrainingRun, draw_seed, open_run
 from reindrive_training.core.settings import BatchSize, Config, Count, given_settings, settle
 from reindrive_training.data.clips import Clip, Crop, psnr, vehicle_psnr
 from reindrive_training.data.footage import Footage, held_out_clip, scene_folders
+from reindrive_training.data.redrawing import aligned
+from reindrive_training.sft.critic import Critic, stand_in_window
 from reindrive_training.sft.masking import masked
 from reindrive_training.sft.perceptual import PerceptualLoss
 from reindrive_training.sft.variation import varied
@@ -71,6 +74,9 @@ class SftSettings(GeneratorSettings):
     loss_backbone: str = "resnet18.a1_in1k"
     feature_weight: float = Field(5.0, ge=0)
     texture_weight: float = Field(6.0, ge=0)
+    critic_weight: float = Field(0.0, ge=0)
+    """Of the adversarial loss. Above 0, half of the pairs show vehicles as a scenario would insert them."""
+    critic_backbone: str = "facebook/dinov2-small"
     sampling_steps: int = Field(50, ge=1, le=1000)
     sampling_shift: float = Field(5.0, gt=0)
     evaluation_clips: int = Field(8, ge=2, le=10_000)
@@ -83,6 +89,8 @@ class SftSettings(GeneratorSettings):
             raise ValueError("loss: perceptual needs conditioning: rendered")
         if self.turned and self.loss != "perceptual":
             raise ValueError("turned needs loss: perceptual, since the others would teach it to turn vehicles back")
+        if self.critic_weight and self.loss != "perceptual":
+            raise ValueError("critic_weight needs loss: perceptual")
         return self
 
 
@@ -112,15 +120,16 @@ SMALL_PSEUDO_SFT = SMALL_POLICY | {
     "evaluation_clips": 32,
 }
 SMALL_SFT = SMALL_POLICY | {
-    "steps": 1000,
+    "steps": 400,
+    "crop": (160, 112),
     "batch_size": 8,
     "micro_batch": 8,
     "optimizer": "soap",
-    "learning_rate": 2e-3,
+    "learning_rate": 3e-3,
     "schedule": "cosine",
     "weight_decay": 0.05,
-    "save_every": 500,
-    "evaluate_every": 500,
+    "save_every": 200,
+    "evaluate_every": 200,
     "workers": 0,
     "frames": 1,
     "turned": 0.15,
@@ -128,6 +137,7 @@ SMALL_SFT = SMALL_POLICY | {
     "reference_reach": 0,
     "augment": True,
     "loss": "perceptual",
+    "critic_weight": 4.0,
     "sampling_steps": 1,
     "evaluation_clips": 64,
 }
@@ -161,7 +171,13 @@ class Examples:
         if clip.inverse_depth is not None:
             chances = {"edges": settings.edge_masks, "blocks": settings.block_masks}
             given = {"picture": masked(clip.picture, clip.inverse_depth, random, **chances)}
-        return given | {"recorded": clip.recorded, "reference": clip.reference[None], "seed": draw_seed(random)}
+        recorded = clip.recorded
+        if clip.masks is not None:
+            if settings.align:
+                recorded = np.stack(list(map(aligned, clip.recorded, clip.picture)))
+            if settings.critic_weight:
+                given |= {"photograph": clip.recorded, "stand_in": stand_in_window(clip.masks[len(clip.masks) // 2])}
+        return given | {"recorded": recorded, "reference": clip.reference[None], "seed": draw_seed(random)}
 
 
 class Sft(Task):
@@ -177,6 +193,9 @@ class Sft(Task):
             weights = {"features": settings.feature_weight, "texture": settings.texture_weight}
             with run.accelerator.local_main_process_first():  # one of them downloads
                 self._perceptual = PerceptualLoss(settings.loss_backbone, run.device, **weights)
+                if settings.critic_weight:
+                    self._critic = Critic(settings.critic_backbone, run.device, run.dtype)
+                    self.network = nn.ModuleDict({"generator": policy.denoiser, "critic": self._critic})
 
     def batches(self, step: int) -> Iterator[Batch]:
         if not self._settings.workers:
@@ -199,7 +218,12 @@ class Sft(Task):
         noisy, levels = flow.noised(clean, noise, sigmas), sigmas[:, None, :, None, None]
         velocity = policy.velocity(noisy, sigmas, control, chunk=self._chunk)
         if settings.loss == "perceptual":
-            return self._perceptual(policy.video(noisy - levels * velocity, control), batch)
+            video = policy.video(noisy - levels * velocity, control)
+            losses = self._perceptual(video, batch)
+            if settings.critic_weight:
+                generator_losses, critic_losses = self._critic(video, batch)
+                losses = losses + settings.critic_weight * generator_losses + critic_losses
+            return losses
         errors = (velocity - (noise - clean)).square()
         if settings.loss == "psnr":
             return torch.log1p(flow.over_noisy_frames(errors * levels.square(), sigmas) / _SMALL_ERROR)
@@ -267,9 +291,12 @@ def train_sft(
     folders, name = scene_folders(scenes), model_name(model)
     usual = _usual_conditioning(name, Path(output), overwrite=overwrite)
     family = family_of(name, given_settings(SftSettings, config)[0].get("conditioning") or usual)
-    settings = settle(SftSettings, config, preset={"conditioning": usual, **_PRESETS[family]}, steps=steps, seed=seed)
+    preset = preset_for(Path(output), "sft", {"conditioning": usual, **_PRESETS[family]}, overwrite=overwrite)
+    settings = settle(SftSettings, config, preset=preset, steps=steps, seed=seed)
     _check_family(name, family, settings)
-    footage = Footage(folders, settings, settings.conditioning, turned=settings.turned, align=settings.align)
+    footage = Footage(
+        folders, settings, settings.conditioning, turned=settings.turned, inserted=settings.critic_weight > 0
+    )
     check_trainable(name, output)
     with open_run(output, "sft", settings, run_inputs(name, folders), overwrite=overwrite) as run:
         policy = open_policy(

@@ -10,6 +10,8 @@ from reindrive_training.data.clips import Clip, FramedStills
 
 _INSERTED = 0.4
 """Of the windows on vehicles: those that are put on the road ahead, as a scenario would."""
+_SOFT_COLOUR = 0.5
+"""Of the rendered clips. Only some cameras have coloured fringes, so a model must not give them to every vehicle."""
 
 
 def varied(take: FramedStills, size: tuple[int, int], random: np.random.Generator, *, on_vehicle: bool) -> Clip:
@@ -45,8 +47,10 @@ def _reframed(take: FramedStills, size: tuple[int, int], random: np.random.Gener
     """
     zoom = random.uniform(1, 2) if random.random() < 0.3 else 1
     width, height = np.rint(np.multiply(size, min(zoom, *np.divide(take.size, size)))).astype(int).tolist()
-    centre = take.centre + random.uniform(-0.6, 0.6, 2) * (width, height)
-    pan = random.normal(0, 2, 2) * (width, height) * (random.random() < 0.4)
+    # A rendered picture has something to mend only near its vehicle.
+    stray = 0.6 if take.stills[0].masks is None else 0.15
+    centre = take.centre + random.uniform(-stray, stray, 2) * (width, height)
+    pan = random.normal(0, 2, 2) * (width, height) * (random.random() < 0.4 and len(take.stills) > 1)
     centres = centre + np.linspace(-0.5, 0.5, len(take.stills))[:, None] * pan
     clip = replace(take, centre=centres).clip((width, height))
     if (width, height) == size:
@@ -62,6 +66,13 @@ def _reframed(take: FramedStills, size: tuple[int, int], random: np.random.Gener
     inverse_depth = shrunk(np.asarray(clip.inverse_depth, np.float32), cv2.INTER_NEAREST_EXACT) * (size[0] / width)
     # The nearest pixel keeps the holes black.
     return Clip(shrunk(clip.picture, cv2.INTER_NEAREST_EXACT), reference, recorded, [], inverse_depth)
+
+
+def _colour_softened(pixels: Array) -> Array:
+    frames = [cv2.cvtColor(each, cv2.COLOR_RGB2YCrCb) for each in pixels.reshape(-1, *pixels.shape[-3:])]
+    for frame in frames:
+        frame[..., 1:] = cv2.GaussianBlur(frame[..., 1:], (0, 0), 1.5)
+    return np.stack([cv2.cvtColor(each, cv2.COLOR_YCrCb2RGB) for each in frames]).reshape(pixels.shape)
 
 
 def _recoloured_and_flipped(clip: Clip, random: np.random.Generator) -> Clip:
@@ -80,11 +91,14 @@ def _recoloured_and_flipped(clip: Clip, random: np.random.Generator) -> Clip:
     reference, recorded = changed(clip.reference, colours), changed(clip.recorded, colours)
     if clip.masks is not None:
         # Cameras differ in contrast and in their black. With one camera's, a model would give every vehicle that.
-        black, white = random.uniform(-0.1, 0.2), random.uniform(0.6, 1.1)
+        black, white = random.uniform(-0.2, 0.1), random.uniform(0.75, 1.4)
         curve = (
             255 * np.interp(np.linspace(0, 1, 256), (black, white), (0, 1)) ** np.exp(random.normal(0, 0.25))
         ).astype(np.uint8)
         picture, masks = changed(clip.picture, colours), np.flip(clip.masks, flips).copy()
-        return Clip(curve[picture], curve[reference], curve[recorded], [], masks=masks)
+        videos = [curve[each] for each in (picture, reference, recorded)]
+        if random.random() < _SOFT_COLOUR:
+            videos = list(map(_colour_softened, videos))
+        return Clip(videos[0], videos[1], videos[2], [], masks=masks)
     inverse_depth = np.flip(np.asarray(clip.inverse_depth), tuple(axis + 1 for axis in flips))
     return Clip(changed(clip.picture, colours * exposure(0.15)), reference, recorded, [], inverse_depth)

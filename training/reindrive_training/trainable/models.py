@@ -78,13 +78,20 @@ def check_trainable(name: str, output: str | os.PathLike[str], *needed: Path) ->
             raise InputError(f"{output}: holds {folder}, which this run reads. Choose another folder")
 
 
+def _untrained_retoucher(folder: Path) -> Retoucher:
+    """Of the design that the run in `folder` has saved, if it is being continued."""
+    if (folder / "transformer" / "config.json").exists():
+        return Retoucher.from_config(Retoucher.load_config(folder / "transformer"))
+    return Retoucher(antialiased=True)
+
+
 def open_policy(run: TrainingRun, name: str, **recipe: Any) -> TrainableGenerator:
     """`recipe` changes fields of the model's card."""
     if run.device.type == "cuda":
         check_built_for(run.device)
     if name == small.SMALL:
         if recipe["conditioning"] == "rendered":
-            return TrainableRetoucher(run, Retoucher(), Card.model_validate(recipe))
+            return TrainableRetoucher(run, _untrained_retoucher(run.folder), Card.model_validate(recipe))
         transformer = small.small_transformer()
         scheduler = json.loads(small.small_scheduler().to_json_string())
         card = small.CARD.model_copy(update=recipe)
