@@ -17,6 +17,7 @@ from reindrive_scene.support.errors import InputError
 from reindrive_training.core.settings import settle
 from reindrive_training.data.clips import Clip, VehicleBox
 from reindrive_training.features import Backbone
+from reindrive_training.preference.pairs import KINDS
 from reindrive_training.preference.training import SMALL_PREFERENCE, PreferenceSettings, train_preference
 from reindrive_training.rl import training as rl
 from reindrive_training.sft.training import SMALL_SFT, SftSettings, train_sft
@@ -183,6 +184,8 @@ def test_the_preference_model_learns_and_is_tested_on_other_vehicles(reward):
     rows = torch.cat([load_file(path)["rows"] for path in (reward / "pairs").iterdir()])
     seen, unseen = (set(rows[rows[:, 3] == side, 4].tolist()) for side in (0, 1))
     assert seen and unseen and not seen & unseen
+    assert "pairs_softer" in last
+    assert rows[torch.isin(rows[:, 2], torch.tensor([KINDS.index("sharper"), KINDS.index("softer")])), 3].all()
 
 
 def test_preference_training_resumes_without_making_its_pairs_again(scene, sft, reward, pair_config, tmp_path):

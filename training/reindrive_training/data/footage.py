@@ -143,7 +143,7 @@ class Footage:
     def _make_caches(self) -> None:
         self._is_prepared = False
         self._scene = functools.lru_cache(4)(Scene.open)
-        self._renderer = functools.lru_cache(4)(self._open)
+        self._renderer = functools.lru_cache(5)(self._open)  # one scene, whole and halved in four ways
         # A crop costs as much to render as its whole frame, and far less to learn from.
         self._still = functools.lru_cache(_CACHED_STILLS if self.settings.crop else 0)(self._render)
 

@@ -49,7 +49,7 @@ def _paint(actor: RecordedActor) -> Rgb | None:
 
 
 def _as_a_scenario_would(actor: ActorState, chance: float, variant: int) -> ActorState:
-    """Any vehicle of its size, in any paint. A seed asks for more variety than an id does, and both are met."""
+    """Any vehicle of its size, in any paint. Every other variant has a seed, which brings in more built-in models."""
     return replace(actor, looks_like=None, seed=int(chance * 2**31) if variant % 2 else None)
 
 

@@ -27,7 +27,8 @@ def _mean(values: Tensor, weights: Tensor) -> Tensor:
 class PerceptualLoss:
     """Compares pixels and a CNN's early features in place, and how much of each feature there is in all.
 
-    The last is the texture. It needs no alignment, so it is all that a stand-in learns from the photograph.
+    The last is the texture. It needs no alignment, so it is all that a stand-in learns from the photograph here.
+    In place of the pixels' error, a stand-in is held to its own paint.
     """
 
     def __init__(self, backbone: str, device: torch.device, *, features: float, texture: float) -> None:

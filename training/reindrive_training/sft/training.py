@@ -294,9 +294,8 @@ def train_sft(
     preset = preset_for(Path(output), "sft", {"conditioning": usual, **_PRESETS[family]}, overwrite=overwrite)
     settings = settle(SftSettings, config, preset=preset, steps=steps, seed=seed)
     _check_family(name, family, settings)
-    footage = Footage(
-        folders, settings, settings.conditioning, turned=settings.turned, inserted=settings.critic_weight > 0
-    )
+    inserted = settings.critic_weight > 0
+    footage = Footage(folders, settings, settings.conditioning, turned=settings.turned, inserted=inserted)
     check_trainable(name, output)
     with open_run(output, "sft", settings, run_inputs(name, folders), overwrite=overwrite) as run:
         policy = open_policy(
