@@ -22,7 +22,7 @@ from reindrive_scene.render.renderer import Renderer
 from reindrive_scene.state import ActorState, Kind
 from reindrive_scene.support.errors import InputError
 from reindrive_training.core.run import local_run
-from reindrive_training.data.clips import STAND_IN, Clip, psnr
+from reindrive_training.data.clips import STAND_IN, Clip, photograph, psnr
 from reindrive_training.data.footage import ClipSettings, Footage
 from reindrive_training.data.redrawing import aligned, redrawn
 from reindrive_training.sft.critic import Critic, stand_in_window
@@ -47,7 +47,7 @@ def model(scene, tmp_path_factory):
     folder = tmp_path_factory.mktemp("retoucher")
     config = RETOUCHER | {"optimizer": "adamw", "learning_rate": 0.01, "evaluation_clips": 2, "augment": False}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("reindrive_training.sft.training.aligned", lambda _, picture: picture - picture // 4)
+        patch.setattr("reindrive_training.data.footage.photograph", lambda *view: photograph(*view) // 2)
         patch.setattr("reindrive_training.data.clips.STAND_IN", 1)  # or they would be held to their paint
         return folder, train_sft([scene], folder, model="small", steps=8, config=config)["evaluations"]
 
@@ -157,11 +157,11 @@ def test_a_stand_in_is_not_pulled_towards_the_photographs_pixels():
 def stand_in_batch():
     """Two samples, whose photographs are striped. Only the first shows a stand-in."""
     picture = torch.full((2, 1, 48, 64, 3), 100, dtype=torch.uint8)
-    photograph, masks = picture.clone(), torch.zeros_like(picture)
-    photograph[:, :, ::8] = 200
+    striped, masks = picture.clone(), torch.zeros_like(picture)
+    striped[:, :, ::8] = 200
     masks[0, :, 10:40, 20:50] = torch.tensor([0, STAND_IN, 17], dtype=torch.uint8)
     windows = torch.tensor(np.stack([stand_in_window(each[0].numpy()) for each in masks]))
-    return {"picture": picture, "recorded": photograph, "photograph": photograph, "masks": masks, "stand_in": windows}
+    return {"picture": picture, "recorded": striped, "photograph": striped, "masks": masks, "stand_in": windows}
 
 
 def test_a_stand_in_may_change_its_light_more_freely_than_its_paint():
@@ -175,13 +175,13 @@ def test_a_stand_in_may_change_its_light_more_freely_than_its_paint():
 def test_the_critic_learns_what_photographs_have_and_pulls_only_stand_ins_that_way(backbone):
     batch, critic = stand_in_batch(), Critic(str(backbone), torch.device("cpu"), torch.float32)
     assert batch["stand_in"].tolist() == [[16, 6, 54, 44], [0, 0, 0, 0]]
-    video, photograph = (control_of(batch[name], batch["masks"])[:, :3] for name in ("picture", "photograph"))
+    video, real = (control_of(batch[name], batch["masks"])[:, :3] for name in ("picture", "photograph"))
     critic(video.requires_grad_(), batch)[1].sum().backward()
     assert video.grad is None or not video.grad.any()
     critic.heads.data, critic.heads.grad = -critic.heads.grad, None
     drawn = critic(video, batch)[0]
     drawn.sum().backward()
-    assert drawn[0] > critic(photograph, batch)[0][0] and drawn[1] == 0
+    assert drawn[0] > critic(real, batch)[0][0] and drawn[1] == 0
     assert video.grad[0].any() and not video.grad[1].any() and not critic.heads.grad.any()
 
 
