@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import torch.distributed.nn  # Imported later, its default arguments would keep the process group's threads alive.
 from accelerate import Accelerator
 from accelerate.utils import InitProcessGroupKwargs, gather_object
 from PIL import Image
