@@ -234,20 +234,20 @@ def test_the_ablations_change_the_update(train_rl, tmp_path):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_rl_moves_the_pictures_the_way_that_the_judge_prefers(train_rl, tmp_path, monkeypatch, sign):
-    monkeypatch.setattr(Backbone, "__call__", lambda self, crops: torch.tensor([[crop.mean()] for crop in crops]))
+    """It judges the brightness of one frame. An untrained model cannot brighten several without darkening others."""
+    luma = [0.299, 0.587, 0.114]
+    monkeypatch.setattr(Backbone, "__call__", lambda self, crops: torch.tensor(np.mean(crops, (1, 2)) @ luma)[:, None])
     monkeypatch.setattr(rl.Heads, "_ordered", lambda self, first, second: sign * (first - second)[..., 0].float())
     sample = TrainableVace.sample
 
     def exposed(self, control, seeds, **options):
         """An untrained model's candidates hardly differ. The evaluation's seed, 0, is left as it is."""
-        greys = torch.tensor(np.sin(seeds) / 4).float().view(-1, 1, 1, 1, 1).expand(-1, 3, 1, 8, 8)
+        greys = torch.tensor(np.sin(seeds) / 4).float().view(-1, 1, 1, 1, 1).expand(-1, 3, 5, 8, 8)
         latents = sample(self, control, seeds, **options)
-        latents[:, :, 2:] += self.codec.encode(greys)
+        latents[:, :, 1:] += self.codec.encode(greys * (torch.arange(5) == 4).view(-1, 1, 1))
         return latents
 
     monkeypatch.setattr(TrainableVace, "sample", exposed)
-    monkeypatch.setattr(
-        VehicleFinder, "__call__", lambda *_: [VehicleBox(frame, 0, 0, 48, 32) for frame in range(1, 5)]
-    )
-    evaluations, _ = train_rl(tmp_path, 8, crops_per_clip=0, learning_rate=1e-2)
-    assert evaluations[-1]["preference"] > 0.6
+    monkeypatch.setattr(VehicleFinder, "__call__", lambda *_: [VehicleBox(4, 0, 0, 48, 32)])
+    evaluations, _ = train_rl(tmp_path, 8, learning_rate=1e-3)
+    assert evaluations[-1]["preference"] > 0.9
