@@ -241,9 +241,9 @@ def test_rl_moves_the_pictures_the_way_that_the_judge_prefers(train_rl, tmp_path
     sample = TrainableVace.sample
 
     def exposed(self, control, seeds, **options):
-        """An untrained model's candidates hardly differ. The evaluation's seed, 0, is left as it is."""
+        """Candidates differ only in that, or chance would steer so short a run. The evaluation's seed is 0."""
         greys = torch.tensor(np.sin(seeds) / 4).float().view(-1, 1, 1, 1, 1).expand(-1, 3, 5, 8, 8)
-        latents = sample(self, control, seeds, **options)
+        latents = sample(self, control, [0] * len(seeds), **options)
         latents[:, :, 1:] += self.codec.encode(greys * (torch.arange(5) == 4).view(-1, 1, 1))
         return latents
 
