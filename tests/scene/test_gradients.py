@@ -107,7 +107,7 @@ def test_a_drawing_and_its_gradients_are_right(seed, distortion, tolerance):
     by_planes = np.zeros((6, 64, 64), np.float32)
     by_planes[:5, :37, :50], by_planes[5] = np.random.default_rng(seed).normal(size=(5, 37, 50)), 1
     by_planes[3] *= 10
-    by_groups, by_poses = backpropagate(model, viewpoint, drawing, by_planes, scratch)
+    by_groups, by_poses = backpropagate(model, viewpoint, drawing, by_planes, np.zeros(len(model.bodies)), scratch)
 
     def slope(changed):
         ahead, behind = (plainly_drawn(changed(step)[0], camera, changed(step)[1]) for step in (1e-5, -1e-5))

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from reindrive_scene.build.figures import outline_figures
 from reindrive_scene.build.halos import mark_halos
 from reindrive_scene.build.points import StreetPoints
 from reindrive_scene.build.priors import lidar_prior
@@ -40,6 +41,7 @@ def map_views(views: list[View], street: StreetPoints, own_body: Array) -> None:
             shot(index), [shot(other) for other in neighbours(index)], prior, own_body
         )
         owners[own_body] = EGO
+        outline_figures(view, inverse_depth, owners, prior)
         mark_halos(view, shot(index).image, inverse_depth, owners, prior)
         view.inverse_depth[:], view.owners[:] = inverse_depth, owners
 

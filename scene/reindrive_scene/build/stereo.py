@@ -14,6 +14,7 @@ from reindrive_scene.build.priors import BOX_MARGIN, Prior, box_span
 from reindrive_scene.build.sampling import STILL, as_pixels, carry
 from reindrive_scene.geometry import Array, invert
 from reindrive_scene.render.projection import FAR, project, unproject
+from reindrive_scene.render.seeding.sky import SKY_DISTANCE
 from reindrive_scene.support.threads import kernel
 from reindrive_scene.views import UNLABELLED_MOVER as STRAY
 from reindrive_scene.views import View
@@ -27,6 +28,8 @@ TRUST_GROUND, TRUST_POINTS, TRUST_GUESS, TRUST_SKY = 40, 14, 2, 5
 """What it costs to leave the prior."""
 CONFIRMED = 22
 DISTANT = 35.0
+FARTHEST = 0.8 * SKY_DISTANCE
+"""Metres at which whatever is solid and shows no parallax is put, so that it is not taken for sky."""
 GROUND_CLEARANCE = 0.12
 
 
@@ -100,6 +103,7 @@ def estimate_depth(
         exact = prior.measured | sky
         inverse_depth[~settled] = _choose(total, planes, guessed[~settled], guess[~settled], exact[~settled])
         inverse_depth = np.maximum(_calmed(cv2.medianBlur(inverse_depth, 3), ~exact), prior.ground)
+    inverse_depth[(inverse_depth < 1 / FARTHEST) & _looks_solid(shot.image, sky)] = 1 / FARTHEST
     owners = np.where((inverse_depth <= near * 1.02) & (inverse_depth >= far * 0.98), boxes, 0).astype(np.uint16)
     owners[(inverse_depth <= prior.ground * 1.01) & (prior.owners != owners)] = 0
     owners[prior.owners == STRAY] = STRAY
@@ -175,6 +179,14 @@ def _looks_like_sky(image: Array, prior: Prior) -> Array:
     open_above[regions[: max(2, len(regions) // 20)]] = True
     open_above[regions[grey > 250]] = True
     return open_above[regions] & candidates
+
+
+def _looks_solid(image: Array, sky: Array) -> Array:
+    """In blue, where clouds hardly show: sharp or far darker than the open `sky`, not thin, and with none beneath."""
+    blue, square = image[..., 2], np.ones((5, 5), np.uint8)
+    marked = (cv2.dilate(blue, None) - blue > 30) | (blue < 0.5 * (np.median(blue[sky]) if sky.any() else 0))
+    solid = cv2.morphologyEx(cv2.morphologyEx(marked.view(np.uint8), cv2.MORPH_CLOSE, square), cv2.MORPH_OPEN, square)
+    return np.asarray((solid > 0) & ~np.logical_or.accumulate(sky[::-1])[::-1])
 
 
 @kernel

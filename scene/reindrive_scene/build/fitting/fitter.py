@@ -40,6 +40,7 @@ class Fitter:
         self._moments = Moments(*(aligned(*model.groups.shape) for _ in range(2)))
         self._moments.first[:] = self._moments.second[:] = 0
         self._targets, self._calibration = Targets(scene), Calibration(scene, model)
+        self._figure_marks = self._targets.figure_marks(model.bodies)
         # It follows from the scene and not from the cores, so that any number of them gives the same bytes.
         self._batch = int(np.clip(len(scene.views) // 24 * 2, 4, 16))
         self._scratch, self._gradients = ScratchPerThread(), [Scratch() for _ in range(self._batch)]
@@ -88,7 +89,7 @@ class Fitter:
         viewpoint, gain, vignette = self._calibration.of(view)
         drawing = draw_gaussians(model, viewpoint, scratch, labelled=grow)
         by_planes, by_exposure = loss_gradient(drawing.planes, target, gain, vignette, self._weights, scratch)
-        by_groups, by_poses = backpropagate(model, viewpoint, drawing, by_planes, kept)
+        by_groups, by_poses = backpropagate(model, viewpoint, drawing, by_planes, self._figure_marks, kept)
         missing = None
         if grow:
             seen = self._calibration.view(view)

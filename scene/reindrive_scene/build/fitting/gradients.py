@@ -64,18 +64,23 @@ _FIRST_MOMENTS, _SECOND_MOMENTS, _LOG_ALPHA, _RGB, _DEPTH, _WEIGHT = 0, 2, 5, 6,
 """A splat's sums over its pixels: of the gradient by its quadratic form, times dx and dy and then their products; of
 that by its colour; of that by its depth, times 1, dx and dy; and of its weight."""
 STREET_SHARE = CLEAR + 1
-"""The plane after the gradients: how much of each pixel's reaches what is not an actor's own surface."""
+"""The plane after the gradients: how much of each pixel's reaches what is not an actor's own surface. Within the
+outline of a person or rider none does, and it holds their mark, which is negative."""
 _LEFT, _BEHIND = CLEAR, STREET_SHARE + 1
 _FIRST_ACTOR = (SKY + 2) * ROLES
-MASK_PULL = 0.15
+MASK_PULL, FIGURE_PULL = 0.15, 0.05
+"""On the opacity of an actor outside its mask, and on that of a person or rider inside theirs."""
+BEYOND_FIGURE = 0.3
+"""The share of the gradient from outside their outline that reaches them. With it all, they paint the street."""
 UNTOUCHED = 1e-3
 
 
 def backpropagate(
-    model: Gaussians, viewpoint: Viewpoint, drawing: Drawing, by_planes: Array, scratch: Scratch
+    model: Gaussians, viewpoint: Viewpoint, drawing: Drawing, by_planes: Array, figure_marks: Array, scratch: Scratch
 ) -> tuple[Array, Array]:
     """From the gradient by a drawing's first five planes, with `STREET_SHARE`, those by its groups and its slots.
 
+    `figure_marks` are by body, and 0 for what is no person or rider.
     A group's has the layout of the group itself, but is by the logarithms of the scales and of the opacity, and by a
     small turn about the body's axes in place of the quaternion. Its `EVIDENCE` is the pixels that it coloured.
     A pose's is by a small twist of the body in the camera's frame.
@@ -83,7 +88,9 @@ def backpropagate(
     sums = scratch("sums", len(drawing.splats), LANES)
     sums[:] = 0
     blocks = aligned(SIDE * SIDE, _BEHIND + 1, LANES)
-    _sum_over_pixels(drawing.splats, drawing.lists, drawing.planes, by_planes, blocks, sums)
+    marks = np.zeros(len(viewpoint.camera_from_bodies), np.float32)
+    marks[viewpoint.slots] = figure_marks
+    _sum_over_pixels(drawing.splats, drawing.lists, drawing.planes, by_planes, marks, blocks, sums)
     by_poses = np.zeros((len(viewpoint.camera_from_bodies), LANES), np.float32)
     _chain(model.groups, model.pages, viewpoint, drawing.groups, drawing.pages, sums, by_poses)
     return sums[:-1].reshape(-1, LANES, LANES), by_poses[:, :6]
@@ -91,7 +98,7 @@ def backpropagate(
 
 @lean_kernel
 def _sum_over_pixels(
-    splats: Array, lists: TileLists, planes: Array, by_planes: Array, blocks: Array, sums: Array
+    splats: Array, lists: TileLists, planes: Array, by_planes: Array, marks: Array, blocks: Array, sums: Array
 ) -> None:
     across, down = block_offsets()
     zero = every(0)
@@ -116,6 +123,8 @@ def _sum_over_pixels(
             label = int(splats[splat, LABEL])
             is_actor = (label >= _FIRST_ACTOR) & ((label % ROLES == Role.SOLID) | (label % ROLES == Role.COMPLETED))
             own_share = every(is_actor * 1)
+            mark = marks[label // ROLES]
+            is_figure = is_actor & (mark < 0)
             x = y = xx = xy = yy = log_alpha = weights = zero
             by_colour = by_depth = (zero, zero, zero)
             column = first_column
@@ -134,10 +143,18 @@ def _sum_over_pixels(
                 store(blocks, (block, _LEFT), clear - weight)
 
                 of_street = load(blocks, (block, STREET_SHARE))
-                counted = most(of_street, own_share)
-                by_alpha, weight = counted * (clear * own - behind / (1 - alpha)), counted * weight
-                # An actor fades outside its mask, unless the colours there need it.
-                log_alpha += MASK_PULL * own_share * of_street * weight
+                by_alpha = clear * own - behind / (1 - alpha)
+                if is_figure:
+                    # Its outline is sure, so it fills that and draws back from all else, even where colours are alike.
+                    inside = abs(of_street - mark) < 0.5
+                    log_alpha -= where(inside, FIGURE_PULL * weight, 0)
+                    by_alpha = where(inside, by_alpha, BEYOND_FIGURE * by_alpha + MASK_PULL * clear)
+                    weight = where(inside, weight, BEYOND_FIGURE * weight)
+                else:
+                    counted = most(of_street, own_share)
+                    by_alpha, weight = counted * by_alpha, counted * weight
+                    # An actor fades outside its mask, unless the colours there need it.
+                    log_alpha += MASK_PULL * own_share * most(of_street, 0) * weight
                 by_form = -2 * by_alpha * slope
                 along_x, along_y = by_form * dx, by_form * dy
                 x, y, xx, xy, yy = x + along_x, y + along_y, xx + along_x * dx, xy + along_x * dy, yy + along_y * dy

@@ -12,9 +12,11 @@ from reindrive_scene.render.splatting.vectors import clamped
 from reindrive_scene.support.lanes import LANES, Lanes, every, load, most, store, total, where
 from reindrive_scene.support.threads import inline_kernel, lean_kernel
 
-USED, ANCHOR, OF_STREET = 3, 4, 5
-"""The planes of a target's `pixels`, after red, green and blue: 1 where a pixel counts, its depth's weight, and 1
-where it shows no actor. What an actor always hid would otherwise take on its colours, and become its ghost."""
+USED, ANCHOR, SUBJECT = 3, 4, 5
+"""The planes of a target's `pixels`, after red, green and blue: 1 where a pixel counts, its depth's weight, and what it
+shows. What an actor always hid would otherwise take on its colours, and become its ghost."""
+OF_ACTOR, OF_STREET = 254, 255
+"""Subjects. Each person and rider has a lower one of their own, as far as those go round."""
 BURNT_OUT = 250 / 255
 THINNEST = 0.2
 """Less opacity than this is not divided out of a pixel."""
@@ -108,7 +110,7 @@ def _gradient(
                 anchor * _pull((depth - wanted) / (wanted + FAR_SLACK), weights.depth_tolerance) / (wanted + FAR_SLACK)
             )
             store(by_planes, (MEAN_DEPTH, row, column), by_depth * scale)
-            store(by_planes, (STREET_SHARE, row, column), load(target.pixels, (OF_STREET, row, column)))
+            store(by_planes, (STREET_SHARE, row, column), load(target.pixels, (SUBJECT, row, column)) - OF_ACTOR)
             store(
                 by_planes,
                 (CLEAR, row, column),

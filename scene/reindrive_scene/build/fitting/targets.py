@@ -3,12 +3,13 @@
 import cv2
 import numpy as np
 
-from reindrive_scene.build.fitting.loss import ANCHOR, OF_STREET, USED, Target
+from reindrive_scene.build.fitting.loss import ANCHOR, OF_ACTOR, OF_STREET, SUBJECT, USED, Target
 from reindrive_scene.camera import Camera
 from reindrive_scene.geometry import Array
 from reindrive_scene.render.canvas import Canvas, draw_ground
 from reindrive_scene.render.projection import FAR, unproject
 from reindrive_scene.render.seeding.agreement import KeyViews
+from reindrive_scene.render.seeding.pixels import figure_owners
 from reindrive_scene.render.seeding.sky import SKY_DISTANCE
 from reindrive_scene.render.splats import draw_cloud
 from reindrive_scene.render.splatting.footprints import TILE
@@ -24,6 +25,7 @@ COARSE = 4
 class Targets:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._keys = scene, KeyViews(scene.views)
+        self._subjects = np.where(figure_owners(scene), np.arange(1 << 16) % OF_ACTOR, OF_ACTOR).astype(np.uint8)
         map_cameras = {view.camera: view.map_camera for view in scene.views}
         self._radii = {camera: _radii(map_camera) for camera, map_camera in map_cameras.items()}
         self._pixels = list(threaded(self._pixels_of, scene.views))
@@ -33,13 +35,17 @@ class Targets:
         view = self._scene.views[index]
         return Target(self._pixels[index], _padded(_inverse_depth(view)), self._radii[view.camera])
 
+    def figure_marks(self, bodies: Array) -> Array:
+        """As `backpropagate` takes them."""
+        return self._subjects[bodies["actor"]] - np.float32(OF_ACTOR)
+
     def _pixels_of(self, view: View) -> Array:
         height, width = view.owners.shape
-        pixels, used = np.zeros((OF_STREET + 1, *self._radii[view.camera].shape), np.uint8), view.owners != EGO
+        pixels, used = np.zeros((SUBJECT + 1, *self._radii[view.camera].shape), np.uint8), view.owners != EGO
         pixels[:USED, :height, :width] = view.image(view.map_camera).transpose(2, 0, 1)
         pixels[USED, :height, :width] = used
         pixels[ANCHOR, :height, :width] = _anchors(self._scene, self._keys, view, _inverse_depth(view)) * used
-        pixels[OF_STREET, :height, :width] = ~view.inside_actor
+        pixels[SUBJECT, :height, :width] = np.where(view.inside_actor, self._subjects[view.owners], OF_STREET)
         return pixels
 
 

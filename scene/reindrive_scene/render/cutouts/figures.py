@@ -7,13 +7,12 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-from scipy.special import expit
 
 from reindrive_scene.gaussians import Gaussians, Role
 from reindrive_scene.geometry import Array, box_corners, pose_after
 from reindrive_scene.render.bodies import PlacedBodies
 from reindrive_scene.render.cutouts.cutout import Cutout, matted
-from reindrive_scene.render.cutouts.lining_up import lifted
+from reindrive_scene.render.outlines import as_compared, settled
 from reindrive_scene.render.projection import project_points
 from reindrive_scene.render.splatting.rasteriser import Scratch, draw_gaussians, viewpoint_of
 from reindrive_scene.render.splatting.tiles import CLEAR
@@ -118,9 +117,7 @@ def _separated(image: Array, empty: Array, opacity: Array, room: Array, ends: Ar
     if kind is Kind.PEDESTRIAN:
         prior -= 5 * np.clip((aside - 0.6 * reach) / (0.6 * reach + 1e-3), 0, 2) ** 2
 
-    seen, behind = (
-        cv2.cvtColor(lifted(each), cv2.COLOR_RGB2YCrCb) * np.array([1, 2.5, 2.5], np.float32) for each in (image, empty)
-    )
+    seen, behind = as_compared(image), as_compared(empty)
     around = (cv2.dilate(opacity, np.ones((5, 5), np.uint8)) < 0.2).astype(np.float32)[..., None]
     # The model is a little off in brightness, and far softer than the image.
     wide = (int(0.5 * height) | 1,) * 2
@@ -129,31 +126,10 @@ def _separated(image: Array, empty: Array, opacity: Array, room: Array, ends: Ar
     change = np.linalg.norm(seen - np.clip(seen, cv2.erode(behind, square), cv2.dilate(behind, square)), axis=2)
     usual = float(np.sum(change * around[..., 0]) / (around.sum() + 1)) + 1.5
     odds = prior + (1 + 0.4 * legs) * np.clip(1.7 * np.log((change + 0.7 * usual) / (2.2 * usual)), -2, 3.3)
-    share = _settled(seen, odds.astype(np.float32), height)
+    share = settled(seen, odds.astype(np.float32), height)
 
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate((share > 0.5).view(np.uint8), square))
     areas = np.append(0, stats[1:, cv2.CC_STAT_AREA])
     share *= cv2.dilate((areas > 0.12 * areas.max())[pieces].view(np.uint8), square)
     filled = share[(levels[:, 0] > 0.1) & (levels[:, 0] < 0.92)].max(axis=1, initial=0) > 0.5
     return share if len(filled) and filled.mean() > (0.95 if kind.is_deformable else 0.5) else None
-
-
-def _settled(image: Array, odds: Array, height: float) -> Array:
-    """Let each pixel lean towards its neighbours of like colour, so that the outline comes to lie on edges."""
-    radius = max(round(0.06 * height), 2)
-    steps = [(down, across) for down in range(-radius, radius + 1, 2) for across in range(-radius, radius + 1, 2)]
-    rows, columns = odds.shape
-
-    def shifted(plane: Array) -> list[Array]:
-        padded = cv2.copyMakeBorder(plane, *[radius] * 4, cv2.BORDER_REPLICATE)
-        return [padded[radius + down :, radius + across :][:rows, :columns] for down, across in steps]
-
-    spread = max(0.25 * float(image[..., 0].std()), 4)
-    summed = np.full((1, 3), -0.5 / spread**2, np.float32)
-    weights = np.exp([cv2.transform(cv2.pow(each - image, 2), summed) for each in shifted(image)])
-    weights /= weights.sum(axis=0) + 1
-    share = expit(odds)
-    for _ in range(3):
-        alike = np.einsum("nhw,nhw->hw", weights, np.array(shifted(2 * share - 1)))
-        share = expit(odds + 4 * alike + 2.5 * cv2.GaussianBlur(2 * share - 1, (0, 0), 1.5))
-    return np.clip(1.6 * cv2.GaussianBlur(share, (0, 0), 0.9) - 0.3, 0, 1)

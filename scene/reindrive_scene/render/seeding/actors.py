@@ -35,8 +35,9 @@ def bodies_of(scene: Scene) -> tuple[Array, dict[View, list[int]]]:
     seeded_by = defaultdict(list)
     for actor in scene.actors.values():
         if actor.kind.is_deformable and not actor.parked:
-            views = _poses(sightings[actor.number])
-            rows += [(actor.number, view.time, _bearing(actor, view)) for view in views]
+            rows += [(actor.number, view.time, _bearing(actor, view)) for view in _poses(sightings[actor.number])]
+            # What one view has hidden, the next may show.
+            views = [view for view, _ in sightings[actor.number]]
         else:
             views = [] if actor.parked else _sides(actor, sightings[actor.number])
             rows += [(actor.number, np.nan, np.zeros(3))] * bool(sightings[actor.number] or actor.kind.is_vehicle)

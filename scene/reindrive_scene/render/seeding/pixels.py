@@ -18,8 +18,8 @@ from reindrive_scene.scene import Scene
 from reindrive_scene.support.threads import threaded
 from reindrive_scene.views import DISTANT_MOVER, HALO, NUMBER, SHADOW, UNLABELLED_MOVER, View
 
-STRIDE, ACTOR_STRIDE = 4, 2
-"""Map pixels from one seed to the next."""
+STRIDE, ACTOR_STRIDE, FIGURE_STRIDE = 4, 2, 1
+"""Map pixels from one seed to the next. A far person's head is one or two of them."""
 GROUND_BAND = 0.12
 LONGEST_DISC = 12.0
 """In spacings. Rows of pixels fall far apart on the ground."""
@@ -57,7 +57,7 @@ def samples_of(
 def seeds_of_views(
     scene: Scene, keys: KeyViews, bodies: Array, seeded_by: Mapping[View, Sequence[int]]
 ) -> Iterator[GaussianList]:
-    is_key, still = set(keys.views), still_owners(scene)
+    is_key, still, of_figure = set(keys.views), still_owners(scene), figure_owners(scene)
 
     def seeds(view: View) -> GaussianList:
         image = cv2.GaussianBlur(view.image(view.map_camera), (3, 3), 0) / (255 * view.gain).astype(np.float32)
@@ -69,13 +69,17 @@ def seeds_of_views(
 
         stands, is_sure = still[view.owners], view.inside_actor | ~view.shows_actor
         moving = np.isin(view.owners & NUMBER, seeded_by.get(view, [])) & ~stands & is_sure
-        parts = [gaussians_of(sampled(moving, ACTOR_STRIDE), view, scene, bodies, ACTOR_STRIDE)]
+        figures = of_figure[view.owners]
+        parts = [(sampled(moving & ~figures, ACTOR_STRIDE), ACTOR_STRIDE)]
+        parts.append((sampled(moving & figures, FIGURE_STRIDE), FIGURE_STRIDE))
         if view in is_key:
-            samples = sampled(stands & is_sure, STRIDE)
+            samples = sampled(stands & is_sure & ~figures, STRIDE)
             others = keys.agreement(view, samples.points)
-            chosen = samples[~others.better_seen & (others.confirmed | samples.on_ground)]
-            parts.append(gaussians_of(chosen, view, scene, bodies, STRIDE))
-        return GaussianList.joined(parts)
+            parts.append((samples[~others.better_seen & (others.confirmed | samples.on_ground)], STRIDE))
+            if (standing := stands & is_sure & figures).any():
+                samples = sampled(standing, FIGURE_STRIDE)
+                parts.append((samples[~keys.agreement(view, samples.points).better_seen], FIGURE_STRIDE))
+        return GaussianList.joined([gaussians_of(samples, view, scene, bodies, stride) for samples, stride in parts])
 
     return threaded(seeds, [view for view in scene.views if view in is_key or view in seeded_by])
 
@@ -86,6 +90,13 @@ def still_owners(scene: Scene) -> Array:
     parked = [actor.number for actor in scene.actors.values() if actor.parked]
     still[np.bitwise_or.outer([0, *parked], [0, HALO, SHADOW])] = still[DISTANT_MOVER] = True
     return still
+
+
+def figure_owners(scene: Scene) -> Array:
+    """By owner, whether it is a person or a rider."""
+    figures = np.zeros(1 << 16, bool)
+    figures[[actor.number for actor in scene.actors.values() if actor.kind.is_deformable]] = True
+    return figures
 
 
 def gaussians_of(samples: PixelPoints, view: View, scene: Scene, bodies: Array, stride: int) -> GaussianList:
