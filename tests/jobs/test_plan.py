@@ -1,5 +1,6 @@
 import shutil
 import statistics
+import time
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 import reindrive.demo
 from reindrive.datasets.splits import assign_splits
 from reindrive.jobs import Job, dry_run, plan_job
+from reindrive.jobs.worker import Worker
+from reindrive.machine import core_count
 from reindrive_scene.support.errors import InputError
 from support.jobs import write_job
 
@@ -184,3 +187,26 @@ def test_a_dry_run_names_what_does_not_fit_and_writes_nothing(scene, tmp_path):
     assert "No log fell to val, as the job has only one" in estimate.text
     assert estimate.seconds > 0 and estimate.bytes > 0
     assert not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_counts_the_detectors_search_until_it_has_been_made(scene, tmp_path, monkeypatch):
+    class SlowDetector:
+        def __init__(self, name):
+            pass
+
+        def detect(self, image):
+            looks.append(image)
+            return []
+
+    looks, clock = [], time.process_time
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("reindrive.jobs.worker.Detector", SlowDetector)
+    monkeypatch.setattr(time, "process_time", lambda: clock() + 1000 * core_count() * len(looks))
+    plan = plan_job(write_job(tmp_path, scene, ignore="detector"))
+    before = dry_run(plan)
+    looks.clear()
+    assert Worker(plan.settings, tmp_path).run(plan.runs[0]).kind == "done"
+    assert len(looks) > 1 and before.seconds == pytest.approx(1000 * len(looks), abs=100)
+    assert "the detector's search" in before.text
+    after = dry_run(plan)
+    assert after.seconds < 100 and "the detector's search" not in after.text

@@ -5,6 +5,7 @@ import json
 import math
 import random
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -47,10 +48,9 @@ def views_to_survey(scene: Scene, cameras: Sequence[Camera]) -> list[int]:
 
 def survey(scene: Scene, views: Sequence[int], detect: Detect, key: str) -> dict[int, list[Detection]]:
     """The road users in recorded images. They are cached under `key`, which stands for the scene and the detector."""
-    folder = cache_folder("surveys-1") / key
     found = {}
     for index in random.sample(views, len(views)):  # Each worker has its own order, so they share the images out.
-        path = folder / f"{index:06d}.json"
+        path = _cached_survey(key, index)
         try:
             rows = json.loads(path.read_bytes())
         except (OSError, ValueError):
@@ -60,6 +60,15 @@ def survey(scene: Scene, views: Sequence[int], detect: Detect, key: str) -> dict
                 partial.write_text(json.dumps(rows))
         found[index] = [Detection(tuple(box), label, 1.0) for label, *box in rows]
     return found
+
+
+def unsurveyed(views: Sequence[int], key: str) -> list[int]:
+    """Those that `survey` would give to the detector."""
+    return [index for index in views if not _cached_survey(key, index).exists()]
+
+
+def _cached_survey(key: str, view: int) -> Path:
+    return cache_folder("surveys-1") / key / f"{view:06d}.json"
 
 
 def disagreement(

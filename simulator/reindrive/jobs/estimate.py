@@ -14,7 +14,6 @@ from statistics import fmean
 
 from reindrive.datasets.classes import ClassMap
 from reindrive.datasets.clips import StoredClip
-from reindrive.datasets.detection import views_to_survey
 from reindrive.datasets.export import CARD, export
 from reindrive.datasets.preview import PREVIEW
 from reindrive.jobs.folder import JobFolder
@@ -29,6 +28,7 @@ from reindrive.status import NOT_APPLICABLE, reason_of
 from reindrive_generator.registry import kind_of
 from reindrive_scenarios.staging import Staging
 from reindrive_scene.support.errors import InputError
+from reindrive_scene.views import View
 
 FIRST_LOOK_SECONDS = 15.0
 """For staging one run of each pair."""
@@ -143,9 +143,10 @@ def dry_run(
             f"Under `min_observed` of what {', '.join(trial.unseen)} saw was ever recorded, in every frame that was "
             "tried. Such images are left out, and are blank in nuScenes' samples."
         )
-    if trial.surveyed:
+    if trial.survey_seconds and seconds is not None:
         notes.append(
-            f"The time leaves out the detector's one look at about {trial.surveyed} recorded images of each scene."
+            f"About {spoken_duration(trial.survey_seconds)} of that time is the detector's search of recorded images "
+            "for unlabelled road users, which later jobs do not repeat."
         )
     place = Path(output or ".").absolute()
     return Estimate(
@@ -169,7 +170,10 @@ class _RunSampler:
         self._samples: dict[bool, tuple[JobRun, Staging]] = {}
         self._is_plain_generator = not (plan.settings.device or kind_of(plan.settings.spec.generator).is_remote)
         self._has_remote_policy = any(run.policy.is_remote for run in plan.runs if run.policy)
-        self.surveyed = 0
+        self._unsurveyed: dict[Path, int] = {}
+        """By scene, the recorded images that the detector has yet to search."""
+        self._unsurveyed_view: View | None = None
+        self.survey_seconds = 0.0
         self.unseen: list[str] = []
         """The cameras whose images would all be left out."""
 
@@ -216,7 +220,8 @@ class _RunSampler:
             seconds = seconds + measured[0] * pixels
             size = size + measured[1] * pixels
         scale = sum(tally.pair.runs for tally in tallies) / sum(tally.pair.runs for tally in staged)
-        return seconds * scale, round(size * scale)
+        self.survey_seconds = self._time_survey(len({each.runs[0].scene.folder for each in tallies}))
+        return seconds * scale + self.survey_seconds, round(size * scale)
 
     @property
     def _cores(self) -> int:
@@ -230,6 +235,10 @@ class _RunSampler:
             staging = self._worker.stage(run)
             work = self._pixels(run, staging) * len(self._worker.states(run, staging))
             self._samples.setdefault(pair.closed_loop, (run, staging))
+            if not pair.closed_loop and run.scene.folder not in self._unsurveyed:
+                views = self._worker.left_to_survey(run)
+                self._unsurveyed[run.scene.folder] = len(views)
+                self._unsurveyed_view = views[0] if views else self._unsurveyed_view
         except NOT_APPLICABLE as error:
             pair.reason = pair.reason or reason_of(error)
             pair.refused += 1
@@ -253,8 +262,6 @@ class _RunSampler:
         """Seconds and bytes for each pixel."""
         settings = self._settings
         states = self._worker.states(run, staging)
-        if settings.for_clips["ignore"]:
-            self.surveyed = len(views_to_survey(staging.scene, settings.clip_rig.on(staging.scene).cameras))
         if self._is_plain_generator:  # A video model takes as long for a few frames as for a whole clip.
             middle = max(len(states) // 2 - _TIMED_FRAMES, 1)
             self._worker.write_clip(run, staging, states[middle - 1 : middle], self._new_folder())
@@ -282,6 +289,18 @@ class _RunSampler:
             )
         ]
         return seconds / pixels, _size(folder) / pixels
+
+    def _time_survey(self, scenes: int) -> float:
+        """Each worker loads the detector, and they share the images out."""
+        if self._unsurveyed_view is None:
+            return 0.0
+        start = time.thread_time()
+        detector = self._worker.detector
+        loading, image = time.thread_time() - start, self._unsurveyed_view.image()
+        detector.detect(image)  # The first call is slower than the rest.
+        start = time.process_time()
+        detector.detect(image)
+        return loading + (time.process_time() - start) / core_count() * fmean(self._unsurveyed.values()) * scenes
 
     def _time_episode(self, run: JobRun, staging: Staging) -> tuple[float, float]:
         self._worker.warm_up(run, staging)

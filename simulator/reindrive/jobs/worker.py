@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict
 
-from reindrive.datasets.detection import survey, views_to_survey
+from reindrive.datasets.detection import survey, unsurveyed, views_to_survey
 from reindrive.datasets.scatter import scattered
 from reindrive.datasets.writer import ClipWriter
 from reindrive.jobs import digests
@@ -37,6 +37,7 @@ from reindrive_scene.state import WorldState
 from reindrive_scene.support.errors import InputError
 from reindrive_scene.support.files import NO_ROOM, flush
 from reindrive_scene.support.inventory import write_inventory
+from reindrive_scene.views import View
 from reindrive_training.detector import Detector
 
 if TYPE_CHECKING:  # A job that only makes a dataset never imports the closed loop.
@@ -191,6 +192,14 @@ class Worker:
         opened.clips = opened.clips or self._clip_writer(run)
         opened.clips.write(folder, self.generator, states, edited=staging.actor_ids, seed=run.seed)
 
+    def left_to_survey(self, run: JobRun) -> list[View]:
+        """The recorded images that the detector has yet to search before this clip."""
+        if run.policy or not self._settings.for_clips["ignore"]:
+            return []
+        scene = self._scene(run.scene).simulator.scene
+        views = views_to_survey(scene, self._settings.clip_rig.on(scene).cameras)
+        return [scene.views[index] for index in unsurveyed(views, self._survey_key(run))]
+
     def write_episode(self, run: JobRun, staging: Staging, folder: Path) -> None:
         from reindrive.driving import OpenPolicy, run_episode
         from reindrive.driving.policy import FailedPolicy
@@ -237,9 +246,8 @@ class Worker:
         )
         sensors, detections = replace(sensors, cameras=tuple(cameras)), {}
         if settings.for_clips["ignore"] and self._surveys:
-            key = digests.of_value([run.scene.digest, settings.for_clips["ignore"]])
             views = views_to_survey(simulator.scene, sensors.cameras)
-            detections = survey(simulator.scene, views, lambda rgb: self.detector.detect(rgb), key)
+            detections = survey(simulator.scene, views, lambda rgb: self.detector.detect(rgb), self._survey_key(run))
         is_shared = run.looks == ALL_LOOKS
         return ClipWriter(
             simulator.renderer if is_shared else Renderer(simulator.scene, donors=simulator.donors, looks=run.looks),
@@ -249,6 +257,9 @@ class Worker:
             detections=detections,
             check=self.detector.detect if settings.job.check else None,
         )
+
+    def _survey_key(self, run: JobRun) -> str:
+        return digests.of_value([run.scene.digest, self._settings.for_clips["ignore"]])
 
     def _policy(self, wanted: PolicyInput) -> "OpenPolicy":
         from reindrive.driving import open_policy
