@@ -145,7 +145,7 @@ def synthetic(folder: Path) -> None:
         conditions = renderer.tightened(renderer.conditions(camera, state), state)
         true = replace(true_state(scene, state), actors=street.state_at(time).actors)
         instances, numbers = street.truth(camera, true).instances, {each.id: i for i, each in enumerate(true.actors, 1)}
-        for label in labeller.sightings(state, conditions, scene.actors):
+        for label in labeller.sightings(state, conditions):
             if label.is_clear:
                 actor, ours = state.actors[label.instance - 1], conditions.instances == label.instance
                 theirs = instances == numbers.get(actor.id, -1)

@@ -55,14 +55,14 @@ class RecordedActor:
         return blend_poses(self.world_from_actor[inner], self.world_from_actor[end], share)
 
     def state_at(self, time: float) -> ActorState:
-        distances, speeds = self._motion
+        travelled, speed = (0.0, 0.0) if self.parked else (float(np.interp(time, self.times, x)) for x in self._motion)
         return ActorState(
             id=self.id,
             kind=self.kind,
             world_from_actor=self.pose_at(time),
             size=self.size,
-            speed=float(np.interp(time, self.times, speeds)),
-            travelled=float(np.interp(time, self.times, distances)),
+            speed=speed,
+            travelled=travelled,
         )
 
     def points_at(self, time: float) -> Array:

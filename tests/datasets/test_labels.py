@@ -39,7 +39,7 @@ def with_actors(scene, **places):
 @pytest.fixture(scope="module")
 def look(scene):
     renderer, labeller = Renderer(scene), Labeller(ActorRenderer(scene), CAMERA)
-    return lambda state: labeller.sightings(state, renderer.conditions(CAMERA, state, CHANNELS), ())
+    return lambda state: labeller.sightings(state, renderer.conditions(CAMERA, state, CHANNELS))
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -76,7 +76,7 @@ def as_if_recorded(scene):
     state = with_actors(scene, car=(Kind.CAR, 10, 0))
     conditions = Renderer(scene).conditions(CAMERA, state, CHANNELS)
     conditions.edited[:] = False
-    return state, conditions, *Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions, ())
+    return state, conditions, *Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions)
 
 
 @pytest.fixture
@@ -103,6 +103,18 @@ def test_stray_pixels_leave_the_masks_and_the_actor_stays(lead):
     assert np.array_equal(tight.classes == PixelClass.CAR, tight.instances == 1)
 
 
+def test_a_vehicles_mask_follows_the_picture_where_its_model_is_off(lead):
+    renderer, state, conditions = lead
+    by_model = renderer.tightened(conditions, state).instances == 1
+    left, top, width, height = cv2.boundingRect(by_model.view(np.uint8))
+    narrower = by_model & (np.arange(CAMERA.width) >= left + 4)
+    picture = np.where(narrower[..., None], np.uint8([200, 30, 30]), np.uint8(110))
+    ours = renderer.tightened(replace(conditions, reprojected=picture), state).instances == 1
+    assert height > 35 and cv2.boundingRect(ours.view(np.uint8)) == pytest.approx(
+        (left + 4, top, width - 4, height), abs=2
+    )
+
+
 def test_a_mask_on_bare_road_or_on_a_wall_gives_no_box(lead):
     renderer, state, conditions = lead
     road = renderer.conditions(CAMERA, replace(state, actors=()), CHANNELS).depth
@@ -126,7 +138,7 @@ def test_a_frames_masks_fit_recorded_vehicles_and_leave_its_picture_alone(scene,
 def test_an_actor_whose_pixels_were_never_recorded_is_torn(as_if_recorded, scene, look):
     state, conditions, car = as_if_recorded
     conditions.unknown[:, : (car.box[0] + 3 * car.box[2]) // 4] = True
-    (torn,) = Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions, ())
+    (torn,) = Labeller(ActorRenderer(scene), CAMERA).sightings(state, conditions)
     (modelled,) = look(state)
     assert (car.observed, car.edited, car.is_torn) == (1, False, False)
     assert torn.observed == pytest.approx(0.25, abs=0.06) and torn.is_torn

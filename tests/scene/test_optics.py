@@ -135,7 +135,7 @@ def test_outside_the_image_circle_is_black_and_is_no_part_of_the_street(scene):
 def test_labels_follow_the_lens(scene, keys):
     camera, renderer = camera_of(scene, **keys), Renderer(scene)
     alone, behind = (
-        Labeller(renderer.actor_renderer, camera).sightings(state, renderer.conditions(camera, state), ())[0]
+        Labeller(renderer.actor_renderer, camera).sightings(state, renderer.conditions(camera, state))[0]
         for state in (with_actors(scene, (Kind.VAN, 11, 5)), with_actors(scene, (Kind.VAN, 11, 5), (Kind.VAN, 7, 1.1)))
     )
     assert (alone.visibility, alone.truncation) == (1, 0) and 0.1 < behind.pixels / alone.pixels < 0.9

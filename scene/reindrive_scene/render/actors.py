@@ -101,6 +101,13 @@ class ActorRenderer:
         """The name of the model that it is drawn with, such as "SCENE:ID" or "built-in:cone"."""
         return self._selector.asset(actor).look.name
 
+    def shape(self, actor: ActorState, pixels_per_metre: float) -> tuple[Array, Array]:
+        """Its model's vertices in the world, and their triangles, in enough detail for that scale."""
+        asset = self._selector.asset(actor)
+        model, (world_from_model, scale) = asset.look.model, placed(asset, actor)
+        mesh = posed_mesh(model, level_of_detail(model, actor, pixels_per_metre), actor, scale[0])
+        return transform_points(world_from_model, mesh.vertices * scale), mesh.triangles
+
     def draw(
         self,
         canvas: Canvas,
@@ -271,10 +278,7 @@ class ActorRenderer:
         if sun := self.sun:
             longest = max(actor.size[2] for actor in actors) / sun.direction[2]
             for _, actor, pixels_per_metre in in_view(canvas, numbered, margin=longest):
-                asset = self._selector.asset(actor)
-                model, (world_from_model, scale) = asset.look.model, placed(asset, actor)
-                mesh = posed_mesh(model, level_of_detail(model, actor, min(pixels_per_metre / 8, 20)), actor, scale[0])
-                shadows.cast(actor, transform_points(world_from_model, mesh.vertices * scale), mesh.triangles)
+                shadows.cast(actor, *self.shape(actor, min(pixels_per_metre / 8, 20)))
         for _, actor, _ in in_view(canvas, numbered, margin=3.0):
             shadows.add_under(actor)
         shadows.draw(self.camera_look.blur * canvas.camera.fx)

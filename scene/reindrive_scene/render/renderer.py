@@ -98,7 +98,7 @@ class Renderer:
         )
 
     def tightened(self, conditions: Conditions, state: WorldState) -> Conditions:
-        """With masks that are fit for labels. It needs the instances, classes, depth and edited channels."""
+        """With masks that are fit for labels. It needs the channels that `masks.needed_for` adds."""
         return with_tight_masks(conditions, state, self.scene, self.actor_renderer)
 
     def lidar(self, lidar: Lidar, state: WorldState) -> LidarScan:

@@ -1,7 +1,5 @@
 """What one image shows of each actor."""
 
-import math
-from collections.abc import Container
 from dataclasses import dataclass
 
 import cv2
@@ -10,9 +8,9 @@ from scipy.ndimage import find_objects
 
 from reindrive_scene.camera import Camera
 from reindrive_scene.conditions import Conditions, PixelClass
-from reindrive_scene.geometry import BOX_EDGES, Array, Pose, box_corners, invert, pose, unit
+from reindrive_scene.geometry import BOX_EDGES, Array, Pose, box_corners, invert, transform_points
 from reindrive_scene.render.actors import ActorRenderer
-from reindrive_scene.render.canvas import NEAREST_DEPTH, Canvas
+from reindrive_scene.render.canvas import NEAREST_DEPTH, rasterize
 from reindrive_scene.render.weather import transmittance
 from reindrive_scene.state import ActorState, Weather, WorldState
 
@@ -67,14 +65,14 @@ class Labeller:
     def __init__(self, actor_renderer: ActorRenderer, camera: Camera) -> None:
         self._actor_renderer, self._camera = actor_renderer, camera
 
-    def sightings(self, state: WorldState, conditions: Conditions, recorded: Container[str]) -> list[ImageLabel]:
-        """Every actor that has a pixel. `recorded` holds the ids of those that stand as the log had them."""
+    def sightings(self, state: WorldState, conditions: Conditions) -> list[ImageLabel]:
+        """Every actor that has a pixel."""
         assert conditions.instances is not None and conditions.depth is not None
         assert conditions.edited is not None and conditions.unknown is not None
         if not state.actors:
             return []
-        camera, world_from_camera = self._camera, state.world_from_ego @ self._camera.ego_from_camera
-        poses = invert(world_from_camera) @ np.array([actor.world_from_actor for actor in state.actors])
+        camera, camera_from_world = self._camera, invert(state.world_from_ego @ self._camera.ego_from_camera)
+        poses = camera_from_world @ np.array([actor.world_from_actor for actor in state.actors])
         sizes = np.array([actor.size for actor in state.actors])[:, None]
         limits = np.tile([camera.width, camera.height], 2)
         extents = _extents(camera, poses, _UNIT_CORNERS * sizes)
@@ -91,8 +89,7 @@ class Labeller:
             if pixels >= MIN_PIXELS and _may_be_hidden(
                 index + 1, conditions, window, depths[index].min(), depths[index].max()
             ):
-                drawing = (index + 1, actor), actor.id in recorded, world_from_camera
-                visibility, full_box = self._occlusion(*drawing, conditions, window, box)
+                visibility, full_box = self._occlusion(index + 1, actor, camera_from_world, conditions, window, box)
             modelled = np.count_nonzero(mask & conditions.edited[own])
             seen = np.count_nonzero(mask & ~(conditions.edited[own] | conditions.unknown[own]))
             sighting = ImageLabel(
@@ -111,13 +108,7 @@ class Labeller:
         return found
 
     def _occlusion(
-        self,
-        actor: tuple[int, ActorState],
-        as_recorded: bool,
-        world_from_camera: Pose,
-        conditions: Conditions,
-        window: Box,
-        box: Box,
+        self, instance: int, actor: ActorState, camera_from_world: Pose, conditions: Conditions, window: Box, box: Box
     ) -> tuple[float, Box]:
         """Draw the actor alone, and see what stands in front of it.
 
@@ -127,10 +118,9 @@ class Labeller:
         left, top, right, bottom = window
         stride = 1 << (min(right - left, bottom - top) // _SILHOUETTE_SIDE).bit_length()
         part = np.s_[top:bottom:stride, left:right:stride]
-        directions = self._camera.directions[(slice(None), *part)]
-        alone = self._depth_alone(actor, as_recorded, world_from_camera, directions)
-        own = conditions.instances[part] == actor[0]
-        hidden = (conditions.depth[part] < alone - _SLACK) & np.isfinite(alone) & ~own
+        own = conditions.instances[part] == instance
+        alone = self._inverse_depth_alone(actor, camera_from_world, window, stride, own.shape)
+        hidden = (alone > 0) & (alone < 1 / (conditions.depth[part] + _SLACK)) & ~own
         x, y, width, height = cv2.boundingRect(hidden.view(np.uint8))
         if not width:
             return 1.0, box
@@ -140,24 +130,18 @@ class Labeller:
         full_box = min(box[0], x), min(box[1], y), max(box[2], right), max(box[3], bottom)
         return shown / (shown + int(np.count_nonzero(hidden))), full_box
 
-    def _depth_alone(
-        self, actor: tuple[int, ActorState], as_recorded: bool, world_from_camera: Pose, directions: Array
+    def _inverse_depth_alone(
+        self, actor: ActorState, camera_from_world: Pose, window: Box, stride: int, shape: tuple[int, ...]
     ) -> Array:
-        """Along a window's directions, whatever the lens, from a pinhole that is aimed at them."""
-        x, y, z = unit(directions.mean(axis=(1, 2)))
-        aim = pose(pitch=math.atan2(x, z)) @ pose(roll=-math.asin(y))
-        across, down, along = np.tensordot(aim[:3, :3].T, directions, 1)
-        along = np.maximum(along, 0.1 * np.hypot(across, down) + 1e-9)
-        rays = np.stack([across, down], axis=-1) / along[..., None]
-        low, height, width = rays.min(axis=(0, 1)), *(2 * side for side in along.shape)
-        fx, fy = ((width - 1, height - 1) / (rays.max(axis=(0, 1)) - low + 1e-4)).tolist()
-        lens = {"fx": fx, "fy": fy, "cx": -low[0] * fx, "cy": -low[1] * fy}
-        camera = Camera(name="aimed", width=width, height=height, ego_from_camera=np.eye(4), **lens)
-        canvas = Canvas.blank(camera, world_from_camera @ aim)
-        self._actor_renderer.draw(canvas, [actor], as_recorded=as_recorded, rough=True)
-        columns, rows = np.rint((rays - low) * (fx, fy)).astype(int).transpose(2, 0, 1)
-        with np.errstate(divide="ignore"):
-            return np.asarray(1 / (canvas.inverse_depth[rows, columns] * along))
+        """At every `stride`th pixel of a window, through whatever lens."""
+        distance = float(np.linalg.norm(transform_points(camera_from_world, actor.world_from_actor[:3, 3])))
+        vertices, triangles = self._actor_renderer.shape(actor, self._camera.fx / 4 / max(distance, 1))
+        points = transform_points(camera_from_world, vertices)
+        pixels = (self._camera.project(points) - window[:2]) / stride
+        inverse_depth = np.isfinite(pixels[:, 0]) / np.maximum(self._camera.depth_of(points), 1e-3)
+        drawn = np.zeros(shape, np.float32)
+        rasterize(np.array([*pixels.T, inverse_depth], np.float32), triangles, drawn, np.empty(shape, np.int32))
+        return drawn
 
 
 def _contrast(weather: Weather, conditions: Conditions, window: tuple[slice, slice], mask: Array) -> float:

@@ -105,13 +105,12 @@ class _Placer:
         ego = poses2d_of(np.array([state.world_from_ego for state in states]))
         stations = self._street.centre.locate(ego)[:, 0]
         self._stations = stations.min() + _AHEAD[0], stations.max() + _AHEAD[1]
-        rows = [(step, *ego[step], *staging.ego_size[:2]) for step in range(len(states))]
-        rows += [
-            (step, *poses2d_of(actor.world_from_actor), *actor.size[:2])
-            for step, state in enumerate(states)
-            for actor in state.actors
+        boxes = [(step, state.world_from_ego, staging.ego_size) for step, state in enumerate(states)]
+        boxes += [
+            (step, each.world_from_actor, each.size) for step, state in enumerate(states) for each in state.actors
         ]
-        self._taken = np.array(rows)
+        steps, poses, sizes = map(np.array, zip(*boxes, strict=True))
+        self._taken = np.column_stack([steps, poses2d_of(poses), sizes[:, :2]])
         """A row for each box at each instant: the instant's index, x, y, yaw, length and width."""
         driving = (each for each in staging.scene.actors.values() if each.kind.is_vehicle and not each.parked)
         self._traffic = np.vstack([self._street.ego_poses2d, *(poses2d_of(each.world_from_actor) for each in driving)])

@@ -50,14 +50,13 @@ class ClipWriter:
     ) -> None:
         """`edited` are the ids of the scenario's own actors."""
         states = list(states)
-        recorded = self._renderer.scene.actors.keys() - edited
         channels = {Channel.DEPTH, Channel.INSTANCES, Channel.CLASSES, *self._channels}
         images: list[dict[str, Any]] = [{} for _ in states]
         for camera in self._cameras:
             frames = render_frames(self._renderer, generator, camera, states, channels=channels, seed=seed)
             for index, frame in enumerate(frames):
                 write_frame(folder, index, frame, self._channels, self._images)
-                images[index][camera.name] = self._labels(frame, recorded)
+                images[index][camera.name] = self._labels(frame)
         labels = {
             "cameras": [asdict(camera) for camera in self._cameras],
             "lidar": self._lidar and asdict(self._lidar),
@@ -70,8 +69,8 @@ class ClipWriter:
         }
         (folder / LABELS).write_text(json.dumps(labels, separators=(",", ":"), default=lambda array: array.tolist()))
 
-    def _labels(self, frame: Frame, recorded: Collection[str]) -> dict[str, Any]:
-        sightings = self._labellers[frame.camera.name].sightings(frame.state, frame.conditions, recorded)
+    def _labels(self, frame: Frame) -> dict[str, Any]:
+        sightings = self._labellers[frame.camera.name].sightings(frame.state, frame.conditions)
         regions = self._unlabelled.regions(frame.state, frame.conditions, sightings)
         fault = None
         if self._check:
