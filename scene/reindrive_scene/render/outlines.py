@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 
 from reindrive_scene.geometry import Array
-from reindrive_scene.render.cutouts.lining_up import lifted
 from reindrive_scene.support.threads import f32, kernel, lean_kernel
 
 _SURE = 6.0
@@ -24,6 +23,11 @@ def outlined(image: Array, odds: Array, height: float, by_colour: float, rounds:
     for _ in range(rounds):
         share = settled(colours, _with_colours(colours, odds, share, _BAND * height, by_colour), height)
     return share
+
+
+def lifted(image: Array) -> Array:
+    """Shadows spread out, so that a dark car differs from a dark wall."""
+    return cv2.LUT(image, (255 * np.linspace(0, 1, 256) ** 0.6).astype(np.uint8))
 
 
 def as_compared(image: Array) -> Array:

@@ -10,7 +10,8 @@ from reindrive_scene.assets.hull import ROUNDNESS, Hull
 from reindrive_scene.assets.mesh import Mesh
 from reindrive_scene.build.vehicles.sightings import Sighting
 from reindrive_scene.geometry import Array, invert, pose
-from reindrive_scene.render.cutouts.lining_up import CLOCK_ERROR, colour_odds, lifted, line_up
+from reindrive_scene.render.cutouts.lining_up import CLOCK_ERROR, colour_odds, line_up
+from reindrive_scene.render.outlines import lifted
 from reindrive_scene.render.projection import project_points
 from reindrive_scene.tracks import RecordedActor
 

@@ -14,6 +14,7 @@ from reindrive_scene.assets.mesh import Mesh
 from reindrive_scene.assets.photographs import unhidden
 from reindrive_scene.geometry import Array, Pose, pose
 from reindrive_scene.render.canvas import rasterize
+from reindrive_scene.render.outlines import lifted
 from reindrive_scene.render.projection import project_points
 from reindrive_scene.tracks import RecordedActor
 from reindrive_scene.views import View
@@ -157,11 +158,6 @@ def colour_odds(image: Array, body: Array, metre: float, slack: float) -> Array:
     off = np.bincount((zones * count + bins)[around], minlength=6 * count).reshape(6, count)
     on, off = on[bins], off[zones, bins] / np.maximum(off.sum(axis=1), 1)[zones]
     return ((on - off) / (on + off + 1e-3)).astype(np.float32)
-
-
-def lifted(image: Array) -> Array:
-    """Shadows spread out, so that a dark car differs from a dark wall."""
-    return cv2.LUT(image, (255 * np.linspace(0, 1, 256) ** 0.6).astype(np.uint8))
 
 
 def _outline(body: Array, clear: Array) -> tuple[Array, Array] | None:
