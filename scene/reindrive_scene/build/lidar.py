@@ -33,7 +33,8 @@ _RETURNS, _RETURNS_A_SCAN = 2_500_000, 4000
 """Each table is learned from this many in all, or on a long drive from this many of each scan."""
 _INTENSITY_SCANS, _DROP_SCANS = 48, 20
 _LONGEST_GAP = 2.0
-_INTENSITY_PRIOR, _DROP_PRIOR = 4.0, 6.0
+_ROUNDS = 3
+_INTENSITY_PRIOR, _DROP_PRIOR = 10.0, 6.0
 """A term is learned as if this many more rays had said that it is zero."""
 
 
@@ -90,7 +91,7 @@ class _Learner:
         if not any(np.fmax.reduce(given) > np.fmin.reduce(given) for given in map(Sweep.intensity, sweeps)):
             return np.zeros(0, TERM)
         hits, intensity = _gathered(self._intensities, sweeps, _INTENSITY_SCANS)
-        return _fit(intensity_keys(hits), intensity, _INTENSITY_PRIOR)
+        return _fit(intensity_keys(hits), intensity, _INTENSITY_PRIOR, robust_rounds=2)
 
     def drops(self, sweeps: list[Sweep]) -> Array:
         hits, lost = _gathered(self._losses, sweeps, _DROP_SCANS)
@@ -156,14 +157,21 @@ def _gathered(
     return np.concatenate(hits), np.concatenate(targets)
 
 
-def _fit(keys_of_terms: Iterable[Array], targets: Array, prior: float) -> Array:
-    """Ridge regression on the terms, one at a time."""
+def _fit(keys_of_terms: Iterable[Array], targets: Array, prior: float, *, robust_rounds: int = 0) -> Array:
+    """Ridge regression on the terms, one at a time.
+
+    In further robust rounds large errors count for less, so that one reflector does not brighten all around it.
+    """
     found = (np.unique(keys, return_inverse=True) for keys in keys_of_terms)
     terms = [(keys, rows.astype(np.int32)) for keys, rows in found]
     tables, left = [np.zeros(len(keys), TERM) for keys, _ in terms], targets.astype(np.float64)
-    for _ in range(3):
+    for number in range(_ROUNDS + robust_rounds):
+        weights = np.ones(len(left))
+        if number >= _ROUNDS:
+            weights = np.minimum(np.abs(left).mean() / (np.abs(left) + 1e-9), 1)
         for (keys, rows), table in zip(terms, tables, strict=True):
             left += table["value"][rows]
-            table["key"], table["value"] = keys, np.bincount(rows, left) / (np.bincount(rows) + prior)
+            table["key"] = keys
+            table["value"] = np.bincount(rows, weights * left) / (np.bincount(rows, weights) + prior)
             left -= table["value"][rows]
     return np.concatenate(tables)
