@@ -127,7 +127,7 @@ def _on_the_picture(image: Array, mask: Array, drawn: Array, model: Array, hidde
         for each in (mask | (model & hidden), drawn, ~hidden)
     )
     body = (cover > 0.5).view(np.uint8)
-    inside, outside = (cv2.distanceTransform(each, cv2.DIST_L2, 3) for each in (body, 1 - body))
+    inside, outside = (cv2.distanceTransform(each, cv2.DIST_L2, 3).clip(0, sum(grid)) for each in (body, 1 - body))
     pixels_inside = inside - outside + cover + 0.5 - 2 * body
     odds = pixels_inside / (zoom * metre * _EDGE) + _BY_GAUSSIANS * (2 * of_gaussians - in_sight)
     # A vehicle is smoother than a person of its height.

@@ -21,7 +21,7 @@ def outlined(image: Array, odds: Array, height: float, by_colour: float, rounds:
     """The share of each pixel that shows something. The float32 log `odds` set the grid, and `height` is on it."""
     colours, share = as_compared(resized(image, odds.shape)), _shares(1.5 * odds)
     for _ in range(rounds):
-        share = settled(colours, _with_colours(colours, odds, share, _BAND * height, by_colour), height)
+        share = settled(colours, _with_colours(colours, odds, share, max(_BAND * height, 1.0), by_colour), height)
     return share
 
 
