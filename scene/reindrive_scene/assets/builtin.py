@@ -1,6 +1,7 @@
 """The models that need no recording, and the colours that each actor wears."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,8 +37,12 @@ class TintedModel:
     tints: Array
     """float32 factors of red, green and blue for each of the model's images."""
     name: str
-    original: ActorModel | None = None
-    """The model before it was painted, on which red paint cannot be taken for a lamp."""
+    paint: Callable[[], ActorModel] | None = None
+    """Gives the model in its new paint, which only colours need."""
+
+    @functools.cached_property
+    def painted(self) -> ActorModel:
+        return self.paint() if self.paint else self.model
 
 
 def size_mismatch(first: Size, second: Size) -> float:
@@ -133,13 +138,17 @@ def _vehicle(name: str, style: Style, size: Size, paint: Rgb, plate: str) -> Tin
     length, width, height = (max(round(side * 4), 2) / 4 for side in np.minimum(size, 30).tolist())
     near = size_mismatch(style.size, size) < 0.3
     hull, black, glazes = _unpainted(style, style.size if near else (length, width, height))
+    return TintedModel(black, UNTINTED, name, functools.partial(_painted, hull, black, glazes, paint, plate))
+
+
+def _painted(hull: Hull, black: ActorModel, glazes: list[Array], paint: Rgb, plate: str) -> ActorModel:
     images = list(black.images)
     for chart, glaze in enumerate(glazes):
         image = images[chart] + glaze * np.array([*paint, 0], np.float32)
         if chart in (REAR, FRONT):
             add_plate(hull, flat_plan(hull, chart, image.shape), image, plate_level(hull, chart), np.ones(3), plate)
         images[chart] = np.clip(image, 0, 255).astype(np.uint8)
-    return TintedModel(replace(black, images=images), UNTINTED, name, black)
+    return replace(black, images=images)
 
 
 @functools.lru_cache(32)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -260,11 +260,11 @@ class AssetSelector:
     ) -> Asset:
         if entry := source.entries.get(recorded.id):
             changed = colour is not None or plate is not None
-            model = source.paintwork(recorded.id).repainted(colour, plate) if changed else source.model(recorded.id)
+            paint = partial(source.paintwork(recorded.id).repainted, colour, plate) if changed else None
             tone = self.light.levels[1] / source.light.levels[1] / np.array(entry.gain, np.float32)
             tints, name = np.tile(tone, (len(UNTINTED), 1)), _name_of(source, recorded)
             return Asset(
-                TintedModel(model, tints, name, source.model(recorded.id)),
+                TintedModel(source.model(recorded.id), tints, name, paint),
                 recorded,
                 entry,
                 source,

@@ -40,6 +40,8 @@ _FINELY_SMOOTHED_PIXELS = 8000
 _THREADED_PIXELS = 30_000
 _LEAST_FOR_UNEDITED = 30
 """Pixels to a metre. A farther vehicle that is only being patched up is not worth cutting out."""
+_LEAST_DETAIL = 10
+"""Likewise. Below it a vehicle's mesh looks as its cut-outs do, and no shadow's outline shows."""
 _MIDDLE_GREY = 95
 _SUN_LEANING = 0.42
 _STAND_IN_GAPS = (0.7, 0.8)
@@ -124,10 +126,10 @@ class ActorRenderer:
         is wanted, their meshes stand for them.
         `rough` spends less detail on them, and does not smooth their edges.
         """
-        only_shapes, camera_from_world = rough or (as_recorded and canvas.rgb is None), invert(canvas.world_from_camera)
+        only_shapes = rough or (as_recorded and canvas.rgb is None)
         wanted = []
         for instance, actor, pixels_per_metre in in_view(canvas, actors, margin=0.5):
-            middle = transform_points(camera_from_world, actor.world_from_actor[:3, 3])
+            middle = transform_points(canvas.camera_from_world, actor.world_from_actor[:3, 3])
             if only_shapes or not _is_hidden(canvas, actor, middle[2]):
                 exposure = np.full(3, gain.towards(middle) if isinstance(gain, Exposure) else gain, np.float32)
                 looks = [(self._selector.asset(actor), 1.0)] if only_shapes else self._seen_as(canvas, actor)
@@ -139,9 +141,9 @@ class ActorRenderer:
             for (shown,) in wanted[::-1] if rough else wanted:
                 self._draw_one(canvas, shown, None, as_recorded=as_recorded, rough=rough)
             return
-        least = _LEAST_FOR_UNEDITED if as_recorded else 0
 
         def prepared(looks: list[_Shown]) -> list[tuple[_Shown, Collage | None]]:
+            least = _LEAST_FOR_UNEDITED if as_recorded else _LEAST_DETAIL * looks[0].actor.kind.is_vehicle
             return [(each, self._collage(canvas, each) if each.pixels_per_metre >= least else None) for each in looks]
 
         for (shown, collage), *fading in threaded(prepared, wanted):
@@ -187,7 +189,7 @@ class ActorRenderer:
             mesh = partial(self._draw_mesh, canvas, shown, beneath=True)
             collage.draw(canvas, shown.instance, partial(self._tone, shown), blur, mesh)
         if actor.lights and actor.kind.has_lights and canvas.rgb is not None:
-            for kind, lamp in self._lamps(asset.look.original or asset.look.model):
+            for kind, lamp in self._lamps(asset.look.model):
                 if kind & actor.lights:
                     draw_lamp(canvas, kind, lamp, *placed(asset, actor))
 
@@ -220,7 +222,8 @@ class ActorRenderer:
         # Finding the sun takes a while, and depth alone does not need it.
         mirrored = np.zeros((1, 1), np.uint32) if canvas.rgb is None else self._mirrored
         lighting = Lighting(light.levels * exposure, exposure, light.leaning, mirrored.ravel(), len(mirrored))
-        model, (world_from_model, scale) = asset.look.model, placed(asset, actor)
+        model = asset.look.model if canvas.rgb is None else asset.look.painted
+        world_from_model, scale = placed(asset, actor)
         if inset:
             scale = scale * (1 - np.divide((2 * inset, 2 * inset, inset), model.size))
         mesh = level_of_detail(model, actor, pixels_per_metre * (0.25 if rough else 1))
@@ -238,7 +241,7 @@ class ActorRenderer:
             draw_mesh,
             DrawTarget(canvas.projector(), *canvas.planes, int(instance), grid=grid),
             posed,
-            MeshPlacement(invert(canvas.world_from_camera) @ world_from_model, world_from_model, scale),
+            MeshPlacement(canvas.camera_from_world @ world_from_model, world_from_model, scale),
             Material(*model.texture, asset.look.tints, model.photographed),
             self._lit_where_it_stands(lighting, asset, actor) if in_street else lighting,
         )
@@ -278,7 +281,8 @@ class ActorRenderer:
         if sun := self.sun:
             longest = max(actor.size[2] for actor in actors) / sun.direction[2]
             for _, actor, pixels_per_metre in in_view(canvas, numbered, margin=longest):
-                shadows.cast(actor, *self.shape(actor, min(pixels_per_metre / 8, 20)))
+                if pixels_per_metre >= _LEAST_DETAIL:
+                    shadows.cast(actor, *self.shape(actor, min(pixels_per_metre / 8, 20)))
         for _, actor, _ in in_view(canvas, numbered, margin=3.0):
             shadows.add_under(actor)
         shadows.draw(self.camera_look.blur * canvas.camera.fx)
@@ -320,7 +324,7 @@ class ActorRenderer:
         return self._clouds[asset][: int(len(self._clouds[asset]) * share) + 50]
 
     def _sampled(self, asset: Asset, actor: ActorState, scale: float, share: float) -> Array:
-        model, mesh = asset.look.model, asset.look.model.levels[0]
+        model, mesh = asset.look.painted, asset.look.model.levels[0]
         faces, weights = model.samples
         if asset not in self._clouds:
             colours = model.colours_at(faces, weights) * asset.look.tints[mesh.charts[faces]]

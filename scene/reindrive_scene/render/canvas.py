@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -42,8 +43,12 @@ class Canvas:
         rgb = None if self.rgb is None else self.rgb.copy()
         return replace(self, inverse_depth=self.inverse_depth.copy(), instances=self.instances.copy(), rgb=rgb)
 
+    @cached_property
+    def camera_from_world(self) -> Pose:
+        return invert(self.world_from_camera)
+
     def projector(self, world_from_points: Pose | None = None) -> Array:
-        camera_from_world = invert(self.world_from_camera)
+        camera_from_world = self.camera_from_world
         camera_from_points = camera_from_world if world_from_points is None else camera_from_world @ world_from_points
         return self.camera.projector(camera_from_points, self.shutter)
 

@@ -23,7 +23,7 @@ _PLACES = 12
 class Daylight:
     def __init__(self, scene: Scene, sun: Sun | None) -> None:
         self._scene, self.sun = scene, sun
-        self._ground = lru_cache(256)(lambda x, y, z, radius: _ground_at(scene.cloud, np.array([x, y, z]), radius))
+        self._at = lru_cache(1024)(self._light_at)
         self.in_photographs = lru_cache(64)(self._in_photographs)
 
     @property
@@ -32,30 +32,28 @@ class Daylight:
 
     def on(self, actor: ActorState) -> Array:
         """Red, green and blue, as shares of what the scene's vehicles have on average."""
-        if self.sun:
-            return np.full(3, _share(self.sunshine(actor)))
-        colours, weights = self._ground_round(actor)
-        ratios = ((weights @ colours + self._lit_road) / (weights.sum() + 1) / self._lit_road) ** _FOLLOWS_GROUND
-        # Shade is bluer than sunlight. Any other tint is that of grass or brick.
-        blue = np.clip(0.5 * np.log(ratios[2] / ratios[0]), -_MOST_TINT, _MOST_TINT)
-        return np.clip(ratios.mean(), _IN_SHADE, _IN_SUN) * (1 + blue * np.array([-1, 0, 1]))
+        return self._at(*_spot(actor))[0]
 
     def sunshine(self, actor: ActorState) -> float:
         """How sunlit the ground is round it. Where that was not seen, it is taken to be mostly so."""
-        if self.sun is None:
-            return 0.0
-        colours, weights = self._ground_round(actor)
-        sunlit = weights @ np.interp(colours.mean(axis=1), self.sun.road_levels, (0, 1))
-        return float((sunlit + _USUAL_SUNSHINE) / (weights.sum() + 1))
+        return self._at(*_spot(actor))[1]
+
+    def _light_at(self, x: float, y: float, z: float, radius: float) -> tuple[Array, float]:
+        colours, weights = _ground_at(self._scene.cloud, np.array([x, y, z]), radius)
+        if self.sun:
+            sunlit = weights @ np.interp(colours.mean(axis=1), self.sun.road_levels, (0, 1))
+            sunshine = float((sunlit + _USUAL_SUNSHINE) / (weights.sum() + 1))
+            return np.full(3, _share(sunshine)), sunshine
+        ratios = ((weights @ colours + self._lit_road) / (weights.sum() + 1) / self._lit_road) ** _FOLLOWS_GROUND
+        # Shade is bluer than sunlight. Any other tint is that of grass or brick.
+        blue = np.clip(0.5 * np.log(ratios[2] / ratios[0]), -_MOST_TINT, _MOST_TINT)
+        return np.clip(ratios.mean(), _IN_SHADE, _IN_SUN) * (1 + blue * np.array([-1, 0, 1])), 0.0
 
     def _in_photographs(self, recorded: RecordedActor | None) -> Array:
         if recorded is None or self._scene.actors.get(recorded.id) is not recorded:
             return self.usual
         times = recorded.times[:: len(recorded.times) // 5 + 1]
         return np.mean([self.on(recorded.state_at(time)) for time in times.tolist()], axis=0)
-
-    def _ground_round(self, actor: ActorState) -> tuple[Array, Array]:
-        return self._ground(*actor.world_from_actor[:3, 3].tolist(), max(*actor.size[:2], 1.0) / 2)
 
     @cached_property
     def _lit_road(self) -> Array:
@@ -67,6 +65,10 @@ class Daylight:
                 found.append(weights @ colours / weights.sum())
         found.sort(key=np.sum)
         return np.mean(found[len(found) // 2 :], axis=0) + 1 if found else np.full(3, 128.0)
+
+
+def _spot(actor: ActorState) -> tuple[float, ...]:
+    return *actor.world_from_actor[:3, 3].tolist(), max(*actor.size[:2], 1.0) / 2
 
 
 def _share(sunshine: float) -> float:

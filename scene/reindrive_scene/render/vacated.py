@@ -10,7 +10,7 @@ import numpy as np
 from reindrive_scene.cloud import DRAW_DISTANCE
 from reindrive_scene.fill import fill_holes
 from reindrive_scene.gaussians import Role
-from reindrive_scene.geometry import Array, Pose, box_corners, invert, transform_points
+from reindrive_scene.geometry import Array, box_corners, invert, transform_points
 from reindrive_scene.render.backstop import fill_gaps
 from reindrive_scene.render.bodies import recorded_in_view
 from reindrive_scene.render.canvas import Canvas
@@ -47,15 +47,14 @@ class Vacated:
     def of(
         cls, scene: Scene, canvas: Canvas, time: float, kept: Container[str], sun: Callable[[], Sun | None]
     ) -> "Vacated | None":
-        camera_from_world = invert(canvas.world_from_camera)
         in_view = recorded_in_view(scene, canvas.camera, canvas.world_from_camera, time)
         gone = [actor.state_at(time) for actor in in_view if actor.id not in kept]
         if not gone or not (reach := reach_of(canvas, gone)).any():
             return None
         nearest = np.zeros(reach.shape, np.float32)
-        depths = [max((camera_from_world @ actor.world_from_actor)[2, 3], 1.0) for actor in gone]
+        depths = [max((canvas.camera_from_world @ actor.world_from_actor)[2, 3], 1.0) for actor in gone]
         for depth, actor in sorted(zip(depths, gone, strict=True), key=lambda pair: -pair[0]):
-            _fill(nearest, canvas, camera_from_world, box_corners(actor.world_from_actor, actor.size), 1 / depth)
+            _fill(nearest, canvas, box_corners(actor.world_from_actor, actor.size), 1 / depth)
         parked = [actor for actor in gone if scene.actors[actor.id].parked and actor.kind.is_vehicle]
         others = (actor.state_at(time) for actor in in_view if actor.id in kept and actor.kind.is_vehicle)
         neighbours = [
@@ -109,7 +108,7 @@ def _shade_of(canvas: Canvas, vehicles: Sequence[ActorState], sun: Sun | None) -
         corners = box_corners(stands, (length + 2 * margin, width + 2 * margin, height))
         towards, rise = sun.direction if sun else stands[:3, 2], (corners - stands[:3, 3]) @ stands[:3, 2]
         on_ground = corners - np.outer(rise, towards / max(towards[2], 0.3))
-        _fill(shade, canvas, invert(canvas.world_from_camera), on_ground, 1)
+        _fill(shade, canvas, on_ground, 1)
     return shade.view(bool)
 
 
@@ -135,19 +134,17 @@ def lies_on(floor: Array, inverse_depth: Array) -> Array:
 
 def reach_of(canvas: Canvas, actors: Sequence[ActorState]) -> Array:
     """The mask of the actors' boxes, and of the ground that they may shade."""
-    mask, camera_from_world = np.zeros(canvas.instances.shape, np.uint8), invert(canvas.world_from_camera)
+    mask = np.zeros(canvas.instances.shape, np.uint8)
     for actor in actors:
         length, width, height = actor.size
         sizes = (length + 1, width + 1, height + 0.5), (length + 2 * height, width + 2 * height, 0)
-        _fill(
-            mask, canvas, camera_from_world, np.vstack([box_corners(actor.world_from_actor, size) for size in sizes]), 1
-        )
+        _fill(mask, canvas, np.vstack([box_corners(actor.world_from_actor, size) for size in sizes]), 1)
     return mask.view(bool)
 
 
-def _fill(image: Array, canvas: Canvas, camera_from_world: Pose, points: Array, value: float) -> None:
+def _fill(image: Array, canvas: Canvas, points: Array, value: float) -> None:
     """The convex hull of points in the world."""
-    camera, points = canvas.camera, transform_points(camera_from_world, points)
+    camera, points = canvas.camera, transform_points(canvas.camera_from_world, points)
     if points[:, 2].max() > 1:
         pixels = points[:, :2] / np.maximum(points[:, 2:], 0.2) * (camera.fx, camera.fy) + (camera.cx, camera.cy)
         cv2.fillConvexPoly(image, cv2.convexHull(np.clip(pixels, -3e4, 3e4).astype(np.int32)), (value,))
