@@ -17,6 +17,9 @@ _SURVEY_DETAIL = 20.0
 _DARKEST, _PALEST = 0.3, 1.8
 """By how much paint can change in brightness before the photograph's flaws show."""
 _NEAR_SHADES = 0.5, 1.45
+_BLACK = 70
+_CLEAR_COAT = 25
+"""What any paint mirrors at the least."""
 _GREEN = np.array([0, 255, 0])
 
 
@@ -34,6 +37,11 @@ class Paintwork:
             for chart in (SIDE, REAR)
         ]
         return np.median(np.vstack([*seen, [(128, 128, 128)]]), axis=0)
+
+    @property
+    def takes_paint(self) -> bool:
+        """A black car is all reflections, and red paint cannot be told from the lamps."""
+        return bool(self.colour.mean() > _BLACK and not _is_red(self.colour))
 
     def repainted(self, colour: Rgb | None, plate: str | None) -> ActorModel:
         images = list(self.model.images)
@@ -108,6 +116,10 @@ def _is_strong(paint: Array) -> bool:
     return bool(np.ptp(paint) > 0.6 * paint.mean())
 
 
+def _is_red(paint: Array) -> bool:
+    return _is_strong(paint) and bool(paint.argmax() == 0)
+
+
 def is_near_in_shade(paint: Array, colour: Rgb) -> bool:
     """Such a change keeps the photograph's contrast. A white car made dark lacks the reflections of a dark one."""
     return bool(_NEAR_SHADES[0] < np.mean(colour) / (paint.mean() + 1) < _NEAR_SHADES[1])
@@ -137,11 +149,14 @@ def recoloured(bare: Array, paint: Array, colour: Rgb, paintable: Array) -> Arra
     rest = bare**2 - (lit * paint) ** 2
     mirrored = np.maximum(0.2 * rest + 0.8 * rest.mean(axis=2, keepdims=True), 0)
     mirrored *= min(np.mean(colour) / (paint.mean() + 1), 1) ** 0.6
-    # A strong colour that bright would be a pastel.
-    glossy = np.sqrt(painted**2 + mirrored) / level ** min(float(np.ptp(colour) / (np.mean(colour) + 1)), 1)
-    result = bare + share[..., None] * (glossy - bare)
+    # Its photographs would differ in brightness from one to the next, and a strong colour that bright be a pastel.
+    evened = level ** np.clip(np.ptp(colour) / (np.mean(colour) + 1), 0.6, 1)
+    glossy = np.sqrt(painted**2 + mirrored + (_CLEAR_COAT * lit) ** 2) / evened
+    # A sensor's colour fringes and noise lie on any paint.
+    speckle = bare - brightness[..., None] * paint
+    result = bare + share[..., None] * (glossy - bare + 0.7 * (speckle - cv2.blur(speckle, (5, 5))))
     # In shade a strong colour is purer than on the doors, so it was not taken for paint. Red may be a tail lamp.
-    if _is_strong(paint) and paint.argmax() != 0:
+    if _is_strong(paint) and not _is_red(paint):
         hue, tint = unit(paint - paint.mean()), result - result.mean(axis=2, keepdims=True)
         along = tint @ hue
         is_old = np.clip((along / (np.linalg.norm(tint, axis=2) + 1) - 0.6) / 0.2, 0, 1)

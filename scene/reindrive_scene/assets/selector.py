@@ -162,7 +162,7 @@ class AssetSelector:
         if not looks or (borrowed := variety.in_turn([*looks, *[None] * lacking])) is None:
             return Asset(builtin_model(kind, size, variety, colour=colour))
         source, recorded, paint = borrowed
-        paint = colour or (paint and variety.main_colour([paint]))
+        paint = colour or (paint and _muted(variety.main_colour([paint]), self._vividness))
         asset = self._copy(source, recorded, paint, variety.plate())
         # Whoever names a side knows what will be seen, and is better served by one vehicle throughout.
         if not kind.is_vehicle or looks_like is not None:
@@ -180,9 +180,21 @@ class AssetSelector:
             able = [
                 each for each in self._best(kind, size, side) if can_take(each[0].paintwork(each[1].id).colour, paint)
             ]
+            able = [each for each in able if each[0].paintwork(each[1].id).takes_paint] or able
             able = [each for each in able if is_near_in_shade(each[0].paintwork(each[1].id).colour, paint)] or able
             chosen += [variety.pick(side, able)] if able else []
         return [self._copy(source, recorded, paint, variety.plate()) for source, recorded in dict.fromkeys(chosen)]
+
+    @cached_property
+    def _vividness(self) -> float:
+        """From 0 to 1: how strong the colours of traffic are to this scene's camera."""
+        colours = [
+            _colour_of(each, self.light, (0.35, 0.6))
+            for each in self._scenes[0].actors.values()
+            if each.kind.is_vehicle
+        ]
+        strengths = [np.ptp(each) / each.mean() for each in colours if each is not None]
+        return float(np.clip(np.percentile(strengths, 95) / 0.9, 0.6, 1)) if len(strengths) >= 10 else 1.0
 
     @cached_property
     def _named(self) -> dict[str, tuple[SceneAssets, RecordedActor]]:
@@ -197,10 +209,12 @@ class AssetSelector:
     def _looks(self, kind: Kind, size: Size, side: str | None, colour: Rgb | None) -> list[_Look]:
         """Well-seen vehicles in the paints they can take. The scene's own may be in sight, so never in their own."""
         looks: list[_Look] = []
-        for source, recorded in self._best(kind, size, side):
+        best = self._best(kind, size, side)
+        repaintable = [each for each in best if each[0].paintwork(each[1].id).takes_paint] or best
+        for source, recorded in best:
             own = source.paintwork(recorded.id).colour
             paints = [colour] if colour else [paint for paint in PAINTS if differs(own, paint)]
-            paints = [paint for paint in paints if can_take(own, paint)]
+            paints = [paint for paint in paints if can_take(own, paint) and (source, recorded) in repaintable]
             near = [paint for paint in paints if is_near_in_shade(own, paint)]
             plain = [paint for paint in paints if is_plain(paint)]
             if not any(map(is_plain, near)):
@@ -292,6 +306,11 @@ class AssetSelector:
 
 def _name_of(source: SceneAssets, recorded: RecordedActor) -> str:
     return f"{source.scene.name}:{recorded.id}"
+
+
+def _muted(colour: Rgb, vividness: float) -> Rgb:
+    red, green, blue = (round(np.mean(colour) + vividness * (each - np.mean(colour))) for each in colour)
+    return red, green, blue
 
 
 def _nearly_best(scored: list[tuple[float, SceneAssets, RecordedActor]]) -> list[tuple[SceneAssets, RecordedActor]]:

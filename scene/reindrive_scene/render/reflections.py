@@ -10,9 +10,11 @@ MIRRORED_RANGE = 6.0
 """The brightness of 255 in `mirrored_surroundings`, where the camera's white is 1."""
 _SKY_GAIN = 1.6
 """A camera's tone curve flattens the sky by about this much."""
+_BRIGHTEST_SKY = 1.45
+_BURNT_SKY = np.array([0.94, 0.97, 1.09])
 _SKYLINES = 0.95, 0.35
 """Radians: the mean height of the roofs and trees that no camera looked up at, in a closed street and an open one."""
-_CLEAR_SKY = np.array([0.45, 0.52, 0.64])
+_CLEAR_SKY = np.array([0.42, 0.5, 0.66])
 """Far from the sun, as shares of the brightest sky."""
 _SUN_WIDTH = 0.09
 """Radians. Paint is no perfect mirror."""
@@ -26,6 +28,8 @@ def mirrored_surroundings(light: Light, sun: Array | None) -> Array:
     brightness = seen.mean(axis=2)
     above = elevation > 0
     sky = seen[above & (brightness >= np.percentile(brightness[above], 96))].mean(axis=0)
+    if sky.max() > 1:  # It was burnt out, so its hue is only that of the camera's gain.
+        sky = sky.mean() * _BURNT_SKY
 
     # Gloss shows by the sharp edge between sky and street that slides over it.
     seen_sky = above & (brightness > 0.85 * sky.mean())
@@ -39,8 +43,13 @@ def mirrored_surroundings(light: Light, sun: Array | None) -> Array:
     # The street goes on upwards as it was seen lower down.
     lower = np.sqrt((1 - np.sin(np.where(elevation > 0.2, 0.04 + np.abs(elevation % 0.32 - 0.16), elevation))) / 2)
     places = np.dstack([np.cos(azimuth), np.sin(azimuth)]) * lower[..., None]
-    street = cv2.remap(seen, np.float32((places + 1) * (len(seen) - 1) / 2), None, cv2.INTER_LINEAR)
-    sky, glint = _SKY_GAIN * overhead * sky, np.float32(0)
+    street = cv2.remap(
+        np.where(seen_sky[..., None], np.median(seen[above], axis=0), seen),
+        np.float32((places + 1) * (len(seen) - 1) / 2),
+        None,
+        cv2.INTER_LINEAR,
+    )
+    sky, glint = min(_SKY_GAIN, _BRIGHTEST_SKY / (sky.mean() + 1e-3)) * overhead * sky, np.float32(0)
     if sun is not None:
         flat = np.cos(elevation)
         away = 1 - np.dstack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)]) @ sun[:, None]

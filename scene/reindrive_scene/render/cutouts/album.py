@@ -46,10 +46,10 @@ class Album:
     def _altered(self, actor: RecordedActor, view: View, colour: Rgb | None, is_borrowed: bool) -> Cutout | None:
         """A borrowed vehicle does not brake when the recorded one did."""
         cutout = self.cutout(actor, view)
-        if cutout and colour is not None:
-            cutout = self._repainted(cutout, actor, view, colour)
         if cutout and is_borrowed and actor.kind.is_vehicle:
             cutout = with_lamps_off(cutout, float(np.mean(self._assets.light.levels[1] * self.gain(actor, view))))
+        if cutout and colour is not None:
+            cutout = self._repainted(cutout, actor, view, colour)
         return cutout
 
     def _cutout(self, actor: RecordedActor, view: View) -> Cutout | None:
