@@ -180,6 +180,7 @@ def backbone_of(heads):
 @torch.no_grad()
 def after_preference(scene, models, rewards):
     no_others = dict.fromkeys(("augmented_pairs", "blurred_pairs", "sharpened_pairs", "photograph_pairs"), 0)
+    no_others |= {"only_photographs": False}
     settings = PreferenceSettings(**read_run(rewards[0])["settings"] | no_others | {"cameras": scene.cameras[0].name})
     run, footage = local_run(rewards[0], settings), Footage([scene.folder], settings, "rendered")
     footage.prepare(TEST_CLIPS)
@@ -254,6 +255,7 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=["sft", "preference", "rl"], default=["sft", "preference", "rl"])
     parser.add_argument("--sft-steps", type=int)
+    parser.add_argument("--only-photographs", action="store_true", help="the reward learns from no other pairs")
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32", help="of the training")
     arguments = parser.parse_args()
     scene, output, seeds = Scene.open(arguments.test), arguments.output, arguments.seeds
@@ -275,7 +277,8 @@ def main():
     if "sft" in arguments.only:
         after_sft(scene, models)
     if {"preference", "rl"} & set(arguments.only):
-        rewards = runs("reward", train_preference, {}, model="sft")
+        config = {"only_photographs": True, "epochs": 40} if arguments.only_photographs else {}
+        rewards = runs("reward", train_preference, config, model="sft")
     if "preference" in arguments.only:
         after_preference(scene, models, rewards)
     if "rl" in arguments.only:

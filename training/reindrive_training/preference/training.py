@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
+from pydantic import Field, model_validator
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -46,12 +46,20 @@ class PreferenceSettings(PairSettings):
     frames: Annotated[Frames, Field(ge=5)] = 49
     epochs: int = Field(15, ge=1, le=10_000)
     """They set the number of steps, unless that is given."""
+    only_photographs: bool = False
+    """Learn from the `photograph_pairs` alone. The other kinds are still scored."""
     schedule: Schedule = "cosine"
     warmup: float = Field(0.1, ge=0, le=1)
     weight_decay: float = Field(0.05, ge=0)
     save_every: Count = 5000
     evaluate_every: Count = 5000
     hidden: int = Field(1024, ge=2, le=16384)
+
+    @model_validator(mode="after")
+    def _has_pairs(self) -> "PreferenceSettings":
+        if self.only_photographs and not self.photograph_pairs:
+            raise ValueError("only_photographs needs photograph_pairs of 1 or more")
+        return self
 
 
 SMALL_PSEUDO_PREFERENCE = SMALL_POLICY | {
@@ -127,12 +135,14 @@ def _gathered_pairs(run: TrainingRun, settings: PairSettings, footage: Footage, 
 
 
 class Preference(Task):
-    def __init__(self, run: TrainingRun, heads: Heads, pairs: Batch) -> None:
+    def __init__(self, run: TrainingRun, heads: Heads, pairs: Batch, *, only_photographs: bool = False) -> None:
         self._run = run
         self._vectors = pairs["vectors"].to(run.device)
         self.network = self._heads = heads.to(run.device)
         rows = pairs["rows"].to(run.device)
         self.training = rows[rows[:, 3] == 0]
+        if only_photographs:
+            self.training = self.training[self.training[:, 2] == KINDS.index("photograph")]
         self.held_out = rows[rows[:, 3] == 1]
         self._orders: dict[int, Any] = {}
 
@@ -201,7 +211,7 @@ def train_preference(
             hidden=settings.hidden,
         )
         torch.manual_seed(settings.seed)  # whether or not the pairs had to be made
-        task = Preference(run, Heads(heads_card), pairs)
+        task = Preference(run, Heads(heads_card), pairs, only_photographs=settings.only_photographs)
         if "steps" not in settings.model_fields_set:
             steps = math.ceil(settings.epochs * len(task.training) / settings.batch_size)
             run.settings = settings.model_copy(update={"steps": steps})
