@@ -7,8 +7,8 @@ It trains each stage for each seed with the defaults of `--model small`, or cont
 
 sft         The test drive is rendered without the images of the frame in question.
             Vehicles: each is drawn as an inserted copy of itself, cut out with a margin, and compared with the
-            photograph, in PSNR and in the distance between mid-level features: DINOv2's, which SFT's critic also
-            reads, and ResNet-50's, which no training uses. Whole frames: as recorded, and with those copies.
+            photograph, in PSNR and in the distance between mid-level features: DINOv2's, which SFT reads only with
+            a critic, and ResNet-50's, which no training uses. Whole frames: as recorded, and with those copies.
             Flicker: that of flicker.py, and the same on the vehicles of corner cases, warped by their own motion.
 preference  The paper's pairs from the test drive's main camera, at all frames but where two versions are the same.
             They are also split by whether the better crop had its conditions. Then `sharper` and `softer` pairs.
@@ -255,6 +255,7 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=["sft", "preference", "rl"], default=["sft", "preference", "rl"])
     parser.add_argument("--sft-steps", type=int)
+    parser.add_argument("--critic-weight", type=float, default=0, help="of SFT")
     parser.add_argument("--only-photographs", action="store_true", help="the reward learns from no other pairs")
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32", help="of the training")
     arguments = parser.parse_args()
@@ -273,7 +274,8 @@ def main():
             trained(function, arguments.train, folder, config=config, seed=seed, **earlier)
         return folders
 
-    models = runs("sft", train_sft, {"steps": arguments.sft_steps} if arguments.sft_steps else {})
+    steps = {"steps": arguments.sft_steps} if arguments.sft_steps else {}
+    models = runs("sft", train_sft, steps | {"critic_weight": arguments.critic_weight})
     if "sft" in arguments.only:
         after_sft(scene, models)
     if {"preference", "rl"} & set(arguments.only):

@@ -17,8 +17,7 @@ from reindrive_training.core.settings import Settings
 
 CLIPS = {"frames": 5, "size": "320x192", "crop": "48x32", "sampling_steps": 2}
 SFT = CLIPS | {"batch_size": 2, "evaluation_clips": 2, "conditioning": "pseudo"}
-RETOUCHER = {"size": "320x192", "crop": "48x32", "batch_size": 2}
-RETOUCHER |= {"feature_weight": 0, "texture_weight": 0, "critic_weight": 0}
+RETOUCHER = {"size": "320x192", "crop": "48x32", "batch_size": 2, "feature_weight": 0, "texture_weight": 0}
 
 
 def save_backbone(folder):

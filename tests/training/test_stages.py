@@ -188,6 +188,15 @@ def test_the_preference_model_learns_and_is_tested_on_other_vehicles(reward):
     assert rows[torch.isin(rows[:, 2], torch.tensor([KINDS.index("sharper"), KINDS.index("softer")])), 3].all()
 
 
+def test_a_reward_can_learn_from_photographs_alone(scene, sft, pair_config, tmp_path):
+    config = pair_config | {"clips": 2, "held_out": 0, "only_photographs": True}
+    with pytest.raises(InputError, match="needs photograph_pairs"):
+        train_preference([scene], tmp_path, model=sft, config=config)
+    results = train_preference([scene], tmp_path, model=sft, steps=1, config=config | {"photograph_pairs": 1})
+    kinds = torch.cat([load_file(path)["rows"][:, 2] for path in (tmp_path / "pairs").iterdir()])
+    assert results["evaluations"][-1]["pairs_training"] == (kinds == KINDS.index("photograph")).sum() < len(kinds)
+
+
 def test_preference_training_resumes_without_making_its_pairs_again(scene, sft, reward, pair_config, tmp_path):
     shutil.copytree(reward, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint.*", "results.*", "prefer*"))
     with pytest.MonkeyPatch.context() as patch:

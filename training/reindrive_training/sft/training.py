@@ -137,7 +137,6 @@ SMALL_SFT = SMALL_POLICY | {
     "reference_reach": 0,
     "augment": True,
     "loss": "perceptual",
-    "critic_weight": 4.0,
     "sampling_steps": 1,
     "evaluation_clips": 64,
 }
