@@ -51,8 +51,8 @@ LEAST_SCORE = 0.45
 NEARLY_AS_GOOD = 0.25
 MOST_MISMATCH = 0.55
 MOST_BORROWED = 16
-LEAST_LOOKS = 18
-_PLAINLY_DIFFERENT = 5
+LEAST_LOOKS = 20
+_PLAINLY_DIFFERENT = 4
 """The most looks that one recorded actor counts for, as its darker paints are much alike."""
 _AS_IT_WAS = 5
 """For how many of its other colours a donor's vehicle's own paint counts."""
@@ -159,6 +159,7 @@ class AssetSelector:
         # A seed asks for variety, so built-in models make up for a scene that recorded too few.
         distinct = sum(min(count, _PLAINLY_DIFFERENT) for count in Counter(look[1] for look in looks).values())
         lacking = LEAST_LOOKS - distinct if seed is not None and colour is None else 0
+        lacking = round(lacking * len(looks) / max(distinct, 1))
         if not looks or (borrowed := variety.in_turn([*looks, *[None] * lacking])) is None:
             return Asset(builtin_model(kind, size, variety, colour=colour))
         source, recorded, paint = borrowed

@@ -31,30 +31,31 @@ def mirrored_surroundings(light: Light, sun: Array | None) -> Array:
     if sky.max() > 1:  # It was burnt out, so its hue is only that of the camera's gain.
         sky = sky.mean() * _BURNT_SKY
 
-    # Gloss shows by the sharp edge between sky and street that slides over it.
     seen_sky = above & (brightness > 0.85 * sky.mean())
-    skyline = np.interp(seen_sky[(elevation > 0.1) & (elevation < 0.3)].mean(), (0, 0.5), _SKYLINES)
-    bearings, heights = (
-        np.linspace(0, 2 * np.pi, 40, endpoint=False),
-        np.random.default_rng(0).normal(skyline, 0.18, 40),
-    )
-    open_sky = seen_sky | (elevation > np.interp(azimuth, bearings, heights, period=2 * np.pi))
+    street = _carried_upwards(np.where(seen_sky[..., None], np.median(seen[above], axis=0), seen), elevation, azimuth)
     overhead = np.interp(elevation, (0.2, 1.2), (1, 0.8))[..., None]
-    # The street goes on upwards as it was seen lower down.
-    lower = np.sqrt((1 - np.sin(np.where(elevation > 0.2, 0.04 + np.abs(elevation % 0.32 - 0.16), elevation))) / 2)
-    places = np.dstack([np.cos(azimuth), np.sin(azimuth)]) * lower[..., None]
-    street = cv2.remap(
-        np.where(seen_sky[..., None], np.median(seen[above], axis=0), seen),
-        np.float32((places + 1) * (len(seen) - 1) / 2),
-        None,
-        cv2.INTER_LINEAR,
-    )
     sky, glint = min(_SKY_GAIN, _BRIGHTEST_SKY / (sky.mean() + 1e-3)) * overhead * sky, np.float32(0)
     if sun is not None:
         flat = np.cos(elevation)
         away = 1 - np.dstack([flat * np.cos(azimuth), flat * np.sin(azimuth), np.sin(elevation)]) @ sun[:, None]
         sky = sky * (1 + np.minimum(away, 1) * (_CLEAR_SKY - 1))
         glint = MIRRORED_RANGE / (1 + away / _SUN_WIDTH**2)
-    mirrored = np.where(open_sky[..., None], sky, cv2.GaussianBlur(street, (0, 0), 1.5)) + glint
+    mirrored = np.where(_open_sky(seen_sky, elevation, azimuth)[..., None], sky, street) + glint
     texels = cv2.convertScaleAbs(cv2.GaussianBlur(mirrored, (0, 0), 0.7), alpha=255 / MIRRORED_RANGE)
     return cv2.cvtColor(texels, cv2.COLOR_RGB2RGBA).view(np.uint32)[..., 0]
+
+
+def _open_sky(seen_sky: Array, elevation: Array, azimuth: Array) -> Array:
+    """Gloss shows by the sharp edge between sky and street that slides over it, so a skyline is made up."""
+    skyline = np.interp(seen_sky[(elevation > 0.1) & (elevation < 0.3)].mean(), (0, 0.5), _SKYLINES)
+    bearings = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+    heights = np.random.default_rng(0).normal(skyline, 0.18, len(bearings))
+    return np.asarray(seen_sky | (elevation > np.interp(azimuth, bearings, heights, period=2 * np.pi)))
+
+
+def _carried_upwards(street: Array, elevation: Array, azimuth: Array) -> Array:
+    """Above what the cameras saw, the band over the horizon repeats."""
+    lower = np.where(elevation > 0.2, 0.04 + np.abs(elevation % 0.32 - 0.16), elevation)
+    places = np.dstack([np.cos(azimuth), np.sin(azimuth)]) * np.sqrt((1 - np.sin(lower)) / 2)[..., None]
+    texels = ((places + 1) * (len(street) - 1) / 2).astype(np.float32)
+    return cv2.GaussianBlur(cv2.remap(street, texels, None, cv2.INTER_LINEAR), (0, 0), 1.5)

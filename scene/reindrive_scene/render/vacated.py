@@ -25,8 +25,9 @@ from reindrive_scene.support.threads import kernel
 
 _SHADE_MARGIN = 0.3
 """Metres by which a shadow may reach past that of a label's box."""
-_NEIGHBOURS, _KERB = 15.0, 0.3
-"""In metres."""
+_NEIGHBOURS = 15.0
+"""Metres within which another vehicle's shade could be taken for bare ground."""
+_KERB = 0.3
 _RIM, _STEP = 8, 3
 """Pixels round a gap from which its skyline is judged, and between the samples."""
 
