@@ -145,6 +145,8 @@ class Shadows:
         if width:
             window = np.s_[max(top - 4, 0) : top + height + 4, max(left - 4, 0) : left + width + 4]
             tint = np.clip((self._under_vehicles + 10) / (self._under_vehicles.mean() + 10), 0.75, 1.3)
+            # Only the sky lights a shadow, so a warmer colour under the vehicles was that of the verge.
+            tint = tint if tint[2] > tint[0] else np.ones(3)
             soft = cv2.GaussianBlur(kept[window], (0, 0), sigma)
             _shade(self._ground.rgb[window], soft, self._ground.burnt, tint, self._black)
 
